@@ -1,0 +1,167 @@
+// What a role can tell psrun: ready(), beat(), progress() and fail(), at the end of this file.
+// They work from any thread and after fork(), and do nothing outside psrun.
+#pragma once
+
+#include <unistd.h>
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <zmq.hpp>
+
+#include <psrun/identity.hpp>
+
+namespace psrun {
+namespace sdk_detail {
+
+// The length of the UTF-8 character that `text` starts with, or 0 if it is not well formed.
+inline size_t character_length(std::string_view text) {
+  const auto byte = [&](size_t i) { return i < text.size() ? static_cast<uint8_t>(text[i]) : 0; };
+  const int lead = byte(0);
+  if (lead < 0x80) return 1;
+  if (lead < 0xC2 || lead > 0xF4) return 0;
+  const int lowest = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
+  const int highest = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
+  if (byte(1) < lowest || byte(1) > highest) return 0;
+  const size_t length = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
+  for (size_t i = 2; i < length; ++i) {
+    if ((byte(i) & 0xC0) != 0x80) return 0;
+  }
+  return length;
+}
+
+// Valid JSON whatever the bytes, and cut so that a message stays under psrun's 8192 bytes.
+inline std::string json_string(std::string_view text) {
+  constexpr size_t kMaxBytes = 7000;
+  std::string json = "\"";
+  while (!text.empty() && json.size() < kMaxBytes) {
+    const size_t length = character_length(text);
+    const auto first = static_cast<uint8_t>(text[0]);
+    if (length == 0) {
+      json += "\\ufffd";
+    } else if (first < ' ' || first == '"' || first == '\\') {
+      json += {'\\', 'u', '0', '0', "012345"[first / 16], "0123456789abcdef"[first % 16]};
+    } else {
+      json += text.substr(0, length);
+    }
+    text.remove_prefix(length == 0 ? 1 : length);
+  }
+  return json + '"';
+}
+
+// One process's connection to psrun.
+class Health {
+ public:
+  static Health& instance() {
+    static std::atomic<Health*> current;
+    static const struct Closer {
+      ~Closer() {
+        if (Health* last = current; last != nullptr && last->owner_ == getpid()) last->close();
+      }
+    } closer;
+    // After fork() the parent's object is abandoned: its threads are gone, its mutex may be held.
+    Health* health = current;
+    if (health != nullptr && health->owner_ == getpid()) return *health;
+    auto fresh = std::make_unique<Health>();
+    return current.compare_exchange_strong(health, fresh.get()) ? *fresh.release() : *health;
+  }
+
+  void ready() {
+    const std::lock_guard lock(mutex_);
+    send("ready");
+  }
+
+  void beat() {
+    const std::lock_guard lock(mutex_);
+    if (due(next_beat_)) send("beat");
+  }
+
+  void progress(uint64_t done, uint64_t total) {
+    const std::lock_guard lock(mutex_);
+    const bool just_finished = done == total && !finished_;
+    if (!due(next_progress_) && !just_finished) return;
+    finished_ = done == total;
+    send("progress", ",\"done\":" + std::to_string(done) + ",\"total\":" + std::to_string(total));
+  }
+
+  void fail(std::string_view reason) {
+    const std::lock_guard lock(mutex_);
+    if (!send("fail", ",\"reason\":" + json_string(reason))) return;
+    zmq::message_t answer;
+    zmq_msg_recv(answer.handle(), socket_.handle(), 0);
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  static constexpr std::chrono::milliseconds kInterval{100};
+  static constexpr int kAnswerMs = 200;
+  static constexpr int kLingerMs = 50;
+
+  static bool due(Clock::time_point& next) {
+    const auto now = Clock::now();
+    if (now < next) return false;
+    next = now + kInterval;
+    return true;
+  }
+
+  bool send(const std::string& type, const std::string& fields = {}) {
+    if (address_.empty()) return false;
+    const std::string json = R"({"format":1,"type":")" + type + "\"," + sender_ + fields + "}";
+    try {
+      if (!context_) connect();
+      return socket_.send(zmq::buffer(json), zmq::send_flags::dontwait).has_value();
+    } catch (const zmq::error_t& error) {
+      if (error.num() != EINTR) address_.clear();  // Reports are optional: the role goes on.
+      return false;
+    }
+  }
+
+  void connect() {
+    socket_ = zmq::socket_t(context_.emplace(), zmq::socket_type::dealer);
+    socket_.set(zmq::sockopt::linger, kLingerMs);
+    socket_.set(zmq::sockopt::rcvtimeo, kAnswerMs);
+    socket_.set(zmq::sockopt::reconnect_ivl_max, 10'000);
+    socket_.connect(address_);
+  }
+
+  void close() {
+    const std::lock_guard lock(mutex_);
+    address_.clear();
+    socket_.close();
+    context_.reset();
+  }
+
+  const pid_t owner_ = getpid();
+  const std::string sender_ =
+      "\"name\":" + json_string(variable("PSRUN_NAME")) +
+      ",\"restart_count\":" + std::to_string(number("PSRUN_RESTART_COUNT", 0));
+  std::mutex mutex_;
+  std::string address_ = variable("PSRUN_HEALTH");
+  std::optional<zmq::context_t> context_;
+  zmq::socket_t socket_;
+  Clock::time_point next_beat_;
+  Clock::time_point next_progress_;
+  bool finished_ = false;
+};
+
+}  // namespace sdk_detail
+
+// Start-up is over.
+inline void ready() { sdk_detail::Health::instance().ready(); }
+
+// A sign of life. Call it as often as you like: ten a second are sent.
+inline void beat() { sdk_detail::Health::instance().beat(); }
+
+// A beat that also says how far the work is. Reaching `total` is always sent.
+inline void progress(uint64_t done, uint64_t total) {
+  sdk_detail::Health::instance().progress(done, total);
+}
+
+// Fails the job with a reason; exit next. Waits up to 200 ms for psrun to confirm.
+inline void fail(std::string_view reason) { sdk_detail::Health::instance().fail(reason); }
+
+}  // namespace psrun
