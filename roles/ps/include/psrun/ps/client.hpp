@@ -1,0 +1,80 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include <psrun/identity.hpp>
+#include <psrun/ps/types.hpp>
+
+namespace psrun::ps {
+
+enum class Mode {
+  kAsync,  // A push takes effect as it arrives.
+  kSync,   // Pushes are summed, in the order of the trainers, and take effect at the next barrier.
+};
+
+struct ClientOptions {
+  Mode mode = Mode::kAsync;
+  std::chrono::milliseconds connect_timeout = std::chrono::minutes(2);
+};
+
+// A handle that Client::table() or Client::dense() returns.
+struct Table {
+  uint32_t id = 0;
+  TableSpec spec;
+  size_t dense_size = 0;  // Floats in a dense block; 0 for a table of keyed rows.
+};
+
+// A trainer's connection to all of the job's servers, for one thread at a time. Calls throw Error.
+// Keys may come in any order and repeat; `spec.width` floats belong to each.
+class Client {
+ public:
+  using Keys = std::span<const Key>;
+  using Floats = std::span<const float>;
+
+  explicit Client(const Identity& self, const ClientOptions& options = {});
+  ~Client();
+
+  // Each creates what it names, or opens it if a trainer has declared the same before.
+  Table table(std::string_view name, const TableSpec& spec);
+  Table dense(std::string_view name, size_t size, const Optimizer& optimizer);
+
+  // These only send, so that requests overlap. `weights` and `gradients` must live until wait().
+  void start_pull(const Table& table, Keys keys, std::span<float> weights);
+  void start_push(const Table& table, Keys keys, Floats gradients);
+  void start_pull(const Table& dense, std::span<float> weights);
+  void start_push(const Table& dense, Floats gradients);
+  void wait();
+
+  // The same, followed by wait().
+  void pull(const Table& table, Keys keys, std::span<float> weights);
+  void push(const Table& table, Keys keys, Floats gradients);
+  void pull(const Table& dense, std::span<float> weights);
+  void push(const Table& dense, Floats gradients);
+
+  // Waits for every trainer that has not finished, and returns the element-wise sum of their
+  // values.
+  std::vector<double> barrier(std::span<const double> values = {});
+
+  // What the job's latest barrier had returned when this client connected, so that a restarted
+  // trainer can find its place.
+  const std::vector<double>& barrier_before_joining() const;
+
+  // Reads every stored row, in pieces, and writes such rows back. A stored row has
+  // `spec.stored_width()` floats. The number of servers may differ between the two.
+  void scan(const Table& table, const std::function<void(Keys, Floats)>& visit);
+  void assign(const Table& table, Keys keys, Floats rows);
+
+  // This trainer is done. The servers end once all are.
+  void finish();
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace psrun::ps
