@@ -1,0 +1,3 @@
+add_subdirectory(sdk)
+add_subdirectory(ps)
+add_subdirectory(train)

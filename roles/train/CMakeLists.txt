@@ -1,0 +1,10 @@
+add_library(psrun_train STATIC
+  atomic_file.cpp batch.cpp checkpoints.cpp clicks.cpp dataset.cpp fm.cpp inputs.cpp liblinear.cpp
+  libsvm.cpp line_reader.cpp model.cpp options.cpp sagemaker.cpp scores.cpp shuffle.cpp
+  snapshot.cpp storage.cpp trainer.cpp)
+target_link_libraries(psrun_train PUBLIC psrun_ps PRIVATE ZLIB::ZLIB nlohmann_json::nlohmann_json)
+
+add_executable(train main.cpp)
+target_link_libraries(train PRIVATE psrun_train)
+set_target_properties(train PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${PSRUN_ROLES_SUBDIR})

@@ -1,0 +1,39 @@
+#include "train/batch.hpp"
+
+#include <bit>
+
+#include "ps/hash.hpp"
+
+namespace psrun::train {
+
+bool Batch::fill(RowReader& reader, size_t rows) {
+  positive_.clear();
+  features_.clear();
+  starts_ = {0};
+  for (Row row; size() < rows && reader.next(row);) {
+    positive_.push_back(row.label == 1);
+    features_.insert(features_.end(), row.features.begin(), row.features.end());
+    starts_.push_back(features_.size());
+  }
+  number_the_ids();
+  return size() > 0;
+}
+
+void Batch::number_the_ids() {
+  constexpr uint32_t kFree = UINT32_MAX;
+  slots_.assign(std::bit_ceil(2 * features_.size()), kFree);
+  const size_t mask = slots_.size() - 1;
+  keys_.clear();
+  terms_.clear();
+  for (const Feature& feature : features_) {
+    size_t at = ps::mix(feature.id) & mask;
+    while (slots_[at] != kFree && keys_[slots_[at]] != feature.id) at = (at + 1) & mask;
+    if (slots_[at] == kFree) {
+      slots_[at] = keys_.size();
+      keys_.push_back(feature.id);
+    }
+    terms_.push_back({slots_[at], feature.value});
+  }
+}
+
+}  // namespace psrun::train

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "train/rows.hpp"
+
+namespace psrun::train {
+
+// One trainer's share of some rows, which can be read again and again.
+class Dataset {
+ public:
+  Dataset() = default;
+
+  // Reads the share once, so that a bad line is found before any training.
+  static Dataset from_files(const std::string& path, Share share);
+  static Dataset generated(uint64_t rows, uint64_t seed, Share share);
+
+  std::unique_ptr<RowReader> read() const { return open_(share_); }
+  uint64_t rows() const { return rows_; }
+  int negative_label() const { return negative_label_; }
+
+ private:
+  using Open = std::function<std::unique_ptr<RowReader>(Share)>;
+
+  Dataset(Open open, Share share);
+
+  Open open_;
+  Share share_;
+  uint64_t rows_ = 0;
+  int negative_label_ = -1;
+};
+
+}  // namespace psrun::train

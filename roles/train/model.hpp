@@ -1,0 +1,33 @@
+#pragma once
+
+#include <psrun/ps/client.hpp>
+
+#include "train/fm.hpp"
+
+namespace psrun::train {
+
+// The model on the servers: a row for each feature id, and the bias.
+class Model {
+ public:
+  Model(ps::Client& client, uint32_t factors, const ps::Optimizer& optimizer, uint32_t seed);
+
+  // One step: pull, differentiate, push. Returns the summed loss. The push is still on its way.
+  double learn(const Batch& batch, float scale);
+  std::vector<float> predict(const Batch& batch);
+
+  uint32_t factors() const { return weights_.factors; }
+  ps::Client& client() const { return client_; }
+  const ps::Table& features() const { return features_; }
+  const ps::Table& bias() const { return bias_; }
+
+ private:
+  void pull(const Batch& batch);
+
+  ps::Client& client_;
+  ps::Table features_;
+  ps::Table bias_;
+  Parameters weights_;
+  Parameters gradients_;
+};
+
+}  // namespace psrun::train

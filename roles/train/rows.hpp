@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+namespace psrun::train {
+
+struct Feature {
+  uint64_t id;
+  float value;
+
+  bool operator==(const Feature&) const = default;
+};
+
+struct Row {
+  int label = 0;  // 1, or for the other class 0 or -1.
+  std::span<const Feature> features;
+};
+
+// Every `count`th row from the `index`th. Dealing rows rather than bytes or files makes a trainer's
+// share independent of how the data is stored.
+struct Share {
+  uint64_t index = 0;
+  uint64_t count = 1;
+};
+
+class RowReader {
+ public:
+  virtual ~RowReader() = default;
+
+  // False from the end on. The features are valid until the next call.
+  virtual bool next(Row& row) = 0;
+};
+
+}  // namespace psrun::train

@@ -1,0 +1,17 @@
+// What train takes from SageMaker's SM_* variables.
+#pragma once
+
+#include <string>
+
+#include "train/options.hpp"
+
+namespace psrun::train {
+
+bool on_sagemaker();
+
+void use_sagemaker_defaults(Options& options);
+
+// Whether the path lies in a ShardedByS3Key channel, of which each host gets a different part.
+bool is_sharded(const std::string& path);
+
+}  // namespace psrun::train

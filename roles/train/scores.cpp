@@ -1,0 +1,55 @@
+#include "train/scores.hpp"
+
+#include <array>
+#include <cstdio>
+#include <stdexcept>
+
+#include "train/fm.hpp"
+
+namespace psrun::train {
+namespace {
+
+// After three totals come a negative and a positive count for each bin of logits.
+enum Cell : size_t { kRows, kLoss, kCorrect, kHistogram };
+constexpr size_t kBins = 1 << 16;
+
+// Unlike the sigmoid, this squashing still tells large logits apart.
+size_t bin_of(double logit) {
+  const double position = (1 + logit / (1 + std::abs(logit))) / 2;
+  return std::min(static_cast<size_t>(position * kBins), kBins - 1);
+}
+
+}  // namespace
+
+Scores::Scores() : sums(kHistogram + 2 * kBins) {}
+
+void Scores::add(float logit, bool positive) {
+  if (!std::isfinite(logit))
+    throw std::runtime_error("a score overflowed; scale the features down");
+  sums[kRows] += 1;
+  sums[kLoss] += log_loss(logit, positive);
+  sums[kCorrect] += (logit > 0) == positive ? 1 : 0;
+  sums[kHistogram + 2 * bin_of(logit) + (positive ? 1 : 0)] += 1;
+}
+
+double Scores::rows() const { return sums[kRows]; }
+
+double Scores::auc() const {
+  double negatives = 0;
+  double ordered_pairs = 0;
+  for (size_t cell = kHistogram; cell < sums.size(); cell += 2) {
+    ordered_pairs += sums[cell + 1] * (negatives + sums[cell] / 2);
+    negatives += sums[cell];
+  }
+  const double pairs = negatives * (rows() - negatives);
+  return pairs > 0 ? ordered_pairs / pairs : NAN;
+}
+
+std::string Scores::summary() const {
+  std::array<char, 128> text{};
+  std::snprintf(text.data(), text.size(), "auc=%.4f logloss=%.4f accuracy=%.4f", auc(),
+                sums[kLoss] / rows(), sums[kCorrect] / rows());
+  return text.data();
+}
+
+}  // namespace psrun::train

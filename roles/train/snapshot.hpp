@@ -1,0 +1,49 @@
+// The file that holds a checkpoint or a saved model; docs/train.md has the layout. One trainer
+// streams it from or to the servers, so it depends neither on their number nor on their disks.
+#pragma once
+
+#include <stdexcept>
+#include <string>
+
+#include "train/model.hpp"
+
+namespace psrun::train {
+
+struct Position {
+  uint64_t epoch = 0;  // Finished epochs.
+  uint64_t batch = 0;  // Each trainer's finished batches of the next.
+};
+
+struct SnapshotHeader {
+  uint32_t version = 1;
+  uint32_t factors = 0;
+  ps::Rule rule = ps::Rule::kSgd;
+  int32_t negative_label = -1;
+  Position position;
+  uint32_t trainers = 0;  // These two give `position.batch` its meaning.
+  uint32_t batch_size = 0;
+};
+
+struct DamagedFile : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// A file whose checksum has been verified.
+class Snapshot {
+ public:
+  explicit Snapshot(std::string path);
+
+  static void save(const std::string& path, const SnapshotHeader& header, const Model& model);
+
+  const std::string& path() const { return path_; }
+  const SnapshotHeader& header() const { return header_; }
+
+  // A model with another optimiser takes only the weights.
+  void load_into(const Model& model) const;
+
+ private:
+  std::string path_;
+  SnapshotHeader header_;
+};
+
+}  // namespace psrun::train
