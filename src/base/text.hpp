@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+namespace psrun {
+
+using Strings = std::vector<std::string>;
+
+/// Joins pieces of text and integers.
+template <typename... Pieces>
+std::string cat(const Pieces&... pieces) {
+  std::string text;
+  const auto append = [&text]<typename Piece>(const Piece& piece) {
+    if constexpr (std::is_integral_v<Piece> && !std::is_same_v<Piece, char>) {
+      text += std::to_string(piece);
+    } else {
+      text += piece;
+    }
+  };
+  (append(pieces), ...);
+  return text;
+}
+
+std::string_view trim(std::string_view text);
+std::string lower(std::string_view text);
+std::string upper(std::string_view text);
+std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
+std::string join(const Strings& pieces, std::string_view separator);
+bool contains(std::string_view text, std::string_view piece);
+bool has(const Strings& list, std::string_view item);
+
+/// Every piece between separators, empty ones included.
+Strings split(std::string_view text, char separator);
+
+/// A list as people type it: blanks around items and empty items are dropped.
+Strings split_list(std::string_view text, char separator = ',');
+
+std::optional<std::int64_t> parse_integer(std::string_view text);
+std::optional<bool> parse_bool(std::string_view text);
+
+/// "1 server", "2 servers".
+std::string counted(std::int64_t count, std::string_view noun);
+
+/// "a, b, c and 7 more".
+std::string abridged(const Strings& names, std::size_t most = 6);
+
+/// "1.5 MiB".
+std::string format_bytes(std::int64_t bytes);
+
+/// Rows with their columns aligned, a line each.
+std::string format_table(const std::vector<Strings>& rows, std::string_view indent = "");
+
+/// " Did you mean X?" for the candidate nearest to a mistyped word, or nothing if none is near.
+std::string suggestion(std::string_view word, const Strings& candidates,
+                       std::string_view prefix = "");
+
+/// One line of valid UTF-8, without control characters or terminal escapes, cut to `max_bytes`.
+std::string printable(std::string_view text, std::size_t max_bytes = 2000);
+
+/// A word that a POSIX shell reads back unchanged.
+std::string shell_quote(std::string_view word);
+
+/// A command on one printable line, ready to paste into bash.
+std::string display_command(const Strings& words);
+
+}  // namespace psrun

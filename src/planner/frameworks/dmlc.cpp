@@ -1,0 +1,51 @@
+// ps-lite, MXNet and BytePS. They rank by address and port, so each process is told its own port.
+
+#include "planner/frameworks/framework.hpp"
+
+namespace psrun {
+namespace {
+
+constexpr std::string_view kSchedulerRole = "scheduler";
+
+void shape(JobSpec& spec) {
+  spec.roles.push_back(single_role(kSchedulerRole, spec, *spec.find_role(kServerRole)));
+}
+
+void add_shared_variables(const Stage& stage, Environment& variables) {
+  for (const PlannedProcess& scheduler : stage.of_role(kSchedulerRole)) {
+    variables["DMLC_PS_ROOT_URI"] = scheduler.endpoint.host;
+    variables["DMLC_PS_ROOT_PORT"] = cat(scheduler.endpoint.port);
+  }
+  variables["DMLC_NUM_SERVER"] = cat(stage.of_role(kServerRole).size());
+  variables["DMLC_NUM_WORKER"] = cat(stage.of_role(kTrainerRole).size());
+  variables["DMLC_NODE_HOST"] = stage.plan.roster[stage.rank].address;
+}
+
+void add_process_variables(const Stage& stage, const PlannedProcess& process,
+                           Environment& variables) {
+  const std::string& role = stage.role_of(process).name;
+  if (role == kServerRole) variables["DMLC_ROLE"] = "server";
+  if (role == kSchedulerRole) variables["DMLC_ROLE"] = "scheduler";
+  if (role == kTrainerRole) {
+    variables["DMLC_ROLE"] = "worker";
+    variables["DMLC_WORKER_ID"] = cat(process.index);
+  }
+  variables["PORT"] = cat(process.endpoint.port);
+}
+
+}  // namespace
+
+Framework dmlc_framework() {
+  return {
+      .name = "dmlc",
+      .cleared = {"DMLC_ROLE", "DMLC_RANK", "DMLC_WORKER_ID", "DMLC_LOCAL"},
+      .shape = shape,
+      .why_no_lone_restart = [](const JobSpec&, const Environment&) -> std::string {
+        return "one death hangs the rest of a ps-lite job";
+      },
+      .add_shared_variables = add_shared_variables,
+      .add_process_variables = add_process_variables,
+  };
+}
+
+}  // namespace psrun

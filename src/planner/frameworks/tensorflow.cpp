@@ -1,0 +1,65 @@
+// TF_CONFIG, for ParameterServerStrategy and, with no servers, MultiWorkerMirroredStrategy.
+
+#include "planner/frameworks/framework.hpp"
+
+namespace psrun {
+namespace {
+
+struct TaskType {
+  std::string_view role;
+  std::string_view type;
+};
+
+constexpr TaskType kClusterTypes[] = {
+    {"chief", "chief"}, {kServerRole, "ps"}, {kTrainerRole, "worker"}};
+
+/// Only the chief ever exits: workers and servers wait for its orders.
+void shape(JobSpec& spec) {
+  if (!wants_role(spec, kServerRole)) return;
+  RoleSpec& workers = *spec.find_role(kTrainerRole);
+  workers.awaited = false;
+  workers.serves = true;
+  spec.timeouts.server_wait = 0s;
+  spec.roles.push_back(single_role("chief", spec, workers));
+}
+
+std::string why_no_lone_restart(const JobSpec& spec, const Environment& /*inherited*/) {
+  return wants_role(spec, kServerRole) ? "" : "without servers, TensorFlow's workers run in step";
+}
+
+void add_shared_variables(const Stage& stage, Environment& variables) {
+  if (!stage.of_role(kServerRole).empty()) {
+    set_default(stage, variables, "GRPC_FAIL_FAST", "use_caller");
+  }
+}
+
+void add_process_variables(const Stage& stage, const PlannedProcess& process,
+                           Environment& variables) {
+  const std::string& role = stage.role_of(process).name;
+  std::string_view own_type = role == "evaluator" ? "evaluator" : "";
+  Strings cluster;
+  for (const TaskType& task : kClusterTypes) {
+    if (task.role == role) own_type = task.type;
+    const std::string list = endpoint_list(stage.of_role(task.role));
+    if (list.empty()) continue;
+    cluster.push_back(cat("\"", task.type, "\": [\"", replace_all(list, ",", "\", \""), "\"]"));
+  }
+  if (own_type.empty()) return;
+  variables["TF_CONFIG"] = cat(R"({"cluster": {)", join(cluster, ", "), R"(}, "task": {"type": ")",
+                               own_type, R"(", "index": )", process.index, "}}");
+}
+
+}  // namespace
+
+Framework tensorflow_framework() {
+  return {
+      .name = "tensorflow",
+      .cleared = {"TF_CONFIG"},
+      .shape = shape,
+      .why_no_lone_restart = why_no_lone_restart,
+      .add_shared_variables = add_shared_variables,
+      .add_process_variables = add_process_variables,
+  };
+}
+
+}  // namespace psrun

@@ -1,0 +1,110 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "base/environment.hpp"
+#include "base/text.hpp"
+#include "base/time.hpp"
+
+namespace psrun {
+
+constexpr int kMaxProcessesPerNode = 8192;
+constexpr int kMaxProcesses = 65536;
+constexpr int kMaxNodes = 10000;
+
+constexpr std::string_view kServerRole = "pserver";
+constexpr std::string_view kTrainerRole = "trainer";
+
+struct Endpoint {
+  std::string host;
+  int port = 0;  ///< 0: psrun picks one.
+
+  std::string text() const { return cat(host, ":", port); }
+  bool operator==(const Endpoint&) const = default;
+};
+
+struct Count {
+  enum class Per : std::uint8_t { kJob, kNode, kGpu, kCpu };
+  int number = 1;
+  Per per = Per::kJob;
+};
+
+struct RoleSpec {
+  std::string name;
+  std::string log_stem;       ///< Its logs are `log_stem.N`.
+  std::string training_role;  ///< The value of TRAINING_ROLE.
+  Count count;
+  std::vector<int> nodes;           ///< Ascending ranks of the nodes that carry it. Empty: all.
+  std::vector<Endpoint> endpoints;  ///< When given, they replace `count` and `nodes`.
+  Strings command;
+  Environment variables;
+  std::optional<Strings> gpus;  ///< Values for CUDA_VISIBLE_DEVICES to deal. Absent: untouched.
+  bool awaited = true;          ///< The job succeeds once all such processes have exited 0.
+  bool serves = false;          ///< Ready once it listens, and stopped after the others.
+};
+
+/// Where the job runs. One machine is a cluster of one.
+struct ClusterSpec {
+  int node_count = 1;
+  Strings hosts;  ///< In rank order. Empty when only the leader's address is known.
+  std::string leader = "127.0.0.1";
+  int control_port = 6169;
+  std::optional<int> rank;  ///< This node's, when it was given.
+  std::string own_host;     ///< This node's name or address, when it was given.
+  std::string interface;
+};
+
+struct Timeouts {
+  Duration job = kNever;
+  Duration server_wait = 5s;
+  Duration grace = 10s;
+  Duration grace_after_request = 30s;
+  Duration settle = 5s;
+  Duration ready = kNever;
+  Duration stall = kNever;
+  Duration join = 5min;
+  Duration node = 30s;
+};
+
+struct Recovery {
+  int max_restarts = 0;
+  bool trainer_only = false;
+};
+
+/// Everything that decides what runs where. Flags, the job file and the platform fill it in.
+struct JobSpec {
+  std::string job_id;  ///< Empty: the leader makes one up.
+  std::string framework = "paddle";
+  std::vector<RoleSpec> roles;
+  ClusterSpec cluster;
+  Timeouts timeouts;
+  Recovery recovery;
+
+  std::optional<int> start_port;
+  std::optional<int> meeting_port;  ///< Where the framework's processes meet: gloo's, or torch's.
+  std::optional<std::string> with_gloo;
+  std::vector<int> heter_stage_sizes;
+  Strings heter_devices;
+
+  Environment variables;          ///< For every role, whatever it would inherit.
+  Environment default_variables;  ///< For every role, unless it inherits them.
+  bool keep_proxy = false;
+  bool bind_cores = false;
+
+  /// Null if the job has no such role.
+  const RoleSpec* find_role(std::string_view name) const;
+  RoleSpec* find_role(std::string_view name);
+};
+
+/// A role with the log name, TRAINING_ROLE and ending that go with its name.
+RoleSpec make_role(std::string_view name);
+
+/// What all nodes of a job must agree on, as pairs of a setting and its value.
+using JobDescription = std::vector<std::pair<std::string, std::string>>;
+JobDescription describe_job(const JobSpec& spec);
+
+}  // namespace psrun

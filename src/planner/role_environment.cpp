@@ -1,0 +1,140 @@
+#include "planner/role_environment.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "planner/frameworks/framework.hpp"
+
+namespace psrun {
+namespace {
+
+bool is_proxy(const std::string& name) {
+  const std::string plain = lower(name);
+  return plain == "http_proxy" || plain == "https_proxy" || plain == "grpc_proxy";
+}
+
+void overlay(Environment& base, const Environment& top) {
+  for (const auto& [name, value] : top) base[name] = value;
+}
+
+/// The share of `items` that goes to one of `takers`: a block each, or one in turn if too few.
+template <typename Item>
+std::vector<Item> share_of(const std::vector<Item>& items, std::size_t taker, std::size_t takers) {
+  if (items.empty()) return {};
+  if (items.size() <= takers) return {items[taker % items.size()]};
+  return {items.begin() + taker * items.size() / takers,
+          items.begin() + (taker + 1) * items.size() / takers};
+}
+
+}  // namespace
+
+Environment inherited_variables(const Stage& stage) {
+  Environment variables = stage.machine.environment;
+  const Strings& cleared = find_framework(stage.spec.framework).cleared;
+  std::erase_if(variables, [&](const auto& entry) {
+    const std::string& name = entry.first;
+    return name == "PSRUN_SECRET" || has(cleared, name) ||
+           (is_proxy(name) && !stage.spec.keep_proxy);
+  });
+  return variables;
+}
+
+Environment shared_variables(const Stage& stage) {
+  const JobSpec& spec = stage.spec;
+  const auto local_processes = std::max<int>(1, std::ssize(stage.plan.by_node[stage.rank]));
+  Environment variables = {
+      {"PYTHONUNBUFFERED", "1"},
+      {"PYTHONFAULTHANDLER", "1"},
+      {"OMP_NUM_THREADS", cat(std::max(1, stage.machine.usable_cores / local_processes))},
+  };
+  overlay(variables, spec.default_variables);
+  std::erase_if(variables,
+                [&](const auto& entry) { return stage.machine.environment.contains(entry.first); });
+
+  variables["ENDPOINTS"] = endpoint_list(stage.of_role(kServerRole));
+  variables["TRAINER_NUM"] = cat(stage.of_role(kTrainerRole).size());
+  variables["PSRUN_TRAINER_ENDPOINTS"] = endpoint_list(stage.of_role(kTrainerRole));
+  variables["PSRUN_NODE_RANK"] = cat(stage.rank);
+  variables["PSRUN_NODE_COUNT"] = cat(spec.cluster.node_count);
+  variables["PSRUN_JOB_ID"] = stage.job_id;
+  variables["PSRUN_LOG_DIR"] = stage.log_dir;
+  variables["PSRUN_HEALTH"] = stage.health_address;
+  find_framework(spec.framework).add_shared_variables(stage, variables);
+  overlay(variables, spec.variables);
+  return variables;
+}
+
+Environment process_variables(const Stage& stage, const PlannedProcess& process,
+                              int restart_count) {
+  const RoleSpec& role = stage.role_of(process);
+  Environment variables = {
+      {"TRAINING_ROLE", role.training_role},
+      {"CURRENT_ID", cat(process.index)},
+      {"PSRUN_NAME", process.name},
+      {"PSRUN_ROLE", role.name},
+      {"PSRUN_INDEX", cat(process.index)},
+      {"PSRUN_LOCAL_INDEX", cat(process.local_index)},
+      {"PSRUN_LOCAL_COUNT", cat(stage.local_count(process))},
+      {"PSRUN_ENDPOINT", process.endpoint.text()},
+      {"PSRUN_RESTART_COUNT", cat(restart_count)},
+  };
+  if (role.gpus) {
+    variables["CUDA_VISIBLE_DEVICES"] =
+        join(share_of(*role.gpus, process.local_index, stage.local_count(process)), ",");
+  }
+  find_framework(stage.spec.framework).add_process_variables(stage, process, variables);
+  std::erase_if(variables,
+                [&](const auto& entry) { return stage.spec.variables.contains(entry.first); });
+  overlay(variables, role.variables);
+  return variables;
+}
+
+std::vector<int> cores_of(const Stage& stage, const PlannedProcess& process) {
+  if (!stage.spec.bind_cores) return {};
+  const std::vector<ProcessId>& local = stage.plan.by_node[process.node];
+  const auto position = std::ranges::lower_bound(local, process.id) - local.begin();
+  return share_of(stage.machine.cores, position, local.size());
+}
+
+void check_devices(const JobSpec& spec, int rank, const Machine& machine) {
+  int processes = 0;
+  for (const RoleSpec& role : spec.roles) {
+    const int count = count_on_node(spec, role, rank, machine);
+    processes += count;
+    const bool carried = role.nodes.empty() || std::ranges::binary_search(role.nodes, rank);
+    if (carried && count == 0 && role.count.per == Count::Per::kGpu) {
+      throw usage_error(cat("one ", role.name, " a GPU was asked for, but this machine has no ",
+                            "visible GPU; give a number instead, or check CUDA_VISIBLE_DEVICES"));
+    }
+    if (count > 0 && role.gpus && !role.gpus->empty() && machine.gpus.empty()) {
+      throw usage_error(cat("GPUs were asked for, but this machine has no visible GPU; drop ",
+                            "--gpus, or check the driver and CUDA_VISIBLE_DEVICES"));
+    }
+  }
+  if (spec.bind_cores && processes > std::ssize(machine.cores)) {
+    throw usage_error(cat("--bind cores needs a core for each of the ", processes,
+                          " processes here, but psrun may use only ", machine.cores.size(),
+                          "; run fewer processes or drop --bind"));
+  }
+}
+
+Strings select_gpus(const Strings& wanted, const Strings& available) {
+  // A node without GPUs may carry only servers; check_devices decides once its rank is known.
+  if (available.empty()) return wanted;
+  if (wanted == Strings{"all"}) return available;
+  if (std::ranges::all_of(wanted, [&](const std::string& gpu) { return has(available, gpu); })) {
+    return wanted;
+  }
+  Strings chosen;
+  for (const std::string& gpu : wanted) {
+    const std::int64_t position = parse_integer(gpu).value_or(-1);
+    if (position < 0 || position >= std::ssize(available)) {
+      throw usage_error(cat("there is no GPU ", gpu, " here; the visible ones are ",
+                            join(available, ","), ". Give those, or their positions from 0"));
+    }
+    chosen.push_back(available[position]);
+  }
+  return chosen;
+}
+
+}  // namespace psrun

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "planner/plan.hpp"
+
+namespace psrun {
+
+/// What the environment of one node's processes is made from.
+struct Stage {
+  const JobSpec& spec;
+  const Plan& plan;
+  const Machine& machine;
+  int rank = 0;
+  std::string job_id;
+  std::string log_dir;      ///< Absolute.
+  std::string private_dir;  ///< Removed when the job ends.
+  std::string health_address;
+  int attempt = 0;
+
+  std::span<const PlannedProcess> of_role(std::string_view role) const {
+    return plan.of_role(spec, role);
+  }
+  const RoleSpec& role_of(const PlannedProcess& process) const { return spec.roles[process.role]; }
+  int local_count(const PlannedProcess& process) const {
+    return static_cast<int>(plan.roster[process.node].ports[process.role].size());
+  }
+};
+
+// A role's environment is three layers, each overriding the one before. The first two are the same
+// for all processes of a node, so that the long endpoint lists are built once.
+
+/// psrun's own environment, less proxies, the secret, and anything that could change an identity.
+Environment inherited_variables(const Stage& stage);
+Environment shared_variables(const Stage& stage);
+Environment process_variables(const Stage& stage, const PlannedProcess& process, int restart_count);
+
+/// The cores to pin the process to under `--bind cores`; otherwise none.
+std::vector<int> cores_of(const Stage& stage, const PlannedProcess& process);
+
+/// Throws a usage error if this node lacks the cores or GPUs that its processes need.
+void check_devices(const JobSpec& spec, int rank, const Machine& machine);
+
+/// Turns `--gpus` entries into values for CUDA_VISIBLE_DEVICES. Throws a usage error.
+Strings select_gpus(const Strings& wanted, const Strings& available);
+
+}  // namespace psrun
