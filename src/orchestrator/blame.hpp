@@ -1,0 +1,30 @@
+#pragma once
+
+// Reading a failure: what its output says, and whether it is the cause or only an echo of it.
+
+#include <string_view>
+#include <vector>
+
+#include "orchestrator/outcome.hpp"
+
+namespace psrun {
+
+/// The lines worth showing: the whole last Python traceback where it fits, else the last few.
+Strings tail_of(std::string_view output);
+
+/// The one line that best says what went wrong.
+std::string error_line(const Strings& tail);
+
+/// Whether the end of a failure shows that a peer had gone first.
+bool looks_like_victim(const std::optional<ExitStatus>& exit, const Strings& tail);
+
+/// One line of advice for a common cause, or nothing.
+std::string remedy_for(const Strings& tail);
+
+/// The main thread's calls in a dump by Python's faulthandler, innermost first.
+Strings parse_python_stack(std::string_view dump);
+
+/// Puts first the process that the others are most likely waiting for.
+void rank_findings(std::vector<Finding>& findings);
+
+}  // namespace psrun

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/exit_status.hpp"
+#include "planner/plan.hpp"
+
+namespace psrun {
+
+constexpr ProcessId kNoProcess = -1;
+
+/// A reason to end the job, with all that a report needs to show.
+struct Cause {
+  enum class Kind : std::uint8_t {
+    kFailure,
+    kVictim,    ///< A failure that looks like the echo of another.
+    kDeserter,  ///< An MPI rank that exited 0 without finalising.
+    kHang,
+    kNodeLost,
+    kTrouble,  ///< psrun itself cannot go on.
+    kTimeLimit,
+    kStopRequest,
+  };
+
+  Kind kind = Kind::kTrouble;
+  int status = kExitCannotGoOn;  ///< What psrun exits with.
+  std::string reason;            ///< Follows the process's name, if there is a process.
+  std::string host;
+
+  ProcessId process = kNoProcess;
+  int life = 0;  ///< How often the process had been restarted alone.
+  std::string name;
+  int pid = 0;
+  std::optional<ExitStatus> exit;
+  Strings command;  ///< Only ever shown.
+  std::string log;
+  Strings tail;
+  std::string remedy;
+};
+
+/// What a process was doing when the job hung.
+struct Finding {
+  Cause cause;
+  std::string state;       ///< The kernel's letter: R, S, D, T.
+  std::string wait_point;  ///< The kernel function it sleeps in.
+  Strings stack;           ///< Python's, innermost call first.
+  Duration silent{};
+  bool serves = false;
+
+  bool frozen() const { return state == "T" || state == "t"; }
+};
+
+struct ProcessRecord {
+  ProcessId process = kNoProcess;
+  int pid = 0;  ///< 0: it never started.
+  std::optional<ExitStatus> exit;
+  bool stopped_by_psrun = false;
+  bool victim = false;
+  std::string last_words;  ///< Its error line, by which identical failures are folded.
+  int restarts = 0;
+  Duration elapsed{};
+  Duration cpu{};
+  std::int64_t max_rss_bytes = 0;
+};
+
+struct Outcome {
+  std::string job_id;
+  std::optional<Cause> cause;  ///< None: the job succeeded.
+  int attempts = 1;
+  Duration elapsed{};
+  std::vector<ProcessRecord> records;  ///< A lost node's are missing.
+  std::vector<Finding> stuck;
+
+  int exit_code() const { return cause ? cause->status : 0; }
+};
+
+}  // namespace psrun

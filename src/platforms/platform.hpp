@@ -1,0 +1,80 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+
+#include "base/flag.hpp"
+#include "orchestrator/outcome.hpp"
+
+namespace psrun {
+
+/// What a platform may look at.
+struct PlatformQuery {
+  const Environment& environment;
+  FlagValues flags;                         ///< From the command line and the job file.
+  std::map<std::string, Strings> repeated;  ///< Every value of each repeatable flag.
+  Strings flag_words;                       ///< psrun's own part of the command line, as typed.
+  Strings program;                          ///< PROGRAM and its arguments, as typed. May be empty.
+  int cpus = 1;
+  int gpus = 0;
+};
+
+/// What a platform adds to the user's command.
+struct Platform {
+  std::string name;  ///< Empty: no platform.
+  FlagValues defaults;   ///< Below the user's flags and job file.
+  FlagValues overrides;  ///< Above them.
+
+  std::optional<Strings> program;  ///< Replaces PROGRAM and its arguments.
+  Strings extra_arguments;         ///< Appended to every role's command.
+  std::string working_dir;         ///< Entered before anything else. Empty: psrun stays.
+  bool run_bit_optional = false;   ///< A script that is not executable runs all the same.
+
+  /// Names that --server_nodes and --worker_nodes accept, each for a set of hosts.
+  std::map<std::string, Strings> groups;
+
+  std::optional<Duration> grace_after_request;  ///< Unless --grace is given.
+  bool plain_console = false;                   ///< No colour and no live line, even on a terminal.
+  bool stop_with_parent = false;  ///< What started psrun passes no signal on, but may die.
+
+  /// Last look at the finished spec. Throws a usage error to refuse the job.
+  std::function<void(const JobSpec&)> check;
+
+  /// For roles, unless they inherit them. Asked once the plan is known.
+  std::function<Environment(const Plan&, int rank, const Machine&)> variables;
+
+  /// Called with the outcome and its plain failure block; also after an error before the start.
+  std::function<void(const Outcome&, const std::string& report)> on_end;
+};
+
+/// The one that --platform names or, by default, the one that is found. Throws a usage error.
+Platform detect_platform(const PlatformQuery& query);
+
+/// The flags that only platforms read.
+std::vector<Flag> platform_flags();
+
+/// One of several psruns that this one starts and whose consoles it merges.
+struct FleetNode {
+  std::string name;
+  Strings command;        ///< Run as it is, without a shell.
+  Environment variables;  ///< Added to psrun's own.
+
+  /// Puts into words why it ended with no report, given its status and the end of its stderr.
+  std::function<std::string(const ExitStatus&, const std::string& errors)> explain;
+};
+
+/// Each node must be a psrun with the flag --fleet_node. It then reads the secret and signals from
+/// stdin, and stops the job when stdin closes.
+struct Fleet {
+  std::vector<FleetNode> nodes;  ///< In rank order.
+
+  /// Text to print after the job's own report, given its exit status.
+  std::function<std::string(int status)> epilogue;
+};
+
+/// The fleet that the flags ask for, if any. `free_port` claims a control port on this machine.
+/// Throws a usage error.
+std::optional<Fleet> plan_fleet(const PlatformQuery& query, const std::function<int()>& free_port);
+
+}  // namespace psrun
