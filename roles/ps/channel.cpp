@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cstdlib>
 
 #include "ps/wire.hpp"
 
@@ -19,6 +20,13 @@ void detect_dead_hosts(zmq::socket_t& socket) {
   socket.set(zmq::sockopt::tcp_keepalive_idle, 20);
   socket.set(zmq::sockopt::tcp_keepalive_intvl, 10);
   socket.set(zmq::sockopt::tcp_maxrt, 60'000);
+}
+
+// glibc gives a freed burst of frames back to the kernel, and faulting it in again costs a third of
+// the throughput. It keeps twice the largest block that it has ever seen freed, so show it one.
+void keep_freed_frames() {
+  void* volatile block = std::malloc(kMaxFrameBytes);
+  std::free(block);
 }
 
 bool try_receive(zmq::socket_t& socket, zmq::message_t& frame, int flags = ZMQ_DONTWAIT) {
@@ -38,6 +46,7 @@ Channel::Channel(zmq::context_t& context, zmq::socket_type type)
   socket_.set(zmq::sockopt::rcvtimeo, kPlainReceiveMs);
   socket_.set(zmq::sockopt::maxmsgsize, static_cast<int64_t>(kMaxFrameBytes));
   detect_dead_hosts(socket_);
+  keep_freed_frames();
 
   static std::atomic<int> count;
   const std::string address = "inproc://psrun-ps-monitor-" + std::to_string(count++);

@@ -15,8 +15,8 @@ namespace {
 using Positions = std::span<const uint32_t>;
 using OnReply = std::function<void(Bytes)>;
 
-// A dense block is stored as rows 0, 1, 2... of at most this width, dealt to the servers in turn.
-constexpr size_t kDenseWidth = 1 << 17;
+// A dense block is stored as rows 0, 1, 2... of at most this width. Each server has a run of them.
+constexpr size_t kDenseWidth = 1 << 14;
 
 size_t divide_up(size_t a, size_t b) { return (a + b - 1) / b; }
 
@@ -30,15 +30,22 @@ void check_dense(const Table& table, size_t given) {
   check_size(given, table.dense_size);
 }
 
-// Lends a large row to ZeroMQ instead of copying it. A block's last row may need padding.
+// Lends whole rows to ZeroMQ instead of copying them. A block's last row may need padding.
 zmq::message_t dense_body(Client::Floats part, size_t width) {
-  constexpr size_t kWorthLending = 4096;
-  if (part.size() == width && width >= kWorthLending) {
+  if (part.size() % width == 0 && part.size() >= kDenseWidth) {
     return {const_cast<float*>(part.data()), part.size_bytes(), nullptr, nullptr};
   }
-  zmq::message_t body = frame(std::as_bytes(part), (width - part.size()) * sizeof(float));
-  std::fill_n(room<float>(body, part.size_bytes()), width - part.size(), 0.0F);
+  const size_t padding = divide_up(part.size(), width) * width - part.size();
+  zmq::message_t body = frame(std::as_bytes(part), padding * sizeof(float));
+  std::fill_n(room<float>(body, part.size_bytes()), padding, 0.0F);
   return body;
+}
+
+// Without this, server 0 would hold every small block.
+uint32_t first_server_of(std::string_view name, uint32_t server_count) {
+  uint64_t hash = 0;
+  for (const unsigned char c : name) hash = mix(hash + c);
+  return pick(hash, server_count);
 }
 
 }  // namespace
@@ -79,7 +86,10 @@ class Client::Impl {
     }
     wait();
     table_ids_.push_back(std::move(ids));
-    return {static_cast<uint32_t>(table_ids_.size() - 1), declaration.spec, declaration.dense_size};
+    return {.id = static_cast<uint32_t>(table_ids_.size() - 1),
+            .spec = declaration.spec,
+            .dense_size = declaration.dense_size,
+            .first_server = first_server_of(name, server_count())};
   }
 
   Header header(Op op, const Table& table, uint32_t server) const {
@@ -107,15 +117,19 @@ class Client::Impl {
     }
   }
 
-  // Calls visit(server, head, part) for each row of a dense block.
+  // Calls visit(server, head, part) for each request that a dense block needs.
   template <typename Float, typename Visit>
   void deal_dense(Op op, const Table& table, std::span<Float> block, Visit visit) {
     check_dense(table, block.size());
-    for (Key key = 0; !block.empty(); ++key) {
-      const auto part = block.first(std::min<size_t>(block.size(), table.spec.width));
+    const size_t width = table.spec.width;
+    for (Key next = 0; !block.empty();) {
+      const uint32_t server = owner(table, next);
+      const size_t most = std::min(rows_per_piece(width), block.size() / width);
+      std::vector<Key> keys{next++};
+      while (keys.size() < most && owner(table, next) == server) keys.push_back(next++);
+      const auto part = block.first(std::min(block.size(), keys.size() * width));
       block = block.subspan(part.size());
-      const uint32_t server = owner(table, key);
-      visit(server, frame(bytes_of(header(op, table, server)), bytes_of(key)), part);
+      visit(server, frame(bytes_of(header(op, table, server)), std::as_bytes(Keys(keys))), part);
     }
   }
 
@@ -161,7 +175,9 @@ class Client::Impl {
 
  private:
   uint32_t owner(const Table& table, Key key) const {
-    return table.dense_size != 0 ? key % server_count() : pick(mix(key), server_count());
+    if (table.dense_size == 0) return pick(mix(key), server_count());
+    const size_t rows = divide_up(table.dense_size, table.spec.width);
+    return (table.first_server + key * server_count() / rows) % server_count();
   }
 
   std::string describe(uint32_t server) const {
@@ -245,9 +261,9 @@ void Client::start_push(const Table& table, Keys keys, Floats gradients) {
 void Client::start_pull(const Table& dense, std::span<float> weights) {
   const auto request = [&](uint32_t server, zmq::message_t head, std::span<float> part) {
     impl_->send(server, std::move(head), {}, [part, width = dense.spec.width](Bytes result) {
-      const Floats row = as_array<float>(result);
-      check_size(row.size(), width);
-      std::copy_n(row.begin(), part.size(), part.begin());
+      const Floats rows = as_array<float>(result);
+      check_size(rows.size(), divide_up(part.size(), width) * width);
+      std::copy_n(rows.begin(), part.size(), part.begin());
     });
   };
   impl_->deal_dense(Op::kPull, dense, weights, request);

@@ -18,7 +18,7 @@ static_assert(std::endian::native == std::endian::little, "numbers travel as the
 
 constexpr uint16_t kProtocol = 1;
 constexpr size_t kMaxFrameBytes = 16 << 20;
-constexpr size_t kPieceBytes = 1 << 20;  // Larger transfers are cut up and overlap.
+constexpr size_t kPieceBytes = 2 << 20;  // Larger transfers are cut up and overlap.
 constexpr uint32_t kMaxWidth = 1 << 18;
 constexpr size_t kMaxTables = 4096;
 constexpr size_t kMaxNameBytes = 255;

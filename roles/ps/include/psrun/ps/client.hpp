@@ -27,6 +27,7 @@ struct Table {
   uint32_t id = 0;
   TableSpec spec;
   size_t dense_size = 0;  // Floats in a dense block; 0 for a table of keyed rows.
+  uint32_t first_server = 0;
 };
 
 // A trainer's connection to all of the job's servers, for one thread at a time. Calls throw Error.
