@@ -60,7 +60,8 @@ Channel::Channel(zmq::context_t& context, zmq::socket_type type)
 Channel::~Channel() { zmq_socket_monitor(socket_.handle(), nullptr, 0); }
 
 void Channel::send(zmq::message_t frame, bool more) {
-  while (zmq_msg_send(frame.handle(), socket_.handle(), more ? ZMQ_SNDMORE : 0) < 0) {
+  const int flags = ZMQ_DONTWAIT | (more ? ZMQ_SNDMORE : 0);
+  while (zmq_msg_send(frame.handle(), socket_.handle(), flags) < 0 && errno != EAGAIN) {
     if (errno != EINTR) throw zmq::error_t();
   }
 }

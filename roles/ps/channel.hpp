@@ -16,7 +16,7 @@ class Channel {
 
   zmq::socket_t& socket() { return socket_; }
 
-  // Never blocks.
+  // Never blocks. What cannot be sent is dropped, and an event tells of the closed connection.
   void send(zmq::message_t frame, bool more = false);
 
   // Waits for the next frame. False if an event comes first, or the time is up.

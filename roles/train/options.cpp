@@ -175,6 +175,9 @@ Options parse_options(std::span<const std::string> arguments, int trainers) {
     take_flag(arguments, options);
   }
   for (DataPath* data : {&options.train, &options.test}) data->per_host = is_sharded(data->path);
+  if (options.generates_data() && has_channels()) {
+    options.warnings.emplace_back("no channel is named train, so the data is generated");
+  }
   check(options);
   return options;
 }

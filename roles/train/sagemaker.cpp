@@ -28,6 +28,8 @@ bool is_within(const fs::path& path, const fs::path& folder) {
 
 bool on_sagemaker() { return !variable("SM_MODEL_DIR").empty() || !variable("SM_HOSTS").empty(); }
 
+bool has_channels() { return variable("SM_CHANNELS").starts_with("[\""); }
+
 void use_sagemaker_defaults(Options& options) {
   // "training" is the name that the SageMaker SDK gives to a lone input.
   options.train.path = channel(channel("train").empty() ? "training" : "train");

@@ -9,6 +9,8 @@ namespace psrun::train {
 
 bool on_sagemaker();
 
+bool has_channels();
+
 void use_sagemaker_defaults(Options& options);
 
 // Whether the path lies in a ShardedByS3Key channel, of which each host gets a different part.

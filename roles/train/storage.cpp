@@ -30,7 +30,7 @@ uint32_t choose_factors(const Options& options, const std::optional<Snapshot>& s
 
 }  // namespace
 
-Storage::Storage(const Options& options, int trainers, int negative_label) : options_(options) {
+Storage::Storage(const Options& options, int trainers) : options_(options) {
   if (!options.model_dir.empty()) prepare_folder(options.model_dir);
   if (!options.checkpoint_dir.empty())
     start_ = checkpoints_.emplace(options.checkpoint_dir).newest();
@@ -41,15 +41,18 @@ Storage::Storage(const Options& options, int trainers, int negative_label) : opt
   header_ = {
       .factors = choose_factors(options, start_),
       .rule = options.optimizer.rule,
-      .negative_label =
-          start_ && options.epochs == 0 ? start_->header().negative_label : negative_label,
+      .negative_label = start_ ? start_->header().negative_label : -1,
       .trainers = static_cast<uint32_t>(trainers),
       .batch_size = options.batch_size,
   };
 }
 
 Position Storage::restore(const Model& model) {
-  if (!start_) return {};
+  if (!start_) {
+    if (options_.epochs == 0)
+      std::fputs("warning: no --init_model, so nothing is learnt\n", stderr);
+    return {};
+  }
   start_->load_into(model);
   const SnapshotHeader& saved = start_->header();
   if (!resuming_) {

@@ -9,9 +9,10 @@ namespace psrun::train {
 class Storage {
  public:
   // Checks the folders and finds the file to start from, before any server is involved.
-  Storage(const Options& options, int trainers, int negative_label);
+  Storage(const Options& options, int trainers);
 
   uint32_t factors() const { return header_.factors; }
+  void set_negative_label(int label) { header_.negative_label = label; }
 
   // Loads the newest checkpoint, or else --init_model, and returns where training goes on.
   Position restore(const Model& model);

@@ -22,6 +22,7 @@ using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
 constexpr uint64_t kAsyncRoundBatches = 1000;  // The most that a restarted trainer repeats.
+constexpr std::chrono::microseconds kRestartPause = 250ms;
 constexpr auto kRestartPatience = 5min;
 constexpr size_t kScoringBatchRows = 4096;
 constexpr int kStoppedStatus = 128 + SIGTERM;
@@ -36,6 +37,7 @@ struct Report {
   double rows_done = 0;  // Of this epoch.
   double loss = 0;       // Summed over `loss_rows`, which leaves out those before a restart.
   double loss_rows = 0;
+  double zero_labels = 0;  // Trainers whose negative class is 0 rather than -1.
   double stopping = 0;
 
   bool ends_epoch() const { return rows > 0 && rows_done == rows; }
@@ -102,6 +104,7 @@ class Trainer {
     if (all.rows == 0 && options_.epochs > 0) {
       throw std::runtime_error(options_.train.path + " has no rows");
     }
+    if (leads() && all.rows > 0) storage_->set_negative_label(all.zero_labels > 0 ? 0 : -1);
     if (under_way) {
       std::printf("rejoined in epoch %" PRIu64 "\n", position_.epoch + 1);
     } else if (leads() && position_.epoch < options_.epochs) {
@@ -169,6 +172,7 @@ class Trainer {
     Report mine{.rows = static_cast<double>(inputs_.train.rows()),
                 .loss = loss_,
                 .loss_rows = loss_rows_,
+                .zero_labels = inputs_.train.negative_label() == 0 ? 1.0 : 0.0,
                 .stopping = stop_requested && synchronous() ? 1.0 : 0.0};
     if (leads()) {
       mine.epoch = position.epoch;
@@ -183,20 +187,17 @@ class Trainer {
   std::vector<double> meet(const Report& mine, std::vector<double> extra = {}) {
     const auto packed = std::bit_cast<PackedReport>(mine);
     extra.insert(extra.begin(), packed.begin(), packed.end());
-    for (auto waited = 0ms; !stops_alone(); waited += 250ms) {
+    for (auto waited = 0us; !stops_alone(); waited += kRestartPause) {
       try {
         return client_.barrier(extra);
       } catch (const ps::TrainerLost&) {
         if (synchronous() || waited > kRestartPatience) throw;
         beat();
-        if (!stop_requested) pause_for(250ms);
+        if (!stop_requested) usleep(kRestartPause.count());  // A signal cuts it short.
       }
     }
     return {};
   }
-
-  // Unlike sleep_for, it ends when a signal comes.
-  static void pause_for(std::chrono::microseconds time) { usleep(time.count()); }
 
   void score() {
     Scores scores;
@@ -248,7 +249,7 @@ int run_trainer(const Options& options, const Identity& self) {
   if (self.index == 0) {
     for (const auto& warning : options.warnings)
       std::fprintf(stderr, "warning: %s\n", warning.c_str());
-    storage = std::make_unique<Storage>(options, self.trainer_count, inputs.train.negative_label());
+    storage = std::make_unique<Storage>(options, self.trainer_count);
   }
   try {
     return Trainer(options, self, inputs, storage.get()).run();

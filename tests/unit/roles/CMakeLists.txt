@@ -1,0 +1,7 @@
+psrun_add_test(roles_test SOURCES ps_test.cpp train_test.cpp LIBRARIES psrun_train ZLIB::ZLIB)
+
+# tests/e2e/test_sdk.py drives this.
+add_executable(sdk_probe sdk_probe.cpp)
+target_link_libraries(sdk_probe PRIVATE psrun::sdk)
+target_compile_options(sdk_probe PRIVATE -O0)
+set_target_properties(sdk_probe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

@@ -67,6 +67,7 @@ class Health {
     Health* health = current;
     if (health != nullptr && health->owner_ == getpid()) return *health;
     auto fresh = std::make_unique<Health>();
+    fresh->abandoned_ = health;
     return current.compare_exchange_strong(health, fresh.get()) ? *fresh.release() : *health;
   }
 
@@ -136,6 +137,7 @@ class Health {
   }
 
   const pid_t owner_ = getpid();
+  Health* abandoned_ = nullptr;  // Held only so that leak checkers stay quiet.
   const std::string sender_ =
       "\"name\":" + json_string(variable("PSRUN_NAME")) +
       ",\"restart_count\":" + std::to_string(number("PSRUN_RESTART_COUNT", 0));

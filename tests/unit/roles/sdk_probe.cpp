@@ -1,0 +1,49 @@
+// Makes the SDK calls that its arguments name. test_sdk.py has its twin in Python.
+#include <sys/wait.h>
+
+#include <cstdio>
+#include <psrun/sdk.hpp>
+#include <thread>
+
+namespace {
+
+std::string joined(const std::vector<std::string>& items) {
+  std::string text;
+  for (const std::string& item : items) text += (text.empty() ? "" : "+") + item;
+  return text;
+}
+
+void print_identity() {
+  const auto self = psrun::identity();
+  if (!self) return static_cast<void>(std::puts("outside"));
+  std::printf("%s %s %d %d %d/%d %d/%d %d %d %s %s %s %s %s\n", self->name.c_str(),
+              self->role.c_str(), self->is_server ? 1 : 0, self->index, self->local_index,
+              self->local_count, self->node_rank, self->node_count, self->trainer_count,
+              self->restart_count, self->job_id.c_str(), self->log_dir.c_str(),
+              self->endpoint.c_str(), joined(self->servers).c_str(),
+              joined(self->trainers).c_str());
+}
+
+void flood() {
+  for (int done = 1; done <= 20'000; ++done) {
+    psrun::beat();
+    psrun::progress(done, 20'000);
+  }
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  for (int i = 1; i < argc; ++i) {
+    const std::string call = argv[i];
+    if (call == "identity") print_identity();
+    if (call == "ready") psrun::ready();
+    if (call == "beat") psrun::beat();
+    if (call == "progress") psrun::progress(3, 10);
+    if (call == "fail") psrun::fail(argv[++i]);
+    if (call == "flood") flood();
+    if (call == "thread") std::thread(psrun::ready).join();
+    // Parent and child both make the remaining calls, the child first.
+    if (int status = 0; call == "fork" && fork() > 0 && wait(&status) > 0 && status != 0) return 1;
+  }
+}

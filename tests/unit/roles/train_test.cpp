@@ -1,0 +1,240 @@
+#include <gtest/gtest.h>
+#include <zlib.h>
+
+#include <filesystem>
+#include <fstream>
+
+#include "ps/hash.hpp"
+#include "train/clicks.hpp"
+#include "train/dataset.hpp"
+#include "train/fm.hpp"
+#include "train/options.hpp"
+#include "train/scores.hpp"
+#include "train/shuffle.hpp"
+#include "train/snapshot.hpp"
+
+namespace psrun::train {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::string_literals;
+using Rows = std::vector<std::pair<bool, std::vector<Feature>>>;
+
+Rows drain(RowReader& reader) {
+  Rows rows;
+  for (Row row; reader.next(row);) {
+    rows.emplace_back(row.label == 1, std::vector(row.features.begin(), row.features.end()));
+  }
+  return rows;
+}
+
+std::string error_of(const std::function<void()>& call) {
+  try {
+    call();
+  } catch (const std::exception& error) {
+    return error.what();
+  }
+  return "no error";
+}
+
+testing::AssertionResult has(const std::string& text, const std::string& part) {
+  return testing::AssertionResult(text.find(part) != std::string::npos)
+         << text << " lacks " << part;
+}
+
+std::string slurp(const std::string& path) {
+  std::ifstream file(path);
+  return {std::istreambuf_iterator<char>(file), {}};
+}
+
+class Files : public testing::Test {
+ protected:
+  void SetUp() override { ASSERT_NE(mkdtemp(folder_.data()), nullptr); }
+  void TearDown() override { fs::remove_all(folder_); }
+
+  std::string write(const std::string& name, const std::string& text, bool gzip = false) {
+    const fs::path path = fs::path(folder_) / name;
+    fs::create_directories(path.parent_path());
+    gzFile file = gzopen(path.c_str(), gzip ? "w" : "wT");
+    gzwrite(file, text.data(), text.size());
+    gzclose(file);
+    return path;
+  }
+
+  static Rows read(const std::string& path, Share share = {}) {
+    return drain(*Dataset::from_files(path, share).read());
+  }
+
+  std::string folder_ = testing::TempDir() + "psrun-train-XXXXXX";
+  const Rows clean_ = {{true, {{0, 1}, {UINT64_MAX, 0.5}}}, {false, {{3, -2}}}, {true, {}}};
+};
+
+TEST_F(Files, EverySpellingGivesTheCleanRows) {
+  for (const char* text : {
+           "+1 0:1 18446744073709551615:0.5\n-1 3:-2\n1\n",
+           "1 0:1 18446744073709551615:0.5\r\n0 3:-2\r\n1\r\n",
+           "1 0:1 18446744073709551615:0.5\r0 3:-2\r1",
+           "1.0 18446744073709551615:.5 0:+1.0\n-1.0 3:-2e0 4:0 5:1e-60\n1e0 \n",
+           "\xEF\xBB\xBF"
+           "1\t0:1\t18446744073709551615:0.5\n\n \t\n  0.0  3:-2 \n1\n\n",
+           "# title\n1 qid:7 0:1 18446744073709551615:0.5 # note\n-1 qid:x 3:-2#4:4\n1# 1:1\n#",
+       }) {
+    EXPECT_EQ(read(write("plain", text)), clean_) << text;
+    EXPECT_EQ(read(write("packed", text, true)), clean_) << text;
+    EXPECT_EQ(read(write("plain", text), {1, 2}), Rows{clean_[1]}) << text;
+  }
+}
+
+TEST_F(Files, AFolderIsItsPartsInNaturalOrder) {
+  write("part-10/deeper", "1");
+  write("part-2.gz", "-1 3:-2\n", true);
+  write("part-1", "1 0:1 18446744073709551615:0.5");
+  write("part-3", "");
+  for (const char* name : {"_SUCCESS", ".part-1.crc", "_temporary/part-0"}) write(name, "junk");
+  EXPECT_EQ(read(folder_), clean_);
+  EXPECT_EQ(read(folder_, {0, 2}), (Rows{clean_[0], clean_[2]}));
+}
+
+TEST_F(Files, LinesAreCountedRightAcrossBufferEdges) {
+  for (size_t padding = 0; padding < 7; ++padding) {
+    std::string text = "#" + std::string(padding, '-') + "\r\n";
+    for (int i = 0; i < 20'000; ++i) text += "1 2:3\r\n";
+    EXPECT_TRUE(has(error_of([&] { read(write("f", text + "oops")); }), "f:20002: bad label"));
+  }
+}
+
+TEST_F(Files, EveryShareNamesTheFileAndTheFirstBadLine) {
+  const std::pair<std::string, const char*> cases[] = {
+      {"2 1:1", "bad label '2'"},
+      {"0 1:1", "third class"},
+      {"nan 1:1", "bad label"},
+      {"1,0.5,3", "CSV"},
+      {"label;age", "CSV"},
+      {"1:1 2:1", "no label"},
+      {"1 0.5 3", "expected ID:VALUE"},
+      {"1 1:nan", "not a finite number"},
+      {"1 1:inf", "not a finite number"},
+      {"1 1:1e60", "not a finite number"},
+      {"1 1:0,5", "not a finite number"},
+      {"1 1:", "not a finite number"},
+      {"1 -1:1", "not a whole number"},
+      {"1 18446744073709551616:1", "not a whole number"},
+      {"1 2:1 1:1 2:1", "id 2 appears twice"},
+      {"1\0 \0"s, "not text"},
+      {std::string(17 << 20, '1'), "longer than 16 MiB"},
+  };
+  for (const auto& [line, problem] : cases) {
+    const std::string path = write("bad.svm", "-1 1:1\n\n" + line + "\n1 later:1\n");
+    for (const uint64_t index : {0, 1}) {
+      const std::string error = error_of([&] { read(path, {index, 2}); });
+      EXPECT_TRUE(has(error, path + ":3: "));
+      EXPECT_TRUE(has(error, problem));
+    }
+  }
+}
+
+TEST_F(Files, UnreadableDataIsNamed) {
+  const std::string path = write("cut.gz", "1 1:1\n0 2:1\n", true);
+  fs::resize_file(path, fs::file_size(path) - 5);
+  EXPECT_TRUE(has(error_of([&] { read(path); }), "cut.gz:1: the gzip data is damaged"));
+  EXPECT_TRUE(has(error_of([&] { read(folder_ + "/absent"); }), "absent: No such file"));
+  EXPECT_TRUE(has(error_of([&] { read("/dev/null"); }), "not a file or folder"));
+}
+
+TEST_F(Files, AnyDamageToASnapshotIsNoticed) {
+  const std::string sound = slurp(PSRUN_SOURCE_DIR "/tests/fixtures/train/format1/model.bin");
+  EXPECT_EQ(Snapshot(write("model", sound)).header().factors, 2U);
+  for (size_t i = 0; i < sound.size(); ++i) {
+    std::string flipped = sound;
+    flipped[i] ^= 1;
+    EXPECT_THROW(Snapshot(write("model", flipped)), DamagedFile) << i;
+    EXPECT_THROW(Snapshot(write("model", sound.substr(0, i))), DamagedFile) << i;
+  }
+
+  std::string newer = sound.substr(0, sound.size() - 4);
+  newer[8] = 2;
+  const uint32_t checksum = crc32(0, reinterpret_cast<const Bytef*>(newer.data()), newer.size());
+  newer.append(reinterpret_cast<const char*>(&checksum), 4);
+  EXPECT_TRUE(has(error_of([&] { Snapshot(write("model", newer)); }), "needs a newer psrun"));
+}
+
+TEST(Shuffle, PermutesTheRowsAsTheSeedSays) {
+  const auto clicks = [] { return generate_clicks(20'000, 1, {}); };
+  const auto fingerprints = [](std::unique_ptr<RowReader> reader) {
+    std::vector<uint64_t> prints;
+    for (Row row; reader->next(row);) {
+      prints.push_back(row.label);
+      for (const Feature& feature : row.features)
+        prints.back() = ps::mix(prints.back() + feature.id);
+    }
+    return prints;
+  };
+  auto plain = fingerprints(clicks());
+  auto shuffled = fingerprints(shuffle(clicks(), 1));
+  EXPECT_TRUE(shuffled == fingerprints(shuffle(clicks(), 1)));
+  EXPECT_FALSE(shuffled == fingerprints(shuffle(clicks(), 2)));
+  std::ranges::sort(plain);
+  std::ranges::sort(shuffled);
+  EXPECT_TRUE(shuffled == plain);
+}
+
+TEST_F(Files, TheFactorizationMachineMatchesItsDefinitionAndItsSlopes) {
+  Batch batch;
+  batch.fill(*Dataset::from_files(write("f", "1 5:2 6:-1 9:0.5\n0 6:3 9:1\n"), {}).read(), 10);
+  ASSERT_EQ(batch.keys().size(), 3U);
+  Parameters weights{2, 0.25, {0.1, 0.2, 0.3, -0.4, 0.5, 0.1, 0.7, -0.2, 0.3}};
+  const double linear = 0.25 + 0.1 * 2 + 0.4 + 0.7 * 0.5;
+  EXPECT_NEAR(logits(batch, weights)[0], linear + 0.13 * -2 + 0.05 * 1 + -0.07 * -0.5, 1e-6);
+
+  Parameters gradients;
+  backpropagate(batch, weights, 0.5, gradients);
+  const auto slope = [&](float& weight) {
+    Parameters unused;
+    weight += 0.01F;
+    const double above = backpropagate(batch, weights, 1, unused);
+    weight -= 0.02F;
+    const double below = backpropagate(batch, weights, 1, unused);
+    weight += 0.01F;
+    return (above - below) / 0.02;
+  };
+  EXPECT_NEAR(gradients.bias, 0.5 * slope(weights.bias), 1e-3);
+  for (size_t i = 0; i < weights.rows.size(); ++i) {
+    EXPECT_NEAR(gradients.rows[i], 0.5 * slope(weights.rows[i]), 1e-3) << i;
+  }
+}
+
+TEST(Scores, CountTiesAsHalfAndOrderLargeLogits) {
+  Scores scores;
+  scores.add(50, true);
+  EXPECT_EQ(scores.summary(), "auc=nan logloss=0.0000 accuracy=1.0000");
+  scores.add(40, false);
+  scores.add(0, true);
+  scores.add(0, false);
+  EXPECT_EQ(scores.summary(), "auc=0.6250 logloss=10.3466 accuracy=0.5000");
+}
+
+Options parse(const std::vector<std::string>& arguments) { return parse_options(arguments, 4); }
+
+TEST(Options, TakeTheSpellingsOfPeopleAndTools) {
+  const Options options = parse({"--batch-size", "64.0", "--lr=1e-05", "--epochs", "", "--seed",
+                                 "18446744073709551615", "--rows", "1e+3", "--train", "a=b"});
+  EXPECT_EQ(options.batch_size, 64U);
+  EXPECT_EQ(options.optimizer.learning_rate, 1e-5F);
+  EXPECT_EQ(options.epochs, Options().epochs);
+  EXPECT_EQ(options.seed, UINT64_MAX);
+  EXPECT_EQ(options.rows, 1000U);
+  EXPECT_EQ(options.train.path, "a=b");
+  EXPECT_EQ(parse({}).batch_size, 128U);
+}
+
+TEST(Options, NameTheBadFlag) {
+  for (const std::string flag :
+       {"--epochs=-1", "--epochs=2.5", "--epochs=True", "--batch_size=0", "--lr=0", "--lr=nan",
+        "--l2=-1", "--l1=1", "--mode=fast", "--factors=1e9", "--lr", "--epoch=1", "stray",
+        "--test=only", "--train=s3://bucket", "--seed=18446744073709551616"}) {
+    EXPECT_TRUE(has(error_of([&] { parse({flag}); }), flag.substr(0, flag.find('='))));
+  }
+}
+
+}  // namespace
+}  // namespace psrun::train
