@@ -22,7 +22,7 @@ struct PlatformQuery {
 
 /// What a platform adds to the user's command.
 struct Platform {
-  std::string name;  ///< Empty: no platform.
+  std::string name;      ///< Empty: no platform.
   FlagValues defaults;   ///< Below the user's flags and job file.
   FlagValues overrides;  ///< Above them.
 
