@@ -34,6 +34,9 @@ struct Platform {
   /// Names that --server_nodes and --worker_nodes accept, each for a set of hosts.
   std::map<std::string, Strings> groups;
 
+  /// Numeric addresses of host names that need no look-up.
+  std::map<std::string, std::string> addresses;
+
   std::optional<Duration> grace_after_request;  ///< Unless --grace is given.
   bool plain_console = false;                   ///< No colour and no live line, even on a terminal.
   bool stop_with_parent = false;  ///< What started psrun passes no signal on, but may die.
@@ -43,6 +46,9 @@ struct Platform {
 
   /// For roles, unless they inherit them. Asked once the plan is known.
   std::function<Environment(const Plan&, int rank, const Machine&)> variables;
+
+  /// What a role that has just failed here left behind in its own words. It travels as Cause::note.
+  std::function<std::string()> failure_note;
 
   /// Called with the outcome and its plain failure block; also after an error before the start.
   std::function<void(const Outcome&, const std::string& report)> on_end;
