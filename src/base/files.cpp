@@ -56,6 +56,17 @@ std::optional<std::string> read_file(const std::string& path, std::size_t max_by
   return std::nullopt;
 }
 
+FilePiece read_piece(const std::string& path, std::int64_t offset, std::size_t max_bytes) {
+  const Fd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file) return {"", offset};
+  const std::int64_t size = std::max<std::int64_t>(::lseek(file.get(), 0, SEEK_END), 0);
+  if (offset < 0 || offset > size) offset = 0;
+  std::string bytes(std::min<std::size_t>(size - offset, max_bytes), '\0');
+  bytes.resize(std::max<ssize_t>(::pread(file.get(), bytes.data(), bytes.size(), offset), 0));
+  const std::int64_t next = offset + std::ssize(bytes);
+  return {std::move(bytes), next};
+}
+
 std::string read_user_text(const std::string& path, std::string_view what, std::size_t max_bytes) {
   std::optional<std::string> text = read_file(path, max_bytes);
   if (!text) {
@@ -134,6 +145,10 @@ std::string own_executable() {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): without /proc, this is how the kernel tells.
   const auto* started_as = reinterpret_cast<const char*>(::getauxval(AT_EXECFN));
   return ::realpath(started_as, path.data()) != nullptr ? path.data() : started_as;
+}
+
+std::string bundled_folder() {
+  return cat(parent_folder(parent_folder(own_executable())), "/", PSRUN_ROLES_SUBDIR);
 }
 
 std::string random_hex(std::size_t digits) {

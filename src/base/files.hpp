@@ -44,6 +44,14 @@ std::size_t write_all(int fd, std::string_view bytes);
 /// Nothing, with errno set, if the file cannot be read or is larger than `max_bytes` (EFBIG).
 std::optional<std::string> read_file(const std::string& path, std::size_t max_bytes = 64 << 20);
 
+struct FilePiece {
+  std::string bytes;
+  std::int64_t next = 0;  ///< The offset after them.
+};
+
+/// For following a file that grows. If it has become shorter than `offset`, reads from its start.
+FilePiece read_piece(const std::string& path, std::int64_t offset, std::size_t max_bytes);
+
 /// A file that a user wrote, as UTF-8 with LF line ends and no BOM. Throws a usage error.
 std::string read_user_text(const std::string& path, std::string_view what, std::size_t max_bytes);
 
@@ -62,6 +70,9 @@ std::string base_name(const std::string& path);
 
 /// The running program's own file.
 std::string own_executable();
+
+/// Where bundled roles lie, in a build, an installation and a wheel alike.
+std::string bundled_folder();
 
 /// `digits` random hexadecimal digits, good enough for secrets.
 std::string random_hex(std::size_t digits);

@@ -43,6 +43,9 @@ Strings split_list(std::string_view text, char separator = ',');
 std::optional<std::int64_t> parse_integer(std::string_view text);
 std::optional<bool> parse_bool(std::string_view text);
 
+std::string to_hex(std::string_view bytes);
+std::string from_hex(std::string_view digits);
+
 /// "1 server", "2 servers".
 std::string counted(std::int64_t count, std::string_view noun);
 

@@ -29,8 +29,13 @@ std::span<const PlannedProcess> Plan::of_role(const JobSpec& spec, std::string_v
 }
 
 const PlannedProcess* Plan::find(std::string_view name) const {
-  const auto found = std::ranges::find(processes, name, &PlannedProcess::name);
-  return found == processes.end() ? nullptr : &*found;
+  // Role by role: roles speak by name, and often.
+  const std::int64_t index = parse_integer(name.substr(name.rfind('.') + 1)).value_or(-1);
+  for (auto first = processes.begin(); index >= 0 && index < processes.end() - first;) {
+    if (first[index].name == name) return &first[index];
+    first = std::ranges::upper_bound(processes, first->role, {}, &PlannedProcess::role);
+  }
+  return nullptr;
 }
 
 Plan make_plan(const JobSpec& spec, Roster roster) {

@@ -1,0 +1,336 @@
+#include "health/channel.hpp"
+
+#include <sodium.h>
+
+#include <cstring>
+#include <unordered_map>
+#include <zmq.hpp>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+
+namespace psrun {
+namespace {
+
+using Kind = Arrival::Kind;
+
+/// ZeroMQ buffers a whole frame before it checks any key, so frames are kept small and a long
+/// message is sent as several.
+constexpr std::size_t kFrameBytes = 64 << 10;
+constexpr std::int64_t kMaxFrameBytes = kFrameBytes + 1024;
+
+constexpr int kQueuedMessages = 64;
+constexpr int kMessagesPerTurn = 256;
+constexpr int kLingerMilliseconds = 200;
+constexpr int kHandshakeMilliseconds = 5000;
+constexpr const char* kOwnLeader = "inproc://leader";
+
+zmq::socket_t open_socket(zmq::context_t& context, zmq::socket_type type, int linger = 0) {
+  zmq::socket_t socket(context, type);
+  socket.set(zmq::sockopt::linger, linger);
+  socket.set(zmq::sockopt::maxmsgsize, kMaxFrameBytes);
+  socket.set(zmq::sockopt::handshake_ivl, kHandshakeMilliseconds);
+  return socket;
+}
+
+void limit_queues(zmq::socket_t& socket) {
+  socket.set(zmq::sockopt::sndhwm, kQueuedMessages);
+  socket.set(zmq::sockopt::rcvhwm, kQueuedMessages);
+}
+
+void set_key(zmq::socket_t& socket, int option, const ChannelKeys::Key& key) {
+  if (zmq_setsockopt(socket.handle(), option, key.data(), key.size()) != 0) {
+    throw Error(kExitCannotGoOn, "this ZeroMQ was built without CURVE; install one that has it");
+  }
+}
+
+void send_frames(zmq::socket_t& socket, std::string_view bytes) {
+  do {
+    const std::string_view frame = bytes.substr(0, kFrameBytes);
+    bytes.remove_prefix(frame.size());
+    const auto more = bytes.empty() ? zmq::send_flags::none : zmq::send_flags::sndmore;
+    if (!socket.send(zmq::buffer(frame), more | zmq::send_flags::dontwait)) return;
+  } while (!bytes.empty());
+}
+
+void send_routed(zmq::socket_t& socket, const std::string& route, std::string_view bytes) {
+  if (socket.send(zmq::buffer(route), zmq::send_flags::sndmore | zmq::send_flags::dontwait)) {
+    send_frames(socket, bytes);
+  }
+}
+
+struct Received {
+  std::string route;
+  std::string bytes;  ///< Empty if it was over the limit.
+  int fd = -1;
+};
+
+std::optional<Received> receive_frames(zmq::socket_t& socket, bool routed, std::size_t limit) {
+  Received received;
+  zmq::message_t frame;
+  if (routed) {
+    if (!socket.recv(frame, zmq::recv_flags::dontwait)) return std::nullopt;
+    received.route = frame.to_string();
+  }
+  std::size_t size = 0;
+  do {
+    if (!socket.recv(frame, zmq::recv_flags::dontwait)) return std::nullopt;
+    size += frame.size();
+    if (size <= limit) received.bytes += frame.to_string_view();
+  } while (frame.more());
+  if (size > limit) received.bytes.clear();
+  received.fd = zmq_msg_get(frame.handle(), ZMQ_SRCFD);
+  return received;
+}
+
+/// A socket whose connections are watched.
+class Watched {
+ public:
+  struct Event {
+    int type;
+    int fd;
+  };
+
+  Watched(zmq::context_t& context, zmq::socket_type type, int events)
+      : socket(open_socket(context, type, kLingerMilliseconds)),
+        monitor(open_socket(context, zmq::socket_type::pair)) {
+    static int count = 0;
+    const std::string address = cat("inproc://monitor-", ++count);
+    limit_queues(socket);
+    if (zmq_socket_monitor(socket.handle(), address.c_str(), events) != 0) throw zmq::error_t();
+    monitor.connect(address);
+  }
+
+  // ZeroMQ's thread would block for ever on an event that nobody is left to read.
+  ~Watched() { zmq_socket_monitor(socket.handle(), nullptr, 0); }
+
+  std::optional<Event> next_event() {
+    const auto received = receive_frames(monitor, false, 1024);
+    if (!received || received->bytes.size() < 6) return std::nullopt;
+    std::uint16_t type = 0;
+    std::int32_t value = 0;
+    std::memcpy(&type, received->bytes.data(), sizeof type);
+    std::memcpy(&value, received->bytes.data() + sizeof type, sizeof value);
+    return Event{type, value};
+  }
+
+  zmq::socket_t socket;
+  zmq::socket_t monitor;
+};
+
+}  // namespace
+
+struct Channel::Sockets {
+  std::unique_ptr<Watched> dial(bool spare_line);
+  void check_clients();
+  void read_roles(std::vector<Arrival>& arrivals);
+  void read_nodes(std::vector<Arrival>& arrivals);
+  void read_dropped_nodes(std::vector<Arrival>& arrivals);
+  void read_leader(std::vector<Arrival>& arrivals);
+
+  std::size_t max_from_node = 0;
+  std::size_t max_from_leader = 0;
+  ChannelKeys keys{};
+  std::string leader_address;
+  std::unordered_map<int, std::string> route_by_fd;
+
+  zmq::context_t context{1, 64};
+  zmq::socket_t roles;
+  zmq::socket_t doorman;
+  std::unique_ptr<Watched> nodes;
+  std::unique_ptr<Watched> leader;
+  std::unique_ptr<Watched> spare;
+};
+
+Channel::Channel(const std::string& role_address, std::size_t max_from_node,
+                 std::size_t max_from_leader)
+    : sockets_(std::make_unique<Sockets>()) {
+  sockets_->max_from_node = max_from_node;
+  sockets_->max_from_leader = max_from_leader;
+  sockets_->roles = open_socket(sockets_->context, zmq::socket_type::router, kLingerMilliseconds);
+  sockets_->roles.set(zmq::sockopt::backlog, 4096);
+  sockets_->roles.bind(role_address);
+}
+
+Channel::~Channel() = default;
+
+void Channel::lead() {
+  Sockets& s = *sockets_;
+  if (!s.nodes) s.nodes = std::make_unique<Watched>(s.context, zmq::socket_type::router, 0);
+  s.nodes->socket.bind(kOwnLeader);
+  s.leader = std::make_unique<Watched>(s.context, zmq::socket_type::dealer, 0);
+  // Nothing repeats a message on this link, so its queues have no limit.
+  s.leader->socket.set(zmq::sockopt::sndhwm, 0);
+  s.leader->socket.set(zmq::sockopt::rcvhwm, 0);
+  s.leader->socket.connect(kOwnLeader);
+}
+
+bool Channel::lead_at(const std::string& address, int port, const ChannelKeys& keys) {
+  Sockets& s = *sockets_;
+  s.keys = keys;
+  // CURVE alone admits any client that knows the leader's public key.
+  s.doorman = open_socket(s.context, zmq::socket_type::rep);
+  s.doorman.bind("inproc://zeromq.zap.01");
+  s.nodes = std::make_unique<Watched>(s.context, zmq::socket_type::router, ZMQ_EVENT_DISCONNECTED);
+  zmq::socket_t& socket = s.nodes->socket;
+  set_key(socket, ZMQ_CURVE_SECRETKEY, keys.leader_secret);
+  socket.set(zmq::sockopt::curve_server, true);
+  socket.set(zmq::sockopt::zap_domain, "psrun");
+  socket.set(zmq::sockopt::backlog, 4096);
+  if (zmq_bind(socket.handle(), cat("tcp://", address, ":", port).c_str()) != 0) {
+    if (errno != EADDRINUSE) throw system_error(cat("listen on ", address, ":", port));
+    s.nodes.reset();
+    s.doorman.close();
+    return false;
+  }
+  lead();
+  return true;
+}
+
+std::unique_ptr<Watched> Channel::Sockets::dial(bool spare_line) {
+  auto line = std::make_unique<Watched>(context, zmq::socket_type::dealer,
+                                        ZMQ_EVENT_DISCONNECTED | ZMQ_EVENT_HANDSHAKE_FAILED_AUTH |
+                                            ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL |
+                                            ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL);
+  zmq::socket_t& socket = line->socket;
+  set_key(socket, ZMQ_CURVE_SERVERKEY, keys.leader_public);
+  set_key(socket, ZMQ_CURVE_PUBLICKEY, keys.follower_public);
+  set_key(socket, ZMQ_CURVE_SECRETKEY, keys.follower_secret);
+  socket.set(zmq::sockopt::reconnect_ivl, 10);
+  socket.set(zmq::sockopt::reconnect_ivl_max, 100);
+  // The kernel's own retries back off, and would miss the end of an outage by many seconds.
+  socket.set(zmq::sockopt::connect_timeout, spare_line ? 250 : 1000);
+  socket.connect(leader_address);
+  return line;
+}
+
+void Channel::follow(const std::string& address, int port, const ChannelKeys& keys) {
+  sockets_->keys = keys;
+  sockets_->leader_address = cat("tcp://", address, ":", port);
+  sockets_->leader = sockets_->dial(false);
+}
+
+void Channel::redial() { sockets_->spare = sockets_->dial(true); }
+
+void Channel::send_to_leader(std::string_view bytes) {
+  send_frames(sockets_->leader->socket, bytes);
+  if (sockets_->spare) send_frames(sockets_->spare->socket, bytes);
+}
+
+void Channel::send_to_node(const std::string& route, std::string_view bytes) {
+  send_routed(sockets_->nodes->socket, route, bytes);
+}
+
+void Channel::send_to_role(const std::string& route, std::string_view bytes) {
+  send_routed(sockets_->roles, route, bytes);
+}
+
+std::vector<Arrival> Channel::wait(int other_fd, Time deadline) {
+  Sockets& s = *sockets_;
+  std::vector<zmq_pollitem_t> items = {{nullptr, other_fd, ZMQ_POLLIN, 0}};
+  const auto add = [&](zmq::socket_t& socket) {
+    if (socket) items.push_back({socket.handle(), 0, ZMQ_POLLIN, 0});
+  };
+  add(s.roles);
+  add(s.doorman);
+  for (Watched* watched : {s.nodes.get(), s.leader.get(), s.spare.get()}) {
+    if (watched == nullptr) continue;
+    add(watched->socket);
+    add(watched->monitor);
+  }
+  const int ready = zmq_poll(items.data(), static_cast<int>(items.size()), poll_timeout(deadline));
+  std::vector<Arrival> arrivals;
+  // After being stopped and continued, the poll fails while messages are waiting.
+  if (ready >= 0 && ready == (items[0].revents != 0 ? 1 : 0)) return arrivals;
+  if (s.doorman) s.check_clients();
+  if (s.nodes) s.read_nodes(arrivals);
+  s.read_leader(arrivals);
+  s.read_roles(arrivals);
+  return arrivals;
+}
+
+/// Answers ZeroMQ's authentication requests (ZAP), whose last frame is the client's public key.
+void Channel::Sockets::check_clients() {
+  for (zmq::message_t frame; doorman.recv(frame, zmq::recv_flags::dontwait);) {
+    Strings request = {frame.to_string()};
+    while (frame.more() && doorman.recv(frame)) request.push_back(frame.to_string());
+    const ChannelKeys::Key& key = keys.follower_public;
+    const bool known = request.size() == 7 && request[5] == "CURVE" &&
+                       request[6].size() == key.size() &&
+                       sodium_memcmp(request[6].data(), key.data(), key.size()) == 0;
+    for (const std::string& part : Strings{"1.0", request.at(1), known ? "200" : "400", "", ""}) {
+      doorman.send(zmq::buffer(part), zmq::send_flags::sndmore);
+    }
+    doorman.send(zmq::message_t(), zmq::send_flags::none);
+  }
+}
+
+void Channel::Sockets::read_roles(std::vector<Arrival>& arrivals) {
+  for (int i = 0; i < kMessagesPerTurn; ++i) {
+    auto received = receive_frames(roles, true, kFrameBytes);
+    if (!received) return;
+    arrivals.push_back({Kind::kFromRole, std::move(received->route), std::move(received->bytes)});
+  }
+}
+
+void Channel::Sockets::read_nodes(std::vector<Arrival>& arrivals) {
+  for (int i = 0; i < kMessagesPerTurn; ++i) {
+    auto received = receive_frames(nodes->socket, true, max_from_node);
+    // Descriptors are reused, so the end of the last connection must be seen before the next one.
+    if (doorman) read_dropped_nodes(arrivals);
+    if (!received) return;
+    if (received->fd >= 0) route_by_fd[received->fd] = received->route;
+    arrivals.push_back({Kind::kFromNode, std::move(received->route), std::move(received->bytes)});
+  }
+}
+
+void Channel::Sockets::read_dropped_nodes(std::vector<Arrival>& arrivals) {
+  for (int i = 0; i < kMessagesPerTurn; ++i) {
+    const auto event = nodes->next_event();
+    if (!event) return;
+    if (auto entry = route_by_fd.extract(event->fd)) {
+      arrivals.push_back({Kind::kNodeDropped, std::move(entry.mapped())});
+    }
+  }
+}
+
+void Channel::Sockets::read_leader(std::vector<Arrival>& arrivals) {
+  if (spare && (spare->socket.get(zmq::sockopt::events) & ZMQ_POLLIN) != 0)
+    std::swap(leader, spare);
+  for (int i = 0; i < kMessagesPerTurn; ++i) {
+    auto received = receive_frames(leader->socket, false, max_from_leader);
+    if (!received) break;
+    spare.reset();
+    arrivals.push_back({Kind::kFromLeader, "", std::move(received->bytes)});
+  }
+  while (const auto event = leader->next_event()) {
+    arrivals.push_back(
+        {event->type == ZMQ_EVENT_DISCONNECTED ? Kind::kLeaderDropped : Kind::kKeysRefused});
+  }
+  while (spare && spare->next_event()) {
+  }
+}
+
+struct ChannelClient::Socket {
+  zmq::context_t context{1, 4};
+  zmq::socket_t dealer = open_socket(context, zmq::socket_type::dealer, kLingerMilliseconds);
+};
+
+ChannelClient::ChannelClient(const std::string& role_address)
+    : socket_(std::make_unique<Socket>()) {
+  socket_->dealer.set(zmq::sockopt::sndhwm, 0);
+  socket_->dealer.connect(role_address);
+}
+
+ChannelClient::~ChannelClient() = default;
+
+void ChannelClient::send(std::string_view bytes) { send_frames(socket_->dealer, bytes); }
+
+std::optional<std::string> ChannelClient::receive(Time deadline) {
+  zmq_pollitem_t item{socket_->dealer.handle(), 0, ZMQ_POLLIN, 0};
+  zmq_poll(&item, 1, poll_timeout(deadline));
+  auto received = receive_frames(socket_->dealer, false, SIZE_MAX);
+  return received ? std::optional(std::move(received->bytes)) : std::nullopt;
+}
+
+}  // namespace psrun

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/time.hpp"
+#include "health/keys.hpp"
+
+namespace psrun {
+
+struct Arrival {
+  enum class Kind : std::uint8_t {
+    kFromNode,
+    kFromLeader,
+    kFromRole,       ///< Or from psctl.
+    kNodeDropped,    ///< Only a hint: the node may connect again.
+    kLeaderDropped,  ///< Likewise.
+    kKeysRefused,    ///< Something answers on the leader's port, but not to this job's keys.
+  };
+  Kind kind;
+  std::string route;
+  std::string bytes;
+};
+
+/// The health channel: moves bytes between roles, nodes and the leader. Sending never blocks; what
+/// cannot be queued is lost.
+class Channel {
+ public:
+  /// Roles and psctl reach this node at `role_address`. Messages over the limits are dropped.
+  Channel(const std::string& role_address, std::size_t max_from_node, std::size_t max_from_leader);
+  ~Channel();
+
+  /// Makes this node the leader, and its own first follower.
+  void lead();
+
+  /// Leads, and lets in those who have the keys. False if the port is in use.
+  bool lead_at(const std::string& address, int port, const ChannelKeys& keys);
+
+  void follow(const std::string& address, int port, const ChannelKeys& keys);
+
+  /// Opens a spare connection to the leader. The first of the two to deliver a message stays.
+  void redial();
+
+  void send_to_leader(std::string_view bytes);
+  void send_to_node(const std::string& route, std::string_view bytes);
+  void send_to_role(const std::string& route, std::string_view bytes);
+
+  /// Sleeps until something arrives, `other_fd` is readable, or the deadline.
+  std::vector<Arrival> wait(int other_fd, Time deadline);
+
+ private:
+  struct Sockets;
+  std::unique_ptr<Sockets> sockets_;
+};
+
+/// psctl's end of the channel.
+class ChannelClient {
+ public:
+  explicit ChannelClient(const std::string& role_address);
+  ~ChannelClient();
+
+  void send(std::string_view bytes);
+  std::optional<std::string> receive(Time deadline);
+
+ private:
+  struct Socket;
+  std::unique_ptr<Socket> socket_;
+};
+
+}  // namespace psrun

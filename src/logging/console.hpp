@@ -1,0 +1,60 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "base/files.hpp"
+#include "logging/line_tagger.hpp"
+
+namespace psrun {
+
+/// Where bytes that were written to a log can be read again.
+struct FileSpan {
+  std::shared_ptr<const Fd> file;
+  std::int64_t begin = 0;
+  std::int64_t end = 0;
+};
+
+/// One process's stream to the console. Only the console touches its members.
+struct ConsoleSource {
+  LineTagger tagger;
+  std::vector<FileSpan> backlog;
+  bool flush_after_backlog = false;
+};
+
+/// Everything on stdout and stderr goes through one thread, so a slow reader never holds up the
+/// job. Little is kept in memory: when the reader falls behind, it catches up from the log files.
+class Console {
+ public:
+  using Source = std::shared_ptr<ConsoleSource>;
+
+  Console();
+  ~Console();
+
+  /// `saved` is where the same bytes lie in the log, if they could be written there.
+  void show(const Source& source, std::string_view bytes, const FileSpan& saved);
+
+  /// For output that has no log. The caller holds back while congested().
+  void pass(const Source& source, std::string_view bytes);
+  bool congested() const;
+
+  /// Shows the source's unfinished line.
+  void flush(const Source& source);
+
+  /// To stderr, in order with the output.
+  void say(std::string text);
+
+  /// Kept below all output, on a terminal. Empty: none.
+  void set_live_line(std::string text);
+
+  /// Shows what is left, then `report`. Gives up on a reader that takes nothing for 5 s, or as soon
+  /// as `interrupted` says so.
+  void finish(std::string report, const std::function<bool()>& interrupted);
+
+ private:
+  class Writer;
+  std::shared_ptr<Writer> writer_;
+};
+
+}  // namespace psrun

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <set>
+#include <string>
+
+#include "base/files.hpp"
+
+namespace psrun {
+
+/// The log folder of one run, which the nodes of that run may share.
+///
+/// A ledger, `.psrun`, lists the files that psrun wrote, so that it never moves or deletes another.
+/// A lock on the ledger, which dies with the job, says that the folder is in use.
+class LogFolder {
+ public:
+  /// Fails early, and changes nothing but to create the folder. Throws Error.
+  static void check_writable(const std::string& path);
+
+  /// Moves the last run's files to `history/`. If a live job has the folder, takes a subfolder.
+  /// `health_address` is noted for psctl. Throws Error.
+  LogFolder(const std::string& path, const std::string& run, const std::string& job_id,
+            const std::string& health_address);
+
+  /// Absolute.
+  const std::string& path() const { return path_; }
+
+  /// Call before writing files. Someone else's file under one of the names is renamed, not lost.
+  void claim(const Strings& names);
+
+  /// Where the nodes of the folder's running job can be reached. Empty if no job is running.
+  static Strings live_addresses(const std::string& path);
+
+ private:
+  bool enter(const std::string& run, const std::string& health_address);
+
+  std::string path_;
+  Fd ledger_;
+  std::set<std::string> claimed_;  ///< A full disk may have kept them out of the ledger.
+};
+
+}  // namespace psrun

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "planner/job_spec.hpp"
+
+namespace psrun {
+
+/// This machine's view of the network. All addresses are numeric IPv4.
+struct NetworkView {
+  struct Interface {
+    std::string name;
+    std::string address;
+  };
+
+  std::vector<Interface> interfaces;
+  std::map<std::string, std::string> resolved;  ///< Each of hosts_to_resolve().
+
+  /// The address that packets to a peer would come from, or "" if there is no route.
+  std::function<std::string(const std::string& peer)> source_towards;
+};
+
+/// Which of the job's nodes this machine is, and how the others reach it.
+struct Location {
+  enum class Leads : std::uint8_t { kNo, kYes, kIfPortIsFree };
+
+  std::optional<int> rank;
+  Leads leads = Leads::kNo;
+  std::string address;
+  std::string name;
+  std::string interface;
+  std::string leader_address;  ///< To bind or to connect to.
+};
+
+Strings hosts_to_resolve(const ClusterSpec& cluster);
+
+/// Throws a usage error if this machine is none of the job's nodes, or could be several.
+Location locate(const ClusterSpec& cluster, const NetworkView& network);
+
+}  // namespace psrun

@@ -1,0 +1,48 @@
+#pragma once
+
+// What /proc says about processes and sockets. Everything here gives an empty answer when the
+// process is gone or /proc is missing.
+
+#include <sys/types.h>
+
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "base/time.hpp"
+
+namespace psrun {
+
+struct ProcessInfo {
+  std::string name;
+  char state = '?';
+  pid_t parent = 0;
+  Duration cpu{};  ///< With that of the children it has reaped.
+  std::int64_t rss_bytes = 0;
+
+  bool stopped() const { return state == 'T' || state == 't'; }
+  bool is_shell() const;
+};
+
+/// Nothing for a zombie either.
+std::optional<ProcessInfo> process_info(pid_t pid);
+
+std::vector<pid_t> children_of(pid_t pid);
+
+/// The process and its descendants, generation by generation.
+std::vector<pid_t> process_tree(pid_t root);
+
+/// The kernel function that the process sleeps in.
+std::string wait_point(pid_t pid);
+
+/// Whether it is a Python that prints its stack on SIGABRT.
+bool dumps_python_stack(pid_t pid);
+
+/// The TCP ports on which something listens for `address`, found without connecting.
+std::set<int> listening_ports(const std::string& address);
+
+/// "nginx (pid 12)" for the process that has the TCP port, or the abstract socket; else "".
+std::string holder_of(int port, const std::string& abstract_name);
+
+}  // namespace psrun

@@ -1,0 +1,26 @@
+#pragma once
+
+// The cores, GPUs and memory that this process may use.
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/environment.hpp"
+#include "base/text.hpp"
+
+namespace psrun {
+
+std::vector<int> allowed_cores();
+
+/// The tightest CPU quota of this process's cgroups, rounded up to whole cores.
+/// `root` stands for `/`, here and below.
+std::optional<int> cpu_quota(const std::string& root = "");
+
+/// How many processes of this cgroup the kernel has killed for memory.
+std::int64_t out_of_memory_kills(const std::string& root = "");
+
+/// An inherited CUDA_VISIBLE_DEVICES, or else the NVIDIA devices, numbered as CUDA does from 0.
+Strings visible_gpus(const Environment& environment, const std::string& root = "");
+
+}  // namespace psrun
