@@ -10,3 +10,18 @@ endfunction()
 psrun_add_layer(base PUBLIC Threads::Threads)
 psrun_add_layer(planner PUBLIC psrun_base)
 psrun_add_layer(orchestrator PUBLIC psrun_planner PRIVATE nlohmann_json::nlohmann_json)
+psrun_add_layer(spawner PUBLIC psrun_base PRIVATE Boost::filesystem)
+psrun_add_layer(health PUBLIC psrun_base PRIVATE psrun_zmq PkgConfig::sodium)
+psrun_add_layer(logging PUBLIC psrun_base PRIVATE spdlog::spdlog_header_only)
+psrun_add_layer(platforms PUBLIC psrun_orchestrator PRIVATE nlohmann_json::nlohmann_json)
+psrun_add_layer(runtime PUBLIC psrun_platforms psrun_spawner psrun_health psrun_logging
+                PRIVATE nlohmann_json::nlohmann_json)
+psrun_add_layer(cli PUBLIC psrun_runtime
+                PRIVATE Boost::program_options nlohmann_json::nlohmann_json ${YAML_CPP_LIBRARIES})
+
+add_executable(psrun cli/psrun_main.cpp)
+target_link_libraries(psrun PRIVATE psrun_cli)
+target_compile_definitions(psrun PRIVATE PSRUN_VERSION="${PROJECT_VERSION}")
+
+target_compile_definitions(psrun_base PRIVATE PSRUN_ROLES_SUBDIR="${PSRUN_ROLES_SUBDIR}")
+target_compile_definitions(psrun_logging PRIVATE FMT_HEADER_ONLY)

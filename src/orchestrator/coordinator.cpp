@@ -214,9 +214,4 @@ std::optional<Route> Coordinator::route_to(int rank) {
   return member != nullptr && member->present ? std::optional(member->route) : std::nullopt;
 }
 
-std::optional<int> Coordinator::rank_at(const Route& route) {
-  const auto found = std::ranges::find(members_.all(), route, &Member::route);
-  return found == members_.all().end() ? std::nullopt : found->rank;
-}
-
 }  // namespace psrun

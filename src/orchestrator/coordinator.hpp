@@ -50,7 +50,6 @@ class Coordinator {
 
   /// For messages that only pass through the leader.
   std::optional<Route> route_to(int rank);
-  std::optional<int> rank_at(const Route& route);
 
  private:
   enum class Phase : std::uint8_t {

@@ -124,12 +124,19 @@ void Node::on(const event::LinkDropped& /*event*/) {
   beat_at_ = now_;
 }
 
+void Node::on(const event::KeysRefused& /*event*/) {
+  // Once or twice may be a leader that was just ending.
+  if (leader_ != 0 || ++keys_refused_ != 3) return;
+  out_.emplace_back(action::Notice{
+      true, cat(leader_name(), " refuses this node's keys: its secret or --job_id differs, or ",
+                "another program has that port; still trying")});
+}
+
 void Node::on(const event::PortsClaimed& event) { offer_ = event.offer; }
 
 void Node::on(const event::Swept& /*event*/) { sweep_ = Sweep::kDone; }
 
 void Node::on(const event::StopRequested& event) {
-  if (stop_requests_ > 0 && !event.may_escalate) return;
   if (++stop_requests_ == 1) {
     const bool many = spec_.cluster.node_count > 1;
     want_end(Cause::Kind::kStopRequest, kExitSignalBase + event.signal,
@@ -155,7 +162,8 @@ void Node::on(const event::Abandoned& /*event*/) {
 }
 
 void Node::on(const event::Trouble& event) {
-  want_end(Cause::Kind::kTrouble, event.status, event.reason);
+  const std::string where = spec_.cluster.node_count > 1 ? cat("on ", identity_.name, ": ") : "";
+  want_end(Cause::Kind::kTrouble, event.status, where + event.reason);
   if (leader_ == 0) give_up_at_ = std::min(give_up_at_, now_ + kLatecomerWait);
 }
 

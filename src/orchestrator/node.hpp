@@ -45,6 +45,7 @@ class Node {
   void on(const Tick& tick);
   void on(const event::Heard& event);
   void on(const event::LinkDropped& event);
+  void on(const event::KeysRefused& event);
   void on(const event::PortsClaimed& event);
   void on(const event::Swept& event);
   void on(const event::StopRequested& event);
@@ -119,6 +120,7 @@ class Node {
   Time dropped_at_ = kNever;
   Time rejoin_by_ = kNever;
   std::uint64_t sequence_at_drop_ = 0;
+  int keys_refused_ = 0;
   std::string said_waiting_for_;
   Time say_waiting_at_;
 };

@@ -19,6 +19,8 @@ struct Heard {
 };
 /// The connection to the leader closed. It may be dead, or may be back in a moment.
 struct LinkDropped {};
+/// Something listens on the leader's port, but not with this job's keys.
+struct KeysRefused {};
 struct PortsClaimed {
   Offer offer;
 };
@@ -78,8 +80,7 @@ struct Inspected {
 struct Swept {};
 struct StopRequested {
   int signal;
-  std::string source;        ///< "SIGINT", "psctl stop".
-  bool may_escalate = true;  ///< Whether, as a second request, it kills.
+  std::string source;  ///< "SIGINT", "psctl stop".
 };
 /// Ctrl-Z, or the `fg` after it.
 struct Suspended {
@@ -95,10 +96,11 @@ struct Trouble {
 }  // namespace event
 
 using NodeEvent =
-    std::variant<Tick, event::Heard, event::LinkDropped, event::PortsClaimed, event::Started,
-                 event::StartFailed, event::Exited, event::GroupEnded, event::Paused,
-                 event::Printed, event::Spoke, event::PmiRequest, event::Inspected, event::Swept,
-                 event::StopRequested, event::Suspended, event::Abandoned, event::Trouble>;
+    std::variant<Tick, event::Heard, event::LinkDropped, event::KeysRefused, event::PortsClaimed,
+                 event::Started, event::StartFailed, event::Exited, event::GroupEnded,
+                 event::Paused, event::Printed, event::Spoke, event::PmiRequest, event::Inspected,
+                 event::Swept, event::StopRequested, event::Suspended, event::Abandoned,
+                 event::Trouble>;
 
 namespace action {
 

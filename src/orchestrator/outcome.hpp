@@ -40,6 +40,7 @@ struct Cause {
   std::string log;
   Strings tail;
   std::string remedy;
+  std::string note;  ///< What the program left for its platform, such as SageMaker's failure file.
 };
 
 /// What a process was doing when the job hung.

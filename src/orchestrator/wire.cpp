@@ -21,7 +21,7 @@ auto fields(Relay& v) { return std::tie(v.from, v.to, v.is_answer, v.client, v.b
 auto fields(std::pair<std::string, std::string>& v) { return std::tie(v.first, v.second); }
 auto fields(Cause& v) {
   return std::tie(v.kind, v.status, v.reason, v.host, v.process, v.life, v.name, v.pid, v.exit,
-                  v.command, v.log, v.tail, v.remedy);
+                  v.command, v.log, v.tail, v.remedy, v.note);
 }
 auto fields(Finding& v) {
   return std::tie(v.cause, v.state, v.wait_point, v.stack, v.silent, v.serves);

@@ -1,0 +1,132 @@
+#include "cli/cluster_settings.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "planner/placement.hpp"
+
+namespace psrun {
+namespace {
+
+std::string checked_host(const Settings& settings, const std::string& name, std::string_view host) {
+  const auto allowed = [](unsigned char c) {
+    return std::isalnum(c) || c == '.' || c == '-' || c == '_';
+  };
+  const bool digits_only = host.find_first_not_of("0123456789.") == std::string_view::npos;
+  if (host.size() > 253 || host.starts_with('-') || !std::ranges::all_of(host, allowed) ||
+      (digits_only && !is_numeric_address(host)) || host == "0.0.0.0") {
+    throw settings.error(name,
+                         cat("'", printable(host, 80), "' is not a host's name or IPv4 address"));
+  }
+  return host == "localhost" ? "127.0.0.1" : std::string(host);
+}
+
+Endpoint read_endpoint(const Settings& settings, const std::string& name, const std::string& text) {
+  const std::size_t colon = text.rfind(':');
+  Endpoint endpoint{checked_host(settings, name, text.substr(0, colon))};
+  if (colon == std::string::npos) return endpoint;
+  const std::int64_t port = parse_integer(text.substr(colon + 1)).value_or(0);
+  if (port < 1 || port > 65535) {
+    throw settings.error(name,
+                         cat("the port in '", printable(text, 80), "' must be from 1 to 65535"));
+  }
+  endpoint.port = static_cast<int>(port);
+  return endpoint;
+}
+
+Strings listed_hosts(const Settings& settings, const std::vector<RoleSpec>& roles) {
+  Strings hosts;
+  std::set<std::string> seen;
+  for (const std::string& entry : settings.list("cluster_node_ips")) {
+    hosts.push_back(checked_host(settings, "cluster_node_ips", entry));
+    if (!seen.insert(hosts.back()).second) {
+      throw settings.error("cluster_node_ips", entry + " is listed twice; list each host once");
+    }
+  }
+  if (settings.has("cluster_node_ips")) {
+    if (hosts.empty())
+      throw settings.error("cluster_node_ips", "the list is empty; name the hosts");
+    return hosts;
+  }
+  for (const RoleSpec& role : roles) {
+    for (const Endpoint& endpoint : role.endpoints) {
+      if (seen.insert(endpoint.host).second) hosts.push_back(endpoint.host);
+    }
+  }
+  return hosts;
+}
+
+std::optional<int> read_node_count(const Settings& settings) {
+  const Strings range = split(settings.text("nnodes").value_or(""), ':');
+  if (range.size() == 2) {
+    throw settings.error("nnodes", "a job keeps its size, so give one number and not a range");
+  }
+  return settings.integer("nnodes", 1, kMaxNodes);
+}
+
+}  // namespace
+
+std::vector<Endpoint> read_endpoints(const Settings& settings, const std::string& name) {
+  std::vector<Endpoint> endpoints;
+  for (const std::string& entry :
+       split_list(replace_all(settings.text(name).value_or(""), ";", ","))) {
+    endpoints.push_back(read_endpoint(settings, name, entry));
+  }
+  return endpoints;
+}
+
+ClusterSpec read_cluster(const Settings& settings, const std::vector<RoleSpec>& roles,
+                         const Environment& environment) {
+  ClusterSpec cluster{.interface = settings.text("interface").value_or("")};
+  const std::optional<int> node_count = read_node_count(settings);
+  const std::string way = settings.strongest({"cluster_node_ips", "master", "master_addr"});
+  if (settings.boolean("standalone")) {
+    if (node_count.value_or(1) > 1) throw settings.error("standalone", "needs --nnodes 1");
+    cluster.hosts = {cluster.leader};
+    return cluster;
+  }
+  if (way.starts_with("master")) {
+    const Endpoint leader = read_endpoint(settings, way, std::string(trim(*settings.text(way))));
+    cluster.leader = leader.host;
+    if (leader.port != 0) cluster.control_port = leader.port;
+    cluster.node_count = node_count.value_or(1);
+    const auto has_endpoints = [](const RoleSpec& role) { return !role.endpoints.empty(); };
+    if (std::ranges::any_of(roles, has_endpoints)) {
+      throw settings.error(way, "explicit endpoints already name the hosts; drop this flag");
+    }
+    if (way == "master" && !node_count) throw settings.error(way, "also needs --nnodes N");
+  } else {
+    cluster.hosts = listed_hosts(settings, roles);
+    if (cluster.hosts.size() > kMaxNodes)
+      throw usage_error(cat("a job has at most ", kMaxNodes, " nodes"));
+    if (cluster.hosts.empty()) {
+      cluster.hosts = {checked_host(settings, "node_ip",
+                                    trim(settings.text("node_ip").value_or(cluster.leader)))};
+    }
+    cluster.leader = cluster.hosts.front();
+    cluster.node_count = static_cast<int>(cluster.hosts.size());
+    if (node_count && node_count != cluster.node_count) {
+      throw settings.error("nnodes", cat("the job has ", counted(cluster.node_count, "host"),
+                                         "; name the leader with --master, or list all hosts"));
+    }
+    // fleetrun reads it.
+    if (const std::string pod = value_or(environment, "POD_IP");
+        has(cluster.hosts, pod) && !settings.has("rank")) {
+      cluster.own_host = pod;
+    }
+  }
+  cluster.control_port = settings.port("control_port").value_or(cluster.control_port);
+  // Paddle writes -1 for "none".
+  if (settings.text("rank") != "-1")
+    cluster.rank = settings.integer("rank", 0, cluster.node_count - 1);
+  if (const auto own = settings.text("node_ip"))
+    cluster.own_host = checked_host(settings, "node_ip", trim(*own));
+  const bool listed = has(cluster.hosts, cluster.own_host);
+  if (listed && cluster.rank && cluster.hosts[*cluster.rank] != cluster.own_host &&
+      settings.strongest({"rank", "node_ip"}) == "rank") {
+    cluster.own_host.clear();
+  }
+  return cluster;
+}
+
+}  // namespace psrun

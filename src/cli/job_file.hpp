@@ -1,0 +1,32 @@
+#pragma once
+
+#include <optional>
+
+#include "base/environment.hpp"
+#include "cli/settings.hpp"
+
+namespace psrun {
+
+/// One entry under `roles:`. Its count, nodes and devices go into the Settings, under the names
+/// that role_setting() gives.
+struct RoleEntry {
+  std::string name;
+  std::string origin;  ///< "job.yaml:7"
+  Strings command;     ///< Empty: the job's.
+  Environment variables;
+  std::optional<bool> wait;
+};
+
+struct JobFile {
+  Strings command;
+  std::vector<RoleEntry> roles;
+};
+
+/// The setting that holds a role's `count`, `per_node`, `endpoints`, `nodes` or `gpus`: the flag,
+/// where there is one, so that the command line overrides the file.
+std::string role_setting(const std::string& role, const std::string& key);
+
+/// Puts the file's flags into `settings`. Throws a usage error with file and line.
+JobFile read_job_file(const std::string& path, Settings& settings);
+
+}  // namespace psrun

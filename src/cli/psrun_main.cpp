@@ -1,0 +1,150 @@
+#include <unistd.h>
+
+#include "cli/command_line.hpp"
+#include "cli/flags.hpp"
+#include "cli/json_reports.hpp"
+#include "cli/launch_settings.hpp"
+#include "cli/reports.hpp"
+#include "logging/messages.hpp"
+#include "runtime/fleet.hpp"
+#include "runtime/supervisor.hpp"
+#include "spawner/port_claims.hpp"
+#include "spawner/resources.hpp"
+#include "spawner/spawn.hpp"
+
+namespace psrun {
+namespace {
+
+using Source = Settings::Source;
+
+int print(const std::string& text) {
+  return write_all(STDOUT_FILENO, text) == text.size() ? 0 : kExitCannotGoOn;
+}
+
+Machine survey_machine() {
+  Machine machine{.cores = allowed_cores(), .environment = current_environment()};
+  const auto cores = static_cast<int>(machine.cores.size());
+  machine.usable_cores = std::min(cores, cpu_quota().value_or(cores));
+  machine.gpus = visible_gpus(machine.environment);
+  return machine;
+}
+
+PlatformQuery query_for(const Settings& settings, const CommandLine& line, const Machine& machine) {
+  PlatformQuery query{machine.environment,
+                      settings.flags(),
+                      {},
+                      line.flag_words,
+                      line.program,
+                      static_cast<int>(machine.cores.size()),
+                      static_cast<int>(machine.gpus.size())};
+  for (auto& [name, value] : query.flags) {
+    const Flag* flag = find_flag(name);
+    if (flag != nullptr && flag->repeatable) query.repeated[name] = settings.all(name);
+    if (flag != nullptr && flag->value.empty()) value = settings.boolean(name) ? "true" : "false";
+  }
+  return query;
+}
+
+/// A rehearsal's channel goes below the roles' ports.
+int claim_control_port(PortClaims& claims) {
+  for (int port = ClusterSpec().control_port; port > 1024; --port) {
+    if (claims.try_claim(port)) return port;
+  }
+  throw Error(kExitCannotGoOn, "no port below 6170 is free; give one with --control_port");
+}
+
+void add_platform_flags(const Platform& platform, Settings& settings) {
+  for (const Source source : {Source::kPlatformDefault, Source::kPlatformOverride}) {
+    const bool overrides = source == Source::kPlatformOverride;
+    for (const auto& [name, value] : overrides ? platform.overrides : platform.defaults) {
+      const std::string origin =
+          overrides ? "the hyperparameter psrun_" + name : cat(platform.name, "'s ", name);
+      const Flag* flag = find_flag(name);
+      if (flag == nullptr)
+        throw usage_error(cat(origin, " ", advice_on_unknown_flag(name, "psrun_")));
+      settings.set(flag->name, value, source, origin);
+    }
+  }
+}
+
+class Psrun {
+ public:
+  int run(const Strings& words) {
+    line_ = parse_command_line(words);
+    for (const auto& [flag, value] : line_.flags) {
+      settings_.set(flag->name, value, Source::kCommandLine, "--" + flag->name);
+    }
+    if (settings_.boolean("help")) return print(help_text());
+    if (settings_.boolean("version")) return print("psrun " PSRUN_VERSION "\n");
+    launch_.in_fleet = settings_.boolean("fleet_node");
+    if (launch_.in_fleet) launch_.secret = read_fleet_secret();
+    launch_.machine = survey_machine();
+    read_config();
+    if (!launch_.in_fleet && !settings_.boolean("dry_run")) become_fleet_if_asked();
+    adopt_platform();
+    if (!log::set_level(settings_.text("log_level").value_or("info"))) {
+      throw settings_.error("log_level", "expected debug, info, warning or error");
+    }
+    read_launch(settings_, file_, launch_.platform.program.value_or(line_.program), launch_);
+    const ConsoleReporter reporter(launch_, settings_.boolean("print_config", true));
+    if (settings_.boolean("dry_run")) {
+      if (launch_.trouble) throw Error(*launch_.trouble);
+      return print(format_dry_run(launch_));
+    }
+    if (!launch_.in_fleet) launch_.secret = read_secret(settings_, launch_.machine.environment);
+    run_node(launch_, reporter);
+  }
+
+  int fail(const Error& error) const {
+    const Outcome outcome{.cause = Cause{.status = error.status(), .reason = error.what()}};
+    const std::string report = failure_block(outcome, nullptr);
+    if (launch_.platform.on_end && !settings_.has("dry_run"))
+      launch_.platform.on_end(outcome, report);
+    write_all(STDERR_FILENO, cat(launch_.in_fleet ? kReportMark : "", report));
+    return error.status();
+  }
+
+ private:
+  void read_config() {
+    if (const auto path = settings_.text("config")) file_ = read_job_file(*path, settings_);
+  }
+
+  void become_fleet_if_asked() {
+    PortClaims claims;
+    const auto fleet = plan_fleet(query_for(settings_, line_, launch_.machine),
+                                  [&claims] { return claim_control_port(claims); });
+    if (!fleet) return;
+    // Long enough for trainers and then servers to use all of their grace.
+    const Duration grace = settings_.duration("grace").value_or(1min);
+    run_fleet(*fleet, launch_.machine.environment, after(after(grace, grace), 15s));
+  }
+
+  void adopt_platform() {
+    launch_.platform = detect_platform(query_for(settings_, line_, launch_.machine));
+    const Platform& platform = launch_.platform;
+    if (!platform.working_dir.empty() && ::chdir(platform.working_dir.c_str()) != 0) {
+      throw system_error("enter " + shell_quote(platform.working_dir));
+    }
+    const bool had_config = settings_.has("config");
+    add_platform_flags(platform, settings_);
+    if (!had_config) read_config();
+  }
+
+  CommandLine line_;
+  Settings settings_;
+  JobFile file_;
+  Launch launch_;
+};
+
+}  // namespace
+}  // namespace psrun
+
+int main(int argc, char** argv) {
+  psrun::seal_descriptors();
+  psrun::Psrun program;
+  try {
+    return program.run({argv + 1, argv + argc});
+  } catch (const psrun::Error& error) {
+    return program.fail(error);
+  }
+}

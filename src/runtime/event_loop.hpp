@@ -1,0 +1,37 @@
+#pragma once
+
+#include "health/channel.hpp"
+#include "logging/console.hpp"
+#include "logging/log_folder.hpp"
+#include "orchestrator/wire.hpp"
+#include "runtime/launch.hpp"
+#include "spawner/signals.hpp"
+
+namespace psrun {
+
+/// What exists before the event loop starts, and is still needed after it.
+struct Site {
+  const Reporter& reporter;
+  std::string private_dir;
+  SignalInbox signals;
+  Console console;
+  std::optional<LogFolder> logs;
+  bool hurried = false;  ///< The user has killed psrun, or has asked twice.
+
+  std::string health_address() const { return cat("ipc://", private_dir, "/health"); }
+};
+
+struct Verdict {
+  std::shared_ptr<const Outcome> outcome;
+  std::shared_ptr<const Plan> plan;
+};
+
+/// Turns system calls into events and actions into system calls, until the Node has finished and,
+/// on the leader, the Coordinator too. It decides nothing.
+Verdict run_event_loop(const Launch& launch, Site& site, Channel& channel, NodeIdentity identity);
+
+/// Raises the limit on open files, and throws Error if it is still too low for the node at `rank`.
+/// With a rank of -1, no process is counted.
+void check_descriptors(const JobSpec& spec, int rank, const Machine& machine);
+
+}  // namespace psrun

@@ -1,0 +1,238 @@
+#include "runtime/fleet.hpp"
+
+#include <poll.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+
+#include "logging/console.hpp"
+#include "runtime/poller.hpp"
+#include "spawner/guardian.hpp"
+#include "spawner/reaper.hpp"
+#include "spawner/signals.hpp"
+#include "spawner/spawn.hpp"
+
+namespace psrun {
+namespace {
+
+constexpr std::size_t kSecretDigits = 64;
+constexpr std::size_t kMaxLineBytes = 128 << 10;
+constexpr std::size_t kMaxReportBytes = 1 << 20;
+constexpr std::size_t kErrorBytesKept = 4096;
+
+/// Nodes that have joined end by themselves well within this. Those that have not are stopped.
+constexpr Duration kStragglerWait = 3s;
+constexpr Duration kCongestionPause = 2ms;
+
+struct Member {
+  const FleetNode* node = nullptr;
+  pid_t pid = 0;
+  Fd input, output, errors;
+  Console::Source source;
+  std::string unfinished_error;
+  std::string recent_errors;
+  std::optional<std::string> report;
+};
+
+class FleetRunner {
+ public:
+  FleetRunner(const Fleet& fleet, Fd lifeline, Duration patience)
+      : fleet_(fleet),
+        signals_(std::move(lifeline)),
+        patience_(patience),
+        members_(fleet.nodes.size()) {
+    events_.watch(signals_.fd(), [this] { read_signals(); });
+  }
+
+  int run(const Environment& environment) {
+    const std::string secret = random_hex(kSecretDigits) + "\n";
+    try {
+      for (std::size_t i = 0; i < members_.size(); ++i) {
+        start(members_[i], fleet_.nodes[i], environment, secret);
+      }
+    } catch (const Error& error) {
+      conclude(error.status(), cat("psrun: ", error.what(), "\n"));
+      stop_at_ = {};
+    }
+    while (running_ > 0 && monotonic_now() < after(last_news_at_, patience_)) turn();
+    sweep_descendants();
+    const int status = status_.value_or(kExitCannotGoOn);
+    if (fleet_.epilogue) report_ += fleet_.epilogue(status);
+    console_.finish(report_, [this] {
+      read_signals();
+      return hurried_;
+    });
+    return status;
+  }
+
+ private:
+  void start(Member& member, const FleetNode& node, Environment variables,
+             const std::string& secret) {
+    variables.erase("PSRUN_SECRET");
+    for (const auto& [name, value] : node.variables) variables[name] = value;
+    Strings entries;
+    for (const auto& [name, value] : variables) entries.push_back(cat(name, "=", value));
+    std::vector<const char*> environment;
+    for (const std::string& entry : entries) environment.push_back(entry.c_str());
+
+    Pipe input = Pipe::open();
+    Pipe output = Pipe::open();
+    Pipe errors = Pipe::open();
+    write_all(input.write.get(), secret);
+    member = {
+        .node = &node,
+        .pid = spawn(
+            {node.command, environment, input.read.get(), output.write.get(), errors.write.get()}),
+        .input = std::move(input.write),
+        .output = std::move(output.read),
+        .errors = std::move(errors.read),
+        .source = std::make_shared<ConsoleSource>(ConsoleSource{LineTagger("", kMaxLineBytes)})};
+    ++running_;
+    for (const Fd* fd : {&member.input, &member.output, &member.errors}) set_nonblocking(fd->get());
+    outputs_.watch(member.output.get(), [this, &member] { read_output(member); });
+    events_.watch(member.errors.get(), [this, &member] { read_errors(member); });
+  }
+
+  void turn() {
+    const bool congested = console_.congested();
+    const Time deadline = std::min({stop_at_, after(last_news_at_, patience_),
+                                    congested ? monotonic_now() + kCongestionPause : kNever});
+    std::array<pollfd, 2> watched = {
+        {{events_.fd(), POLLIN}, {congested ? -1 : outputs_.fd(), POLLIN}}};
+    ::poll(watched.data(), watched.size(), poll_timeout(deadline));
+    if (!congested) outputs_.dispatch();
+    events_.dispatch();
+    if (monotonic_now() < stop_at_) return;
+    stop_at_ = kNever;
+    if (!stopping_) forward(SIGTERM);
+  }
+
+  /// Empty if there is nothing for now, or for good.
+  std::string_view read_some(Poller& poller, Fd& fd) {
+    const ssize_t count = fd ? ::read(fd.get(), buffer_.data(), buffer_.size()) : -1;
+    if (count == 0) poller.close(fd);
+    if (count <= 0) return {};
+    if (status_) last_news_at_ = monotonic_now();
+    return {buffer_.data(), static_cast<std::size_t>(count)};
+  }
+
+  bool read_output(Member& member) {
+    const std::string_view bytes = read_some(outputs_, member.output);
+    if (!bytes.empty()) console_.pass(member.source, bytes);
+    return !bytes.empty();
+  }
+
+  bool read_errors(Member& member) {
+    const std::string_view bytes = read_some(events_, member.errors);
+    Strings lines = split(member.unfinished_error.append(bytes), '\n');
+    member.unfinished_error = lines.back().substr(0, kMaxLineBytes);
+    lines.pop_back();
+    for (const std::string& line : lines) take_error_line(member, line + "\n");
+    return !bytes.empty();
+  }
+
+  void take_error_line(Member& member, const std::string& line) {
+    if (member.report) {
+      if (member.report->size() < kMaxReportBytes) *member.report += line;
+    } else if (line == kReportMark) {
+      member.report.emplace();
+    } else {
+      member.recent_errors += line;
+      const std::size_t size = member.recent_errors.size();
+      member.recent_errors.erase(0, size - std::min(size, kErrorBytesKept));
+      console_.say(&member == members_.data() ? line : cat("[", member.node->name, "] ", line));
+    }
+  }
+
+  void forward(int signal) {
+    if (is_stop_request(signal)) hurried_ = std::exchange(stopping_, true) || running_ == 0;
+    for (const Member& member : members_) {
+      write_all(member.input.get(), std::string(1, static_cast<char>(signal)));
+    }
+  }
+
+  void read_signals() {
+    const SignalInbox::News news = signals_.read();
+    for (const int signal : news.signals) forward(signal);
+    if (news.guardian_died) {
+      for (Member& member : members_) member.input = {};
+      hurried_ = stopping_ = true;
+      patience_ = kStragglerWait;
+      last_news_at_ = monotonic_now();
+    }
+    while (const auto child = reap_child()) {
+      const auto member = std::ranges::find(members_, child->pid, &Member::pid);
+      if (member != members_.end() && child->stop_signal == 0) on_exit(*member, child->exit);
+    }
+  }
+
+  void on_exit(Member& member, const ExitStatus& exit) {
+    --running_;
+    member.pid = 0;
+    for (int i = 0; i < 16 && (read_output(member) || read_errors(member)); ++i) {
+    }
+    console_.flush(member.source);
+    if (member.report) return conclude(exit.shell_status(), *member.report);
+    // Its console was stuck, so it gave up on its last words; the status is still the job's.
+    if (exit.signal == 0 && (exit.ok() || console_.congested())) return conclude(exit.code, "");
+    const FleetNode& node = *member.node;
+    const std::string why = node.explain
+                                ? node.explain(exit, member.recent_errors)
+                                : cat("lost the node ", node.name, ": it ", exit.describe());
+    conclude(kExitCannotGoOn, cat("psrun: ", why, "\n"));
+    stop_at_ = {};
+  }
+
+  /// The first bad end speaks for the job.
+  void conclude(int status, const std::string& report) {
+    last_news_at_ = monotonic_now();
+    if (status_.value_or(0) != 0) return;
+    if (status != 0) stop_at_ = monotonic_now() + kStragglerWait;
+    if (status != 0 || report_.empty()) report_ = report;
+    status_ = status;
+  }
+
+  const Fleet& fleet_;
+  SignalInbox signals_;
+  Duration patience_;
+  Console console_;
+  Poller events_;
+  Poller outputs_;
+  std::vector<Member> members_;
+  std::array<char, 64 << 10> buffer_;
+  int running_ = 0;
+  std::optional<int> status_;
+  std::string report_;
+  Time stop_at_ = kNever;
+  Time last_news_at_ = kNever;
+  bool stopping_ = false;
+  bool hurried_ = false;
+};
+
+}  // namespace
+
+void run_fleet(const Fleet& fleet, const Environment& environment, Duration patience) {
+  raise_descriptor_limit();
+  run_guarded({}, [&](Fd lifeline) {
+    return FleetRunner(fleet, std::move(lifeline), patience).run(environment);
+  });
+}
+
+std::string read_fleet_secret() {
+  // Byte by byte: what follows it belongs to the guardian.
+  std::string secret;
+  for (char digit = 0; secret.size() <= kSecretDigits && ::read(STDIN_FILENO, &digit, 1) == 1;) {
+    if (digit == '\n') break;
+    secret += digit;
+  }
+  if (secret.size() != kSecretDigits) {
+    throw Error(kExitCannotGoOn,
+                "the job's secret did not arrive on stdin; the --ssh command must "
+                "pass stdin through, so it cannot have -n");
+  }
+  return secret;
+}
+
+}  // namespace psrun

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "platforms/platform.hpp"
+
+namespace psrun {
+
+/// A fleet's node puts this line on stderr before its last words. The fleet holds those back until
+/// all output is shown, and then shows one node's.
+constexpr std::string_view kReportMark = "\x1epsrun report\n";
+
+/// Starts the nodes, merges their consoles, and exits with the job's status. Once one node has
+/// ended, another that stays silent for `patience` is given up on.
+[[noreturn]] void run_fleet(const Fleet& fleet, const Environment& environment, Duration patience);
+
+/// For a fleet's node: the secret that the fleet sent on stdin. Throws Error.
+std::string read_fleet_secret();
+
+}  // namespace psrun

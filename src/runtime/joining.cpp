@@ -1,0 +1,107 @@
+#include "runtime/joining.hpp"
+
+#include <poll.h>
+
+#include <array>
+
+#include "health/network.hpp"
+#include "logging/messages.hpp"
+#include "planner/location.hpp"
+#include "spawner/port_claims.hpp"
+
+namespace psrun {
+namespace {
+
+constexpr Duration kNoticeAfter = 1s;
+
+std::optional<Cause> interruption(SignalInbox& signals) {
+  const SignalInbox::News news = signals.read();
+  if (news.guardian_died) return Cause{.reason = "psrun was killed"};
+  for (const int signal : news.signals) {
+    if (!is_stop_request(signal)) continue;
+    return Cause{.kind = Cause::Kind::kStopRequest,
+                 .status = kExitSignalBase + signal,
+                 .reason = "stopped by " + signal_name(signal)};
+  }
+  return std::nullopt;
+}
+
+std::optional<Cause> await_names(const Resolver& resolver, const Timeouts& limits,
+                                 SignalInbox& signals) {
+  const Duration limit = std::min(limits.join, limits.job);
+  const Time give_up_at = after(monotonic_now(), limit);
+  Time notice_at = monotonic_now() + kNoticeAfter;
+  for (Strings names; !(names = resolver.unresolved()).empty();) {
+    if (monotonic_now() >= give_up_at) {
+      return Cause{.kind = Cause::Kind::kTimeLimit,
+                   .status = kExitTimedOut,
+                   .reason = cat("gave up after ", format_duration(limit),
+                                 " waiting for the name of ", abridged(names), " to resolve"),
+                   .remedy = "check the spelling and the DNS, or raise --join_timeout"};
+    }
+    if (monotonic_now() >= notice_at) {
+      log::info(cat("waiting for the name of ", abridged(names), " to resolve"));
+      notice_at = kNever;
+    }
+    std::array<pollfd, 2> watched = {{{resolver.fd(), POLLIN}, {signals.fd(), POLLIN}}};
+    ::poll(watched.data(), watched.size(), poll_timeout(std::min(give_up_at, notice_at)));
+    if (auto cause = interruption(signals)) return cause;
+  }
+  return std::nullopt;
+}
+
+/// Says whether this node leads.
+bool open_channel(const Launch& launch, const Location& location, Channel& channel) {
+  const int port = launch.spec.cluster.control_port;
+  if (launch.spec.cluster.node_count == 1) {
+    channel.lead();
+    return true;
+  }
+  if (launch.secret.empty()) {
+    log::info(
+        "no secret was given: the channel's keys come from the job's id and port, which "
+        "keeps stray jobs apart but is not a secret");
+  }
+  // Counts and hosts stay out of the keys, so that a node that differs in them can be told so.
+  const ChannelKeys keys = derive_keys(launch.secret, cat(port, "/", launch.spec.job_id));
+  if (location.leads != Location::Leads::kNo) {
+    if (channel.lead_at(location.leader_address, port, keys)) return true;
+    const std::string taken = describe_taken_port(port);
+    if (location.leads == Location::Leads::kYes) {
+      throw Error(kExitCannotGoOn,
+                  cat("cannot lead as rank 0 on ", location.leader_address, ": ", taken,
+                      "; if two nodes claim rank 0, correct one, or else move --control_port"));
+    }
+  }
+  channel.follow(location.leader_address, port, keys);
+  return false;
+}
+
+}  // namespace
+
+std::variant<NodeIdentity, Cause> join_job(Launch& launch, Channel& channel, SignalInbox& signals) {
+  const ClusterSpec& cluster = launch.spec.cluster;
+  Location location{.address = launch.machine.address, .name = launch.machine.address};
+  if (cluster.node_count > 1 || cluster.leader != location.address || !cluster.interface.empty()) {
+    const auto& known = launch.platform.addresses;
+    Strings unknown = hosts_to_resolve(cluster);
+    std::erase_if(unknown, [&](const std::string& host) { return known.contains(host); });
+    const Resolver resolver(unknown);
+    if (auto cause = await_names(resolver, launch.spec.timeouts, signals)) return *cause;
+    NetworkView network{.resolved = resolver.addresses(), .source_towards = source_address_towards};
+    network.resolved.insert(known.begin(), known.end());
+    for (auto& [name, address] : list_interfaces()) network.interfaces.push_back({name, address});
+    location = locate(cluster, network);
+  }
+  launch.machine.address = location.address;
+  launch.machine.name = location.name;
+  launch.machine.interface = location.interface;
+  const bool leads = open_channel(launch, location, channel);
+  return NodeIdentity{.id = std::stoull("1" + random_hex(14), nullptr, 16),
+                      .rank = leads ? 0 : location.rank,
+                      .address = location.address,
+                      .name = location.name,
+                      .leads = leads};
+}
+
+}  // namespace psrun

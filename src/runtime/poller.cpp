@@ -1,0 +1,36 @@
+#include "runtime/poller.hpp"
+
+#include <sys/epoll.h>
+
+#include <array>
+
+#include "base/error.hpp"
+
+namespace psrun {
+
+Poller::Poller() : epoll_(::epoll_create1(EPOLL_CLOEXEC)) {
+  if (!epoll_) throw system_error("create an epoll descriptor");
+}
+
+void Poller::watch(int fd, std::function<void()> on_readable) {
+  epoll_event event{.events = EPOLLIN, .data = {.fd = fd}};
+  if (::epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) != 0) throw system_error("watch a pipe");
+  handlers_[fd] = std::move(on_readable);
+}
+
+void Poller::close(Fd& fd) {
+  if (handlers_.erase(fd.get()) > 0) ::epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd.get(), nullptr);
+  fd = {};
+}
+
+void Poller::dispatch() {
+  std::array<epoll_event, 64> events;
+  const int count = ::epoll_wait(epoll_.get(), events.data(), events.size(), 0);
+  for (int i = 0; i < count; ++i) {
+    const auto found = handlers_.find(events[i].data.fd);
+    // Called on a copy, because a handler may close its own descriptor.
+    if (found != handlers_.end()) std::function(found->second)();
+  }
+}
+
+}  // namespace psrun

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <functional>
+#include <unordered_map>
+
+#include "base/files.hpp"
+
+namespace psrun {
+
+/// Calls a handler for each descriptor that is readable.
+class Poller {
+ public:
+  Poller();
+
+  /// Readable when any of the watched descriptors is.
+  int fd() const { return epoll_.get(); }
+
+  void watch(int fd, std::function<void()> on_readable);
+
+  /// Stops watching the descriptor, and closes it.
+  void close(Fd& fd);
+
+  /// Never waits.
+  void dispatch();
+
+ private:
+  Fd epoll_;
+  std::unordered_map<int, std::function<void()>> handlers_;
+};
+
+}  // namespace psrun

@@ -1,0 +1,34 @@
+#include "runtime/private_folder.hpp"
+
+#include <ftw.h>
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+
+namespace psrun {
+
+std::string make_private_folder(const Environment& environment) {
+  constexpr std::size_t kMaxParentBytes = 70;  // A socket's whole path has 107.
+  for (const std::string& parent :
+       Strings{value_or(environment, "TMPDIR"), "/tmp", "/dev/shm", "/var/tmp"}) {
+    if (!parent.starts_with('/') || parent.size() > kMaxParentBytes) continue;
+    std::string path = parent + "/psrun-XXXXXX";
+    if (::mkdtemp(path.data()) != nullptr) return path;
+  }
+  throw Error(kExitCannotGoOn,
+              "cannot create a folder in /tmp; set TMPDIR to a writable folder "
+              "with a short path");
+}
+
+void remove_private_folder(const std::string& path) {
+  const auto remove = [](const char* entry, const struct stat*, int, FTW*) {
+    std::remove(entry);
+    return 0;
+  };
+  ::nftw(path.c_str(), remove, 8, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+}
+
+}  // namespace psrun

@@ -1,0 +1,268 @@
+#include "runtime/process_host.hpp"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+
+#include "logging/messages.hpp"
+#include "spawner/procfs.hpp"
+#include "spawner/reaper.hpp"
+#include "spawner/resources.hpp"
+#include "spawner/spawn.hpp"
+
+namespace psrun {
+namespace {
+
+constexpr std::size_t kDefaultPipeBytes = 64 << 10;
+constexpr std::size_t kBusyPipeBytes = 256 << 10;
+
+/// A pipe holds 1 MiB at most. More than that comes from a grandchild that is still writing.
+constexpr int kReadsToDrain = 6;
+
+/// Linux's limit for one NAME=VALUE, with its terminating NUL.
+constexpr std::size_t kMaxVariableBytes = 128 << 10;
+
+constexpr std::size_t kMaxPmiLineBytes = 4096;
+
+bool group_exists(pid_t leader) { return ::kill(-leader, 0) == 0; }
+
+std::string coloured(const std::string& tag, ProcessId process) {
+  constexpr std::array kColours = {36, 32, 35, 34, 33, 96, 92, 95, 94, 93};
+  return cat("\x1b[", kColours[process % kColours.size()], "m", tag, "\x1b[0m");
+}
+
+}  // namespace
+
+ProcessHost::ProcessHost(const Launch& launch, Poller& poller, Console& console, Deliver deliver)
+    : launch_(launch), poller_(poller), console_(console), deliver_(std::move(deliver)) {}
+
+void ProcessHost::prepare(Stage stage) {
+  children_.clear();
+  stage_.emplace(std::move(stage));
+  no_input_ = Fd(::open("/dev/null", O_RDONLY | O_CLOEXEC));
+  if (!no_input_) no_input_ = Pipe::open().read;
+  memory_kills_seen_ = out_of_memory_kills();
+
+  Environment variables = shared_variables(*stage_);
+  variables.merge(inherited_variables(*stage_));
+  if (launch_.platform.variables) {
+    variables.merge(launch_.platform.variables(stage_->plan, stage_->rank, stage_->machine));
+  }
+  shared_entries_ = as_entries(variables, "job");
+}
+
+Strings ProcessHost::as_entries(const Environment& variables, const std::string& owner) {
+  Strings entries;
+  for (const auto& [name, value] : variables) {
+    if (name.size() + value.size() + 2 <= kMaxVariableBytes) {
+      entries.push_back(cat(name, "=", value));
+      continue;
+    }
+    const std::string path = cat(stage_->private_dir, "/", owner, ".", replace_all(name, "/", "_"));
+    if (!write_file_atomically(path, value)) throw system_error("write " + path);
+    entries.push_back(cat(name, "_FILE=", path));
+    if (moved_to_files_.insert(name).second) {
+      log::warning(cat(name, " is over Linux's limit of 128 KiB for a variable, so it is not set; ",
+                       name, "_FILE names a file that holds its value"));
+    }
+  }
+  return entries;
+}
+
+Console::Source ProcessHost::console_source(const PlannedProcess& process) const {
+  const ConsoleOptions& options = launch_.console;
+  if (options.shown && !has(*options.shown, process.name) &&
+      !has(*options.shown, stage_->role_of(process).name)) {
+    return nullptr;
+  }
+  std::string tag = cat("[", process.name, "]");
+  if (options.colour) tag = coloured(tag, process.id);
+  return std::make_shared<ConsoleSource>(
+      ConsoleSource{LineTagger(options.prefix ? tag + " " : "")});
+}
+
+void ProcessHost::spawn(const action::Spawn& request) {
+  const ProcessId id = request.process;
+  const PlannedProcess& process = stage_->plan.processes[id];
+  release(children_[id]);
+  children_.erase(id);
+  Child& child = children_[id];
+  try {
+    child.pid = start(process, request.restart_count, child);
+  } catch (const Error& error) {
+    release(child);
+    return deliver_(event::StartFailed{id, error.status(), error.what()});
+  }
+  running_[child.pid] = id;
+  log::debug(cat("started ", process.name, " as pid ", child.pid));
+  deliver_(event::Started{id, child.pid});
+}
+
+pid_t ProcessHost::start(const PlannedProcess& process, int restart_count, Child& child) {
+  const ProcessId id = process.id;
+  child.capture.emplace(cat(stage_->log_dir, "/", process.log_name), launch_.log_max_bytes,
+                        console_, console_source(process));
+  Pipe output = Pipe::open();
+  child.output = std::move(output.read);
+  ::fcntl(child.output.get(), F_SETFL, O_NONBLOCK);
+  poller_.watch(child.output.get(), [this, id] {
+    if (read_output(children_[id])) deliver_(event::Printed{id});
+  });
+
+  const Environment own = process_variables(*stage_, process, restart_count);
+  Fd rank_end;
+  if (value_or(own, "PMI_FD") == "3") {
+    std::array<int, 2> ends{};
+    if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+      throw system_error("create a socket pair");
+    }
+    child.pmi = Fd(ends[0]);
+    rank_end = Fd(ends[1]);
+    poller_.watch(child.pmi.get(), [this, id] { read_pmi(id); });
+  }
+
+  const Strings own_entries = as_entries(own, process.name);
+  std::vector<const char*> environment;
+  for (const std::string& entry : own_entries) environment.push_back(entry.c_str());
+  for (const std::string& entry : shared_entries_) {
+    if (!own.contains(entry.substr(0, entry.find('=')))) environment.push_back(entry.c_str());
+  }
+  return psrun::spawn({.command = stage_->role_of(process).command,
+                       .environment = std::move(environment),
+                       .input = no_input_.get(),
+                       .output = output.write.get(),
+                       .errors = output.write.get(),
+                       .descriptor_3 = rank_end.get(),
+                       .cores = cores_of(*stage_, process)});
+}
+
+bool ProcessHost::read_output(Child& child) {
+  static std::array<char, kBusyPipeBytes> buffer;
+  if (!child.output) return false;
+  const ssize_t count = ::read(child.output.get(), buffer.data(), buffer.size());
+  if (count == 0) {
+    poller_.close(child.output);
+    child.capture->flush();
+  }
+  if (count <= 0) return false;
+  // Pipe memory is rationed by user, so only those that fill up get more.
+  if (count == kDefaultPipeBytes) ::fcntl(child.output.get(), F_SETPIPE_SZ, int{kBusyPipeBytes});
+  child.capture->add({buffer.data(), static_cast<std::size_t>(count)});
+  return true;
+}
+
+void ProcessHost::drain(Child& child) {
+  for (int i = 0; i < kReadsToDrain && read_output(child); ++i) {
+  }
+}
+
+void ProcessHost::read_pmi(ProcessId process) {
+  Child& child = children_[process];
+  std::array<char, kMaxPmiLineBytes> buffer;
+  const ssize_t count = ::recv(child.pmi.get(), buffer.data(), buffer.size(), MSG_DONTWAIT);
+  if (count < 0 && errno == EAGAIN) return;
+  if (count <= 0 || child.pmi_input.size() > kMaxPmiLineBytes) return poller_.close(child.pmi);
+  Strings lines = split(child.pmi_input.append(buffer.data(), count), '\n');
+  child.pmi_input = std::move(lines.back());
+  lines.pop_back();
+  for (std::string& line : lines) {
+    std::string output = line.starts_with("cmd=abort") ? output_of(process) : "";
+    deliver_(event::PmiRequest{process, std::move(line), std::move(output)});
+  }
+}
+
+void ProcessHost::reply(const action::PmiReply& reply) {
+  const std::string line = reply.line + "\n";
+  ::send(children_[reply.process].pmi.get(), line.data(), line.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+void ProcessHost::signal(const action::Signal& request) {
+  const Child& child = children_[request.process];
+  if (child.pid <= 0 || (child.reaped && !lingering_.contains(request.process))) return;
+  ::kill(-child.pid, request.signal);
+  // A stopped process could not act on SIGTERM.
+  if (request.signal == SIGTERM) ::kill(-child.pid, SIGCONT);
+}
+
+void ProcessHost::probe(const action::ProbeListeners& request) {
+  const std::set<int> ports = listening_ports(stage_->machine.address);
+  for (const ProcessId id : request.processes) {
+    if (ports.contains(stage_->plan.processes[id].endpoint.port)) {
+      deliver_(event::Spoke{id, event::Spoke::Word::kReady});
+    }
+  }
+}
+
+bool ProcessHost::killed_for_memory(const ExitStatus& exit) {
+  if (exit.shell_status() != kExitSignalBase + SIGKILL) return false;
+  if (out_of_memory_kills() <= memory_kills_seen_) return false;
+  ++memory_kills_seen_;
+  return true;
+}
+
+void ProcessHost::reap() {
+  // All are reaped first, because a zombie still counts as a member of its group.
+  std::vector<std::pair<ProcessId, ChildNews>> exits;
+  while (const auto news = reap_child()) {
+    const auto found = running_.find(news->pid);
+    if (found == running_.end()) continue;
+    if (news->stop_signal != 0) {
+      deliver_(event::Paused{found->second, news->stop_signal});
+      continue;
+    }
+    exits.emplace_back(found->second, *news);
+    children_[found->second].reaped = true;
+    running_.erase(found);
+  }
+  for (const ProcessId id : std::set(lingering_)) {
+    if (group_exists(children_[id].pid)) continue;
+    lingering_.erase(id);
+    deliver_(event::GroupEnded{id});
+  }
+  for (const auto& [id, news] : exits) {
+    if (children_[id].pmi) read_pmi(id);
+    if (group_exists(news.pid)) lingering_.insert(id);
+    log::debug(cat(stage_->plan.processes[id].name, " ", news.exit.describe()));
+    deliver_(event::Exited{.process = id,
+                           .exit = news.exit,
+                           .output = output_of(id),
+                           .group_remains = lingering_.contains(id),
+                           .out_of_memory = killed_for_memory(news.exit),
+                           .cpu = news.cpu,
+                           .max_rss_bytes = news.max_rss_bytes});
+  }
+}
+
+void ProcessHost::release(Child& child) {
+  drain(child);
+  if (child.capture) child.capture->flush();
+  poller_.close(child.output);
+  poller_.close(child.pmi);
+}
+
+void ProcessHost::sweep() {
+  for (const pid_t pid : sweep_descendants()) {
+    log::warning(cat("pid ", pid, " outlives SIGKILL; leaving it behind"));
+  }
+  for (auto& [id, child] : children_) release(child);
+  children_.clear();
+  running_.clear();
+  lingering_.clear();
+}
+
+pid_t ProcessHost::pid_of(ProcessId process) const {
+  const auto found = children_.find(process);
+  return found == children_.end() || found->second.reaped ? 0 : found->second.pid;
+}
+
+std::string ProcessHost::output_of(ProcessId process) {
+  const auto found = children_.find(process);
+  if (found == children_.end() || !found->second.capture) return "";
+  drain(found->second);
+  return found->second.capture->tail();
+}
+
+}  // namespace psrun

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "logging/capture.hpp"
+#include "runtime/launch.hpp"
+#include "runtime/poller.hpp"
+
+namespace psrun {
+
+using Deliver = std::function<void(NodeEvent)>;
+
+/// The real processes behind a Crew: their pids, pipes and logs.
+class ProcessHost {
+ public:
+  ProcessHost(const Launch& launch, Poller& poller, Console& console, Deliver deliver);
+
+  /// Begins an attempt. The stage's plan must outlive it.
+  void prepare(Stage stage);
+
+  void spawn(const action::Spawn& request);
+  void signal(const action::Signal& request);
+  void reply(const action::PmiReply& reply);
+  void probe(const action::ProbeListeners& request);
+  void reap();
+  void sweep();
+
+  /// 0 once it has been reaped.
+  pid_t pid_of(ProcessId process) const;
+
+  /// The end of its output, up to this moment.
+  std::string output_of(ProcessId process);
+
+ private:
+  struct Child {
+    pid_t pid = 0;
+    bool reaped = false;
+    Fd output;
+    Fd pmi;
+    std::string pmi_input;
+    std::optional<Capture> capture;
+  };
+
+  pid_t start(const PlannedProcess& process, int restart_count, Child& child);
+  Strings as_entries(const Environment& variables, const std::string& owner);
+  Console::Source console_source(const PlannedProcess& process) const;
+  bool read_output(Child& child);
+  void drain(Child& child);
+  void read_pmi(ProcessId process);
+  void release(Child& child);
+  bool killed_for_memory(const ExitStatus& exit);
+
+  const Launch& launch_;
+  Poller& poller_;
+  Console& console_;
+  Deliver deliver_;
+  Fd no_input_;
+  std::optional<Stage> stage_;
+  Strings shared_entries_;
+  std::set<std::string> moved_to_files_;
+  std::map<ProcessId, Child> children_;
+  std::unordered_map<pid_t, ProcessId> running_;
+  std::set<ProcessId> lingering_;
+  std::int64_t memory_kills_seen_ = 0;
+};
+
+}  // namespace psrun
