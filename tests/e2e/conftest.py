@@ -1,8 +1,22 @@
 import pytest
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("harness", "network")
 
 from harness import Lab  # noqa: E402
+from network import Network  # noqa: E402
+
+TIERS = ("frameworks", "slow")
+
+
+def pytest_addoption(parser):
+    for tier in TIERS:
+        parser.addoption(f"--{tier}", action="store_true", help=f"also run tests marked {tier}")
+
+
+def pytest_runtest_setup(item):
+    for tier in TIERS:
+        if item.get_closest_marker(tier) and not item.config.getoption(tier):
+            pytest.skip(f"runs with scripts/test --{tier}")
 
 
 @pytest.fixture
@@ -12,3 +26,10 @@ def lab(tmp_path):
     yield lab
     left = lab.close()
     assert not left, f"left running: {left}"
+
+
+@pytest.fixture
+def network(tmp_path):
+    network = Network(tmp_path)
+    yield network
+    network.close()

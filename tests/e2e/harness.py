@@ -1,9 +1,11 @@
 """Runs the real psrun and watches it from outside."""
 
 import contextlib
+import itertools
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import textwrap
@@ -150,3 +152,16 @@ class Lab:
             run.process.kill()
             run.process.wait()
         return left
+
+
+def free_port():
+    """A port below the ephemeral range that no other test process is handed."""
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
+    while True:
+        port = 21000 + worker % 10 * 1000 + next(_port_counter) % 100 * 10
+        with contextlib.suppress(OSError), socket.socket() as probe:
+            probe.bind(("127.0.0.1", port))
+            return port
+
+
+_port_counter = itertools.count(os.getpid())
