@@ -23,5 +23,9 @@ add_executable(psrun cli/psrun_main.cpp)
 target_link_libraries(psrun PRIVATE psrun_cli)
 target_compile_definitions(psrun PRIVATE PSRUN_VERSION="${PROJECT_VERSION}")
 
+add_executable(psctl cli/psctl_main.cpp)
+target_link_libraries(psctl PRIVATE psrun_cli)
+target_compile_definitions(psctl PRIVATE PSRUN_VERSION="${PROJECT_VERSION}")
+
 target_compile_definitions(psrun_base PRIVATE PSRUN_ROLES_SUBDIR="${PSRUN_ROLES_SUBDIR}")
 target_compile_definitions(psrun_logging PRIVATE FMT_HEADER_ONLY)

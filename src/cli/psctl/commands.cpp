@@ -1,0 +1,236 @@
+#include "cli/psctl/commands.hpp"
+
+#include <unistd.h>
+
+#include <nlohmann/json.hpp>
+#include <set>
+#include <thread>
+
+#include "base/exit_status.hpp"
+#include "base/files.hpp"
+#include "cli/psctl/job_client.hpp"
+#include "logging/line_tagger.hpp"
+
+namespace psrun {
+namespace {
+
+constexpr Duration kFollowInterval = 100ms;
+constexpr Duration kNotifyWait = 200ms;
+constexpr std::size_t kLogPieceBytes = 256 << 10;
+constexpr std::size_t kMaxReasonBytes = 1000;
+
+void print(std::string_view text) {
+  if (write_all(STDOUT_FILENO, text) != text.size()) throw system_error("write to stdout");
+}
+
+std::unique_ptr<JobClient> running_job(const std::string& log_dir) {
+  auto client = JobClient::connect(log_dir);
+  if (!client) {
+    throw Error(kExitNoJob, cat("no job is running in ", shell_quote(log_dir),
+                                "; give its folder with --log_dir"));
+  }
+  return client;
+}
+
+/// The processes that `name` stands for.
+std::vector<Json> select(const Json& job, const std::string& name) {
+  std::vector<Json> chosen;
+  Strings names;
+  for (const Json& process : job.at("processes")) {
+    names.push_back(process.at("name"));
+    if (name.empty() || process["name"] == name || process.at("role") == name)
+      chosen.push_back(process);
+  }
+  if (chosen.empty() && !name.empty()) {
+    throw usage_error(cat("the job has no process ", shell_quote(name), "; it has ",
+                          names.empty() ? "none yet" : abridged(names), ".",
+                          suggestion(name, names)));
+  }
+  return chosen;
+}
+
+Json live_status(JobClient& client) {
+  Json job = client.ask({{"what", "job"}});
+  std::set<int> nodes;
+  for (const Json& process : job["processes"]) nodes.insert(process.at("node").get<int>());
+  std::vector<Json> questions;
+  for (const int node : nodes) questions.push_back({{"what", "processes"}, {"node", node}});
+  std::map<std::string, Json> rows;
+  for (Json& answer : client.ask_all(questions)) {
+    for (Json& row : answer["processes"]) rows[row.at("name")] = row;
+  }
+  for (Json& process : job["processes"]) {
+    process["state"] = "unknown";
+    if (const auto row = rows.find(process["name"]); row != rows.end()) process.update(row->second);
+  }
+  job["format"] = 1;
+  return job;
+}
+
+std::string state_in_words(Json& process) {
+  if (process.value("stopped_by_psrun", false)) return "stopped";
+  if (process["signal"].is_number()) return signal_name(process["signal"]);
+  if (process["exit_code"].is_number()) return "exit " + process["exit_code"].dump();
+  return process.value("state", process["pid"].is_null() ? "not run" : "unknown");
+}
+
+Strings status_row(Json& process) {
+  const auto time = [&](const char* key) {
+    return process[key].is_number()
+               ? format_duration(Duration(std::llround(process[key].get<double>() * 1e6)))
+               : "-";
+  };
+  const std::int64_t memory = process.value("rss_bytes", process.value("max_rss_bytes", 0L));
+  const Json& progress = process["progress"];
+  Strings row = {
+      process.at("name"),
+      process.at("host"),
+      process["pid"].is_null() ? "-" : process["pid"].dump(),
+      state_in_words(process),
+      time("seconds"),
+      time("cpu_seconds"),
+      memory > 0 ? format_bytes(memory) : "-",
+      cat(process.value("restarts", 0)),
+      progress.is_null() ? "-" : cat(progress.at("done").dump(), "/", progress.at("total").dump())};
+  for (std::string& cell : row) cell = printable(cell);
+  return row;
+}
+
+std::string status_text(Json job) {
+  std::string text =
+      cat("job ", printable(job.value("job_id", "")), ": ", printable(job.value("status", "")));
+  if (job.contains("exit_code")) text += ", exit status " + job["exit_code"].dump();
+  if (job.value("attempts", 1) > 1) text += ", attempt " + job["attempts"].dump();
+  if (Json& cause = job["cause"]; !cause.is_null()) {
+    const std::string who = cause["process"].is_null() ? "" : cause.value("process", "") + " ";
+    text += "\ncause: " + printable(who + cause.value("reason", ""));
+  }
+  std::vector<Strings> rows = {
+      {"NAME", "HOST", "PID", "STATE", "TIME", "CPU", "MEMORY", "RESTARTS", "PROGRESS"}};
+  for (Json& process : job["processes"]) rows.push_back(status_row(process));
+  return cat(text, "\n", rows.size() > 1 ? format_table(rows) : "");
+}
+
+/// One process's log, from this machine's disk if it is there and otherwise from its node.
+class LogReader {
+ public:
+  LogReader(const Json& process, const std::string& log_dir, int own_node, bool tagged)
+      : name_(process.at("name")),
+        path_(cat(log_dir, "/", base_name(process.at("log")))),
+        node_(process.value("node", own_node)),
+        remote_(node_ != own_node) {
+    if (tagged) tagger_.emplace(cat("[", printable(name_), "] "));
+  }
+
+  /// Says whether there was anything new.
+  bool show_more(JobClient* client) {
+    FilePiece piece{"", offset_};
+    if (remote_ && client != nullptr) {
+      const Json question = {
+          {"what", "log"}, {"node", node_}, {"name", name_}, {"offset", offset_}};
+      Json answer = client->ask_all(std::vector<Json>(1, question)).front();
+      if (answer.contains("hex"))
+        piece = {from_hex(answer.value("hex", "")), answer.value("next", offset_)};
+    } else {
+      piece = read_piece(path_, offset_, kLogPieceBytes);
+    }
+    offset_ = piece.next;
+    std::string lines;
+    if (tagger_) tagger_->feed(piece.bytes, lines);
+    print(tagger_ ? lines : piece.bytes);
+    return !piece.bytes.empty();
+  }
+
+  void finish() {
+    std::string rest;
+    if (tagger_) tagger_->flush(rest);
+    print(rest);
+    if (offset_ == 0 && !exists(path_))
+      write_all(STDERR_FILENO, cat("psctl: no log of ", printable(name_), " is here\n"));
+  }
+
+ private:
+  std::string name_;
+  std::string path_;
+  int node_;
+  bool remote_;
+  std::int64_t offset_ = 0;
+  std::optional<LineTagger> tagger_;
+};
+
+}  // namespace
+
+void show_status(const std::string& log_dir, bool as_json) {
+  const auto client = JobClient::connect(log_dir);
+  const Json job = client ? live_status(*client) : read_result(log_dir);
+  print(as_json ? job.dump(2) + "\n" : status_text(job));
+}
+
+void show_logs(const std::string& log_dir, const std::string& name, bool follow) {
+  const auto client = JobClient::connect(log_dir);
+  Json job = client ? client->ask({{"what", "job"}}) : read_result(log_dir);
+  // The nodes may still be gathering.
+  while (follow && client && job["processes"].empty()) {
+    std::this_thread::sleep_for(kFollowInterval);
+    job = client->ask({{"what", "job"}});
+  }
+  std::vector<LogReader> readers;
+  for (const Json& process : select(job, name)) {
+    readers.emplace_back(process, log_dir, job.value("node", 0), process["name"] != name);
+  }
+  while (follow && client && client->job_is_running()) {
+    bool news = false;
+    for (LogReader& reader : readers) news = reader.show_more(client.get()) || news;
+    if (!news) std::this_thread::sleep_for(kFollowInterval);
+  }
+  for (LogReader& reader : readers) {
+    while (reader.show_more(follow ? nullptr : client.get())) {
+    }
+    reader.finish();
+  }
+}
+
+void stop_job(const std::string& log_dir) {
+  const auto client = running_job(log_dir);
+  const Json question = {{"what", "stop"}};
+  const bool answered = !client->ask_all(std::vector<Json>(1, question)).front().is_null();
+  if (!answered && client->job_is_running())
+    throw Error(kExitNoJob, "the job does not answer; its psrun may be frozen");
+  print("stopping the job; a second `psctl stop` kills it at once\n");
+}
+
+void kill_process(const std::string& log_dir, const std::string& name, int signal) {
+  const auto client = running_job(log_dir);
+  const std::vector<Json> chosen = select(client->ask({{"what", "job"}}), name);
+  if (chosen.size() != 1) throw usage_error("name one process, such as trainer.0");
+  const std::string process = chosen[0].at("name");
+  const Json answer = client->ask(
+      {{"what", "kill"}, {"node", chosen[0].at("node")}, {"name", process}, {"signal", signal}});
+  if (answer.contains("error")) throw Error(kExitNoJob, printable(answer.value("error", "")));
+  print(cat("sent ", signal_name(signal), " to ", process, "\n"));
+}
+
+void notify(const Strings& words, const Environment& environment) {
+  const std::string word = words.empty() ? "" : words[0];
+  Json message = {
+      {"format", 1}, {"type", word}, {"name", value_or(environment, "PSRUN_NAME")}, {"ack", true}};
+  if (word == "fail" && words.size() > 1) {
+    message["reason"] = printable(join({words.begin() + 1, words.end()}, " "), kMaxReasonBytes);
+  } else if (word == "progress" && words.size() == 3 && parse_integer(words[1]) >= 0 &&
+             parse_integer(words[2]) >= 0) {
+    message.update({{"done", *parse_integer(words[1])}, {"total", *parse_integer(words[2])}});
+  } else if ((word != "ready" && word != "beat") || words.size() != 1) {
+    throw usage_error(
+        "expected notify ready, beat, progress DONE TOTAL (whole numbers) or fail TEXT");
+  }
+  const std::string address = value_or(environment, "PSRUN_HEALTH");
+  if (!address.starts_with("ipc://") || !exists(address.substr(6))) return;
+  message["restart_count"] =
+      parse_integer(value_or(environment, "PSRUN_RESTART_COUNT")).value_or(0);
+  ChannelClient channel(address);
+  channel.send(message.dump(-1, ' ', false, Json::error_handler_t::replace));
+  // So that the role's exit cannot overtake the message.
+  channel.receive(monotonic_now() + kNotifyWait);
+}
+
+}  // namespace psrun

@@ -1,0 +1,91 @@
+#include "cli/psctl/job_client.hpp"
+
+#include <unistd.h>
+
+#include <nlohmann/json.hpp>
+
+#include "logging/log_folder.hpp"
+
+namespace psrun {
+namespace {
+
+constexpr Duration kAnswerWait = 3s;
+constexpr Duration kLivenessInterval = 50ms;
+
+/// The channel's queues hold 64 messages.
+constexpr std::size_t kQuestionsInFlight = 32;
+
+std::string socket_path(const std::string& address) { return replace_all(address, "ipc://", ""); }
+
+}  // namespace
+
+std::unique_ptr<JobClient> JobClient::connect(const std::string& log_dir) {
+  const Strings addresses = LogFolder::live_addresses(log_dir);
+  if (addresses.empty()) return nullptr;
+  // Nodes that share the folder may be on other machines.
+  for (auto address = addresses.rbegin(); address != addresses.rend(); ++address) {
+    if (!address->starts_with("ipc://")) continue;
+    if (::access(socket_path(*address).c_str(), W_OK) == 0)
+      return std::make_unique<JobClient>(*address);
+    if (errno == EACCES) {
+      throw Error(kExitNoJob, cat("the job in ", shell_quote(log_dir), " belongs to another user"));
+    }
+  }
+  if (exists(log_dir + "/result.json")) return nullptr;
+  throw Error(kExitNoJob, cat("the job in ", shell_quote(log_dir),
+                              " has no node on this machine; run psctl on one"));
+}
+
+bool JobClient::job_is_running() const { return exists(socket_path(address_)); }
+
+std::vector<Json> JobClient::ask_all(const std::vector<Json>& questions) {
+  std::vector<Json> answers(questions.size());
+  const std::int64_t first_ticket =
+      std::exchange(next_ticket_, next_ticket_ + std::ssize(questions));
+  for (std::size_t sent = 0; sent < questions.size();) {
+    std::size_t open = 0;
+    for (; open < kQuestionsInFlight && sent < questions.size(); ++open, ++sent) {
+      Json message = questions[sent];
+      message.update({{"format", 1}, {"type", "ask"}, {"ticket", first_ticket + sent}});
+      channel_.send(message.dump(-1, ' ', false, Json::error_handler_t::replace));
+    }
+    for (const Time deadline = monotonic_now() + kAnswerWait;
+         open > 0 && monotonic_now() < deadline;) {
+      const auto bytes = channel_.receive(monotonic_now() + kLivenessInterval);
+      if (!bytes && !job_is_running()) return answers;
+      Json answer = Json::parse(bytes.value_or(""), nullptr, false);
+      const std::int64_t position =
+          answer.is_object() ? answer.value("ticket", -1L) - first_ticket : -1;
+      if (position < 0 || position >= std::ssize(answers)) continue;
+      answer.erase("ticket");
+      answers[position] = std::move(answer);
+      --open;
+    }
+  }
+  return answers;
+}
+
+Json JobClient::ask(const Json& question) {
+  Json answer = ask_all(std::vector<Json>(1, question)).front();
+  if (answer.is_null())
+    throw Error(kExitNoJob,
+                "the job does not answer: it has ended, or its node is frozen or cut off");
+  return answer;
+}
+
+Json read_result(const std::string& log_dir) {
+  const std::optional<std::string> text = read_file(log_dir + "/result.json", 1 << 30);
+  if (!text) {
+    throw Error(kExitNoJob,
+                cat("no job is running in ", shell_quote(log_dir),
+                    ", and none has left a result there; give its folder with --log_dir"));
+  }
+  Json result = Json::parse(*text, nullptr, false);
+  if (!result.is_object() || result["format"] != 1) {
+    throw Error(kExitNoJob,
+                shell_quote(log_dir + "/result.json") + " is damaged, or is from a newer psrun");
+  }
+  return result;
+}
+
+}  // namespace psrun

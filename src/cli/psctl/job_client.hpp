@@ -1,0 +1,42 @@
+#pragma once
+
+#include <memory>
+#include <nlohmann/json_fwd.hpp>
+#include <vector>
+
+#include "base/error.hpp"
+#include "health/channel.hpp"
+
+namespace psrun {
+
+using Json = nlohmann::json;
+
+constexpr int kExitNoJob = 1;
+
+/// Asks the running job of a log folder, through one of its nodes on this machine.
+class JobClient {
+ public:
+  /// Null if no job is running there. Throws Error if one is, but this user cannot reach it.
+  static std::unique_ptr<JobClient> connect(const std::string& log_dir);
+
+  explicit JobClient(const std::string& address) : address_(address), channel_(address) {}
+
+  /// Asks all at once. A question goes to the rank in its "node", or else to the local node. The
+  /// answer is null where none came in time.
+  std::vector<Json> ask_all(const std::vector<Json>& questions);
+
+  /// Throws Error if no answer comes.
+  Json ask(const Json& question);
+
+  bool job_is_running() const;
+
+ private:
+  std::string address_;
+  ChannelClient channel_;
+  std::int64_t next_ticket_ = 0;
+};
+
+/// The folder's result.json. Throws Error if there is none.
+Json read_result(const std::string& log_dir);
+
+}  // namespace psrun
