@@ -6,6 +6,8 @@ target_include_directories(psrun_ps PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/roles>
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(psrun_ps PUBLIC psrun_sdk)
+# Position-independent code is otherwise not inlined.
+target_compile_options(psrun_ps PRIVATE -fno-semantic-interposition)
 
 # -O2 does not vectorise these loops, and errno keeps square roots scalar.
 set_source_files_properties(optimizer.cpp PROPERTIES
