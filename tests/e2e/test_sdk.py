@@ -1,0 +1,151 @@
+"""Both SDKs, through twin probes, against a stand-in for psrun's socket and against psrun."""
+
+import json
+import re
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+import zmq
+from harness import BUILD, PATIENCE, ROOT
+
+PYTHON_PROBE = """
+    import os, sys, threading
+    import psrun_sdk as sdk
+
+    def print_identity(i):
+        print(i.name, i.role, int(i.is_server), i.index, f"{i.local_index}/{i.local_count}",
+              f"{i.node_rank}/{i.node_count}", i.trainer_count, i.restart_count, i.job_id,
+              i.log_dir, i.endpoint, "+".join(i.servers), "+".join(i.trainers))
+
+    calls = iter(sys.argv[1:])
+    for call in calls:
+        if call == "identity":
+            print_identity(sdk.identity()) if sdk.identity() else print("outside")
+        elif call == "progress":
+            sdk.progress(3, 10)
+        elif call == "fail":
+            sdk.fail(next(calls))
+        elif call == "flood":
+            for done in range(1, 20001):
+                sdk.beat()
+                sdk.progress(done, 20000)
+        elif call == "thread":
+            thread = threading.Thread(target=sdk.ready)
+            thread.start()
+            thread.join()
+        elif call == "fork":
+            assert os.fork() == 0 or os.wait()[1] == 0
+        else:
+            getattr(sdk, call)()
+"""
+
+
+@pytest.fixture(params=["c++", "python"])
+def probe(request, lab):
+    if request.param == "c++":
+        return [BUILD / "tests/sdk_probe"]
+    lab.env["PYTHONPATH"] = str(ROOT / "roles/sdk/python")
+    return [sys.executable, "-W", "error::ResourceWarning", lab.write("probe.py", PYTHON_PROBE)]
+
+
+class Listener:
+    def __init__(self, socket, address):
+        self.socket = socket
+        self.env = {"PSRUN_HEALTH": address, "PSRUN_NAME": "trainer.3", "PSRUN_RESTART_COUNT": "2"}
+
+    def until_fail(self, answer=True):
+        """The messages up to a `fail`, less the fields that all must have."""
+        messages = []
+        while not messages or messages[-1]["type"] != "fail":
+            route, frame = self.socket.recv_multipart()
+            assert len(frame) <= 8192
+            message = json.loads(frame.decode())
+            common = [message.pop(field) for field in ("format", "name", "restart_count")]
+            assert common == [1, "trainer.3", 2]
+            messages.append(message)
+        if answer:
+            self.socket.send_multipart([route, b'{"ok":true}'])
+        return messages
+
+
+@pytest.fixture
+def listener():
+    # pytest's own folders can be too long for a socket's path.
+    with tempfile.TemporaryDirectory() as folder, zmq.Context().socket(zmq.ROUTER) as socket:
+        socket.rcvtimeo = PATIENCE * 1000
+        socket.linger = 0
+        socket.bind(f"ipc://{folder}/health")
+        yield Listener(socket, f"ipc://{folder}/health")
+
+
+@pytest.mark.parametrize("answer", [True, False])
+def test_the_messages(lab, probe, listener, answer):
+    run = lab.spawn(*probe, "thread", "beat", "progress", "fail", "no data", env=listener.env)
+    assert listener.until_fail(answer) == [
+        {"type": "ready"},
+        {"type": "beat"},
+        {"type": "progress", "done": 3, "total": 10},
+        {"type": "fail", "reason": "no data"},
+    ]
+    assert run.expect(0).err == ""
+
+
+def test_any_reason_arrives_as_valid_json(lab, probe, listener):
+    awkward = 'a "quote", a \\, a\nline, \x01, é and 🙂'
+    reasons = [awkward.encode(), b"bad \xff\xed\xa0\x80\xe2\x82", "\x01é🙂".encode() * 5000]
+    run = lab.spawn(*probe, *(word for r in reasons for word in ("fail", r)), env=listener.env)
+    whole, repaired, cut = (listener.until_fail()[0]["reason"] for _ in reasons)
+    assert whole == awkward and repaired.startswith("bad ")
+    assert len(cut) > 1000 and reasons[2].decode().startswith(cut)
+    run.expect(0)
+
+
+def test_a_flood_is_thinned_but_its_end_is_sent(lab, probe, listener):
+    run = lab.spawn(*probe, "flood", "fail", "end", env=listener.env)
+    messages = listener.until_fail()
+    assert len(messages) < 20 * PATIENCE
+    assert messages[-2] == {"type": "progress", "done": 20000, "total": 20000}
+    run.expect(0)
+
+
+def test_parent_and_child_both_report_after_a_fork(lab, probe, listener):
+    if re.search(rb"__[at]san_init", Path(probe[0]).read_bytes()):
+        pytest.skip("the sanitizers' own locks do not survive a fork with threads")
+    run = lab.spawn(*probe, "fail", "before", "fork", "fail", "after", env=listener.env)
+    assert [listener.until_fail()[0]["reason"] for _ in range(3)] == ["before", "after", "after"]
+    assert run.expect(0).err == ""
+
+
+@pytest.mark.parametrize("address", [None, "nonsense", "ipc://nobody"])
+def test_with_nobody_listening_nothing_happens(lab, probe, address):
+    env = {"PSRUN_HEALTH": address} if address else {}
+    calls = ("ready",) * 1500 + ("flood", "fail", "lost")
+    assert lab.spawn(*probe, *calls, env=env).expect(0).err == ""
+    assert lab.spawn(*probe, "identity", env=env).expect(0).out == "outside\n"
+
+
+def test_a_long_list_comes_from_a_file(lab, probe):
+    endpoints = [f"127.0.0.1:{port}" for port in range(10000, 20000)]
+    path = lab.write("endpoints", ",".join(endpoints) + "\n")
+    env = {"PSRUN_NAME": "trainer.0", "ENDPOINTS_FILE": str(path)}
+    assert lab.spawn(*probe, "identity", env=env).expect(0).out.split()[-1] == "+".join(endpoints)
+
+
+def test_under_psrun_a_role_knows_who_and_where(lab, probe):
+    lab.psrun("--server_num", 2, "--worker_num", 3, "--job_id", "j", *probe, "identity").expect(0)
+    at = {process["name"]: process["endpoint"] for process in lab.result()["processes"]}
+    servers = "+".join(at[f"pserver.{i}"] for i in range(2))
+    trainers = "+".join(at[f"trainer.{i}"] for i in range(3))
+    job = f"0/1 3 0 j {lab.dir}/logs"
+    assert lab.log("workerlog.2") == (
+        f"trainer.2 trainer 0 2 2/3 {job} {at['trainer.2']} {servers} {trainers}\n"
+    )
+    assert lab.log("serverlog.1").startswith(f"pserver.1 pserver 1 1 1/2 {job} {at['pserver.1']} ")
+
+
+def test_under_psrun_fail_gives_the_job_its_reason(lab, probe):
+    run = lab.psrun("--server_num", 0, "--worker_num", 1, *probe, "fail", "the data is stale")
+    assert "the data is stale" in run.expect(1).err
+    assert "the data is stale" in lab.result()["cause"]["reason"]

@@ -1,0 +1,67 @@
+"""The bundled train takes its defaults from SageMaker's variables."""
+
+import json
+
+import pytest
+from test_train import make_rows, scores, start, train
+from test_train_recovery import start_hosts
+
+
+def variables(home, distribution="FullyReplicated"):
+    channels = {name: {"S3DistributionType": distribution} for name in ("train", "test")}
+    return {
+        "SM_MODEL_DIR": f"{home}/model",
+        "SM_INPUT_DATA_CONFIG": json.dumps(channels),
+        **{f"SM_CHANNEL_{name.upper()}": f"{home}/input/data/{name}" for name in channels},
+    }
+
+
+def write_channels(lab, home, train_rows, test_rows):
+    for name, rows in {"train": train_rows, "test": test_rows}.items():
+        (lab.dir / home / "input/data" / name).mkdir(parents=True)
+        if rows:
+            lab.write(f"{home}/input/data/{name}/part", "".join(rows))
+
+
+@pytest.mark.parametrize("has_checkpoints", [True, False])
+def test_channels_and_folders_are_the_defaults(lab, has_checkpoints):
+    write_channels(lab, "ml", make_rows(900), make_rows(300, 1))
+    if has_checkpoints:
+        (lab.dir / "ml/checkpoints").mkdir()
+    expected = train(lab, "--train", "ml/input/data/train", "--test", "ml/input/data/test")
+    assert train(lab, env=variables(lab.dir / "ml")) == expected
+    assert (lab.dir / "ml/model/model.bin").exists()
+    assert len(list(lab.dir.glob("ml/checkpoints/*"))) == (2 if has_checkpoints else 0)
+
+
+def test_hyperparameters_come_in_the_toolkits_spelling(lab):
+    write_channels(lab, "ml", make_rows(900), make_rows(300, 1))
+    env = variables(lab.dir / "ml")
+    expected = train(lab, "--batch_size", 32, "--epochs", 2, "--l2", "0.00001", env=env)
+    unknown = ("--verbose", "True", "-h", "3", "", "empty key", "--note", "--help")
+    known = ("--batch-size", 32, "--epochs", "2.0", "--l2", "1e-05", "--lr", "")
+    assert train(lab, *unknown, *known, "--model_dir", "s3://bucket/model", env=env) == expected
+    assert lab.log("workerlog.0").count("warning: ignoring") == 5
+    assert "--epochs must be" in start(lab, "--epochs", "True", env=env).expect(2).err
+
+
+@pytest.mark.parametrize("first", [0, 250], ids=["one host has nothing", "uneven"])
+def test_a_sharded_channel_is_split_within_each_host(lab, first):
+    rows, held_out = make_rows(900), make_rows(400, 1)
+    lab.write("held_out", "".join(held_out))
+    write_channels(lab, "host1", rows[:first], held_out[:first])
+    write_channels(lab, "host2", rows[first:], held_out[first:])
+    for run in start_hosts(lab, trainers=4, env=lambda home: variables(home, "ShardedByS3Key")):
+        run.expect(0)
+    assert "on 900 rows" in lab.log("workerlog.0", "host1/logs")
+    assert not list(lab.dir.glob("host2/model/*"))
+    whole = train(lab, "--init_model", "host1/model", "--epochs", 0, "--test", "held_out")
+    assert scores(lab, "host1/logs") == whole and whole["auc"] > 0.8
+
+
+def test_a_replicated_channel_is_split_across_hosts(lab):
+    for home in ("host1", "host2"):
+        write_channels(lab, home, make_rows(900), make_rows(300, 1))
+    for run in start_hosts(lab, trainers=4, env=variables):
+        run.expect(0)
+    assert scores(lab, "host1/logs") == train(lab, trainers=4, env=variables(lab.dir / "host2"))
