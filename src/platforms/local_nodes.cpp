@@ -1,6 +1,7 @@
 #include "platforms/local_nodes.hpp"
 
 #include "base/files.hpp"
+#include "platforms/failure_text.hpp"
 #include "platforms/query.hpp"
 
 namespace psrun {
@@ -20,31 +21,29 @@ Strings local_addresses(const PlatformQuery& query) {
   return addresses;
 }
 
-FlagValues local_node_flags(const Strings& addresses, std::size_t rank, const std::string& port) {
-  return {{"cluster_node_ips", join(addresses, ",")},
-          {"node_ip", addresses[rank]},
-          {"control_port", port}};
-}
-
 std::string local_control_port(const PlatformQuery& query, const std::function<int()>& free_port) {
   const auto given = query.flags.find("control_port");
   return given != query.flags.end() ? given->second : cat(free_port());
 }
 
+FleetNode local_node(const std::string& name, const Strings& arguments) {
+  FleetNode node{.name = name, .command = {own_executable()}};
+  node.command.insert(node.command.end(), arguments.begin(), arguments.end());
+  node.explain = [name](const ExitStatus& status, const std::string& errors) {
+    return with_last_line(cat("psrun on ", name, " ", status.describe()), errors);
+  };
+  return node;
+}
+
 Fleet local_fleet(const PlatformQuery& query, const std::function<int()>& free_port) {
   const Strings addresses = local_addresses(query);
-  const std::string port = local_control_port(query, free_port);
+  FlagValues flags = {{"cluster_node_ips", join(addresses, ",")},
+                      {"control_port", local_control_port(query, free_port)},
+                      {"platform", "none"}};
   Fleet fleet;
-  for (std::size_t rank = 0; rank < addresses.size(); ++rank) {
-    FlagValues flags = local_node_flags(addresses, rank, port);
-    flags["platform"] = "none";
-    Strings command = node_arguments(query, flags);
-    command.insert(command.begin(), own_executable());
-    fleet.nodes.push_back({.name = addresses[rank],
-                           .command = command,
-                           .explain = [](const ExitStatus& status, const std::string& errors) {
-                             return cat("its psrun ", status.describe(), " ", printable(errors));
-                           }});
+  for (const std::string& address : addresses) {
+    flags["node_ip"] = address;
+    fleet.nodes.push_back(local_node(address, node_arguments(query, flags)));
   }
   return fleet;
 }

@@ -8,11 +8,11 @@ namespace psrun {
 /// 127.0.0.1, 127.0.0.2 and so on. Throws a usage error.
 Strings local_addresses(const PlatformQuery& query);
 
-/// The flags that make a node the one of that rank.
-FlagValues local_node_flags(const Strings& addresses, std::size_t rank, const std::string& port);
-
 /// The user's --control_port, or a free one.
 std::string local_control_port(const PlatformQuery& query, const std::function<int()>& free_port);
+
+/// A node that is this same program, on this machine.
+FleetNode local_node(const std::string& name, const Strings& arguments);
 
 Fleet local_fleet(const PlatformQuery& query, const std::function<int()>& free_port);
 

@@ -80,7 +80,7 @@ struct Fleet {
 };
 
 /// The fleet that the flags ask for, if any. `free_port` claims a control port on this machine.
-/// Throws a usage error.
+/// In a Slurm batch script, it replaces this process with srun. Throws Error.
 std::optional<Fleet> plan_fleet(const PlatformQuery& query, const std::function<int()>& free_port);
 
 }  // namespace psrun

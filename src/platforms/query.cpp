@@ -1,9 +1,32 @@
 #include "platforms/query.hpp"
 
+#include <algorithm>
+
+#include "base/files.hpp"
+
 namespace psrun {
 
 bool is_on(const PlatformQuery& query, const std::string& switch_name) {
   return parse_bool(value_or(query.flags, switch_name)).value_or(false);
+}
+
+bool is_host_name(std::string_view text) {
+  const auto allowed = [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '-' || c == '.' || c == '_';
+  };
+  return !text.empty() && text.size() <= 253 && text[0] != '-' &&
+         std::ranges::all_of(text, allowed);
+}
+
+bool is_on_path(const Environment& environment, std::string_view program) {
+  return std::ranges::any_of(
+      split_list(value_or(environment, "PATH"), ':'),
+      [&](const std::string& folder) { return is_regular_file(cat(folder, "/", program)); });
+}
+
+Strings values_of(const PlatformQuery& query, const std::string& flag) {
+  const auto found = query.repeated.find(flag);
+  return found == query.repeated.end() ? Strings() : found->second;
 }
 
 std::string flag_naming_hosts(const PlatformQuery& query) {
@@ -21,13 +44,18 @@ void refuse_host_flags(const PlatformQuery& query, std::string_view owner) {
       cat(owner, " and --", flag, " both say where the job's nodes are; drop one of them"));
 }
 
+Strings arguments_with(const PlatformQuery& query, const Strings& words) {
+  Strings all = query.flag_words;
+  all.insert(all.end(), words.begin(), words.end());
+  if (!query.program.empty() && query.program.front() != "-m") all.emplace_back("--");
+  all.insert(all.end(), query.program.begin(), query.program.end());
+  return all;
+}
+
 Strings node_arguments(const PlatformQuery& query, const FlagValues& added) {
-  Strings words = query.flag_words;
-  words.emplace_back("--fleet_node");
+  Strings words = {"--fleet_node"};
   for (const auto& [name, value] : added) words.insert(words.end(), {"--" + name, value});
-  if (!query.program.empty() && query.program.front() != "-m") words.emplace_back("--");
-  words.insert(words.end(), query.program.begin(), query.program.end());
-  return words;
+  return arguments_with(query, words);
 }
 
 }  // namespace psrun

@@ -7,13 +7,24 @@ namespace psrun {
 
 bool is_on(const PlatformQuery& query, const std::string& switch_name);
 
+/// A name or IPv4 address, which no program could take for an option.
+bool is_host_name(std::string_view text);
+
+bool is_on_path(const Environment& environment, std::string_view program);
+
+/// Every value that the user gave to a repeatable flag.
+Strings values_of(const PlatformQuery& query, const std::string& flag);
+
 /// The first of the user's flags that says where the job's nodes are. Empty if there is none.
 std::string flag_naming_hosts(const PlatformQuery& query);
 
 /// Throws a usage error if the user says where the nodes are although `owner` decides that.
 void refuse_host_flags(const PlatformQuery& query, std::string_view owner);
 
-/// The user's command for one node of a fleet, without its first word. `added` overrides flags.
+/// The user's command without its first word, and with `words` after its flags.
+Strings arguments_with(const PlatformQuery& query, const Strings& words);
+
+/// The same for one node of a fleet. `added` overrides the user's flags.
 Strings node_arguments(const PlatformQuery& query, const FlagValues& added);
 
 }  // namespace psrun

@@ -1,0 +1,93 @@
+#include "platforms/kubernetes.hpp"
+
+#include <fcntl.h>
+
+#include "base/files.hpp"
+#include "platforms/failure_text.hpp"
+#include "platforms/names.hpp"
+#include "platforms/query.hpp"
+
+namespace psrun::kubernetes {
+namespace {
+
+constexpr const char* kIndex = "JOB_COMPLETION_INDEX";
+constexpr std::size_t kMaxMessageBytes = 4096;
+
+/// Twice this, for trainers and then servers, fits into a pod's default grace period of 30 s.
+constexpr Duration kGrace = 14s;
+
+/// The kubelet mounts this one file, so it cannot be replaced, and is never created.
+void write_termination_message(const std::string& path, const Cause& cause,
+                               const std::string& report) {
+  const Fd file(::open(path.c_str(), O_WRONLY | O_TRUNC | O_CLOEXEC));
+  write_all(file.get(), printable_lines(cat(headline(cause), "\n\n", report), kMaxMessageBytes));
+}
+
+std::string own_index(const PlatformQuery& query) {
+  std::string index = value_or(query.environment, kIndex);
+  if (parse_integer(index).value_or(-1) < 0 || !query.flags.contains("nnodes")) {
+    throw usage_error(
+        "on Kubernetes, psrun needs a Job with `completionMode: Indexed`, which sets "
+        "JOB_COMPLETION_INDEX, and its `completions` as --nnodes");
+  }
+  if (parse_integer(index) >= parse_integer(query.flags.at("nnodes")).value_or(kMaxNodes)) {
+    throw usage_error(cat("this pod has the index ", index, ", but --nnodes is ",
+                          query.flags.at("nnodes"), "; make it equal to the Job's `completions`"));
+  }
+  return index;
+}
+
+FlagValues cluster_flags(const PlatformQuery& query) {
+  const std::string index = own_index(query);
+  FlagValues flags = {{"rank", index}};
+  if (query.flags.contains("master") || query.flags.at("nnodes") == "1") return flags;
+
+  const std::string pod = split(value_or(query.environment, "HOSTNAME", own_host_name()), '.')[0];
+  const std::string job = pod.substr(0, pod.rfind('-'));
+  const std::string leader = leader_name(job, pod, read_file("/etc/hosts").value_or(""));
+  if (pod != cat(job, "-", index) || leader.empty()) {
+    throw usage_error(
+        cat("the pod ", printable(pod), " has no DNS name from which to tell pod 0's; set ",
+            "`subdomain` in the pod template to a headless Service, or give --master"));
+  }
+  const std::string port = value_or(query.flags, "control_port", cat(ClusterSpec().control_port));
+  flags.insert({{"master", cat(leader, ":", port)}, {"node_ip", pod}, {"job_id", job}});
+  return flags;
+}
+
+}  // namespace
+
+std::string leader_name(const std::string& job, const std::string& pod,
+                        std::string_view hosts_file) {
+  for (const std::string& line : split(replace_all(hosts_file, "\t", " "), '\n')) {
+    for (const std::string& name : split_list(line.substr(0, line.find('#')), ' ')) {
+      if (name.starts_with(pod + ".")) return cat(job, "-0", name.substr(pod.size()));
+    }
+  }
+  return "";
+}
+
+bool present(const PlatformQuery& query) {
+  return query.environment.contains(kIndex) && query.flags.contains("nnodes") &&
+         !query.flags.contains("cluster_node_ips") && !query.flags.contains("rank");
+}
+
+Platform describe(const PlatformQuery& query) {
+  Platform platform{.name = "kubernetes", .grace_after_request = kGrace};
+  const std::string path = value_or(query.flags, "termination_log", "/dev/termination-log");
+  const bool writes = !is_on(query, "dry_run");
+  try {
+    const bool placed = query.flags.contains("cluster_node_ips") || query.flags.contains("rank");
+    if (!placed) platform.defaults = cluster_flags(query);
+  } catch (const Error& error) {
+    if (writes) write_termination_message(path, {.reason = error.what()}, "");
+    throw;
+  }
+  if (!writes) return platform;
+  platform.on_end = [path](const Outcome& outcome, const std::string& report) {
+    if (outcome.cause) write_termination_message(path, *outcome.cause, report);
+  };
+  return platform;
+}
+
+}  // namespace psrun::kubernetes

@@ -1,0 +1,34 @@
+// What SageMaker tells a host about its job.
+#pragma once
+
+#include <map>
+
+#include "base/environment.hpp"
+#include "platforms/sagemaker/python_value.hpp"
+
+namespace psrun::sagemaker {
+
+struct Config {
+  std::string base;                       ///< /opt/ml, or what stands in for it.
+  Value resources = Value::dict();        ///< resourceconfig.json
+  Value hyperparameters = Value::dict();  ///< hyperparameters.json, values still encoded.
+  Value channels = Value::dict();         ///< inputdataconfig.json
+
+  std::string current_host() const { return resources["current_host"].text; }
+  Value hyperparameter(std::string_view name) const { return decoded(hyperparameters[name]); }
+
+  /// In rank order, which is the same on every host whatever the order in its file.
+  Strings hosts() const;
+  std::map<std::string, Strings> groups() const;
+};
+
+std::string base_folder(const Environment& environment);
+bool has_config(const Environment& environment);
+
+/// From the files or, where one is missing, from the toolkit's variables. Throws a usage error.
+Config read_config(const Environment& environment);
+
+/// Throws Error.
+void write_config(const Config& config);
+
+}  // namespace psrun::sagemaker

@@ -1,0 +1,136 @@
+#include "platforms/sagemaker/rehearsal_files.hpp"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <map>
+
+#include "base/error.hpp"
+#include "base/files.hpp"
+#include "platforms/failure_text.hpp"
+
+namespace psrun::sagemaker {
+namespace {
+
+constexpr std::size_t kReasonBytes = 1024;
+constexpr std::size_t kFilesShown = 20;
+
+void make_folder(const std::string& path) {
+  if (!make_folders(path)) throw system_error("create the folder " + shell_quote(path));
+}
+
+/// Sorted paths, relative to `folder`. Links count as files, so that no loop is followed.
+Strings files_under(const std::string& folder) {
+  Strings files;
+  for (const std::string& name : list_folder(folder)) {
+    const std::string path = cat(folder, "/", name);
+    struct stat info {};
+    if (::lstat(path.c_str(), &info) != 0 || !S_ISDIR(info.st_mode)) {
+      files.push_back(name);
+      continue;
+    }
+    for (const std::string& inner : files_under(path)) files.push_back(cat(name, "/", inner));
+  }
+  std::ranges::sort(files);
+  return files;
+}
+
+void make_link(const std::string& source, const std::string& target) {
+  make_folder(parent_folder(target));
+  if (::symlink(source.c_str(), target.c_str()) != 0) {
+    throw system_error("create the link " + shell_quote(target));
+  }
+}
+
+std::string failure_reason(const std::string& root, const Strings& hosts, int status) {
+  for (const std::string& host : hosts) {
+    const std::string path = cat(root, "/", host, "/output/failure");
+    const std::optional<std::string> text = read_file(path);
+    if (!text) continue;
+    // The rest repeats the report that has just been printed.
+    const std::string start = text->substr(0, text->find("\n\n"));
+    return cat("SageMaker would give this failure reason, from ", shell_quote(path), ":\n",
+               printable_lines(start, kReasonBytes));
+  }
+  return cat("No host wrote output/failure, so SageMaker would show only exit code ", status,
+             ".\n");
+}
+
+std::string merge_models(const std::string& root, const Strings& hosts) {
+  const std::string merged = root + "/model/";
+  std::map<std::string, Strings> writers;
+  std::string warnings;
+  for (const std::string& host : hosts) {
+    const std::string folder = cat(root, "/", host, "/model/");
+    for (const std::string& file : files_under(folder)) {
+      writers[file].push_back(host);
+      if (writers[file].size() > 1) continue;
+      make_folders(parent_folder(merged + file));
+      if (::link((folder + file).c_str(), (merged + file).c_str()) == 0) continue;
+      const std::string why = errno_text(errno);
+      warnings += cat("Cannot link ", printable(folder + file), " there: ", why, "\n");
+    }
+  }
+  if (writers.empty())
+    return "No host wrote to its model folder, so SageMaker would keep no model.\n";
+  std::vector<Strings> rows;
+  Strings clashes;
+  for (const auto& [file, by] : writers) {
+    if (rows.size() < kFilesShown) rows.push_back({printable(file), "from " + abridged(by)});
+    if (by.size() > 1) clashes.push_back(printable(file));
+  }
+  if (!clashes.empty()) {
+    warnings +=
+        cat("Several hosts wrote ", abridged(clashes), "; SageMaker keeps only one copy.\n");
+  }
+  return cat("The model is in ", shell_quote(root + "/model"), " (",
+             counted(std::ssize(writers), "file"), "):\n", format_table(rows, "  "), warnings);
+}
+
+}  // namespace
+
+std::string next_run_folder(const std::string& parent) {
+  std::int64_t newest = 0;
+  for (const std::string& name : list_folder(parent)) {
+    if (name.size() < 10) newest = std::max(newest, parse_integer(name).value_or(0));
+  }
+  return cat(parent, "/", newest + 1);
+}
+
+std::string make_run_folder(const std::string& parent) {
+  make_folder(parent);
+  for (int tries = 0; tries < 100; ++tries) {
+    std::string folder = next_run_folder(parent);
+    if (::mkdir(folder.c_str(), 0777) == 0) return folder;
+    if (errno != EEXIST) break;
+  }
+  throw system_error("create a folder in " + shell_quote(parent));
+}
+
+void make_output_folders(const std::string& base) {
+  for (const char* name : {"/model", "/output/data", "/checkpoints"}) make_folder(base + name);
+}
+
+void link_channel(const std::string& source, const std::string& target, Share share) {
+  const bool one_file = is_regular_file(source);
+  if (!one_file && share.of == 1) return make_link(source, target);
+  make_folder(target);
+  const std::string folder = one_file ? parent_folder(source) : source;
+  const Strings files = one_file ? Strings{base_name(source)} : files_under(source);
+  for (std::size_t i = share.first; i < files.size(); i += share.of) {
+    make_link(cat(folder, "/", files[i]), cat(target, "/", files[i]));
+  }
+}
+
+std::string collect_results(const std::string& root, const Strings& hosts, int status) {
+  if (status == 0) return merge_models(root, hosts);
+  // SageMaker keeps what a stopped job has saved.
+  const bool saved = std::ranges::any_of(hosts, [&](const std::string& host) {
+    return !list_folder(cat(root, "/", host, "/model")).empty();
+  });
+  return cat(saved ? merge_models(root, hosts) : "", failure_reason(root, hosts, status));
+}
+
+}  // namespace psrun::sagemaker

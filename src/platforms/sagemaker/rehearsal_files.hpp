@@ -1,0 +1,26 @@
+// What SageMaker does with files before and after a job, for a rehearsal. Setting up throws Error.
+#pragma once
+
+#include "base/text.hpp"
+
+namespace psrun::sagemaker {
+
+/// Every `of`-th file, from the one at `first`.
+struct Share {
+  std::size_t first = 0;
+  std::size_t of = 1;
+};
+
+/// Rehearsals are numbered, so that none sees or destroys the results of another.
+std::string next_run_folder(const std::string& parent);
+std::string make_run_folder(const std::string& parent);
+
+void make_output_folders(const std::string& base);
+
+/// Shows the files of `source`, a folder or a file, in the new folder `target`, as links.
+void link_channel(const std::string& source, const std::string& target, Share share);
+
+/// Merges the hosts' model folders into `root`/model, and says what SageMaker would show.
+std::string collect_results(const std::string& root, const Strings& hosts, int status);
+
+}  // namespace psrun::sagemaker

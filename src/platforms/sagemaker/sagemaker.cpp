@@ -1,0 +1,176 @@
+#include "platforms/sagemaker/sagemaker.hpp"
+
+#include <algorithm>
+
+#include "base/files.hpp"
+#include "platforms/local_nodes.hpp"
+#include "platforms/query.hpp"
+#include "platforms/sagemaker/entry.hpp"
+#include "platforms/sagemaker/failure_file.hpp"
+#include "platforms/sagemaker/hyperparameters.hpp"
+#include "platforms/sagemaker/rehearsal.hpp"
+#include "platforms/sagemaker/variables.hpp"
+
+namespace psrun::sagemaker {
+namespace {
+
+/// Twice this, for trainers and then servers, fits into the 120 s that SageMaker allows.
+constexpr Duration kGrace = 55s;
+
+/// Empty if there is no SageMaker tree here, only its variables.
+std::string output_folder(const Environment& environment) {
+  const std::string base = base_folder(environment);
+  return value_or(environment, "SM_OUTPUT_DIR", exists(base) ? base + "/output" : "");
+}
+
+std::string named_interface(const Config& config) {
+  return config.resources["network_interface_name"].text_or("");
+}
+
+void add_hosts(const Config& config, const PlatformQuery& query, Platform& platform) {
+  platform.groups = config.groups();
+  if (query.flags.contains("cluster_node_ips") || query.flags.contains("master")) return;
+  const Strings hosts = config.hosts();
+  platform.defaults["cluster_node_ips"] = join(hosts, ",");
+  platform.defaults["node_ip"] = config.current_host();
+  if (hosts.size() == 1) {
+    if (!is_numeric_address(hosts[0])) platform.addresses[hosts[0]] = "127.0.0.1";
+  } else if (!has({"", "lo"}, named_interface(config))) {
+    platform.defaults["interface"] = named_interface(config);
+  }
+}
+
+void add_defaults(const Config& config, const Environment& environment, Platform& platform) {
+  platform.defaults["join_timeout"] = "15m";
+  const std::string job = value_or(environment, "TRAINING_JOB_NAME",
+                                   config.hyperparameter("sagemaker_job_name").text_or(""));
+  if (!job.empty()) platform.defaults["job_id"] = job;
+  const std::string output = output_folder(environment);
+  const std::string data =
+      value_or(environment, "SM_OUTPUT_DATA_DIR", output.empty() ? "" : output + "/data");
+  // SageMaker merges this folder of all hosts into one archive.
+  if (!data.empty()) platform.defaults["log_dir"] = cat(data, "/logs/", config.current_host());
+}
+
+/// Leaves in `flags` only the psrun_* hyperparameters that are ordinary flags.
+std::string take_program(FlagValues& flags) {
+  for (const char* name : {"platform", "local_nodes", "hostfile", "config", "dry_run"}) {
+    if (!flags.contains(name)) continue;
+    throw usage_error(cat("psrun_", name, " cannot be a hyperparameter, since --", name,
+                          " is read ",
+                          "before them; put the flag into the image's ENTRYPOINT or entry script"));
+  }
+  const auto program = flags.extract("program");
+  return program ? program.mapped() : "";
+}
+
+Strings hosts_without_trainer(const JobSpec& spec) {
+  // Other hosts' devices are unknown here, so a trainer for each device counts as one.
+  const Machine any_host{.gpus = {"0"}};
+  Strings idle;
+  for (int rank = 0; rank < spec.cluster.node_count; ++rank) {
+    const auto trains_here = [&](const RoleSpec& role) {
+      return role.awaited && count_on_node(spec, role, rank, any_host) > 0;
+    };
+    if (std::ranges::any_of(spec.roles, trains_here)) continue;
+    idle.push_back(spec.cluster.hosts.empty() ? cat("node ", rank) : spec.cluster.hosts[rank]);
+  }
+  return idle;
+}
+
+void refuse_unused_shards(const Value& channels, const JobSpec& spec) {
+  for (const std::string& name : channels.keys) {
+    if (channels[name]["S3DistributionType"].text != "ShardedByS3Key") continue;
+    const Strings idle = hosts_without_trainer(spec);
+    if (idle.empty()) return;
+    throw usage_error(cat("the channel ", printable(name, 80),
+                          " is ShardedByS3Key, but no trainer ", "runs on ", abridged(idle),
+                          ", so the data sent there would go unused. ",
+                          "Make the channel FullyReplicated, give every host a trainer, or accept ",
+                          "the loss with --allow_unused_shards"));
+  }
+}
+
+Environment cluster_variables(const Plan& plan, int rank, const std::string& interface) {
+  Environment variables = {{"NODE_INDEX", cat(rank)},
+                           {"SM_MASTER", plan.roster.front().name},
+                           {"SM_MASTER_ADDR", plan.roster.front().address}};
+  if (interface.empty()) return variables;
+  for (const char* name :
+       {"NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME", "TP_SOCKET_IFNAME", "DMLC_INTERFACE"}) {
+    variables[name] = interface;
+  }
+  return variables;
+}
+
+void add_variables(const Config& config, const PlatformQuery& query, Platform& platform) {
+  Environment fixed = toolkit_variables(config, query);
+  fixed.merge(efa_variables("/sys/class/infiniband", fixed["SM_CURRENT_INSTANCE_TYPE"]));
+  const std::string interface = value_or(query.flags, "interface", named_interface(config));
+  platform.variables = [=](const Plan& plan, int rank, const Machine& machine) {
+    Environment all =
+        cluster_variables(plan, rank, interface.empty() ? machine.interface : interface);
+    all.insert(fixed.begin(), fixed.end());
+    return all;
+  };
+}
+
+Platform describe_host(const Config& config, PlatformQuery query) {
+  Platform platform{.name = "sagemaker",
+                    .overrides = psrun_flags(config),
+                    .run_bit_optional = true,
+                    .grace_after_request = kGrace,
+                    .plain_console = true};
+  const Entry entry = choose_entry(config, query, take_program(platform.overrides));
+  platform.program = entry.program;
+  platform.working_dir = entry.folder;
+  // SageMaker itself sets no SM_* variable, so something in between has.
+  platform.stop_with_parent =
+      in_script_mode(query.environment) || query.environment.contains("SM_HOSTS");
+
+  for (const auto& [name, value] : platform.overrides) query.flags[name] = value;
+  if (!is_on(query, "no_hyperparameters")) platform.extra_arguments = role_arguments(config);
+  if (!is_on(query, "allow_unused_shards")) {
+    platform.check = [channels = config.channels](const JobSpec& spec) {
+      refuse_unused_shards(channels, spec);
+    };
+  }
+  add_hosts(config, query, platform);
+  add_defaults(config, query.environment, platform);
+  add_variables(config, query, platform);
+  return platform;
+}
+
+Platform describe_any_host(const PlatformQuery& query) {
+  if (!query.flags.contains("local_nodes")) {
+    return describe_host(read_config(query.environment), query);
+  }
+  const bool laid_out = is_on(query, "fleet_node");
+  Platform platform =
+      describe_host(laid_out ? read_config(query.environment) : imagine_first_host(query), query);
+  platform.addresses = rehearsal_addresses(query);
+  return platform;
+}
+
+}  // namespace
+
+bool present(const PlatformQuery& query) { return has_config(query.environment); }
+
+Platform describe(const PlatformQuery& query) {
+  const std::string output = output_folder(query.environment);
+  if (output.empty() || is_on(query, "dry_run")) return describe_any_host(query);
+  const std::string failure = output + "/failure";
+  try {
+    Platform platform = describe_any_host(query);
+    platform.failure_note = [failure] { return script_note(failure); };
+    platform.on_end = [failure](const Outcome& outcome, const std::string& report) {
+      if (outcome.cause) write_failure(failure, *outcome.cause, report);
+    };
+    return platform;
+  } catch (const Error& error) {
+    write_failure(failure, {.reason = error.what()}, "");
+    throw;
+  }
+}
+
+}  // namespace psrun::sagemaker

@@ -1,0 +1,116 @@
+#include "platforms/ssh/remote_shell.hpp"
+
+#include "base/files.hpp"
+#include "platforms/failure_text.hpp"
+
+namespace psrun::ssh {
+namespace {
+
+/// Linux's limit for one argument, which is how the command reaches the remote shell.
+constexpr std::size_t kMaxCommandBytes = 128 << 10;
+
+constexpr int kSshFailed = 255;
+constexpr std::string_view kNoFolder = "psrun: no such folder";
+constexpr std::string_view kNoProgram = "psrun: not installed";
+
+/// Splits at blanks, honouring quotes and backslashes. Nothing is expanded.
+Strings split_words(std::string_view text) {
+  Strings words;
+  bool in_word = false;
+  char quote = 0;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    if (quote == 0 && (c == ' ' || c == '\t' || c == '\n')) {
+      in_word = false;
+      continue;
+    }
+    if (!std::exchange(in_word, true)) words.emplace_back();
+    if (c == quote || (quote == 0 && (c == '\'' || c == '"'))) {
+      quote = c == quote ? '\0' : c;
+    } else {
+      words.back() += c == '\\' && quote == 0 && i + 1 < text.size() ? text[++i] : c;
+    }
+  }
+  if (quote != 0) throw usage_error("--ssh has a quote that is never closed");
+  return words;
+}
+
+/// Unlike shell_quote, this also suits zsh (a leading =), fish (backslashes) and csh (!).
+std::string quote_for_any_shell(std::string_view word) {
+  std::string quoted = "'";
+  for (const char c : word)
+    quoted += c == '\'' || c == '\\' || c == '!' ? cat("'\\", c, "'") : cat(c);
+  return quoted + "'";
+}
+
+std::string advice(const std::string& login, const std::string& errors) {
+  if (contains(errors, "Permission denied") || contains(errors, "authentication failures")) {
+    return cat("psrun cannot type a password; set up a key (ssh-copy-id ", login,
+               ") or load yours with ssh-add");
+  }
+  if (contains(errors, "Host key verification failed")) {
+    return cat("Run `ssh ", login, "` once by hand to check and accept its key");
+  }
+  return cat("Check that `ssh ", login, " true` works from here");
+}
+
+std::string explain(const std::string& login, const std::string& folder, const ExitStatus& status,
+                    const std::string& errors) {
+  if (contains(errors, kNoFolder)) {
+    return cat("the folder ", shell_quote(folder), " cannot be entered on ", login,
+               "; create it there, or start from a folder that every host has");
+  }
+  if (contains(errors, kNoProgram)) {
+    return cat("psrun is not installed on ", login, "; put it at ", shell_quote(own_executable()),
+               " there, or on the PATH of `ssh ", login, " 'echo $PATH'`");
+  }
+  if (status.code != kSshFailed) {
+    return with_last_line(cat("the ssh session to ", login, " ", status.describe()), errors);
+  }
+  const std::string problem = with_last_line(cat("ssh to ", login, " failed"), errors);
+  return cat(problem, problem.ends_with('.') ? " " : ". ", advice(login, errors));
+}
+
+}  // namespace
+
+Strings client_command(std::string_view given) {
+  Strings words = split_words(given);
+  if (words.empty()) throw usage_error("--ssh needs a command, such as --ssh 'ssh -p 2222'");
+  if (base_name(words[0]) != "ssh") return words;
+  // ssh takes the first value of an option, so the user's own win.
+  words.insert(words.end(), {"-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=10", "-o",
+                             "ServerAliveInterval=10", "-o", "ServerAliveCountMax=3"});
+  return words;
+}
+
+std::string remote_command(const std::string& folder, const std::string& program,
+                           const Strings& arguments) {
+  const std::string script =
+      cat(R"(cd "$1" 2>/dev/null || { echo )", kNoFolder, " >&2; exit ", kExitCannotGoOn, "; }; ",
+          R"(p=$2; shift 2; [ -x "$p" ] || p=$(command -v psrun) || { echo )", kNoProgram,
+          " >&2; exit ", kExitNotFound, R"(; }; exec "$p" "$@")");
+  Strings words = {script, "sh", folder, program};
+  words.insert(words.end(), arguments.begin(), arguments.end());
+  std::string line = "exec sh -c";
+  for (const std::string& word : words) line += " " + quote_for_any_shell(word);
+  if (line.size() >= kMaxCommandBytes) {
+    throw usage_error(cat("the command is over ssh's limit of ", format_bytes(kMaxCommandBytes),
+                          "; move long arguments into a file"));
+  }
+  return line;
+}
+
+FleetNode remote_node(const Strings& client, const Host& host, const Strings& arguments) {
+  const std::string login = host.user.empty() ? host.name : cat(host.user, "@", host.name);
+  const std::string folder = parent_folder(absolute_path("x"));
+  FleetNode node{
+      .name = host.name, .command = client, .variables = {{"SSH_ASKPASS_REQUIRE", "never"}}};
+  node.command.insert(node.command.end(),
+                      {login, remote_command(folder, own_executable(), arguments)});
+  node.explain = [=](const ExitStatus& status, const std::string& errors) {
+    return explain(login, folder, status, errors);
+  };
+  return node;
+}
+
+}  // namespace psrun::ssh
