@@ -4,7 +4,7 @@
 
 namespace psrun {
 
-std::string headline(const Cause& cause) {
+std::string cause_in_one_line(const Cause& cause) {
   if (cause.name.empty()) return printable(cause.reason, 900);
   const std::string error = printable(error_line(cause.tail), 500);
   return cat(printable(cause.name, 60), " on ", printable(cause.host, 120), " ",

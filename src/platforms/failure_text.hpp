@@ -6,7 +6,7 @@
 namespace psrun {
 
 /// One line of at most 900 bytes: the process, its host, how it ended, and its error.
-std::string headline(const Cause& cause);
+std::string cause_in_one_line(const Cause& cause);
 
 /// Valid UTF-8 without terminal escapes, in lines, cut to `max_bytes`.
 std::string printable_lines(std::string_view text, std::size_t max_bytes);

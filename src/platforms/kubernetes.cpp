@@ -20,7 +20,8 @@ constexpr Duration kGrace = 14s;
 void write_termination_message(const std::string& path, const Cause& cause,
                                const std::string& report) {
   const Fd file(::open(path.c_str(), O_WRONLY | O_TRUNC | O_CLOEXEC));
-  write_all(file.get(), printable_lines(cat(headline(cause), "\n\n", report), kMaxMessageBytes));
+  write_all(file.get(),
+            printable_lines(cat(cause_in_one_line(cause), "\n\n", report), kMaxMessageBytes));
 }
 
 std::string own_index(const PlatformQuery& query) {
@@ -40,7 +41,7 @@ std::string own_index(const PlatformQuery& query) {
 FlagValues cluster_flags(const PlatformQuery& query) {
   const std::string index = own_index(query);
   FlagValues flags = {{"rank", index}};
-  if (query.flags.contains("master") || query.flags.at("nnodes") == "1") return flags;
+  if (names_leader(query) || query.flags.at("nnodes") == "1") return flags;
 
   const std::string pod = split(value_or(query.environment, "HOSTNAME", own_host_name()), '.')[0];
   const std::string job = pod.substr(0, pod.rfind('-'));

@@ -27,6 +27,7 @@ struct Platform {
   FlagValues overrides;  ///< Above them.
 
   std::optional<Strings> program;  ///< Replaces PROGRAM and its arguments.
+  Strings fallback_program;        ///< For roles that neither PROGRAM nor the job file gives one.
   Strings extra_arguments;         ///< Appended to every role's command.
   std::string working_dir;         ///< Entered before anything else. Empty: psrun stays.
   bool run_bit_optional = false;   ///< A script that is not executable runs all the same.

@@ -31,10 +31,14 @@ Strings values_of(const PlatformQuery& query, const std::string& flag) {
 
 std::string flag_naming_hosts(const PlatformQuery& query) {
   for (const char* name :
-       {"cluster_node_ips", "master", "nnodes", "node_ip", "rank", "servers", "workers"}) {
+       {"cluster_node_ips", "master", "master_addr", "node_ip", "rank", "servers", "workers"}) {
     if (query.flags.contains(name)) return name;
   }
-  return "";
+  return is_on(query, "standalone") ? "standalone" : "";
+}
+
+bool names_leader(const PlatformQuery& query) {
+  return query.flags.contains("master") || query.flags.contains("master_addr");
 }
 
 void refuse_host_flags(const PlatformQuery& query, std::string_view owner) {

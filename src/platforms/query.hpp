@@ -18,6 +18,8 @@ Strings values_of(const PlatformQuery& query, const std::string& flag);
 /// The first of the user's flags that says where the job's nodes are. Empty if there is none.
 std::string flag_naming_hosts(const PlatformQuery& query);
 
+bool names_leader(const PlatformQuery& query);
+
 /// Throws a usage error if the user says where the nodes are although `owner` decides that.
 void refuse_host_flags(const PlatformQuery& query, std::string_view owner);
 

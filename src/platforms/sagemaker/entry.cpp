@@ -50,13 +50,14 @@ Entry named_by_job(const Config& config, const Environment& environment, const s
 
 /// The toolkit has entered the code folder and added no `train`, and sagemaker_program is the
 /// script that started psrun.
-Strings script_mode_program(const Config& config, const PlatformQuery& query,
-                            const std::string& named) {
+Entry script_mode_entry(const Config& config, const PlatformQuery& query,
+                        const std::string& named) {
   Strings words = named.empty() ? without_toolkit_arguments(query.program, config) : Strings{named};
-  if (words.empty()) words = {"train"};
+  const bool guessed = words.empty();
+  if (guessed) words = {"train"};
   // `train` on PATH is the toolkit itself.
   if (words[0] == "train" && !lies_in(".", "train")) words[0] = bundled_folder() + "/train";
-  return words;
+  return {words, "", guessed};
 }
 
 }  // namespace
@@ -67,7 +68,7 @@ bool in_script_mode(const Environment& environment) {
 
 Entry choose_entry(const Config& config, const PlatformQuery& query, const std::string& named) {
   const Environment& environment = query.environment;
-  if (in_script_mode(environment)) return {script_mode_program(config, query, named)};
+  if (in_script_mode(environment)) return script_mode_entry(config, query, named);
 
   Strings words = query.program;
   if (!words.empty() && words.back() == "train" && words != Strings{"-m", "train"})
@@ -76,8 +77,9 @@ Entry choose_entry(const Config& config, const PlatformQuery& query, const std::
   if (const Value script = entry_point(config, environment); words.empty() && script.truthy()) {
     return named_by_job(config, environment, str(script));
   }
-  if (words.empty()) words = {"train"};
-  return {words, lies_in(".", words[0]) ? "" : code_folder(config, environment, words[0])};
+  const bool guessed = words.empty();
+  if (guessed) words = {"train"};
+  return {words, lies_in(".", words[0]) ? "" : code_folder(config, environment, words[0]), guessed};
 }
 
 }  // namespace psrun::sagemaker

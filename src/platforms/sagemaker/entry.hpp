@@ -8,7 +8,8 @@ namespace psrun::sagemaker {
 
 struct Entry {
   Strings program;
-  std::string folder;  ///< Empty: where psrun was started.
+  std::string folder;    ///< Empty: where psrun was started.
+  bool guessed = false;  ///< Nobody named it, so a job file knows better.
 };
 
 /// Whether a toolkit has started psrun, as opposed to SageMaker itself.

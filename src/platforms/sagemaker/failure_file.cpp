@@ -27,7 +27,7 @@ std::string script_note(const std::string& path) {
 
 bool write_failure(const std::string& path, const Cause& cause, const std::string& report) {
   const std::string note = printable_lines(cause.note, kNoteBytes);
-  std::string text = cat(headline(cause), "\n", note);
+  std::string text = cat(cause_in_one_line(cause), "\n", note);
   if (!contains(text, trim(report))) text += "\n" + printable_lines(report, kAnySize);
   if (const std::string own = script_text(path); !own.empty() && own != note) {
     text += "\nOn this host the script wrote:\n" + own;

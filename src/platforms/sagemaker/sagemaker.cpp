@@ -29,7 +29,7 @@ std::string named_interface(const Config& config) {
 
 void add_hosts(const Config& config, const PlatformQuery& query, Platform& platform) {
   platform.groups = config.groups();
-  if (query.flags.contains("cluster_node_ips") || query.flags.contains("master")) return;
+  if (query.flags.contains("cluster_node_ips") || names_leader(query)) return;
   const Strings hosts = config.hosts();
   platform.defaults["cluster_node_ips"] = join(hosts, ",");
   platform.defaults["node_ip"] = config.current_host();
@@ -53,9 +53,9 @@ void add_defaults(const Config& config, const Environment& environment, Platform
 }
 
 /// Leaves in `flags` only the psrun_* hyperparameters that are ordinary flags.
-std::string take_program(FlagValues& flags) {
-  for (const char* name : {"platform", "local_nodes", "hostfile", "config", "dry_run"}) {
-    if (!flags.contains(name)) continue;
+std::string take_program(FlagValues& flags, const PlatformQuery& query) {
+  for (const std::string name : {"platform", "local_nodes", "hostfile", "config", "dry_run"}) {
+    if (!flags.contains(name) || (name == "config" && !query.flags.contains(name))) continue;
     throw usage_error(cat("psrun_", name, " cannot be a hyperparameter, since --", name,
                           " is read ",
                           "before them; put the flag into the image's ENTRYPOINT or entry script"));
@@ -121,14 +121,17 @@ Platform describe_host(const Config& config, PlatformQuery query) {
                     .run_bit_optional = true,
                     .grace_after_request = kGrace,
                     .plain_console = true};
-  const Entry entry = choose_entry(config, query, take_program(platform.overrides));
+  const std::string named = take_program(platform.overrides, query);
+  for (const auto& [name, value] : platform.overrides) query.flags[name] = value;
+  const Entry entry = choose_entry(config, query, named);
   platform.program = entry.program;
+  if (entry.guessed && query.flags.contains("config"))
+    platform.program->swap(platform.fallback_program);
   platform.working_dir = entry.folder;
   // SageMaker itself sets no SM_* variable, so something in between has.
   platform.stop_with_parent =
       in_script_mode(query.environment) || query.environment.contains("SM_HOSTS");
 
-  for (const auto& [name, value] : platform.overrides) query.flags[name] = value;
   if (!is_on(query, "no_hyperparameters")) platform.extra_arguments = role_arguments(config);
   if (!is_on(query, "allow_unused_shards")) {
     platform.check = [channels = config.channels](const JobSpec& spec) {

@@ -52,6 +52,13 @@ Strings nodes_of(const PlatformQuery& query) {
   return expand_node_list(node_list(query.environment));
 }
 
+bool user_places_nodes(const PlatformQuery& query) {
+  if (!flag_naming_hosts(query).empty()) return true;
+  // Scripts written for torchrun repeat the size of the allocation.
+  const auto count = parse_integer(value_or(query.flags, "nnodes"));
+  return count && *count != std::ssize(nodes_of(query));
+}
+
 /// Between psrun's own ports and the ephemeral ones, and different for jobs and steps whose ids
 /// are near each other.
 std::int64_t control_port(std::int64_t job, std::int64_t step) {
@@ -99,7 +106,7 @@ std::string own_node(const Environment& environment, const Strings& nodes) {
 
 bool present(const PlatformQuery& query) {
   return number(query.environment, "SLURM_JOB_ID") && !node_list(query.environment).empty() &&
-         !in_interactive_shell(query.environment) && flag_naming_hosts(query).empty();
+         !in_interactive_shell(query.environment) && !user_places_nodes(query);
 }
 
 Platform describe(const PlatformQuery& query) {
@@ -111,7 +118,7 @@ Platform describe(const PlatformQuery& query) {
                     .defaults = {{"job_id", cat("slurm-", job, "-", step)},
                                  {"control_port", cat(control_port(job, step))}},
                     .grace_after_request = kGrace};
-  if (!flag_naming_hosts(query).empty()) return platform;
+  if (user_places_nodes(query)) return platform;
 
   require_one_task_a_node(environment, std::ssize(nodes));
   const std::string own = own_node(environment, nodes);
@@ -126,7 +133,7 @@ Platform describe(const PlatformQuery& query) {
 }
 
 Strings step_command(const PlatformQuery& query) {
-  if (in_step(query.environment) || !flag_naming_hosts(query).empty()) return {};
+  if (in_step(query.environment) || user_places_nodes(query)) return {};
   const std::size_t nodes = nodes_of(query).size();
   // Even one node is better off in a step: what a batch script started itself gets no time to stop.
   if (nodes == 1 && !is_on_path(query.environment, "srun")) return {};
