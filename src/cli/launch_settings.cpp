@@ -136,6 +136,7 @@ void resolve_commands(const Settings& settings, const Strings& program, Launch& 
   for (RoleSpec& role : launch.spec.roles) {
     if (!wants_role(launch.spec, role.name)) continue;
     if (role.command.empty()) role.command = program;
+    if (role.command.empty()) role.command = launch.platform.fallback_program;
     if (role.command.empty()) {
       throw usage_error(
           cat("no program was given", settings.has("config") ? " for " + role.name : "",

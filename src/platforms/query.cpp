@@ -34,6 +34,10 @@ std::string flag_naming_hosts(const PlatformQuery& query) {
        {"cluster_node_ips", "master", "master_addr", "node_ip", "rank", "servers", "workers"}) {
     if (query.flags.contains(name)) return name;
   }
+  for (const auto& [name, value] : query.flags) {
+    if (name.ends_with(".endpoints") || name == "heter_workers" || name == "coordinators")
+      return name;
+  }
   return is_on(query, "standalone") ? "standalone" : "";
 }
 

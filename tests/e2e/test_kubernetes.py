@@ -1,0 +1,108 @@
+"""The shipped manifest on simulated pods: namespaces set up as the kubelet would."""
+
+import os
+import signal
+
+import platform_roles as roles
+import pytest
+from harness import ROOT, children, read
+
+yaml = pytest.importorskip("yaml", reason="reading the manifest needs python3-yaml")
+SERVICE, JOB = yaml.safe_load_all((ROOT / "configs/kubernetes/job.yaml").read_text())
+POD = JOB["spec"]["template"]["spec"]
+[CONTAINER] = POD["containers"]
+NAME = JOB["metadata"]["name"]
+DOMAIN = f"{POD['subdomain']}.default.svc.cluster.local"
+
+
+class Pods:
+    def __init__(self, lab, network):
+        self.lab = lab
+        self.hosts = [network.add(f"{NAME}-{i}") for i in range(JOB["spec"]["completions"])]
+        for host in self.hosts:
+            host.run("hostname", host.name)
+            (lab.dir / f"{host.name}.message").touch()
+            host.set_names({f"{host.name}.{DOMAIN}\t{host.name}": host.address})
+
+    def publish(self):
+        """The Service's DNS records appear."""
+        for host in self.hosts:
+            with open(host.hosts_file, "a") as names:
+                names.writelines(f"{pod.address} {pod.name}.{DOMAIN}\n" for pod in self.hosts)
+
+    def start_one(self, index, *program):
+        host = self.hosts[index]
+        env = {"JOB_COMPLETION_INDEX": str(index), "HOSTNAME": host.name}
+        env |= {
+            entry["name"]: "the secret"
+            for entry in CONTAINER["env"]
+            if "secretKeyRef" in entry["valueFrom"]
+        }
+        *flags, own_program = CONTAINER["args"]
+        files = (f"--termination_log={host.name}.message", f"--log_dir={host.name}")
+        words = [*CONTAINER["command"], *flags, *files, *(program or [own_program])]
+        return self.lab.spawn(*roles.as_pid_1(host), *words, env=env)
+
+    def start(self, *program):
+        return [self.start_one(i, *program) for i in reversed(range(len(self.hosts)))][::-1]
+
+    def messages(self):
+        return [read(self.lab.dir / f"{host.name}.message") for host in self.hosts]
+
+
+@pytest.fixture
+def pods(lab, network):
+    roles.install(lab)
+    return Pods(lab, network)
+
+
+def test_the_manifests_parts_agree():
+    assert SERVICE["metadata"]["name"] == POD["subdomain"]
+    assert SERVICE["spec"]["clusterIP"] == "None"
+    assert SERVICE["spec"]["selector"] == {"job-name": NAME}
+    assert JOB["spec"]["completionMode"] == "Indexed"
+    assert JOB["spec"]["parallelism"] == JOB["spec"]["completions"]
+    grace = CONTAINER["args"][CONTAINER["args"].index("--grace") + 1]
+    assert POD["terminationGracePeriodSeconds"] > 2 * int(grace)
+
+
+def test_the_manifest_trains_once_dns_has_caught_up(pods):
+    runs = pods.start()
+    runs[2].wait_for(f"{NAME}-0.{DOMAIN}")
+    pods.publish()
+    assert all("not a secret" not in run.expect(0).err for run in runs)
+    assert "test auc=" in runs[0].out
+    assert pods.messages() == [""] * 3
+
+
+def test_the_index_is_the_rank_and_the_secret_stays_with_psrun(lab, pods):
+    pods.publish()
+    for run in pods.start("--workers_per_node=1", "reporter.py"):
+        run.expect(0)
+    assert roles.layout(lab) == roles.one_of_each_on(pods.hosts)
+    assert "the secret" not in read(lab.dir / "trainer.1.json")
+
+
+def test_every_pods_termination_message_has_the_cause(pods):
+    pods.publish()
+    for run in pods.start("--workers_per_node=1", "failer"):
+        run.expect(7)
+    [message] = set(pods.messages())
+    assert message.startswith(f"trainer.1 on {NAME}-1 exited with status 7: ValueError: bad row\n")
+
+
+def test_deleting_one_pod_stops_all_in_order(lab, pods):
+    pods.publish()
+    runs = pods.start("--workers_per_node=1", "saver")
+    roles.await_savers(lab, 6)
+    os.kill(children(runs[2].pid)[0], signal.SIGTERM)
+    for run in runs:
+        run.expect(143)
+    roles.assert_saved_in_order(lab, 3)
+
+
+def test_a_pod_without_a_subdomain_is_told_the_remedy(pods):
+    pod = pods.hosts[1]
+    pod.set_names({pod.name: pod.address})
+    assert "set `subdomain`" in pods.start_one(1).expect(2).err
+    assert "set `subdomain`" in pods.messages()[1]
