@@ -1,9 +1,14 @@
 #include "platforms/names.hpp"
 
+#include <arpa/inet.h>
+#include <net/if.h>
 #include <netdb.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <array>
+
+#include "base/files.hpp"
 
 namespace psrun {
 
@@ -22,6 +27,14 @@ std::string look_up(const std::string& name) {
                 NI_NUMERICHOST);
   ::freeaddrinfo(found);
   return address.data();
+}
+
+std::string interface_address(const std::string& name) {
+  ifreq request{};
+  name.copy(request.ifr_name, sizeof request.ifr_name - 1);
+  const Fd probe(::socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  if (::ioctl(probe.get(), SIOCGIFADDR, &request) != 0) return "";
+  return ::inet_ntoa(reinterpret_cast<const sockaddr_in*>(&request.ifr_addr)->sin_addr);
 }
 
 }  // namespace psrun

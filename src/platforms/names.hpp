@@ -11,4 +11,7 @@ std::string own_host_name();
 /// One attempt, which may block. The numeric IPv4 address, or nothing.
 std::string look_up(const std::string& name);
 
+/// The IPv4 address of one of this machine's interfaces, or nothing.
+std::string interface_address(const std::string& name);
+
 }  // namespace psrun

@@ -1,5 +1,7 @@
 #include "platforms/query.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "base/files.hpp"
@@ -18,10 +20,13 @@ bool is_host_name(std::string_view text) {
          std::ranges::all_of(text, allowed);
 }
 
-bool is_on_path(const Environment& environment, std::string_view program) {
-  return std::ranges::any_of(
-      split_list(value_or(environment, "PATH"), ':'),
-      [&](const std::string& folder) { return is_regular_file(cat(folder, "/", program)); });
+std::string program_on_path(const Environment& environment, std::string_view program) {
+  for (const std::string& folder :
+       split_list(value_or(environment, "PATH", "/usr/bin:/bin"), ':')) {
+    std::string path = cat(folder, "/", program);
+    if (is_regular_file(path) && ::access(path.c_str(), X_OK) == 0) return path;
+  }
+  return "";
 }
 
 Strings values_of(const PlatformQuery& query, const std::string& flag) {

@@ -89,6 +89,7 @@ def test_late_names_are_waited_for(lab, cluster):
 
 @pytest.mark.parametrize("ending", ["time limit", "stop request"])
 def test_a_name_that_never_resolves(cluster, ending):
+    cluster.hosts.pop()
     for host in cluster.hosts:
         host.set_names({name: at for name, at in cluster.names.items() if name != "algo-3"})
     if ending == "time limit":

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/files.hpp"
-#include "platforms/local_nodes.hpp"
+#include "platforms/names.hpp"
 #include "platforms/query.hpp"
 #include "platforms/sagemaker/entry.hpp"
 #include "platforms/sagemaker/failure_file.hpp"
@@ -37,6 +37,9 @@ void add_hosts(const Config& config, const PlatformQuery& query, Platform& platf
     if (!is_numeric_address(hosts[0])) platform.addresses[hosts[0]] = "127.0.0.1";
   } else if (!has({"", "lo"}, named_interface(config))) {
     platform.defaults["interface"] = named_interface(config);
+    // A host's own name may resolve to an address that only it can reach.
+    const std::string address = interface_address(named_interface(config));
+    if (!address.empty()) platform.addresses[config.current_host()] = address;
   }
 }
 

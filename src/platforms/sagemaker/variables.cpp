@@ -106,8 +106,10 @@ void add_program(const Config& config, const Environment& environment, Value& jo
       .set("additional_framework_parameters", framework_parameters(config))
       .set("is_modelparallel_enabled",
            parallel.truthy() ? Value::boolean(parallel.text != "{}") : parallel)
-      .set("is_smddprun_installed", Value::boolean(is_on_path(environment, "smddprun")))
-      .set("is_smddpmprun_installed", Value::boolean(is_on_path(environment, "smddpmprun")));
+      .set("is_smddprun_installed",
+           Value::boolean(!program_on_path(environment, "smddprun").empty()))
+      .set("is_smddpmprun_installed",
+           Value::boolean(!program_on_path(environment, "smddpmprun").empty()));
 }
 
 /// What SM_TRAINING_ENV holds.

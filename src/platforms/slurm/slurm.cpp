@@ -62,7 +62,7 @@ bool user_places_nodes(const PlatformQuery& query) {
 /// Between psrun's own ports and the ephemeral ones, and different for jobs and steps whose ids
 /// are near each other.
 std::int64_t control_port(std::int64_t job, std::int64_t step) {
-  return 20000 + (job + 4001 * step) % 12007;
+  return 20000 + (job + 600 * step) % 12007;
 }
 
 /// Slurm's node names need not be host names. If they are not, it knows their addresses.
@@ -136,7 +136,7 @@ Strings step_command(const PlatformQuery& query) {
   if (in_step(query.environment) || user_places_nodes(query)) return {};
   const std::size_t nodes = nodes_of(query).size();
   // Even one node is better off in a step: what a batch script started itself gets no time to stop.
-  if (nodes == 1 && !is_on_path(query.environment, "srun")) return {};
+  if (nodes == 1 && program_on_path(query.environment, "srun").empty()) return {};
   Strings command = {
       "srun",         cat("--nodes=", nodes), cat("--ntasks=", nodes), "--ntasks-per-node=1",
       "--overlap",    "--cpu-bind=none",      "--kill-on-bad-exit=0",  "--wait=0",

@@ -40,6 +40,15 @@ bool user_places_trainers(const PlatformQuery& query) {
   return std::ranges::any_of(flags, [&](const auto& flag) { return query.flags.contains(flag); });
 }
 
+Strings find_client(const PlatformQuery& query) {
+  Strings words = client_command(value_or(query.flags, "ssh", "ssh"));
+  const std::string name = words[0];
+  if (!contains(name, "/")) words[0] = program_on_path(query.environment, name);
+  if (exists(words[0])) return words;
+  throw Error(kExitNotFound, cat(shell_quote(name), " was not found; install OpenSSH's client, ",
+                                 "or name another command with --ssh"));
+}
+
 /// A slot is a trainer.
 FlagValues flags_for(const HostFile& file, const PlatformQuery& query) {
   FlagValues flags = {{"cluster_node_ips", join(file.names(), ",")}};
@@ -67,7 +76,7 @@ FlagValues cluster_flags(const PlatformQuery& query) {
 
 Fleet fleet(const PlatformQuery& query, const std::function<int()>& free_port) {
   const HostFile file = listed_hosts(query);
-  const Strings client = client_command(value_or(query.flags, "ssh", "ssh"));
+  Strings client;
   FlagValues flags = flags_for(file, query);
   flags["platform"] = "none";
   Fleet result;
@@ -75,6 +84,7 @@ Fleet fleet(const PlatformQuery& query, const std::function<int()>& free_port) {
     const bool leads = result.nodes.empty();
     const bool here = needs_no_ssh(host, leads);
     if (leads && here) flags["control_port"] = local_control_port(query, free_port);
+    if (!here && client.empty()) client = find_client(query);
     flags["node_ip"] = host.name;
     const Strings arguments = node_arguments(query, flags);
     result.nodes.push_back(here ? local_node(host.name, arguments)

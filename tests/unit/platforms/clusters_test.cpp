@@ -116,7 +116,8 @@ TEST(Slurm, ABatchScriptBecomesOneStep) {
   EXPECT_TRUE(command.starts_with("srun --nodes=4 --ntasks=4 --ntasks-per-node=1 ")) << command;
   EXPECT_TRUE(command.ends_with(own_executable() + " --grace=5 -- job")) << command;
   EXPECT_EQ(slurm::step_command({job_step()}), Strings());
-  EXPECT_EQ(slurm::step_command({with(batch, {{"SLURM_JOB_NODELIST", "n1"}})}), Strings());
+  EXPECT_EQ(slurm::step_command({with(batch, {{"SLURM_JOB_NODELIST", "n1"}, {"PATH", ""}})}),
+            Strings());
 }
 
 TEST(Slurm, NodeListsExpand) {
