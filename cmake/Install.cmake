@@ -1,0 +1,83 @@
+# What `cmake --install`, CPack and pip put where. Every path is relative, so the tree can be moved.
+
+if(SKBUILD)
+  # pip puts the first in <prefix>/bin and the second in <prefix>.
+  set(programs_dir ${SKBUILD_SCRIPTS_DIR})
+  set(roles_dir ${SKBUILD_DATA_DIR}/${PSRUN_ROLES_SUBDIR})
+  set(share_dir ${SKBUILD_DATA_DIR}/share)
+  set(man_dir ${share_dir}/man)
+  set(doc_dir ${share_dir}/doc/psrun)
+else()
+  set(programs_dir ${CMAKE_INSTALL_BINDIR})
+  cmake_path(SET roles_dir NORMALIZE ${programs_dir}/../${PSRUN_ROLES_SUBDIR})
+  set(share_dir ${CMAKE_INSTALL_DATADIR})
+  set(man_dir ${CMAKE_INSTALL_MANDIR})
+  set(doc_dir ${CMAKE_INSTALL_DOCDIR})
+endif()
+
+# Shared libraries from outside the system's folders must still be found.
+set_target_properties(psrun psctl train PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS psrun psctl DESTINATION ${programs_dir})
+install(TARGETS train DESTINATION ${roles_dir})
+
+foreach(program psrun psctl)
+  install(FILES packaging/completion.bash RENAME ${program}
+          DESTINATION ${share_dir}/bash-completion/completions)
+endforeach()
+
+# Pages and notices are written while installing, so an ordinary build does not pay for them.
+set(generated ${PROJECT_BINARY_DIR}/generated)
+
+function(psrun_install_man_page name program summary)
+  install(CODE "
+    include([[${PROJECT_SOURCE_DIR}/packaging/ManPage.cmake]])
+    psrun_write_man_page([[${generated}/${name}.1]] [[$<TARGET_FILE:${program}>]]
+                         [[${summary}]] ${PROJECT_VERSION})")
+  install(FILES ${generated}/${name}.1 DESTINATION ${man_dir}/man1)
+endfunction()
+
+if(NOT CMAKE_CROSSCOMPILING)
+  psrun_install_man_page(psrun psrun "launch a parameter-server training job")
+  psrun_install_man_page(psctl psctl "look inside a psrun job")
+  psrun_install_man_page(psrun-train train "the parameter-server job bundled with psrun")
+endif()
+
+# One file from each library whose code ends up inside the programs.
+set(embedded ${PSRUN_ARCHIVES} ${CPPZMQ_INCLUDE_DIR}/zmq.hpp)
+foreach(header boost/version.hpp nlohmann/json.hpp spdlog/spdlog.h fmt/core.h)
+  string(MAKE_C_IDENTIFIER PSRUN_HEADER_${header} variable)
+  find_file(${variable} ${header} HINTS ${Boost_INCLUDE_DIRS})
+  mark_as_advanced(${variable})
+  if(${variable})
+    list(APPEND embedded ${${variable}})
+  endif()
+endforeach()
+if(PSRUN_ARCHIVES)
+  foreach(archive libstdc++.a libgcc_eh.a)
+    execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=${archive}
+                    OUTPUT_VARIABLE path OUTPUT_STRIP_TRAILING_WHITESPACE)
+    list(APPEND embedded ${path})
+  endforeach()
+endif()
+install(CODE "
+  include([[${PROJECT_SOURCE_DIR}/packaging/Notices.cmake]])
+  psrun_write_notices([[${generated}/notices]] [[${embedded}]])")
+install(DIRECTORY ${generated}/notices DESTINATION ${doc_dir})
+
+# A wheel gets the Python SDK through pyproject.toml, and has no C++ files.
+if(SKBUILD)
+  return()
+endif()
+
+install(DIRECTORY roles/sdk/python/psrun_sdk DESTINATION lib/python3/dist-packages
+        PATTERN __pycache__ EXCLUDE)
+
+include(CMakePackageConfigHelpers)
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/psrun)
+install(TARGETS psrun_sdk psrun_ps EXPORT psrunTargets)
+install(DIRECTORY roles/sdk/include/ roles/ps/include/ TYPE INCLUDE)
+install(EXPORT psrunTargets NAMESPACE psrun:: DESTINATION ${package_dir})
+write_basic_package_version_file(${generated}/psrunConfigVersion.cmake
+                                 COMPATIBILITY SameMajorVersion)
+install(FILES packaging/psrunConfig.cmake ${generated}/psrunConfigVersion.cmake cmake/ZeroMQ.cmake
+        DESTINATION ${package_dir})

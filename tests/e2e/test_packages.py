@@ -1,0 +1,315 @@
+"""psrun as people install it. The slow tests build from a copy of the sources, then delete it."""
+
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+from harness import BUILD, ROOT
+
+PROGRAMS = {"psrun": "bin/psrun", "psctl": "bin/psctl", "psrun-train": "libexec/psrun/train"}
+GLIBC = {"libc.so.6", "libm.so.6"}
+OLDEST_GLIBC = "2.34"
+EMBEDDED = ("boost", "cppzmq", "fmt", "gcc", "sodium", "json", "spdlog", "yaml", "zeromq", "zlib")
+JOB = ("--server_num", 2, "--worker_num", 4, "train")
+
+
+def slow(test):
+    return pytest.mark.slow(pytest.mark.timeout(1800)(test))
+
+
+def run(*command, env=None, status=0, **options):
+    done = subprocess.run(
+        [str(word) for word in command],
+        env={**os.environ, **(env or {})},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        **options,
+    )
+    assert done.returncode == status, done.stdout[-6000:]
+    return done.stdout
+
+
+def setting(name):
+    """A CMake setting of the build under test."""
+    return re.search(rf"^{name}:\w+=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.M)[1]
+
+
+def conda(folder, *packages):
+    channel = ("--override-channels", "--channel", "conda-forge")
+    run("micromamba", "create", "--yes", "--quiet", "--prefix", folder, *channel, *packages)
+    return folder
+
+
+def libraries(program):
+    needed = re.findall(r"\(NEEDED\).*\[(.*)\]", run("readelf", "--dynamic", program))
+    return {name for name in needed if not name.startswith("ld-")}
+
+
+def flags_of(program):
+    """Every flag that begins an entry of --help."""
+    entries = re.findall(r"^  (--.*?)(?:  |$)", run(program, "--help"), re.M)
+    flags = {flag for entry in entries for flag in re.findall(r"(?:^|, )(--\w+)", entry)}
+    assert flags
+    return flags
+
+
+def check_job(lab, prefix):
+    job = lab.spawn(prefix / "bin/psrun", *JOB, env={"PATH": "/usr/bin:/bin"}).expect(0)
+    assert "test auc=" in job.out
+    assert str(prefix / "libexec/psrun/train") in job.err
+    assert "succeeded" in lab.spawn(prefix / "bin/psctl", "status").expect(0).out
+    assert not (prefix / "bin/train").exists(), "it would shadow SageMaker's own"
+
+
+def check_python_sdk(lab, prefix, *flags):
+    lab.write("role.py", "import psrun_sdk as sdk; sdk.progress(1, 1); print(sdk.__file__)")
+    job = lab.spawn(prefix / "bin/psrun", "--server_num", 0, *flags, "role.py").expect(0)
+    assert str(prefix) in job.out
+
+
+def check_user_project(lab, prefix, *options):
+    shutil.copytree(ROOT / "tests/fixtures/user_project", lab.dir / "user")
+    build = lab.dir / "user/build"
+    run("cmake", "-S", build.parent, "-B", build, f"-DCMAKE_PREFIX_PATH={prefix}", *options)
+    run("cmake", "--build", build)
+    job = lab.spawn(prefix / "bin/psrun", "--worker_num", 3, build / "role").expect(0)
+    assert job.out.count("weight=3\n") == 3
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """The build under test, installed and then moved."""
+    folder = tmp_path_factory.mktemp("installed")
+    # Installing writes into the build folder, which parallel tests share.
+    run("flock", BUILD / ".install.lock", "cmake", "--install", BUILD, "--prefix", folder / "first")
+    return (folder / "first").rename(folder / "moved here")
+
+
+def test_an_installation_runs_the_bundled_job_and_a_python_role(lab, installed):
+    check_job(lab, installed)
+    path = f"PYTHONPATH={installed}/lib/python3/dist-packages"
+    check_python_sdk(lab, installed, "--env", path)
+
+
+def test_a_users_project_links_the_sdk_and_the_client(lab, installed):
+    sanitizers = setting("PSRUN_SANITIZE")
+    check_user_project(
+        lab,
+        installed,
+        f"-DCMAKE_CXX_COMPILER={setting('CMAKE_CXX_COMPILER')}",
+        f"-DCMAKE_CXX_FLAGS={f'-fsanitize={sanitizers}' if sanitizers else ''}",
+    )
+
+
+def test_a_static_build_loads_only_glibc(installed):
+    if not (installed / "share/doc/psrun/notices/zeromq3.txt").exists():
+        pytest.skip("this build does not link Debian's archives")
+    for program in PROGRAMS.values():
+        assert libraries(installed / program) <= GLIBC
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_man_pages_have_an_entry_for_every_flag(installed, name):
+    page = (installed / f"share/man/man1/{name}.1").read_text().replace("\\-", "-")
+    terms = " ".join(re.findall(r"^\.TP\n\\fB(.*)\\fR\n\\&\S", page, re.M))
+    assert flags_of(installed / PROGRAMS[name]) <= set(re.findall(r"--\w+", terms))
+
+
+def complete(prefix, line, folder):
+    """What bash would offer with the cursor at the end of `line`."""
+    script = r"""
+        source "$1/share/bash-completion/completions/$2"
+        COMP_LINE=$3 COMP_POINT=${#3}
+        "$(complete -p "$2" | sed -E 's/.*-F (\S+).*/\1/')" "$2" "${3##*[ =]}"
+        printf '%s\n' "${COMPREPLY[@]}"
+    """
+    env = {"PATH": f"{prefix}/bin:/usr/bin:/bin"}
+    words = (prefix, line.split()[0], line)
+    return set(run("bash", "-c", script, "bash", *words, env=env, cwd=folder).split())
+
+
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [("psrun", "psrun --"), ("psctl", "psctl --"), ("psrun-train", "psrun --no_prefix train --")],
+)
+def test_completion_offers_every_flag(installed, tmp_path, name, line):
+    assert complete(installed, line, tmp_path) == flags_of(installed / PROGRAMS[name])
+
+
+@pytest.mark.parametrize(
+    ("line", "offered"),
+    [
+        ("psrun --framework t", {"tensorflow", "torch"}),
+        ("psrun --framework=to", {"torch"}),
+        ("psrun --log-dir t", {"today"}),
+        ("psrun --workers_per_node ", {"cpu", "gpu"}),
+        ("psrun --master a:1 --dry_run t", {"today", "tool.py", "train"}),
+        ("psrun tool.py --work", set()),
+        ("psrun train --mode a", {"async"}),
+        ("psctl --log_dir logs st", {"status", "stop"}),
+        ("psctl status --", {"--json"}),
+        ("psctl notify ", {"ready", "beat", "progress", "fail"}),
+    ],
+)
+def test_completion_follows_the_command_line(installed, tmp_path, line, offered):
+    (tmp_path / "today").mkdir()
+    (tmp_path / "tool.py").touch()
+    assert complete(installed, line, tmp_path) == offered
+
+
+class Checkout:
+    """A git repository with the working tree's files, removed when the `with` block ends."""
+
+    def __init__(self, folder):
+        self.dir = folder / "checkout"
+        self.build = self.dir / "build"
+        # With the same flags and relative paths, every build here shares ccache's results.
+        self.env = {"CCACHE_BASEDIR": str(folder), "TMPDIR": str(folder)}
+        self.env["CXX"] = setting("CMAKE_CXX_COMPILER")
+        self.env["CMAKE_ARGS"] = f"-DPSRUN_WERROR={setting('PSRUN_WERROR')}"
+
+    def __enter__(self):
+        listed = run("git", "-C", ROOT, "ls-files", "-z", "-co", "--exclude-standard")
+        for name in listed.split("\0"):
+            if (ROOT / name).is_file():
+                (self.dir / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy2(ROOT / name, self.dir / name)
+        self.run("git", "init")
+        self.run("git", "add", ".")
+        self.run("git", "-c", "user.name=test", "-c", "user.email=", "commit", "-m", "Copy")
+        return self
+
+    def __exit__(self, *_):
+        shutil.rmtree(self.dir)
+
+    def run(self, *command, **options):
+        return run(*command, env=self.env, cwd=self.dir, **options)
+
+    def compile(self, *options):
+        common = ("-G", "Ninja", "-DPSRUN_TESTS=OFF", self.env["CMAKE_ARGS"])
+        self.run("cmake", "-S", ".", "-B", self.build, *common, *options)
+        self.run("cmake", "--build", self.build, "--parallel", os.cpu_count())
+
+    def pack(self, generator, folder, **options):
+        config = self.build / "CPackConfig.cmake"
+        return self.run("cpack", "--config", config, "-G", generator, "-B", folder, **options)
+
+
+@slow
+@pytest.mark.parametrize("link", ["static", "shared"])
+def test_debian_package(lab, link):
+    with Checkout(lab.dir) as checkout:
+        checkout.compile(f"-DPSRUN_LINK={link}")
+        checkout.pack("DEB", lab.dir)
+        if link == "shared":
+            assert "is not portable" in checkout.pack("TGZ", lab.dir, status=1)
+    (package,) = lab.dir.glob("psrun_*.deb")
+    depends = run("dpkg-deb", "--field", package, "Depends")
+    assert "libc6 (>= " in depends
+    assert ("libzmq5" in depends) == (link == "shared")
+
+    # dpkg checks the dependencies against this machine's packages, but installs under `root`.
+    root = lab.dir / "root"
+    (root / "var/lib/dpkg").mkdir(parents=True)
+    shutil.copy("/var/lib/dpkg/status", root / "var/lib/dpkg")
+    dpkg = ("dpkg", f"--root={root}", "--log=/dev/null", "--force-not-root,script-chrootless")
+    run(*dpkg, "--install", package)
+    prefix = root / "usr"
+    check_job(lab, prefix)
+    check_user_project(lab, prefix)
+    path = f"PYTHONPATH={prefix}/lib/python3/dist-packages"
+    check_python_sdk(lab, prefix, "--env", path, "--env", "PYTHONDONTWRITEBYTECODE=")
+    for name in PROGRAMS:
+        page = run("man", "--warnings", "-M", prefix / "share/man", name)
+        assert page.startswith(f"{name.upper()}(1)")
+    assert complete(prefix, "psrun --server_nu", lab.dir) == {"--server_num"}
+    run(*dpkg, "--purge", "psrun")
+    assert not list(prefix.rglob("*ps*"))
+
+
+@slow
+def test_portable_archive_runs_with_nothing_but_the_oldest_glibc(lab):
+    with Checkout(lab.dir) as checkout:
+        checkout.compile("-DPSRUN_LINK=static")
+        checkout.pack("TGZ", lab.dir)
+    (archive,) = lab.dir.glob("psrun-*.tar.gz")
+    root = lab.dir / "root"
+    for folder in ("usr/local", "lib64", "proc", "dev", "tmp"):
+        (root / folder).mkdir(parents=True)
+    run("tar", "-xf", archive, "--strip-components=1", "-C", root / "usr/local")
+
+    documents = root / "usr/local/share/doc/psrun"
+    assert (documents / "oldest-glibc").read_text() == f"{OLDEST_GLIBC}\n"
+    notices = " ".join(notice.stem for notice in documents.glob("notices/*.txt"))
+    for name in EMBEDDED:
+        assert name in notices
+    assert (documents / "notices/common-licenses/LGPL-3").exists()
+
+    glibc = conda(lab.dir / "glibc", f"sysroot_linux-64={OLDEST_GLIBC}")
+    for library in (*GLIBC, "ld-linux-x86-64.so.2"):
+        shutil.copy(next(glibc.glob(f"*/sysroot/lib64/{library}")), root / "lib64")
+    enter = 'mount --rbind /proc proc && mount --rbind /dev dev && exec chroot . "$@"'
+    inside = ("unshare", "--map-root-user", "--mount", "sh", "-c", enter, "sh")
+    psrun = (*inside, "/usr/local/bin/psrun")
+    assert OLDEST_GLIBC in lab.spawn(*inside, "/lib64/libc.so.6", cwd=root).expect(0).out
+    assert "test auc=" in lab.spawn(*psrun, *JOB, cwd=root).expect(0).out
+    # The report of a bad flag travels as an exception, which older_glibc.cpp has to let through.
+    assert "--no_such_flag" in lab.spawn(*psrun, "--no_such_flag", cwd=root).expect(2).err
+
+
+@slow
+@pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
+def test_pip(lab, source):
+    prefix = conda(lab.dir / "python", "python", "pip", "scikit-build-core", "pyzmq")
+    python = prefix / "bin/python"
+    install = (python, "-m", "pip", "install", "--no-index")
+    options = ("--no-build-isolation", "--config-settings=build-dir=build")
+    with Checkout(lab.dir) as checkout:
+        if source == "git":
+            checkout.run(*install, *options, f"git+file://{checkout.dir}")
+        elif source == "sdist":
+            script = "import scikit_build_core.build as backend; backend.build_sdist('..')"
+            checkout.run(python, "-c", script)
+            checkout.run(*install, *options, *lab.dir.glob("psrun-*.tar.gz"))
+        else:
+            checkout.run(python, "-m", "pip", "wheel", "--no-index", *options, "-w", lab.dir, ".")
+    if source == "wheel":
+        (wheel,) = lab.dir.glob("psrun-*-py3-none-linux_*.whl")
+        run(*install, wheel)
+
+    for program in PROGRAMS.values():
+        assert libraries(prefix / program) <= GLIBC  # So it is a native program, too.
+    check_job(lab, prefix)
+    check_python_sdk(lab, prefix, "--python", python)
+    version = run(prefix / "bin/psrun", "--version").split()[-1]
+    assert f"Version: {version}\n" in run(python, "-m", "pip", "show", "psrun")
+    run(python, "-m", "pip", "uninstall", "--yes", "psrun")
+    assert not any((prefix / program).exists() for program in PROGRAMS.values())
+
+
+def check_build(lab, *options):
+    prefix = lab.dir / "prefix"
+    with Checkout(lab.dir) as checkout:
+        checkout.compile(*options)
+        checkout.run("cmake", "--install", checkout.build, "--prefix", prefix)
+    check_job(lab, prefix)
+    assert "not found" in lab.spawn(prefix / "bin/psrun", "no_such_program").expect(127).err
+    return prefix / "bin/psrun"
+
+
+@slow
+def test_builds_with_clang(lab):
+    psrun = check_build(lab, "-DCMAKE_CXX_COMPILER=clang++", "-DCMAKE_BUILD_TYPE=None")
+    assert "clang version" in run("readelf", "--string-dump=.comment", psrun)
+
+
+@slow
+def test_builds_with_the_newest_boost(lab):
+    boost = conda(lab.dir / "boost", "libboost-devel")
+    (package,) = boost.glob("lib/cmake/Boost-*")
+    psrun = check_build(lab, f"-DBoost_DIR={package}")
+    assert str(boost) in run("ldd", psrun)
