@@ -78,7 +78,7 @@ void read_framework_settings(const Settings& settings, const Environment& enviro
                                      "; add --framework ", framework));
     }
   }
-  if (settings.text("run_mode").value_or("ps") != "ps") {
+  if (!has({"ps", "ps-heter"}, settings.text("run_mode").value_or("ps"))) {
     throw settings.error(
         "run_mode", "has no meaning here but as `ps`: psrun runs Paddle's parameter-server mode");
   }

@@ -15,7 +15,8 @@ constexpr std::size_t kMaxFindings = 24;
 
 void Crew::on(Time now, const event::Printed& event, NodeActions& /*out*/) {
   Member* member = find(event.process);
-  if (member != nullptr && !member->beats) member->last_sign = now;
+  // A stack dump is output too, but no sign of life.
+  if (member != nullptr && !member->beats && !inspected_at_) member->last_sign = now;
 }
 
 void Crew::on(Time now, const event::Suspended& event, NodeActions& out) {

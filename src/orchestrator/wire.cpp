@@ -72,8 +72,11 @@ Json pack(const T& value) {
     if constexpr (kIsList<T>) {
       for (const auto& item : value) array.push_back(pack(item));
     } else {
-      std::apply([&](const auto&... field) { (array.push_back(pack(field)), ...); },
-                 fields(const_cast<T&>(value)));
+      T copy = value;
+      // JSON holds only UTF-8, and a command must be shown byte for byte.
+      if constexpr (std::is_same_v<T, Cause>)
+        std::ranges::transform(value.command, copy.command.begin(), to_hex);
+      std::apply([&](const auto&... field) { (array.push_back(pack(field)), ...); }, fields(copy));
     }
     return array;
   }
@@ -108,6 +111,7 @@ void tidy(Outcome& v) { clean(v.job_id); }
 void tidy(Directive& v) { clean_all(v.refusal, v.job_id, v.waiting_for); }
 void tidy(Cause& v) {
   require(v.status > 0 && v.status < 256);
+  for (std::string& word : v.command) word = from_hex(word);
   clean_all(v.reason, v.host, v.name, v.log, v.tail, v.remedy);
 }
 void tidy(Fence& v) {

@@ -51,9 +51,6 @@ class PortPicker {
   }
 
   void require(int port) {
-    if (port > kLastPort) {
-      throw usage_error("--start_port leaves no room for the servers below 65536; lower it");
-    }
     claim_(port, true);
     taken_.insert(port);
   }
@@ -99,6 +96,9 @@ void check_placement(const JobSpec& spec, const Machine& machine) {
     for (const RoleSpec& role : spec.roles) {
       const int count = count_on_node(spec, role, rank, machine);
       here += count;
+      if (role.name == kServerRole && spec.start_port.value_or(0) + count - 1 > kLastPort) {
+        throw usage_error("--start_port leaves no room for the servers below 65536; lower it");
+      }
       // Other nodes may have GPUs even if this one has none.
       if (role.awaited) awaited += role.count.per == Count::Per::kGpu ? 1 : count;
     }
