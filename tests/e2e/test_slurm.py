@@ -21,6 +21,7 @@ CONFIG = """
     MailProg=/bin/true
     KillOnBadExit=1
     SelectType=select/cons_tres
+    SelectTypeParameters=CR_CPU
     SlurmdParameters=config_overrides
     SchedulerParameters=batch_sched_delay=0,sched_interval=1
     NodeName=n01 NodeAddr=10.77.0.2 CPUs=4

@@ -19,6 +19,7 @@ constexpr const char* kChannels = "/input/config/inputdataconfig.json";
 Value parse(const std::string& text, const std::string& source) {
   std::size_t offset = 0;
   std::optional<Value> value = loads(text, &offset);
+  if (trim(text).empty()) throw usage_error(source + " is empty; it must hold JSON, if only {}");
   if (!value) {
     const auto line = std::ranges::count(text.substr(0, offset), '\n') + 1;
     throw usage_error(cat(source, " is not valid JSON: correct line ", line, ", near '",
@@ -28,14 +29,14 @@ Value parse(const std::string& text, const std::string& source) {
 }
 
 Value parse_object(const std::string& text, const std::string& source) {
-  Value value = trim(text).empty() ? Value::dict() : parse(text, source);
+  Value value = parse(text, source);
   if (!value.is(Value::Kind::kDict)) throw usage_error(source + " must hold a JSON object");
   return value;
 }
 
 Value read_object(const std::string& path, const Environment& environment,
                   const std::string& variable) {
-  if (!exists(path)) return parse_object(value_or(environment, variable), variable);
+  if (!exists(path)) return parse_object(value_or(environment, variable, "{}"), variable);
   return parse_object(read_user_text(path, "SageMaker file", kMaxFileBytes), path);
 }
 

@@ -170,6 +170,7 @@ TEST_F(SageMakerTree, ScriptModeNeverRunsTheToolkitsTrain) {
 TEST_F(SageMakerTree, BadFilesAreNamedAlsoInTheFailureFile) {
   const std::map<std::string, std::string> cases = {
       {"{\n\"hosts\": [a]}", "not valid JSON: correct line 2"},
+      {"\n", "is empty"},
       {"[]", "must hold a JSON object"},
       {std::string(100000, '['), "not valid JSON"},
       {R"({"hosts": "a"})", "list of host names"},
