@@ -15,3 +15,4 @@ function(psrun_add_test name)
 endfunction()
 
 add_subdirectory(unit)
+add_subdirectory(sim)

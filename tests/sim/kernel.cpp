@@ -1,0 +1,124 @@
+// The simulated processes.
+
+#include <csignal>
+
+#include "sim/world.hpp"
+
+namespace psrun::sim {
+namespace {
+
+using Story = Scenario::Story;
+
+constexpr const char* kOwnError = "ValueError: bad gradient\n";
+constexpr const char* kPeerError = "ConnectionResetError: connection reset by peer\n";
+
+}  // namespace
+
+/// Dropped if by then the process has been replaced or is gone.
+void World::later(Duration wait, int host, ProcessId id,
+                  const std::function<void(Process&)>& work) {
+  at(now_ + wait, host, [this, host, id, work, pid = hosts_[host].processes.at(id).pid] {
+    const auto found = hosts_[host].processes.find(id);
+    if (found != hosts_[host].processes.end() && found->second.pid == pid) work(found->second);
+  });
+}
+
+NodeEvent World::spawn(int host, const action::Spawn& request) {
+  const ProcessId id = request.process;
+  const bool trainer = scenario_.spec.roles[hosts_[host].plan->processes[id].role].awaited;
+  const bool chaos = scenario_.story == Story::kChaos;
+  if (chaos && random_.chance(1)) return event::StartFailed{id, kExitNotFound, "not found"};
+  referee_.started(host, id, request.restart_count, trainer);
+  const Process& process =
+      hosts_[host].processes[id] = {.pid = next_id_++,
+                                    .trainer = trainer,
+                                    .group_remains = random_.chance(10),
+                                    .stubborn = random_.chance(scenario_.stubborn_percent)};
+  const bool may_fail = chaos || trainer || !scenario_.spec.recovery.trainer_only;
+  if (may_fail && failures_left_ > 0 && random_.chance(scenario_.failure_percent)) {
+    --failures_left_;
+    const char* output = random_.chance(30) ? kPeerError : kOwnError;
+    later(random_.up_to(2s), host, id, [=, this](Process&) { exit(host, id, {3}, output); });
+  } else if (trainer || random_.chance(30)) {
+    later(3s + random_.up_to(3s), host, id, [=, this](Process& self) {
+      if (!self.doomed && !all_silent_) exit(host, id, {});
+    });
+  }
+  if (id == scenario_.culprit) {
+    later(500ms, host, id, [=, this](Process& self) {
+      if (scenario_.story == Story::kCascade) return begin_cascade(host, id);
+      self.frozen = all_silent_ = true;
+    });
+  }
+  if (scenario_.spec.timeouts.stall != kNever && (!chaos || random_.chance(90)))
+    keep_printing(host, id);
+  return event::Started{id, process.pid};
+}
+
+void World::keep_printing(int host, ProcessId id) {
+  later(random_.up_to(300ms), host, id, [=, this](Process& self) {
+    if (self.exited || all_silent_) return;
+    deliver(host, event::Printed{id});
+    keep_printing(host, id);
+  });
+}
+
+/// The culprit closes its sockets and cleans up, while some of its peers die at once.
+void World::begin_cascade(int culprit_host, ProcessId culprit) {
+  for (int host = 0; host < std::ssize(hosts_); ++host) {
+    for (auto& [id, process] : hosts_[host].processes) {
+      const bool is_culprit = host == culprit_host && id == culprit;
+      process.doomed = true;
+      if (!is_culprit && random_.chance(40)) continue;
+      later(random_.up_to(is_culprit ? 2s : 100ms), host, id, [=, this, id = id](Process&) {
+        exit(host, id, {1}, is_culprit ? kOwnError : kPeerError);
+      });
+    }
+  }
+}
+
+void World::exit(int host, ProcessId id, ExitStatus status, const std::string& output) {
+  const Process process = hosts_[host].processes.at(id);
+  if (process.exited) return;
+  hosts_[host].processes.at(id).exited = true;
+  referee_.exited(host, id, status);
+  if (!process.group_remains) {
+    hosts_[host].processes.erase(id);
+    referee_.gone(host, id);
+  }
+  deliver(host, event::Exited{id, status, output, process.group_remains});
+}
+
+void World::signal(int host, const action::Signal& request) {
+  const ProcessId id = request.process;
+  referee_.signalled(host, id, request.signal);
+  const auto found = hosts_[host].processes.find(id);
+  if (found == hosts_[host].processes.end()) return;
+  const bool kill = request.signal == SIGKILL;
+  if (!kill && found->second.stubborn) return;
+  ExitStatus status{.signal = request.signal};
+  // A handler may turn the signal into any status.
+  if (!kill && random_.chance(30))
+    status = {scenario_.story >= Story::kChaos || !found->second.trainer ? 0 : 1};
+  later(random_.up_to(kill ? 5ms : 300ms), host, id, [=, this](Process& self) {
+    if (!self.exited) {
+      self.group_remains = self.group_remains && !kill;
+      return exit(host, id, status);
+    }
+    hosts_[host].processes.erase(id);
+    referee_.gone(host, id);
+    deliver(host, event::GroupEnded{id});
+  });
+}
+
+void World::inspect(int host, const action::Inspect& request) {
+  event::Inspected seen;
+  for (const ProcessId id : request.processes) {
+    seen.observations.push_back({id, hosts_[host].processes.at(id).frozen ? "T" : "S", "futex"});
+  }
+  at(now_ + random_.up_to(200ms), host, [=, this, id = hosts_[host].id] {
+    if (hosts_[host].id == id) deliver(host, seen);
+  });
+}
+
+}  // namespace psrun::sim

@@ -1,0 +1,199 @@
+#include "sim/referee.hpp"
+
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+
+namespace psrun::sim {
+namespace {
+
+using Story = Scenario::Story;
+
+bool same_cause(const Cause& left, const Cause& right) {
+  return left.kind == right.kind && left.process == right.process && left.status == right.status &&
+         left.host == right.host;
+}
+
+void narrate(Time now, int host, const std::string& text) {
+  static const bool replaying = std::getenv("PSRUN_SIM_SEED") != nullptr;
+  if (replaying) std::printf("%9.3f host %d: %s\n", to_seconds(now), host, text.c_str());
+}
+
+}  // namespace
+
+void Referee::expect(bool holds, std::string_view promise, int host) {
+  if (holds) return;
+  narrate(now_, host, cat("BROKEN: ", promise));
+  complaints_.push_back(cat("at ", now_ / 1ms, " ms, host ", host, ": ", promise));
+}
+
+void Referee::note(int host, std::size_t what) {
+  trace_ = Random(trace_ ^ (now_.count() * 1024 + host) * 32 ^ what).next();
+}
+
+void Referee::booted(int host) {
+  narrate(now_, host, "psrun starts");
+  hosts_[host] = {.running = true};
+}
+
+void Referee::ranked(int host, int rank) {
+  if (scenario_.story != Story::kChaos) expect(rank == host, "a host keeps its rank", host);
+}
+
+void Referee::prepared(int host, int attempt, const Plan& plan) {
+  narrate(now_, host, cat("attempt ", attempt));
+  const JobSpec& spec = scenario_.spec;
+  expect(attempt > hosts_[host].attempt, "an attempt begins once", host);
+  expect(attempt <= spec.recovery.max_restarts, "restarts stay within --max_restart", host);
+  expect(std::ssize(plan.processes) == spec.roles[0].count.number + spec.roles[1].count.number,
+         "the plan has every process", host);
+  if (attempt > newest_attempt_) {
+    newest_attempt_ = attempt;
+    runs_.clear();
+    for (const Host& other : hosts_)
+      expect(other.alive.empty(), "the old attempt is gone first", host);
+  }
+  hosts_[host].attempt = attempt;
+  hosts_[host].stopping = false;
+}
+
+void Referee::started(int host, ProcessId id, int restart_count, bool trainer) {
+  narrate(now_, host, cat("starts ", id));
+  expect(!hosts_[host].stopping, "nothing starts after its node began to stop", host);
+  expect(hosts_[host].alive.insert(id).second, "a process never runs twice at once", host);
+  expect(restart_count > runs_[id].restart_count, "a process starts once an attempt", host);
+  runs_[id] = {restart_count, trainer};
+  trainers_alive_ += trainer ? 1 : 0;
+}
+
+void Referee::signalled(int host, ProcessId id, int signal) {
+  narrate(now_, host, cat(signal_name(signal), " to ", id));
+  Run& run = runs_[id];
+  expect(hosts_[host].alive.contains(id), "no reaped process is signalled", host);
+  if (signal == SIGTERM) hosts_[host].stopping = true;
+  if (!run.exit) run.signalled = true;
+  if (scenario_.story == Story::kStop && !run.trainer) {
+    expect(trainers_alive_ == 0, "on a stop request, servers outlive all trainers", host);
+  }
+  if (scenario_.story == Story::kHarmless && !run.trainer) {
+    for (const auto& [other_id, other] : runs_) {
+      expect(!other.trainer || other.exit, "servers stay until the last trainer has ended", host);
+    }
+  }
+}
+
+void Referee::exited(int host, ProcessId id, ExitStatus status) {
+  narrate(now_, host, cat(id, " ", status.describe()));
+  Run& run = runs_[id];
+  run.exit = status;
+  if (!status.ok() && !run.signalled) doomed_at_ = std::min(doomed_at_, now_);
+}
+
+void Referee::gone(int host, ProcessId id) {
+  hosts_[host].alive.erase(id);
+  trainers_alive_ -= runs_[id].trainer ? 1 : 0;
+}
+
+void Referee::dispatched(const Directive& directive) {
+  if (final_cause_ && directive.refusal.empty()) {
+    expect(!directive.restarting, "a job that is over is not restarted");
+    const Cause* told = directive.cause.get();
+    if (directive.outcome && directive.outcome->cause) told = &*directive.outcome->cause;
+    expect(told == nullptr ? !directive.outcome : same_cause(*told, *final_cause_),
+           "the cause never changes once announced");
+  } else if (directive.cause && !directive.restarting) {
+    final_cause_ = directive.cause;
+    narrate(now_, 0, cat("announces: ", final_cause_->name, " ", final_cause_->reason));
+    check_cause(*final_cause_);
+  }
+}
+
+void Referee::check_cause(const Cause& cause) {
+  if (cause.kind != Cause::Kind::kFailure && cause.kind != Cause::Kind::kVictim) return;
+  const Run& run = runs_[cause.process];
+  expect(run.exit && !run.exit->ok(), "the cause has really failed");
+  // Only a bad status while shutting down after success can be held against a stopped process.
+  expect(!run.signalled || (cause.exit && cause.exit->signal == 0 && !run.trainer),
+         "the cause is never a process that psrun stopped");
+}
+
+void Referee::struck(const Fault& fault) {
+  narrate(now_, fault.host,
+          cat("fault ", static_cast<int>(fault.kind), " for ", format_duration(fault.lasts)));
+  using Kind = Fault::Kind;
+  if (fault.kind == Kind::kFreeze) thawed_at_ = std::max(thawed_at_, now_ + fault.lasts);
+  const bool outage = fault.kind == Kind::kPartition || fault.kind == Kind::kFreeze;
+  const bool fatal = outage ? hosts_.size() > 1 && fault.lasts > 2 * scenario_.spec.timeouts.node
+                            : fault.kind != Kind::kReset;
+  if (fatal && hosts_[fault.host].attempt >= 0) doomed_at_ = std::min(doomed_at_, now_);
+}
+
+/// From the first fatal event, in a job without restarts.
+Duration Referee::ending_bound() const {
+  const Timeouts& limits = scenario_.spec.timeouts;
+  const Duration silences = hosts_.size() > 1 ? 2 * silence_limit(limits) + kReconnectWait : 0s;
+  return silences + limits.settle + 2 * limits.grace_after_request + 1s;
+}
+
+void Referee::finished(int host, const action::Finish& finish) {
+  const Outcome& outcome = *finish.outcome;
+  narrate(now_, host,
+          cat("finishes with ", outcome.exit_code(), finish.agreed ? "" : " alone",
+              outcome.cause ? ": " + outcome.cause->reason : ""));
+  expect(hosts_[host].alive.empty(), "no node finishes with a live process", host);
+  expect(finish.agreed || outcome.cause, "no node declares success by itself", host);
+  if (scenario_.story != Story::kChaos && scenario_.story != Story::kRecovery) {
+    expect(finish.agreed || scenario_.loss_percent > 0, "a connected node hears the verdict", host);
+  }
+  if (!finish.agreed) return;
+  if (verdict_) {
+    const bool same = outcome.cause && verdict_->cause
+                          ? same_cause(*outcome.cause, *verdict_->cause)
+                          : outcome.exit_code() == verdict_->exit_code();
+    return expect(same, "connected nodes agree on the verdict", host);
+  }
+  verdict_ = outcome;
+  check_story(outcome);
+  if (outcome.cause) return;
+  int succeeded = 0;
+  for (const auto& [id, run] : runs_) {
+    succeeded += run.trainer && !run.signalled && run.exit == ExitStatus() ? 1 : 0;
+  }
+  expect(succeeded == scenario_.spec.roles[1].count.number,
+         "success means that every trainer exited 0");
+}
+
+void Referee::check_story(const Outcome& outcome) {
+  const int named = outcome.cause ? outcome.cause->process : kNoProcess;
+  switch (scenario_.story) {
+    case Story::kHarmless: return expect(!outcome.cause, "a short outage does not end the job");
+    case Story::kRecovery: return expect(!outcome.cause, "restarts cure what they can");
+    case Story::kCascade:
+      return expect(named == scenario_.culprit, "the culprit is named, not a victim");
+    case Story::kStop:
+      return expect(outcome.exit_code() == 128 + SIGTERM, "a stop request is the cause");
+    case Story::kHang:
+      return expect(named == scenario_.culprit && outcome.exit_code() == kExitTimedOut,
+                    "the frozen process is named");
+    case Story::kChaos: return;
+  }
+}
+
+void Referee::ended(int host) {
+  Host& self = hosts_[host];
+  const bool took_part = self.attempt >= 0 && scenario_.spec.recovery.max_restarts == 0;
+  if (took_part && doomed_at_ != kNever) {
+    expect(now_ <= std::max(doomed_at_, thawed_at_) + ending_bound(), "every node ends in time",
+           host);
+  }
+  for (const ProcessId id : std::set(self.alive)) gone(host, id);
+  self.running = false;
+}
+
+void Referee::all_over() {
+  for (int host = 0; host < std::ssize(hosts_); ++host)
+    expect(!hosts_[host].running, "every node ends", host);
+  expect(verdict_ || scenario_.story == Story::kChaos, "the job reaches a verdict");
+}
+
+}  // namespace psrun::sim

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "orchestrator/node_events.hpp"
+#include "sim/scenario.hpp"
+
+namespace psrun::sim {
+
+/// Watches a run from outside the state machines, and notes every broken promise.
+class Referee {
+ public:
+  Referee(const Scenario& scenario, const Time& now)
+      : scenario_(scenario), now_(now), hosts_(scenario.arrivals.size()) {}
+
+  const Strings& complaints() const { return complaints_; }
+  std::uint64_t trace() const { return trace_; }
+  const std::optional<Outcome>& verdict() const { return verdict_; }
+
+  void note(int host, std::size_t what);
+  void booted(int host);
+  void ranked(int host, int rank);
+  void prepared(int host, int attempt, const Plan& plan);
+  void started(int host, ProcessId id, int restart_count, bool trainer);
+  void signalled(int host, ProcessId id, int signal);
+  void exited(int host, ProcessId id, ExitStatus status);
+  void gone(int host, ProcessId id);
+  void dispatched(const Directive& directive);
+  void struck(const Fault& fault);
+  void finished(int host, const action::Finish& finish);
+  void ended(int host);
+  void all_over();
+
+ private:
+  struct Run {
+    int restart_count = -1;
+    bool trainer = false;
+    bool signalled = false;  ///< Before its exit.
+    std::optional<ExitStatus> exit;
+  };
+  struct Host {
+    bool running = false;
+    bool stopping = false;
+    int attempt = -1;
+    std::set<ProcessId> alive;
+  };
+
+  void expect(bool holds, std::string_view promise, int host = -1);
+  void check_cause(const Cause& cause);
+  void check_story(const Outcome& outcome);
+  Duration ending_bound() const;
+
+  const Scenario& scenario_;
+  const Time& now_;
+  std::vector<Host> hosts_;
+  std::map<ProcessId, Run> runs_;  ///< The latest of each.
+  int trainers_alive_ = 0;
+  int newest_attempt_ = 0;
+  Time doomed_at_ = kNever;
+  Time thawed_at_{};
+  std::shared_ptr<const Cause> final_cause_;
+  std::optional<Outcome> verdict_;
+  Strings complaints_;
+  std::uint64_t trace_ = 0;
+};
+
+}  // namespace psrun::sim

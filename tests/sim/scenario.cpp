@@ -1,0 +1,97 @@
+#include "sim/scenario.hpp"
+
+namespace psrun::sim {
+namespace {
+
+using Kind = Fault::Kind;
+using Story = Scenario::Story;
+
+/// By then every node has arrived and the job has begun, and trainers have yet to finish.
+constexpr Time kMidRun = 2500ms;
+
+/// Returns the number of processes.
+int shape_job(Scenario& scenario, Random& random, int nodes) {
+  JobSpec& spec = scenario.spec;
+  spec.cluster.node_count = nodes;
+  spec.roles = {make_role(kServerRole), make_role(kTrainerRole)};
+  spec.roles[0].count = {random.below(2 * nodes + 1)};
+  spec.roles[1].count = {2 + random.below(2 * nodes)};
+  if (random.chance(20)) spec.roles[0].nodes = {random.below(nodes)};
+  spec.timeouts = {.server_wait = random.up_to(2s),
+                   .grace = 1s,
+                   .grace_after_request = 2s,
+                   .settle = 3s,
+                   .join = 8s,
+                   .node = 2s};
+  scenario.claim_ranks = random.chance(60);
+  scenario.through_wire = nodes < 10 && random.chance(10);
+  for (int host = 0; host < nodes; ++host) scenario.arrivals.push_back(random.up_to(1s));
+  scenario.delay = random.up_to(30ms);
+  scenario.duplicate_percent = random.below(20);
+  return spec.roles[0].count.number + spec.roles[1].count.number;
+}
+
+void add_harmless_faults(Scenario& scenario, Random& random) {
+  const int nodes = scenario.spec.cluster.node_count;
+  scenario.loss_percent = random.below(6);
+  // Far enough apart that they do not add up to a long outage.
+  for (Time at = random.up_to(2s); at < 12s; at += 3s + random.up_to(1s)) {
+    constexpr Kind kKinds[] = {Kind::kPartition, Kind::kFreeze, Kind::kReset};
+    scenario.faults.push_back(
+        {kKinds[random.below(3)], random.below(nodes), at, random.up_to(1500ms)});
+  }
+}
+
+void add_recoverable_faults(Scenario& scenario, Random& random) {
+  const int nodes = scenario.spec.cluster.node_count;
+  Recovery& recovery = scenario.spec.recovery;
+  recovery = {1 + random.below(3), random.chance(30)};
+  scenario.failure_percent = 40;
+  scenario.failures_allowed = recovery.max_restarts;
+  if (nodes == 1 || recovery.trainer_only || random.chance(40)) return;
+  --scenario.failures_allowed;
+  scenario.faults.push_back({random.chance(50) ? Kind::kCrash : Kind::kPartition,
+                             1 + random.below(nodes - 1), kMidRun, random.up_to(6s)});
+}
+
+void add_chaos(Scenario& scenario, Random& random) {
+  JobSpec& spec = scenario.spec;
+  if (random.chance(40)) spec.recovery = {1 + random.below(3), random.chance(30)};
+  if (random.chance(30)) spec.timeouts.stall = 1s + random.up_to(3s);
+  if (random.chance(15)) spec.timeouts.ready = random.up_to(3s) + 1ms;
+  if (random.chance(15)) spec.timeouts.job = random.up_to(10s) + 1ms;
+  if (random.chance(5)) scenario.arrivals[random.below(spec.cluster.node_count)] = 30s;
+  scenario.loss_percent = random.below(30);
+  scenario.failure_percent = random.below(20);
+  scenario.failures_allowed = 100;
+  for (int count = random.below(4); count > 0; --count) {
+    scenario.faults.push_back({static_cast<Kind>(random.below(6)),
+                               random.below(spec.cluster.node_count), random.up_to(9s),
+                               random.chance(25) ? 40s : random.up_to(5s)});
+  }
+}
+
+}  // namespace
+
+Scenario make_scenario(std::uint64_t seed, int nodes) {
+  Random random(seed);
+  Scenario scenario{.seed = seed,
+                    .story = static_cast<Story>(std::min<std::uint64_t>(seed % 10, 5))};
+  const int drawn = 1 + random.below(5);
+  const int processes = shape_job(scenario, random, nodes > 0 ? nodes : drawn);
+  scenario.stubborn_percent = random.chance(30) ? 20 : 0;
+  switch (scenario.story) {
+    case Story::kHarmless: add_harmless_faults(scenario, random); break;
+    case Story::kHang: scenario.spec.timeouts.stall = 1500ms; [[fallthrough]];
+    case Story::kCascade: scenario.culprit = random.below(processes); break;
+    case Story::kStop:
+      scenario.faults = {
+          {Kind::kStopRequest, random.below(scenario.spec.cluster.node_count), kMidRun}};
+      break;
+    case Story::kRecovery: add_recoverable_faults(scenario, random); break;
+    case Story::kChaos: add_chaos(scenario, random); break;
+  }
+  return scenario;
+}
+
+}  // namespace psrun::sim

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "planner/job_spec.hpp"
+
+namespace psrun::sim {
+
+/// SplitMix64. The standard distributions differ between libraries, and a seed must not.
+class Random {
+ public:
+  explicit Random(std::uint64_t seed) : state_(seed) {}
+
+  std::uint64_t next() {
+    std::uint64_t z = state_ += 0x9E3779B97F4A7C15;
+    z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9;
+    z = (z ^ z >> 27) * 0x94D049BB133111EB;
+    return z ^ z >> 31;
+  }
+  int below(int bound) { return static_cast<int>(next() % bound); }
+  bool chance(int percent) { return below(100) < percent; }
+  Duration up_to(Duration most) { return Duration(next() % (most.count() + 1)); }
+
+ private:
+  std::uint64_t state_;
+};
+
+struct Fault {
+  enum class Kind : std::uint8_t {
+    kCrash,
+    kGuardianKilled,
+    kPartition,
+    kFreeze,
+    kReset,
+    kStopRequest
+  };
+  Kind kind;
+  int host;
+  Time at;
+  Duration lasts = kNever;  ///< For a crash: until psrun is started there again.
+};
+
+/// A job, and all that will go wrong with it.
+struct Scenario {
+  /// What the run must end in, beyond the invariants that always hold.
+  enum class Story : std::uint8_t {
+    kHarmless,  ///< Short outages, resets and loss: success.
+    kCascade,   ///< One process fails and its peers exit before it: it is named.
+    kHang,      ///< One process freezes and the rest fall silent: it is named.
+    kStop,      ///< A stop request: trainers go first.
+    kRecovery,  ///< No more faults than restarts: success.
+    kChaos,     ///< Anything.
+  };
+
+  std::uint64_t seed = 0;
+  Story story = Story::kHarmless;
+  JobSpec spec;
+  bool claim_ranks = true;
+  bool through_wire = false;  ///< Messages are encoded and decoded, as in a real job.
+  std::vector<Time> arrivals;
+  Duration delay = 1ms;
+  int loss_percent = 0;
+  int duplicate_percent = 0;
+  int failure_percent = 0;   ///< Of process starts.
+  int stubborn_percent = 0;  ///< Ignore SIGTERM.
+  int failures_allowed = 0;
+  int culprit = -1;  ///< A process id.
+  std::vector<Fault> faults;
+};
+
+/// With `nodes` of 0, the seed chooses that too.
+Scenario make_scenario(std::uint64_t seed, int nodes = 0);
+
+}  // namespace psrun::sim

@@ -1,0 +1,58 @@
+// Replay one seed, with its story told:  PSRUN_SIM_SEED=17 build/tests/sim_test
+// --gtest_filter='*Seeds*' PSRUN_SIM_SEEDS and PSRUN_SIM_NODES change the number of seeds and the
+// size of the large job.
+
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+
+#include "sim/world.hpp"
+
+namespace psrun::sim {
+namespace {
+
+int setting(const char* name, int fallback) {
+  const char* text = std::getenv(name);
+  return text == nullptr ? fallback : std::stoi(text);
+}
+
+TEST(Simulator, ThousandsOfSeedsKeepEveryInvariant) {
+  const int only = setting("PSRUN_SIM_SEED", -1);
+  const int end = only >= 0 ? only + 1 : setting("PSRUN_SIM_SEEDS", 10000);
+  std::map<int, int> verdicts;
+  int failed = 0;
+  for (int seed = std::max(only, 0); seed < end && failed < 10; ++seed) {
+    const Scenario scenario = make_scenario(seed);
+    World world(scenario);
+    const Referee& referee = world.run();
+    if (referee.verdict()) ++verdicts[referee.verdict()->exit_code()];
+    if (referee.complaints().empty()) continue;
+    ++failed;
+    ADD_FAILURE() << "PSRUN_SIM_SEED=" << seed << ": " << referee.complaints().front();
+  }
+  if (only >= 0 || failed > 0) return;
+  for (const int status : {0, 1, 3, 124, 125, 127, 143}) {
+    EXPECT_GT(verdicts[status], 0) << "no seed ends with status " << status;
+  }
+}
+
+TEST(Simulator, OneSeedGivesOneTrace) {
+  std::set<std::uint64_t> traces;
+  for (int seed = 0; seed < 200; ++seed) {
+    const Scenario scenario = make_scenario(seed);
+    const std::uint64_t trace = World(scenario).run().trace();
+    ASSERT_EQ(World(scenario).run().trace(), trace) << "seed " << seed;
+    traces.insert(trace);
+  }
+  EXPECT_EQ(traces.size(), 200U);
+}
+
+TEST(Simulator, AThousandNodesNameTheCulprit) {
+  const Scenario scenario = make_scenario(11, setting("PSRUN_SIM_NODES", 1000));
+  ASSERT_EQ(scenario.story, Scenario::Story::kCascade);
+  World world(scenario);
+  EXPECT_EQ(world.run().complaints(), Strings());
+}
+
+}  // namespace
+}  // namespace psrun::sim
