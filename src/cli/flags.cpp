@@ -95,9 +95,12 @@ struct ForeignFlags {
 /// Flags of other launchers.
 const std::vector<ForeignFlags>& foreign_flags() {
   static const std::vector<ForeignFlags> flags = {
-    {{"n", "np"}, "use --worker_num"},
+    {{"n", "np"}, "use --worker_num for processes, or --nnodes for nodes"},
     {{"ppn", "npernode"}, "use --workers_per_node"},
-    {{"hosts"}, "use --cluster_node_ips or --hostfile"},
+    {{"hosts", "H", "f", "machinefile"}, "use --cluster_node_ips or --hostfile"},
+    {{"genv", "x"}, "use --env NAME=VALUE"},
+    {{"bind_to"}, "use --bind cores"},
+    {{"iface"}, "use --interface"},
     {{"rdzv_endpoint"}, "use --master HOST:PORT"},
     {{"rdzv_id"}, "use --job_id"},
     {{"local_addr"}, "use --node_ip"},
@@ -106,7 +109,7 @@ const std::vector<ForeignFlags>& foreign_flags() {
     {{"rdzv_backend", "rdzv_conf", "sort_ip", "legacy"}, "nodes always meet over psrun's own channel"},
     {{"no_python", "run_path", "start_method"}, "only a .py program or -m runs under Python"},
     {{"monitor_interval"}, "psrun sees an exit at once"},
-    {{"tee", "redirects", "local_ranks_filter", "log_overwrite"}, "all output is logged; --console chooses whose is shown"},
+    {{"tee", "t", "redirects", "r", "local_ranks_filter", "log_overwrite"}, "all output is logged; --console chooses whose is shown"},
     {{"role"}, "name roles in a job file"},
     {{"elastic_level", "elastic_timeout", "elastic_server", "elastic_pre_hook", "scale", "force"},
      "a job keeps its size; --max_restart restarts it"},
@@ -144,15 +147,18 @@ const Flag* find_flag(std::string_view name) {
   return nullptr;
 }
 
-std::string advice_on_unknown_flag(std::string_view name, std::string_view prefix) {
+std::string advice_on_unknown_flag(std::string_view name, std::string_view prefix,
+                                   Strings other_names) {
   const std::string plain = replace_all(name, "-", "_");
   for (const ForeignFlags& foreign : foreign_flags()) {
     if (has(foreign.names, plain)) return cat("has no meaning in psrun: ", foreign.advice);
   }
-  Strings names;
+  Strings names = std::move(other_names);
   for (const FlagGroup& group : flag_groups()) {
     for (const Flag& flag : group.flags) {
-      if (!group.title.empty()) names.push_back(flag.name);
+      if (group.title.empty()) continue;
+      names.push_back(flag.name);
+      names.insert(names.end(), flag.aliases.begin(), flag.aliases.end());
     }
   }
   const std::string near = suggestion(plain, names, prefix);

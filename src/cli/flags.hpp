@@ -17,7 +17,8 @@ const std::vector<FlagGroup>& flag_groups();
 const Flag* find_flag(std::string_view name);
 
 /// What to tell someone who used a name that find_flag does not know. `prefix` is how they write
-/// flags there: "--" or "".
-std::string advice_on_unknown_flag(std::string_view name, std::string_view prefix);
+/// flags there: "--" or "". `other_names` are known there besides the flags.
+std::string advice_on_unknown_flag(std::string_view name, std::string_view prefix,
+                                   Strings other_names = {});
 
 }  // namespace psrun

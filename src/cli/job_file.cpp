@@ -1,97 +1,239 @@
 #include "cli/job_file.hpp"
 
-#include <yaml-cpp/yaml.h>
-
-#include <set>
+#include <algorithm>
 
 #include "base/files.hpp"
+#include "cli/command_words.hpp"
 #include "cli/flags.hpp"
+#include "cli/yaml_tree.hpp"
 
 namespace psrun {
 namespace {
 
+using Kind = YamlNode::Kind;
+
+constexpr int kFormat = 1;
 constexpr std::size_t kMaxFileBytes = 256 << 10;
+constexpr std::size_t kMaxRoles = 64;
+constexpr std::size_t kMaxRoleNameBytes = 32;
+
+/// People write the names that their framework uses.
+std::string usual_role_name(const std::string& name) {
+  if (has({"server", "servers", "ps", "pservers"}, name)) return "pserver";
+  if (has({"worker", "workers", "trainers"}, name)) return "trainer";
+  if (has({"heter", "heter_worker"}, name)) return "heter_trainer";
+  return name;
+}
+
+/// It becomes part of a file's name, and an entry of --console.
+bool is_role_name(const std::string& name) {
+  return !name.empty() && name.size() <= kMaxRoleNameBytes && name[0] >= 'a' &&
+         name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-") == std::string::npos &&
+         !has({"all", "none"}, name);
+}
+
+bool takes_list(const std::string& setting) {
+  const Flag* flag = find_flag(setting);
+  if (flag == nullptr) return !setting.ends_with(".count") && !setting.ends_with(".per_node");
+  return has({"LIST", "WHO"}, flag->value) || contains(flag->value, ",") ||
+         contains(flag->value, ";");
+}
 
 class Reader {
  public:
   Reader(std::string path, Settings& settings) : path_(std::move(path)), settings_(settings) {}
 
-  JobFile read(const YAML::Node& root) {
-    JobFile file;
-    for_each_entry(root, "the file", [&](const YAML::Node& key, const YAML::Node& value) {
-      if (key.Scalar() == "command") {
-        file.command = words(value);
-      } else if (key.Scalar() == "roles") {
-        for_each_entry(value, "roles", [&](const YAML::Node& name, const YAML::Node& entry) {
-          file.roles.push_back(role(name, entry));
-        });
-      } else {
-        flag(key, value);
+  JobFile read(const YamlNode& root) {
+    if (root.kind != Kind::kMap) {
+      throw error_at(path_, root.kind == Kind::kNothing ? 1 : root.line,
+                     "expected lines of the form `key: value`, such as `worker_num: 4`");
+    }
+    // First, since a newer format explains any key that is unknown.
+    const auto format = std::ranges::find(root.children, "format", &YamlNode::key);
+    if (format != root.children.end()) check_format(*format);
+    for (const YamlNode& entry : root.children) {
+      if (entry.key == "command") {
+        file_.command = command(entry);
+      } else if (entry.key == "roles") {
+        for (const YamlNode& role : entries(entry)) read_role(role);
+      } else if (entry.key == "env") {
+        read_job_variables(entry);
+      } else if (entry.key != "format") {
+        read_flag(entry);
       }
-    });
-    return file;
+    }
+    return std::move(file_);
   }
 
  private:
-  std::string origin(const YAML::Node& node) const { return cat(path_, ":", node.Mark().line + 1); }
-  Error error(const YAML::Node& node, const std::string& problem) const {
+  std::string origin(const YamlNode& node) const {
+    const std::string key = node.key.empty() ? "" : ": " + printable(node.key, 80);
+    return cat(printable(path_), ":", node.line, key);
+  }
+  Error error(const YamlNode& node, const std::string& problem) const {
     return usage_error(cat(origin(node), ": ", problem));
   }
-
-  template <typename Visit>
-  void for_each_entry(const YAML::Node& map, const std::string& what, const Visit& visit) const {
-    if (!map.IsMap()) throw error(map, what + " must hold lines of the form `key: value`");
-    std::set<std::string> seen;
-    for (const auto& entry : map) {
-      if (!seen.insert(scalar(entry.first)).second) {
-        throw error(entry.first, entry.first.Scalar() + " is given twice; keep one");
-      }
-      visit(entry.first, entry.second);
-    }
+  Error unknown_key(const YamlNode& entry, const std::string& advice) const {
+    return error_at(path_, entry.line, cat("the key ", printable(entry.key, 80), " ", advice));
   }
 
-  std::string scalar(const YAML::Node& node) const {
-    if (!node.IsScalar()) throw error(node, "expected a single value");
-    return node.Scalar();
+  const std::vector<YamlNode>& entries(const YamlNode& node) const {
+    if (node.kind == Kind::kMap || node.kind == Kind::kNothing) return node.children;
+    throw error(node, "expected indented lines of the form `key: value` below it");
   }
 
-  Strings words(const YAML::Node& node) const {
-    if (!node.IsSequence()) return {scalar(node)};
+  const std::string& text(const YamlNode& node) const {
+    if (node.kind == Kind::kText) return node.text;
+    if (node.kind == Kind::kNothing) throw error(node, "has no value; give one, or drop the line");
+    throw error(node, node.kind == Kind::kList
+                          ? "expected one value, but got a list; quote a value that begins with ["
+                          : "expected a value, but got a map; quote a value that holds : or {");
+  }
+
+  Strings texts(const YamlNode& node) const {
+    if (node.kind != Kind::kList) return {text(node)};
     Strings items;
-    for (const YAML::Node& item : node) items.push_back(scalar(item));
+    for (const YamlNode& item : node.children) items.push_back(text(item));
     return items;
   }
 
-  void set(const std::string& name, const YAML::Node& key, const std::string& value) {
-    settings_.set(name, value, Settings::Source::kJobFile, cat(origin(key), ": ", key.Scalar()));
+  bool boolean(const YamlNode& node) const {
+    if (const auto value = parse_bool(text(node))) return *value;
+    throw error(node, cat("expected true or false, but got '", printable(node.text, 80), "'"));
   }
 
-  void flag(const YAML::Node& key, const YAML::Node& value) {
-    const Flag* known = find_flag(key.Scalar());
-    if (known == nullptr) {
-      throw error(key,
-                  cat("the key ", key.Scalar(), " ", advice_on_unknown_flag(key.Scalar(), "")));
+  void check_format(const YamlNode& entry) const {
+    const std::int64_t format = parse_integer(text(entry)).value_or(0);
+    if (format < 1) throw error(entry, cat("expected ", kFormat));
+    if (format > kFormat) {
+      throw error(entry, cat(format, " is newer than the format that this psrun reads (", kFormat,
+                             "); upgrade psrun"));
     }
-    if (!known->repeatable) return set(known->name, key, join(words(value), ","));
-    for (const std::string& item : words(value)) set(known->name, key, item);
   }
 
-  RoleEntry role(const YAML::Node& name, const YAML::Node& entry) {
-    RoleEntry role{.name = name.Scalar(), .origin = origin(name)};
-    for_each_entry(entry, role.name, [&](const YAML::Node& key, const YAML::Node& value) {
-      if (key.Scalar() == "command") {
-        role.command = words(value);
-      } else if (has({"count", "per_node", "endpoints", "nodes", "gpus"}, key.Scalar())) {
-        set(role_setting(role.name, key.Scalar()), key, join(words(value), ","));
-      } else {
-        throw error(key, cat("a role has no key ", key.Scalar()));
+  Strings command(const YamlNode& entry) const {
+    Strings words =
+        entry.kind == Kind::kList ? texts(entry) : split_command(text(entry), origin(entry));
+    if (words.empty() || words.front().empty() || words == Strings{"-m"}) {
+      throw error(entry, "expected a program and its arguments");
+    }
+    return words;
+  }
+
+  /// From a map, or from a list of NAME=VALUE. Errors never echo a value: it may be a secret.
+  Environment variables(const YamlNode& entry) const {
+    Environment found;
+    const auto add = [&](const YamlNode& node, const std::string& name, const std::string& value) {
+      if (name.empty() || name.find_first_of("= \t\n") != std::string::npos) {
+        throw error_at(path_, node.line, "expected a variable, as in `NAME: value`");
       }
-    });
-    return role;
+      if (name == "PSRUN_SECRET") {
+        throw error(node, "the job's secret is never given to roles; use secret_file");
+      }
+      if (!found.emplace(name, value).second) {
+        throw error(node, printable(name, 80) + " is given twice; keep one");
+      }
+    };
+    for (const YamlNode& item : entry.kind == Kind::kText ? std::vector{entry} : entry.children) {
+      if (entry.kind == Kind::kMap) {
+        add(item, item.key, item.kind == Kind::kNothing ? "" : text(item));
+      } else if (const std::size_t equals = item.text.find('='); equals != std::string::npos) {
+        add(item, item.text.substr(0, equals), item.text.substr(equals + 1));
+      } else {
+        add(item, "", "");
+      }
+    }
+    return found;
+  }
+
+  void read_job_variables(const YamlNode& entry) {
+    for (const auto& [name, value] : variables(entry)) {
+      file_.assignments.push_back(cat(name, "=", value));
+      settings_.set("env", file_.assignments.back(), Settings::Source::kJobFile, origin(entry));
+    }
+  }
+
+  /// One setting has several spellings: a flag's aliases, and a key of its role.
+  void claim(const std::string& setting, const YamlNode& entry) {
+    if (const auto [first, fresh] = claimed_.emplace(setting, &entry); !fresh) {
+      throw error(entry, cat("is given twice, first as ", first->second->key, " on line ",
+                             first->second->line, "; keep one"));
+    }
+  }
+
+  void set(const std::string& setting, const YamlNode& entry) {
+    claim(setting, entry);
+    const char* separator = setting.starts_with("heter_") && find_flag(setting) ? ";" : ",";
+    settings_.set(setting, takes_list(setting) ? join(texts(entry), separator) : text(entry),
+                  Settings::Source::kJobFile, origin(entry));
+  }
+
+  void read_flag(const YamlNode& entry) {
+    const Flag* flag = find_flag(entry.key);
+    if (flag == nullptr) {
+      const std::string bare = entry.key.substr(
+          std::min<std::size_t>(entry.key.find_first_not_of('-'), entry.key.size()));
+      throw unknown_key(entry, advice_on_unknown_flag(bare, "", {"command", "roles", "format"}));
+    }
+    if (has({"config", "help", "version", "fleet_node"}, flag->name)) {
+      throw error(entry, "works only on the command line; drop this line");
+    }
+    if (flag->value.empty() || flag->value == "BOOL") boolean(entry);
+    if (!flag->repeatable) return set(flag->name, entry);
+    claim(flag->name, entry);
+    for (const std::string& item : texts(entry)) {
+      settings_.set(flag->name, item, Settings::Source::kJobFile, origin(entry));
+    }
+  }
+
+  void read_role(const YamlNode& node) {
+    if (!is_role_name(node.key)) {
+      throw error(node, cat("a role's name is a small letter and up to ", kMaxRoleNameBytes - 1,
+                            " more of a-z, 0-9, _ and -, and is not all or none"));
+    }
+    if (file_.roles.size() == kMaxRoles) {
+      throw error(node, cat("a job has at most ", kMaxRoles, " roles"));
+    }
+    RoleEntry role{.name = usual_role_name(node.key), .origin = origin(node)};
+    claim("roles." + role.name, node);
+    for (const YamlNode& entry : entries(node)) read_role_key(entry, role);
+    if (role.command.empty()) refuse_misspelling(node, role.name);
+    file_.roles.push_back(std::move(role));
+  }
+
+  void read_role_key(const YamlNode& entry, RoleEntry& role) {
+    const Strings keys = {"command", "count", "per_node", "endpoints",
+                          "nodes",   "gpus",  "env",      "wait"};
+    std::string key = replace_all(entry.key, "-", "_");
+    if (key == "devices") key = "gpus";
+    if (!has(keys, key)) {
+      throw unknown_key(
+          entry, cat("is unknown; a role takes ", join(keys, ", "), ".", suggestion(key, keys)));
+    }
+    if (key == "command") {
+      role.command = command(entry);
+    } else if (key == "env") {
+      role.variables = variables(entry);
+    } else if (key == "wait") {
+      role.wait = boolean(entry);
+    } else {
+      set(role_setting(role.name, key), entry);
+    }
+  }
+
+  /// It would otherwise run the job's program as one more role, in silence.
+  void refuse_misspelling(const YamlNode& node, const std::string& name) const {
+    const Strings known = {"pserver",   "trainer",   "worker",        "chief",
+                           "evaluator", "scheduler", "heter_trainer", "coordinator"};
+    const std::string near = suggestion(name, known);
+    if (has(known, name) || near.empty()) return;
+    throw error(node, "a role of your own by this name needs its own command." + near);
   }
 
   std::string path_;
   Settings& settings_;
+  JobFile file_;
+  std::map<std::string, const YamlNode*> claimed_;
 };
 
 }  // namespace
@@ -115,13 +257,12 @@ std::string role_setting(const std::string& role, const std::string& key) {
   return value_or(flags, name, name);
 }
 
+JobFile parse_job_file(const std::string& text, const std::string& path, Settings& settings) {
+  return Reader(path, settings).read(parse_yaml(text, path));
+}
+
 JobFile read_job_file(const std::string& path, Settings& settings) {
-  const std::string text = read_user_text(path, "job file", kMaxFileBytes);
-  try {
-    return Reader(path, settings).read(YAML::Load(text));
-  } catch (const YAML::Exception& error) {
-    throw usage_error(cat(path, ":", error.mark.line + 1, ": ", error.msg));
-  }
+  return parse_job_file(read_user_text(path, "job file", kMaxFileBytes), path, settings);
 }
 
 }  // namespace psrun

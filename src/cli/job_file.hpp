@@ -19,6 +19,7 @@ struct RoleEntry {
 
 struct JobFile {
   Strings command;
+  Strings assignments;  ///< Its own `env`, which is also in the Settings.
   std::vector<RoleEntry> roles;
 };
 
@@ -28,5 +29,6 @@ std::string role_setting(const std::string& role, const std::string& key);
 
 /// Puts the file's flags into `settings`. Throws a usage error with file and line.
 JobFile read_job_file(const std::string& path, Settings& settings);
+JobFile parse_job_file(const std::string& text, const std::string& path, Settings& settings);
 
 }  // namespace psrun

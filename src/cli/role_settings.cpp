@@ -67,10 +67,22 @@ std::vector<int> read_nodes(const Settings& settings, const std::string& name,
   return {ranks.begin(), ranks.end()};
 }
 
+Strings read_gpus(const Settings& settings, const std::string& name, const Machine& machine) {
+  const Strings wanted = settings.list(name);
+  if (wanted == Strings{"none"}) return {};
+  try {
+    Strings chosen = select_gpus(wanted, machine.gpus);
+    if (std::set(chosen.begin(), chosen.end()).size() == chosen.size()) return chosen;
+  } catch (const Error& error) {
+    throw settings.error(name, error.what());
+  }
+  throw settings.error(name, "a device is listed twice; to share one, raise the count instead");
+}
+
 void read_placement(const Settings& settings, const Platform& platform, const Machine& machine,
                     const ClusterSpec& cluster, RoleSpec& role) {
   if (const std::string gpus = role_setting(role.name, "gpus"); settings.has(gpus)) {
-    role.gpus = select_gpus(settings.list(gpus), machine.gpus);
+    role.gpus = read_gpus(settings, gpus, machine);
     if (role.name == kTrainerRole && !role.gpus->empty()) role.count = {1, Count::Per::kGpu};
   }
   read_count(settings, machine, role);
@@ -80,23 +92,35 @@ void read_placement(const Settings& settings, const Platform& platform, const Ma
   }
 }
 
-void read_heter_stages(const Settings& settings, JobSpec& spec) {
-  const bool listed = settings.has("heter_workers");
-  const std::string name = listed ? "heter_workers" : "heter_worker_num";
-  for (const std::string& stage : split_list(*settings.text(name), ';')) {
+std::vector<int> read_stage_sizes(const Settings& settings, const std::string& name) {
+  const bool listed = name == "heter_workers";
+  std::vector<int> sizes;
+  for (const std::string& stage : split_list(settings.text(name).value_or(""), ';')) {
     const auto size = listed ? std::ssize(split_list(stage)) : parse_integer(stage).value_or(0);
     if (size < 1 || size > kMaxProcessesPerNode) {
       throw settings.error(name, "expected workers for each stage, with ; between stages");
     }
-    spec.heter_stage_sizes.push_back(static_cast<int>(size));
+    sizes.push_back(static_cast<int>(size));
   }
+  return sizes;
+}
+
+void read_heter_stages(const Settings& settings, JobSpec& spec) {
+  const std::vector<int> listed = read_stage_sizes(settings, "heter_workers");
+  const std::vector<int> numbered = read_stage_sizes(settings, "heter_worker_num");
+  if (!listed.empty() && !numbered.empty() && listed != numbered) {
+    throw settings.error("heter_worker_num",
+                         "it differs from the endpoints given; drop it, or make them agree");
+  }
+  spec.heter_stage_sizes = listed.empty() ? numbered : listed;
   spec.heter_devices = split_list(settings.text("heter_devices").value_or(""), ';');
-  if (settings.has("heter_devices") && spec.heter_devices.size() != spec.heter_stage_sizes.size()) {
-    throw settings.error("heter_devices",
-                         cat("expected a device type for each of the ",
-                             spec.heter_stage_sizes.size(), " stages, with ; between"));
-  }
   const std::vector<int>& sizes = spec.heter_stage_sizes;
+  if (!spec.heter_devices.empty() && spec.heter_devices.size() != sizes.size()) {
+    throw settings.error("heter_devices", cat("--heter_worker_num or --heter_workers gives ",
+                                              counted(std::ssize(sizes), "stage"),
+                                              "; name a device type for each, with ; between"));
+  }
+  if (sizes.empty()) return;
   spec.roles.emplace_back(make_role("heter_trainer")).count = {
       std::reduce(sizes.begin(), sizes.end())};
 }
@@ -104,9 +128,8 @@ void read_heter_stages(const Settings& settings, JobSpec& spec) {
 /// Servers and trainers first: ranks and ports follow this order.
 void add_roles_from_flags(const Settings& settings, JobSpec& spec) {
   spec.roles = {make_role(kServerRole), make_role(kTrainerRole)};
-  if (settings.has("heter_workers") || settings.has("heter_worker_num"))
-    read_heter_stages(settings, spec);
-  if (settings.has("coordinators") || settings.has("coordinator_num")) {
+  read_heter_stages(settings, spec);
+  if (!settings.list("coordinators").empty() || settings.has("coordinator_num")) {
     spec.roles.push_back(make_role("coordinator"));
   }
   for (RoleSpec& role : spec.roles) {
@@ -114,14 +137,59 @@ void add_roles_from_flags(const Settings& settings, JobSpec& spec) {
   }
 }
 
-void set_default_counts(const Settings& settings, const Platform& platform, JobSpec& spec) {
+void set_default_counts(const Settings& settings, const Platform& platform, const JobFile& file,
+                        JobSpec& spec) {
   const bool per_node = spec.cluster.node_count > 1 || !platform.name.empty() ||
                         settings.has("servers_per_node") || settings.has("workers_per_node") ||
                         settings.has("trainer_num");
   const Count usual = per_node ? Count{1, Count::Per::kNode} : Count{kDefaultCount};
   spec.find_role(kTrainerRole)->count = usual;
-  spec.find_role(kServerRole)->count =
-      find_framework(spec.framework).has_servers_by_default ? usual : Count{0};
+  const bool in_file = std::ranges::count(file.roles, kServerRole, &RoleEntry::name) > 0;
+  const bool by_default = find_framework(spec.framework).has_servers_by_default;
+  spec.find_role(kServerRole)->count = by_default || in_file ? usual : Count{0};
+}
+
+/// A role's `env` beats the file's own, but not --env.
+Environment variables_of(const RoleEntry& entry, const JobFile& file, const Settings& settings) {
+  Environment variables = entry.variables;
+  std::multiset<std::string> from_file(file.assignments.begin(), file.assignments.end());
+  for (const std::string& assignment : settings.all("env")) {
+    if (!from_file.extract(assignment)) variables.erase(split(assignment, '=').front());
+  }
+  return variables;
+}
+
+void apply_job_file(const Settings& settings, const JobFile& file, JobSpec& spec) {
+  for (const RoleEntry& entry : file.roles) {
+    if (spec.find_role(entry.name) == nullptr) spec.roles.push_back(make_role(entry.name));
+    RoleSpec& role = *spec.find_role(entry.name);
+    role.command = entry.command;
+    role.variables = variables_of(entry, file, settings);
+    role.awaited = entry.wait.value_or(role.awaited);
+  }
+}
+
+void check_lone_role(const JobFile& file, const JobSpec& spec) {
+  const std::string_view name = find_framework(spec.framework).lone_role;
+  const auto entry = std::ranges::find(file.roles, name, &RoleEntry::name);
+  if (entry == file.roles.end()) return;
+  const RoleSpec& role = *spec.find_role(name);
+  const bool one_node = spec.cluster.node_count == 1 || role.nodes.size() == 1;
+  const bool numbered =
+      role.count.per == Count::Per::kJob || (role.count.per == Count::Per::kNode && one_node);
+  if (!numbered || role.count.number > 1 || role.endpoints.size() > 1) {
+    throw usage_error(
+        cat(entry->origin, ": a ", spec.framework, " job has only one; drop its count"));
+  }
+}
+
+/// Once the trainers are dealt devices, roles that got none see none. Heterogeneous workers choose
+/// their own.
+void hide_devices(JobSpec& spec) {
+  if (!spec.find_role(kTrainerRole)->gpus) return;
+  for (RoleSpec& role : spec.roles) {
+    if (!role.gpus && role.name != "heter_trainer") role.gpus.emplace();
+  }
 }
 
 }  // namespace
@@ -130,29 +198,19 @@ void read_roles(const Settings& settings, const JobFile& file, const Platform& p
                 const Machine& machine, JobSpec& spec) {
   add_roles_from_flags(settings, spec);
   spec.cluster = read_cluster(settings, spec.roles, machine.environment);
-  set_default_counts(settings, platform, spec);
+  set_default_counts(settings, platform, file, spec);
   for (RoleSpec& role : spec.roles) read_placement(settings, platform, machine, spec.cluster, role);
 
+  // The framework places its own roles beside these, so they come second.
   const std::size_t placed = spec.roles.size();
   find_framework(spec.framework).shape(spec);
-  for (const RoleEntry& entry : file.roles) {
-    if (spec.find_role(entry.name) == nullptr) spec.roles.push_back(make_role(entry.name));
-    RoleSpec& role = *spec.find_role(entry.name);
-    role.command = entry.command;
-    role.variables = entry.variables;
-    role.awaited = entry.wait.value_or(role.awaited);
-  }
+  apply_job_file(settings, file, spec);
   for (RoleSpec& role : std::span(spec.roles).subspan(placed)) {
     role.endpoints = read_endpoints(settings, role_setting(role.name, "endpoints"));
     read_placement(settings, platform, machine, spec.cluster, role);
   }
-
-  // Once devices are dealt to anyone, those that got none see none.
-  if (std::ranges::any_of(spec.roles, [](const RoleSpec& role) { return role.gpus.has_value(); })) {
-    for (RoleSpec& role : spec.roles) {
-      if (!role.gpus && role.name != "heter_trainer") role.gpus.emplace();
-    }
-  }
+  check_lone_role(file, spec);
+  hide_devices(spec);
 }
 
 }  // namespace psrun

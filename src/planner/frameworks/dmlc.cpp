@@ -39,6 +39,7 @@ Framework dmlc_framework() {
   return {
       .name = "dmlc",
       .cleared = {"DMLC_ROLE", "DMLC_RANK", "DMLC_WORKER_ID", "DMLC_LOCAL"},
+      .lone_role = kSchedulerRole,
       .shape = shape,
       .why_no_lone_restart = [](const JobSpec&, const Environment&) -> std::string {
         return "one death hangs the rest of a ps-lite job";

@@ -16,6 +16,9 @@ struct Framework {
   /// Inherited variables that would change a role's identity.
   Strings cleared;
 
+  /// A role of which a job cannot have two.
+  std::string_view lone_role;
+
   /// Adds roles to the servers and trainers, and sets how each ends.
   void (*shape)(JobSpec&) = [](JobSpec&) {};
 

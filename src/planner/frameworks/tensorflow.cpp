@@ -55,6 +55,7 @@ Framework tensorflow_framework() {
   return {
       .name = "tensorflow",
       .cleared = {"TF_CONFIG"},
+      .lone_role = "chief",
       .shape = shape,
       .why_no_lone_restart = why_no_lone_restart,
       .add_shared_variables = add_shared_variables,
