@@ -1,10 +1,20 @@
 // MPICH and its relatives, which find their launcher through PMI-1.
 
+#include <algorithm>
+
 #include "planner/frameworks/framework.hpp"
 #include "planner/frameworks/world.hpp"
 
 namespace psrun {
 namespace {
+
+/// Open MPI ignores PMI-1, and would run each process as rank 0 of 1. Asked for a component that
+/// does not exist, it fails in MPI_Init instead; with no daemon, it prints why before it exits.
+void add_shared_variables(const Stage& stage, Environment& variables) {
+  if (world_size(stage.spec, stage.plan) == 1) return;
+  variables["OMPI_MCA_pml"] = "psrun_needs_MPICH";
+  variables["OMPI_MCA_ess_singleton_isolated"] = "1";
+}
 
 void add_process_variables(const Stage& stage, const PlannedProcess& process,
                            Environment& variables) {
@@ -13,6 +23,10 @@ void add_process_variables(const Stage& stage, const PlannedProcess& process,
   variables["PMI_FD"] = "3";
   variables["PMI_RANK"] = cat(process.id);
   variables["PMI_SIZE"] = cat(size);
+  // As MPICH's own launcher does. Programs choose their GPU by these.
+  const std::vector<ProcessId>& local = stage.plan.by_node[process.node];
+  variables["MPI_LOCALRANKID"] = cat(std::ranges::lower_bound(local, process.id) - local.begin());
+  variables["MPI_LOCALNRANKS"] = cat(std::ranges::lower_bound(local, size) - local.begin());
 }
 
 }  // namespace
@@ -23,10 +37,11 @@ Framework mpi_framework() {
       .has_servers_by_default = false,
       .speaks_pmi = true,
       .cleared = {"PMI_FD", "PMI_RANK", "PMI_SIZE", "PMI_PORT", "PMI_ID", "PMI_JOBID", "PMIX_RANK",
-                  "PMIX_NAMESPACE"},
+                  "PMIX_NAMESPACE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"},
       .why_no_lone_restart = [](const JobSpec&, const Environment&) -> std::string {
         return "an MPI job cannot take a new rank";
       },
+      .add_shared_variables = add_shared_variables,
       .add_process_variables = add_process_variables,
   };
 }
