@@ -9,10 +9,14 @@ namespace psrun {
 namespace {
 
 constexpr std::size_t kPlainTailLines = 10;
-constexpr std::size_t kMaxTailLines = 50;
+constexpr std::size_t kMaxTailLines = 80;
+constexpr std::size_t kLinesAfterException = 40;
+constexpr std::size_t kMaxCrashLines = 20;
 constexpr std::size_t kMaxLineBytes = 500;
 constexpr std::size_t kErrorLines = 3;
 constexpr std::size_t kMaxStackLines = 12;
+
+constexpr std::string_view kTracebackTitle = "Traceback (most recent call last)";
 
 constexpr std::string_view kLostPeerSigns[] = {
     "connection closed",     "connection reset",
@@ -37,52 +41,114 @@ constexpr Advice kAdvice[] = {
     {"disk quota exceeded", "the disk quota is used up: free some space, or write somewhere else"},
     {"error while loading shared libraries", "install that library, or set LD_LIBRARY_PATH"},
     {"cuda out of memory", "use a smaller batch, or fewer processes on each GPU"},
-    {"ompi_mpi_init",
-     "this program uses Open MPI, which speaks PMIx; psrun speaks PMI-1, so build it with MPICH"},
 };
 
 /// PyTorch puts "[rank1]: " before each line of a traceback.
 std::string_view without_rank(std::string_view line) {
-  const std::size_t end = line.find("]: ");
-  return line.starts_with("[rank") && end != std::string_view::npos ? line.substr(end + 3) : line;
+  const std::size_t end = line.find("]:");
+  if (!line.starts_with("[rank") || end == std::string_view::npos) return line;
+  line.remove_prefix(end + 2);
+  return line.substr(line.starts_with(' ') ? 1 : 0);
 }
 
-bool starts_traceback(std::string_view line) {
-  return contains(line, "Traceback (most recent call last)") ||
-         line.starts_with("Fatal Python error:");
+/// "ValueError: text", "socket.timeout" or "KeyboardInterrupt", but not "INFO: text" or "done".
+bool names_exception(std::string_view line) {
+  const std::string_view name = line.substr(0, line.find(": "));
+  const auto allowed = [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '_' || c == '.' || c == '<' || c == '>';
+  };
+  return std::ranges::all_of(name, allowed) && name != upper(name) &&
+         (name != lower(name) || contains(name, "."));
 }
 
-/// The position of the last traceback's first line, or the size if there is none.
-std::size_t last_traceback(const Strings& lines) {
-  for (std::size_t i = lines.size(); i-- > 0;) {
-    if (starts_traceback(lines[i])) return i;
+/// Where a record of PyTorch's C++ log, such as "[W1225 07:22:50.17 file.cpp:7] text", begins.
+std::size_t find_log_record(std::string_view line) {
+  for (std::size_t at = line.find('['); at != line.npos; at = line.find('[', at + 1)) {
+    const std::string_view rest = without_rank(line.substr(at));
+    const std::size_t colon = rest.find_first_not_of("0123456789 ", 2);
+    const bool timed = (colon == 8 || colon == 9) && rest[colon] == ':';
+    if (timed && rest[0] == '[' && contains("IWEF", rest.substr(1, 1))) return at;
   }
-  return lines.size();
+  return line.npos;
 }
 
-/// The first line after the last traceback's frames, or the size if there is none.
-std::size_t exception_line(const Strings& lines) {
-  std::size_t i = last_traceback(lines);
-  if (i == lines.size() || lines[i].starts_with("Fatal")) return i;
-  ++i;
-  while (i < lines.size() && without_rank(lines[i]).starts_with(' ')) ++i;
-  return i;
+/// Python writes a traceback in small pieces, so another thread's log record may land in the middle
+/// of a line. Such records are left out.
+Strings mended_lines(std::string_view output) {
+  Strings lines;
+  bool in_traceback = false;
+  bool torn = false;
+  for (const std::string& piece : split(output, '\n')) {
+    std::string& line = torn ? lines.back() : lines.emplace_back();
+    const std::size_t record = in_traceback ? find_log_record(piece) : piece.npos;
+    line += piece.substr(0, record);
+    torn = record != piece.npos;
+    if (torn) continue;
+    in_traceback =
+        contains(line, kTracebackTitle) || (in_traceback && !names_exception(without_rank(line)));
+  }
+  return lines;
 }
 
-/// Where the error is stated: the start of the exception's message, and the very end.
-std::string error_text(const Strings& tail) {
-  const std::size_t exception = exception_line(tail);
-  std::string text;
-  std::size_t taken_from_end = 0;
-  for (std::size_t i = tail.size(); i-- > 0;) {
-    if (tail[i].starts_with("frame #")) continue;
-    const bool in_message = i >= exception && i < exception + kErrorLines;
-    const bool before_exception = exception < tail.size() && i < exception;
-    if (in_message || (!before_exception && taken_from_end++ < kErrorLines)) {
-      text += lower(tail[i]) + '\n';
+/// Where a failure's last lines hold what. A position is the number of lines if there is none.
+struct Landmarks {
+  std::size_t traceback;  ///< The last one's first line, or that of the first it is chained to.
+  std::size_t exception;  ///< The line that ends the last traceback.
+  std::size_t crash;      ///< Where Python's dump on a fatal signal begins.
+};
+
+/// The position after the threads and frames that follow a "Fatal Python error" line.
+std::size_t end_of_dump(const Strings& lines, std::size_t crash) {
+  const auto in_dump = [](std::string_view line) {
+    return line.starts_with("  ") || contains(line, "(most recent call first)");
+  };
+  if (crash == lines.size()) return crash;
+  return std::find_if_not(lines.begin() + crash + 1, lines.end(), in_dump) - lines.begin();
+}
+
+Landmarks find_landmarks(const Strings& lines) {
+  const std::size_t none = lines.size();
+  Landmarks found{none, none, none};
+  for (std::size_t i = 0; i < lines.size(); ++i) {
+    if (lines[i].starts_with("Fatal Python error:")) found.crash = i;
+    if (!contains(lines[i], kTracebackTitle)) continue;
+    const std::string_view before = i == 0 ? "" : without_rank(lines[i - 1]);
+    if (before.starts_with("Exception ignored")) continue;
+    if (found.traceback == none || !contains(before, "above exception")) found.traceback = i;
+    found.exception = i + 1;
+    while (found.exception < none && !names_exception(without_rank(lines[found.exception]))) {
+      ++found.exception;
     }
+    found.crash = none;
   }
-  return text;
+  // With that much output after either, the program went on.
+  if (end_of_dump(lines, found.crash) + kPlainTailLines < none) found.crash = none;
+  if (found.exception + kLinesAfterException < found.crash) {
+    found.traceback = found.exception = none;
+  }
+  return found;
+}
+
+/// The lines that state the error, in small letters: the exception, which is believed over whatever
+/// clean-up printed after it, or else the program's last words.
+std::string error_text(const Strings& tail) {
+  const auto [traceback, exception, crash] = find_landmarks(tail);
+  std::size_t first = crash - std::min(crash, kErrorLines);
+  std::size_t end = crash;
+  if (exception < crash) {
+    // A library's own exception, such as torch.distributed.DistBackendError, explains itself below.
+    const std::string_view line = without_rank(tail[exception]);
+    const bool from_library = contains(line.substr(0, line.find(':')), ".");
+    first = exception;
+    end = std::min(crash, exception + (from_library ? kErrorLines : 1));
+  }
+  return lower(join({tail.begin() + first, tail.begin() + end}, "\n"));
+}
+
+/// C++ frames and lists of modules would push the error itself out of sight.
+bool is_clutter(std::string_view line) {
+  line = trim(without_rank(line));
+  return line.empty() || line.starts_with("frame #") || line.starts_with("Extension modules:");
 }
 
 bool contains_word(std::string_view text, std::string_view word) {
@@ -128,56 +194,54 @@ int suspicion(const Finding& finding, const std::map<std::string, int>& crowds, 
 
 Strings tail_of(std::string_view output) {
   Strings lines;
-  for (const std::string& raw : split(output, '\n')) {
+  for (const std::string& raw : mended_lines(output)) {
     // Of a progress bar, only what was drawn last is still on a screen.
     std::string_view drawn = raw;
     drawn = drawn.substr(0, drawn.find_last_not_of("\r ") + 1);
     std::string line = printable(drawn.substr(drawn.rfind('\r') + 1), kMaxLineBytes);
-    if (!trim(line).empty()) lines.push_back(std::move(line));
+    if (!is_clutter(line)) lines.push_back(std::move(line));
   }
-  std::size_t keep = kPlainTailLines;
-  const std::size_t exception = exception_line(lines);
-  if (exception < lines.size() && lines.size() - exception < kMaxTailLines) {
-    keep = std::clamp(lines.size() - last_traceback(lines), kPlainTailLines, kMaxTailLines);
+  const auto [traceback, exception, crash] = find_landmarks(lines);
+  // Of a dump of many threads only the end is kept: the main thread comes last.
+  if (const std::size_t end = end_of_dump(lines, crash); end > crash + kMaxCrashLines) {
+    lines.erase(lines.begin() + crash + 1, lines.begin() + (end - kMaxCrashLines + 1));
   }
-  if (lines.size() > keep) lines.erase(lines.begin(), lines.end() - keep);
-  return lines;
+  std::size_t first = lines.size() - std::min(lines.size(), kPlainTailLines);
+  first = std::min({first, traceback, crash - std::min(crash, kErrorLines)});
+  if (lines.size() - first > kMaxTailLines) {
+    // The innermost frames say most, and the first line shows that they are a traceback.
+    first = lines.size() - kMaxTailLines;
+    lines[first] = cat(kTracebackTitle, ", shortened:");
+  }
+  return {lines.begin() + first, lines.end()};
 }
 
 std::string error_line(const Strings& tail) {
   if (tail.empty()) return "";
-  const std::string& line = tail[std::min(exception_line(tail), tail.size() - 1)];
-  return printable(trim(without_rank(line)), 300);
+  const auto [traceback, exception, crash] = find_landmarks(tail);
+  return printable(trim(without_rank(tail[std::min({exception, crash, tail.size() - 1})])), 300);
 }
 
 bool looks_like_victim(const std::optional<ExitStatus>& exit, const Strings& tail) {
   if (exit && exit->shell_status() == kExitSignalBase + SIGPIPE) return true;
-  // An uncaught C++ exception aborts. Any other signal has nothing to do with the last output.
-  if (exit && exit->signal != 0 && exit->signal != SIGABRT) return false;
-  // A traceback that psrun can read is believed over whatever clean-up printed after it.
-  const std::size_t exception = exception_line(tail);
-  if (exception < tail.size() && !tail[exception].starts_with("Fatal")) {
-    const std::string line = lower(tail[exception]);
-    const bool library_error = contains(line, "runtimeerror") || contains(line, ".errors") ||
-                               contains(line, "torch.") || tail.size() - exception > 20;
-    if (!library_error && !shows_lost_peer(line)) return false;
-  }
-  if (exception < tail.size() && tail[exception].starts_with("Fatal")) {
-    return shows_lost_peer(error_text({tail.begin(), tail.begin() + exception}));
+  // An uncaught C++ exception aborts, and Python may crash on its way out after a traceback. Any
+  // other signal has nothing to do with the last output.
+  const auto [traceback, exception, crash] = find_landmarks(tail);
+  const bool crashed_after_traceback = exception < crash && crash < tail.size();
+  if (exit && exit->signal != 0 && exit->signal != SIGABRT && !crashed_after_traceback) {
+    return false;
   }
   return shows_lost_peer(error_text(tail));
 }
 
 std::string remedy_for(const Strings& tail) {
-  const std::string text = lower(join(tail, "\n"));
   const std::string error = error_text(tail);
   for (const Advice& advice : kAdvice) {
-    // Open MPI buries its error under a page of boilerplate.
-    if (contains(advice.sign.starts_with("ompi") ? text : error, advice.sign)) {
-      return std::string(advice.remedy);
-    }
+    if (contains(error, advice.sign)) return std::string(advice.remedy);
   }
-  return "";
+  // Open MPI buries this under boilerplate.
+  if (!contains(join(tail, "\n"), "*** An error occurred in MPI_Init")) return "";
+  return "this program uses Open MPI, which needs PMIx; psrun speaks PMI-1, so build it with MPICH";
 }
 
 Strings parse_python_stack(std::string_view dump) {
