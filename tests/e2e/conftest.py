@@ -1,7 +1,8 @@
 import pytest
 
-pytest.register_assert_rewrite("harness", "network")
+pytest.register_assert_rewrite("frameworks", "harness", "network")
 
+from frameworks import cluster  # noqa: E402, F401
 from harness import Lab  # noqa: E402
 from network import Network  # noqa: E402
 

@@ -1,0 +1,6 @@
+# A ps-lite, MXNet or BytePS job: psrun adds the scheduler. Put your program in `command`.
+format: 1
+framework: dmlc
+server_num: 2
+worker_num: 3
+command: examples/dmlc_roll_call.py
