@@ -53,17 +53,18 @@ class Host:
         lines = [f"{address} {name}\n" for name, address in names.items()]
         self.hosts_file.write_text("127.0.0.1 localhost\n" + "".join(lines))
 
-    def cut(self):
-        """Drops every packet to and from it, in silence, as a pulled cable would."""
-        for host in self.peers:
-            source = f"!= {self.address}" if host is self else self.address
-            rule = f'iifname != "lo" ip saddr {source} drop'
-            chain = f"chain in {{ type filter hook input priority 0; {rule}; }}"
-            host.run("nft", "-f", "-", text=f"table ip cut {{\n{chain}\n}}\n")
+    def cut(self, seconds=None):
+        """Drops every packet to and from it, in silence: for that long, or until mend()."""
+        drops = f'iifname "{self.port}" drop; oifname "{self.port}" drop;'
+        chain = f"chain out {{ type filter hook forward priority 0; {drops} }}"
+        # One shell does all three, so that a busy machine stretches the outage little.
+        mend = f" && sleep {seconds} && nft delete table bridge {self.port}" if seconds else ""
+        self.switch.run(
+            "sh", "-c", "nft -f -" + mend, text=f"table bridge {self.port} {{\n{chain}\n}}\n"
+        )
 
     def mend(self):
-        for host in self.peers:
-            host.run("nft", "delete", "table", "ip", "cut")
+        self.switch.run("nft", "delete", "table", "bridge", self.port)
 
     def close(self):
         self.keeper.communicate()
@@ -82,8 +83,8 @@ class Network:
         """A new host at the next address of 10.77.0.0/24. It resolves no name but localhost."""
         host = Host(name, f"10.77.0.{len(self.hosts) + 1}")
         self.hosts.append(host)
-        host.peers, host.interface = self.hosts, interface
-        port = f"port{len(self.hosts)}"
+        host.switch, host.interface = self.switch, interface
+        port = host.port = f"port{len(self.hosts)}"
         self.switch.ip(
             f"link add {port} type veth peer name {interface} netns {host.keeper.pid}",
             f"link set {port} master br0 up",

@@ -1,0 +1,61 @@
+"""The nodes of one job, on loopback addresses or on test hosts."""
+
+import os
+import signal
+
+from harness import free_port
+
+BLOCK = "echo up; exec sleep 600"
+UNTIL_GO = "echo up; until [ -e go ]; do sleep 0.01; done"
+
+
+class Job:
+    """Each node is a psrun of its own, with a log folder of its own."""
+
+    def __init__(self, lab, hosts, *flags):
+        self.lab, self.port, self.flags = lab, free_port(), flags
+        loopback = isinstance(hosts, int)
+        self.hosts = [] if loopback else hosts
+        self.addresses = [host.address for host in self.hosts]
+        self.addresses += [f"127.0.0.{n + 1}" for n in range(hosts if loopback else 0)]
+        self.nodes = {}
+
+    def start(self, rank, *words, **options):
+        where = ["--cluster_node_ips", ",".join(self.addresses), "--control_port", self.port]
+        if self.hosts:
+            options["via"] = self.hosts[rank].via
+        else:
+            where += ["--node_ip", self.addresses[rank]]
+        flags = [*where, "--log_dir", f"logs{rank}", *self.flags]
+        self.nodes[rank] = self.lab.psrun(*flags, *words, **options)
+        return self.nodes[rank]
+
+    def start_all(self, *words, **options):
+        for rank in reversed(range(len(self.addresses))):
+            self.start(rank, *words, **options)
+        return self
+
+    def run_script(self, script):
+        """Returns once a process on every node has said `up`."""
+        for node in self.start_all("sh", "-c", script).nodes.values():
+            node.wait_for("] up")
+        return self
+
+    def kill(self, rank):
+        """Both of its processes at once, so that it says no goodbye."""
+        node = self.nodes.pop(rank)
+        supervisor = node.supervisor
+        os.kill(supervisor, signal.SIGSTOP)
+        node.send(signal.SIGKILL)
+        node.process.wait()
+        os.kill(supervisor, signal.SIGKILL)
+
+    def expect(self, status):
+        """Returns the last words of each node, in rank order."""
+        errors = [self.nodes[rank].expect(status).err for rank in sorted(self.nodes)]
+        return [text[text.rindex("psrun: ") :] for text in errors]
+
+    def expect_one_verdict(self, status):
+        blocks = self.expect(status)
+        assert len(set(blocks)) == 1, blocks
+        return blocks[0]

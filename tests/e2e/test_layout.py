@@ -1,0 +1,56 @@
+"""The source keeps its layers, and the manual keeps up with the flags."""
+
+import re
+
+import pytest
+from harness import ROOT
+
+PURE = {"base", "planner", "orchestrator"}
+EFFECTS = {"spawner", "health", "logging"}
+MAY_INCLUDE = {
+    "base": set(),
+    "planner": {"base"},
+    "orchestrator": {"base", "planner"},
+    **{layer: {"base"} for layer in EFFECTS},
+    "platforms": PURE,
+    "runtime": PURE | EFFECTS | {"platforms"},
+    "cli": PURE | EFFECTS | {"platforms", "runtime"},
+}
+ONLY_IN = {"boost/process": "spawner", "boost/program_options": "cli", "zmq": "health"}
+
+
+def includes(folder):
+    found = [
+        (path, name)
+        for path in folder.rglob("*.?pp")
+        for name in re.findall(r'#include ["<](.*)[">]', path.read_text())
+    ]
+    assert found
+    return found
+
+
+@pytest.mark.parametrize("layer", sorted(p.name for p in (ROOT / "src").iterdir() if p.is_dir()))
+def test_includes_point_one_way(layer):
+    for path, name in includes(ROOT / "src" / layer):
+        top = name.split("/")[0]
+        assert top not in MAY_INCLUDE or top in MAY_INCLUDE[layer] | {layer}, f"{path}: {name}"
+        for library, owner in ONLY_IN.items():
+            assert owner == layer or not name.startswith(library), f"{path}: {name}"
+
+
+@pytest.mark.parametrize("layer", ["planner", "orchestrator"])
+def test_the_core_has_no_clock_and_no_io(layer):
+    for path, name in includes(ROOT / "src" / layer):
+        assert not name.endswith(".h") and name not in ("base/files.hpp", "fstream", "thread"), path
+        assert "monotonic_now" not in path.read_text(), path
+
+
+def test_roles_see_nothing_of_the_launcher():
+    for path, name in includes(ROOT / "roles"):
+        assert name.split("/")[0] not in MAY_INCLUDE, f"{path}: {name}"
+
+
+def test_the_reference_has_every_flag(lab):
+    flags = set(re.findall(r"^  (--\w+)", lab.psrun("--help").expect(0).out, re.MULTILINE))
+    documented = set(re.findall(r"--\w+", (ROOT / "docs/reference.md").read_text()))
+    assert len(flags) > 50 and flags - documented == set()

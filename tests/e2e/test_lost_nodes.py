@@ -1,0 +1,119 @@
+"""Nodes that die, freeze or are cut off, and outages that must not end the job."""
+
+import os
+import signal
+
+import pytest
+from harness import wait_until
+from hosts import BLOCK, UNTIL_GO, Job
+
+
+@pytest.fixture
+def hosts(network):
+    return [network.add(name) for name in "abc"]
+
+
+def last(lab, seconds):
+    """The length of an outage is the test's input, not a wait for something to happen."""
+    lab.spawn("sleep", seconds).expect(0)
+
+
+@pytest.mark.parametrize("rank", [0, 2])
+@pytest.mark.parametrize("how", ["guardian", "both"])
+def test_a_killed_psrun_ends_the_others_without_the_node_timeout(lab, rank, how):
+    job = Job(lab, 3, "--node_timeout", "inf").run_script(BLOCK)
+    if how == "both":
+        job.kill(rank)
+    else:
+        job.nodes.pop(rank).send(signal.SIGKILL)
+    assert all(f"127.0.0.{rank + 1}" in block for block in job.expect(125))
+    wait_until(lambda: not lab.survivors())
+
+
+def test_a_killed_node_is_the_cause_and_not_those_who_lost_it(lab):
+    script = f"{UNTIL_GO}; [ $PSRUN_ROLE = trainer ] || exec sleep 600; echo Broken pipe; exit 1"
+    job = Job(lab, 2, "--settle", 60).run_script(script)
+    job.kill(1)
+    lab.write("go", "")
+    block = job.expect(125)[0]
+    assert "lost the node 127.0.0.2" in block and "victims   trainer.0" in block
+    wait_until(lambda: not lab.survivors())
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_a_frozen_node_is_lost_and_ends_when_it_thaws(lab, rank):
+    job = Job(lab, 2, "--node_timeout", 1).run_script(BLOCK)
+    frozen, other = job.nodes[rank], job.nodes[1 - rank]
+    os.kill(frozen.supervisor, signal.SIGSTOP)
+    assert "nothing heard for --node_timeout" in other.expect(125).err
+    os.kill(frozen.supervisor, signal.SIGCONT)
+    frozen.expect(125)
+
+
+def test_each_side_of_a_partition_names_the_other(lab, hosts):
+    job = Job(lab, hosts, "--node_timeout", 1).run_script(BLOCK)
+    hosts[2].cut()
+    leader, follower, cut_off = job.expect(125)
+    assert leader == follower and f"lost the node {hosts[2].address}" in leader
+    assert f"lost the leader at {hosts[0].address}" in cut_off
+
+
+def test_an_outage_just_under_the_timeout_is_survived(lab, hosts):
+    # TCP's own next try would come 12.6 s after the cut.
+    job = Job(lab, hosts, "--node_timeout", 10).run_script(UNTIL_GO)
+    hosts[0].cut(seconds=7.5)
+    lab.write("go", "")
+    job.expect(0)
+
+
+def test_reset_connections_are_survived(lab, hosts):
+    job = Job(lab, hosts, "--node_timeout", "inf").run_script(UNTIL_GO)
+
+    def connections():
+        return set(hosts[0].run("ss", "-Htn", "state", "established").split()[3::4])
+
+    before = connections()
+    ports = ",".join(peer.split(":")[1] for peer in before)
+    chain = "type filter hook input priority 0;"
+    rule = f"tcp sport {{ {ports} }} reject with tcp reset;"
+    hosts[0].run("nft", "-f", "-", text=f"table ip t {{\nchain c {{ {chain} {rule} }}\n}}\n")
+    wait_until(lambda: len(connections() - before) == 2)
+    last(lab, 2.5)
+    lab.write("go", "")
+    job.expect(0)
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_a_node_that_is_busy_for_a_while_is_not_lost(lab, rank):
+    job = Job(lab, 2).run_script(UNTIL_GO)
+    os.kill(job.nodes[rank].supervisor, signal.SIGSTOP)
+    last(lab, 3)
+    os.kill(job.nodes[rank].supervisor, signal.SIGCONT)
+    lab.write("go", "")
+    job.expect(0)
+
+
+def test_a_killed_follower_rejoins_and_its_logs_go_on(lab):
+    script = "echo up $PSRUN_RESTART_COUNT; [ $PSRUN_RESTART_COUNT = 1 ] || exec sleep 600"
+    job = Job(lab, 3, "--max_restart", 1).run_script(script)
+    job.nodes[1].wait_for("up 0", 2)
+    job.kill(1)
+    job.start(1, "sh", "-c", script)
+    job.expect(0)
+    assert lab.log("workerlog.1", "logs1") == "up 0\nup 1\n"
+    assert lab.result("logs2")["attempts"] == 2
+
+
+def test_a_follower_that_was_cut_off_rejoins(lab, hosts):
+    script = "echo up; [ $PSRUN_RESTART_COUNT = 1 ] || exec sleep 600"
+    job = Job(lab, hosts, "--max_restart", 1, "--node_timeout", 2).run_script(script)
+    hosts[1].cut()
+    job.nodes[0].wait_for(f"waiting for {hosts[1].address}")
+    hosts[1].mend()
+    job.expect(0)
+
+
+def test_a_follower_that_does_not_come_back_is_named(lab):
+    job = Job(lab, 2, "--max_restart", 1, "--join_timeout", 3).run_script(BLOCK)
+    job.kill(1)
+    assert "waiting for 127.0.0.2 to come back" in job.expect(125)[0]

@@ -1,0 +1,40 @@
+#include <gtest/gtest.h>
+
+#include "logging/line_tagger.hpp"
+#include "sim/scenario.hpp"
+
+namespace psrun {
+namespace {
+
+std::string tagged(const Strings& pieces) {
+  LineTagger tagger(">", 8);
+  std::string out;
+  for (const std::string& piece : pieces) tagger.feed(piece, out);
+  tagger.flush(out);
+  return out;
+}
+
+TEST(LineTagger, KnowsEveryLineEnd) {
+  EXPECT_EQ(tagged({"a\n\nb"}), ">a\n>\n>b\n");
+  EXPECT_EQ(tagged({"a\r\n\r\nb\r\n"}), ">a\n>\n>b\n");
+  EXPECT_EQ(tagged({"\r10%\r20%\n"}), ">10%\n>20%\n");
+}
+
+TEST(LineTagger, ShowsAnEndlessLineInPieces) {
+  EXPECT_EQ(tagged({"12345678\n"}), ">12345678\n");
+  EXPECT_EQ(tagged({"12345", "6789"}), ">12345678\n>9\n");
+}
+
+TEST(LineTagger, HowBytesArriveMakesNoDifference) {
+  sim::Random random(2);
+  for (int round = 0; round < 3000; ++round) {
+    Strings pieces(1 + random.below(8));
+    for (std::string& piece : pieces) {
+      for (int n = random.below(12); n > 0; --n) piece += "abcde\r\n"[random.below(7)];
+    }
+    ASSERT_EQ(tagged(pieces), tagged({join(pieces, "")})) << to_hex(join(pieces, "|"));
+  }
+}
+
+}  // namespace
+}  // namespace psrun

@@ -1,0 +1,125 @@
+#include <gtest/gtest.h>
+
+#include <set>
+
+#include "base/error.hpp"
+#include "planner/location.hpp"
+#include "planner/role_environment.hpp"
+#include "sim/scenario.hpp"
+#include "unit/core/jobs.hpp"
+
+namespace psrun {
+namespace {
+
+using Ports = std::vector<std::vector<int>>;
+
+Plan plan_of(const JobSpec& spec) { return make_plan(spec, imagine_roster(spec, {})); }
+
+TEST(Placement, DealsInBlocksWithExtrasFirst) {
+  std::vector<int> nodes;
+  for (const PlannedProcess& process : plan_of(job_of(2, 5, 3)).processes)
+    nodes.push_back(process.node);
+  EXPECT_EQ(nodes, (std::vector{0, 1, 0, 0, 1, 1, 2}));
+}
+
+TEST(Placement, AnyJobGetsUniqueEndpointsAndContiguousIndices) {
+  sim::Random random(3);
+  for (int round = 0; round < 300; ++round) {
+    const int servers = random.below(20);
+    const int trainers = 1 + random.below(40);
+    const JobSpec spec = job_of(servers, trainers, 1 + random.below(9));
+    const Plan plan = plan_of(spec);
+    ASSERT_EQ(std::ssize(plan.of_role(spec, kServerRole)), servers);
+    ASSERT_EQ(std::ssize(plan.of_role(spec, kTrainerRole)), trainers);
+    std::set<std::string> endpoints = {plan.meeting.text()};
+    for (const PlannedProcess& process : plan.processes) {
+      ASSERT_TRUE(endpoints.insert(process.endpoint.text()).second);
+      ASSERT_EQ(plan.find(process.name), &process);
+      if (process.index > 0) {
+        ASSERT_LE(plan.processes[process.id - 1].node, process.node);
+      }
+    }
+    ASSERT_EQ(plan.find(cat("pserver.", servers)), nullptr);
+  }
+}
+
+TEST(Ports, SkipThoseThatAreTakenOrPaddlesOwn) {
+  const auto odd = [](int port, bool) { return port % 2 == 1; };
+  EXPECT_EQ(make_offer(job_of(2, 1), 0, {}, odd).ports, (Ports{{6171, 6173}, {6175}}));
+  const auto late = [](int port, bool) { return port >= 8499; };
+  EXPECT_EQ(make_offer(job_of(1, 1), 0, {}, late).ports, (Ports{{8499}, {9000}}));
+  EXPECT_THROW(make_offer(job_of(1, 1), 0, {}, [](int port, bool) { return port > 32767; }), Error);
+}
+
+TEST(Ports, OnlyServersRequireTheStartPort) {
+  JobSpec spec = job_of(2, 1);
+  spec.start_port = 7000;
+  std::vector<int> required;
+  const Offer offer = make_offer(spec, 0, {}, [&](int port, bool exact) {
+    if (exact) required.push_back(port);
+    return port != 7002;
+  });
+  EXPECT_EQ(required, (std::vector{7000, 7001}));
+  EXPECT_EQ(offer.ports[1], std::vector{7003});
+}
+
+TEST(Offers, ThatDoNotFitTheJobAreTold) {
+  const JobSpec spec = job_of(1, 1);
+  EXPECT_TRUE(offer_fits(spec, 0, {"10.0.0.1", "", {{1}, {2}}}));
+  EXPECT_FALSE(offer_fits(spec, 0, {"10.0.0.1", "", {{1}, {2, 3}}}));
+  EXPECT_FALSE(offer_fits(spec, 0, {"10.0.0.1", "", {{1}, {70000}}}));
+  EXPECT_FALSE(offer_fits(spec, 0, {"$(reboot)", "", {{1}, {2}}}));
+}
+
+TEST(RoleEnvironment, SharesCoresAndLetsTheUserWin) {
+  JobSpec spec = job_of(1, 2);
+  spec.variables = {{"CURRENT_ID", "mine"}};
+  const Plan plan = plan_of(spec);
+  const Machine machine{.usable_cores = 8,
+                        .environment = {{"PYTHONUNBUFFERED", ""}, {"Http_Proxy", "x"}}};
+  const Stage stage{spec, plan, machine};
+  const Environment shared = shared_variables(stage);
+  EXPECT_EQ(shared.at("OMP_NUM_THREADS"), "2");
+  EXPECT_EQ(shared.at("CURRENT_ID"), "mine");
+  EXPECT_FALSE(shared.contains("PYTHONUNBUFFERED"));
+  EXPECT_FALSE(process_variables(stage, plan.processes[1], 0).contains("CURRENT_ID"));
+  EXPECT_EQ(inherited_variables(stage), (Environment{{"PYTHONUNBUFFERED", ""}}));
+}
+
+NetworkView view_from(const std::string& address, std::map<std::string, std::string> resolved) {
+  return {{{"lo", "127.0.0.1"}, {"link0", "169.254.0.2"}, {"eth1", address}},
+          std::move(resolved),
+          [address](const std::string&) { return address; }};
+}
+
+TEST(Location, AHostWhoseNameIsLoopbackAdvertisesItsRealAddress) {
+  const ClusterSpec cluster{.node_count = 2, .hosts = {"a", "b"}, .leader = "a"};
+  const Location b =
+      locate(cluster, view_from("10.0.0.2", {{"a", "10.0.0.1"}, {"b", "127.0.1.1"}}));
+  EXPECT_EQ(b.rank, 1);
+  EXPECT_EQ(b.address, "10.0.0.2");
+  EXPECT_EQ(b.interface, "eth1");
+  EXPECT_EQ(b.leader_address, "10.0.0.1");
+}
+
+TEST(Location, RefusesWhatCannotWork) {
+  const auto refusal = [](const Strings& hosts, const std::string& own) -> std::string {
+    std::map<std::string, std::string> resolved;
+    for (const std::string& host : hosts) resolved[host] = host;
+    try {
+      locate({.node_count = 2, .hosts = hosts, .leader = hosts[0], .own_host = own},
+             view_from("10.0.0.2", resolved));
+    } catch (const Error& error) {
+      return error.what();
+    }
+    return "";
+  };
+  EXPECT_TRUE(contains(refusal({"127.0.0.1", "10.0.0.1"}, ""), "loopback"));
+  EXPECT_TRUE(contains(refusal({"127.0.0.1", "127.0.0.2"}, ""), "--node_ip"));
+  EXPECT_TRUE(
+      contains(refusal({"10.0.0.1", "10.0.0.2"}, "10.0.0.1"), "not an address of this machine"));
+  EXPECT_EQ(refusal({"10.0.0.1", "10.0.0.2"}, ""), "");
+}
+
+}  // namespace
+}  // namespace psrun
