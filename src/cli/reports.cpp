@@ -1,5 +1,6 @@
 #include "cli/reports.hpp"
 
+#include <csignal>
 #include <set>
 
 #include "cli/json_reports.hpp"
@@ -69,6 +70,13 @@ std::string stuck_processes(const std::vector<Finding>& findings) {
   return text + field("stuck", abridged(rest));
 }
 
+/// A process that was already failing when psrun signalled it still shows its own status.
+bool failed_by_itself(const ProcessRecord& record) {
+  if (!record.exit || record.exit->ok()) return false;
+  const int signal = record.exit->shell_status() - kExitSignalBase;
+  return !record.stopped_by_psrun || (signal != SIGTERM && signal != SIGKILL);
+}
+
 /// What became of the processes that are not the cause.
 std::string the_others(const Outcome& outcome, const Plan& plan) {
   const Cause& cause = *outcome.cause;
@@ -78,7 +86,7 @@ std::string the_others(const Outcome& outcome, const Plan& plan) {
     if (record.process == cause.process || record.pid == 0) continue;
     if (record.process < 0 || record.process >= std::ssize(plan.processes)) continue;
     const std::string& name = plan.processes[record.process].name;
-    const bool bad = record.exit && !record.exit->ok();
+    const bool bad = failed_by_itself(record);
     if (bad && own != outcome.records.end() && record.exit == own->exit &&
         record.last_words == own->last_words && !own->stopped_by_psrun) {
       same.push_back(name);

@@ -18,10 +18,10 @@ void Coordinator::Tally::add(const Member& member, int sign) {
   count(uses_pmi, state.uses_pmi);
 }
 
-Coordinator::Coordinator(const JobSpec& spec, NodeId leader, std::string job_id, Time now)
+Coordinator::Coordinator(const JobSpec& spec, NodeId leader, const std::string& job_id, Time now)
     : spec_(spec),
       leader_(leader),
-      job_id_(spec.job_id.empty() ? std::move(job_id) : spec.job_id),
+      job_id_(spec.job_id.empty() ? job_id : spec.job_id),
       born_(now),
       now_(now),
       members_(spec, leader),

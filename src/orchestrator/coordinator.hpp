@@ -42,7 +42,7 @@ struct Dispatch {
 class Coordinator {
  public:
   /// `job_id` is used when the job was given none.
-  Coordinator(const JobSpec& spec, NodeId leader, std::string job_id, Time now);
+  Coordinator(const JobSpec& spec, NodeId leader, const std::string& job_id, Time now);
 
   std::vector<Dispatch> step(Time now, const CoordinatorEvent& event);
   Time next_deadline() const;

@@ -61,7 +61,7 @@ void Node::on(const event::Heard& event) {
   if (alone_ || outcome_) return;
   if (directive.protocol != kProtocolVersion || !directive.refusal.empty()) {
     // To a node that is already in, this comes from a new job on its dead leader's port.
-    if (leader_ != 0) return lose_leader(leader_name() + " was replaced by another job", false);
+    if (leader_ != 0) return lose_leader("another job has its port", false);
     want_end(Cause::Kind::kTrouble, kExitCannotGoOn,
              !directive.refusal.empty()
                  ? directive.refusal
@@ -195,16 +195,17 @@ void Node::check_leader() {
     return give_up();
   }
   if (due(after(dropped_at_, kReconnectWait))) {
-    return lose_leader(cat("lost ", leader_name(), ": its psrun is gone"), false);
+    return lose_leader("its psrun is gone", false);
   }
   if (rejoin_by_ != kNever ? due(rejoin_by_) : due(after(heard_at_, silence_limit(limits)))) {
-    lose_leader(cat("lost ", leader_name(), ": nothing heard for --node_timeout (",
-                    format_duration(limits.node), ")"),
+    lose_leader(cat("nothing heard for --node_timeout (", format_duration(limits.node), ")"),
                 rejoin_by_ == kNever);
   }
 }
 
-void Node::lose_leader(const std::string& reason, bool may_return) {
+void Node::lose_leader(const std::string& why, bool may_return) {
+  // The leader may yet hear this, so it says whose view it is.
+  const std::string reason = cat(identity_.name, " lost ", leader_name(), ": ", why);
   const Recovery& recovery = spec_.recovery;
   const bool restart_left =
       !recovery.trainer_only && (attempt_ < recovery.max_restarts || (attempt_ > 0 && !crew_));
@@ -218,9 +219,7 @@ void Node::lose_leader(const std::string& reason, bool may_return) {
   rejoin_by_ = after(now_, std::min<Duration>(spec_.timeouts.join, 24h));
   due(rejoin_by_);
   if (!crew_) return;
-  cut_off_ = {.kind = Cause::Kind::kNodeLost,
-              .reason = cat(identity_.name, " ", reason),
-              .host = identity_.name};
+  cut_off_ = {.kind = Cause::Kind::kNodeLost, .reason = reason, .host = identity_.name};
 }
 
 void Node::give_up() { alone_ = true; }

@@ -61,7 +61,7 @@ class Node {
   void begin_attempt();
   void want_end(Cause::Kind kind, int status, std::string reason);
   void check_leader();
-  void lose_leader(const std::string& reason, bool may_return);
+  void lose_leader(const std::string& why, bool may_return);
   void give_up();
   void obey();
   void stop_crew();

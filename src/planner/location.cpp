@@ -88,7 +88,7 @@ class Locator {
     if (!own_name || cluster_.node_count == 1) return address;
     if (far_peer_.empty() && !cluster_.hosts.empty()) return address;
     if (!cluster_.interface.empty()) return interface_address();
-    const std::string source = network_.source_towards(far_peer_.empty() ? kAnywhere : far_peer_);
+    std::string source = network_.source_towards(far_peer_.empty() ? kAnywhere : far_peer_);
     if (!source.empty()) return source;
     for (const auto& [name, other] : network_.interfaces) {
       if (!is_loopback(other) && !other.starts_with("169.254.")) return other;

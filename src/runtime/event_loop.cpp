@@ -18,7 +18,7 @@ constexpr Duration kLiveLineInterval = 200ms;
 
 class EventLoop {
  public:
-  EventLoop(const Launch& launch, Site& site, Channel& channel, NodeIdentity identity)
+  EventLoop(const Launch& launch, Site& site, Channel& channel, const NodeIdentity& identity)
       : launch_(launch),
         site_(site),
         channel_(channel),
@@ -241,8 +241,9 @@ class EventLoop {
 
 }  // namespace
 
-Verdict run_event_loop(const Launch& launch, Site& site, Channel& channel, NodeIdentity identity) {
-  return EventLoop(launch, site, channel, std::move(identity)).run();
+Verdict run_event_loop(const Launch& launch, Site& site, Channel& channel,
+                       const NodeIdentity& identity) {
+  return EventLoop(launch, site, channel, identity).run();
 }
 
 void check_descriptors(const JobSpec& spec, int rank, const Machine& machine) {

@@ -28,7 +28,8 @@ struct Verdict {
 
 /// Turns system calls into events and actions into system calls, until the Node has finished and,
 /// on the leader, the Coordinator too. It decides nothing.
-Verdict run_event_loop(const Launch& launch, Site& site, Channel& channel, NodeIdentity identity);
+Verdict run_event_loop(const Launch& launch, Site& site, Channel& channel,
+                       const NodeIdentity& identity);
 
 /// Raises the limit on open files, and throws Error if it is still too low for the node at `rank`.
 /// With a rank of -1, no process is counted.

@@ -21,7 +21,7 @@ Verdict take_part(Launch& launch, Site& site) {
     Channel channel(site.health_address(), kMaxReportBytes, kMaxDirectiveBytes);
     auto joined = join_job(launch, channel, site.signals);
     if (auto* identity = std::get_if<NodeIdentity>(&joined)) {
-      return run_event_loop(launch, site, channel, std::move(*identity));
+      return run_event_loop(launch, site, channel, *identity);
     }
     cause = std::get<Cause>(joined);
   } catch (const Error& error) {

@@ -83,10 +83,12 @@ def test_exit_9_is_not_sigkill(lab):
     assert "exited with status 9" in lab.psrun("sh", "-c", "exit 9").expect(9).err
 
 
-def test_a_server_killed_in_mid_run_is_named(lab):
+@pytest.mark.parametrize(("name", "status"), [("KILL", 137), ("TERM", 143)])
+def test_a_server_killed_in_mid_run_is_named(lab, name, status):
     run = lab.psrun("sh", "-c", "echo pid $$; exec sleep 600").wait_for("pid ", 4)
-    lab.spawn("sh", "-c", f"kill -KILL {lab.log('serverlog.1').split()[1]}").expect(0)
-    assert "pserver.1 was killed by SIGKILL\n" in block_of(run.expect(137))
+    lab.spawn("sh", "-c", f"kill -{name} {lab.log('serverlog.1').split()[1]}").expect(0)
+    assert f"pserver.1 was killed by SIG{name}\n" in block_of(run.expect(status))
+    assert "stopped   pserver.0, trainer.0, trainer.1\n" in block_of(run)
 
 
 def test_a_server_that_exits_0_early_is_a_warning(lab):
