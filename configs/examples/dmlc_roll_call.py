@@ -1,7 +1,4 @@
-"""Stands in for a ps-lite program: everyone reports to the scheduler, which ranks them.
-
-As in ps-lite, ranks follow addresses and ports.
-"""
+"""Stands in for a ps-lite program: all report to the scheduler, which ranks them by address."""
 
 import os
 import socket

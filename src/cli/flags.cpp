@@ -110,7 +110,7 @@ const std::vector<ForeignFlags>& foreign_flags() {
     {{"no_python", "run_path", "start_method"}, "only a .py program or -m runs under Python"},
     {{"monitor_interval"}, "psrun sees an exit at once"},
     {{"tee", "t", "redirects", "r", "local_ranks_filter", "log_overwrite"}, "all output is logged; --console chooses whose is shown"},
-    {{"role"}, "name roles in a job file"},
+    {{"role"}, "name roles under `roles:` in a job file"},
     {{"elastic_level", "elastic_timeout", "elastic_server", "elastic_pre_hook", "scale", "force"},
      "a job keeps its size; --max_restart restarts it"},
     {{"xpus", "npus", "mlus"}, "psrun deals only NVIDIA devices, with --gpus; set others with --env"},

@@ -6,6 +6,7 @@
 #include "cli/command_words.hpp"
 #include "cli/flags.hpp"
 #include "cli/yaml_tree.hpp"
+#include "planner/frameworks/framework.hpp"
 
 namespace psrun {
 namespace {
@@ -111,6 +112,15 @@ class Reader {
     }
   }
 
+  void check_framework(const YamlNode& entry) const {
+    const std::string& name = text(entry);
+    try {
+      find_framework(name);
+    } catch (const Error& unknown) {
+      throw error_at(path_, entry.line, unknown.what());
+    }
+  }
+
   Strings command(const YamlNode& entry) const {
     Strings words =
         entry.kind == Kind::kList ? texts(entry) : split_command(text(entry), origin(entry));
@@ -179,6 +189,7 @@ class Reader {
       throw error(entry, "works only on the command line; drop this line");
     }
     if (flag->value.empty() || flag->value == "BOOL") boolean(entry);
+    if (flag->name == "framework") check_framework(entry);
     if (!flag->repeatable) return set(flag->name, entry);
     claim(flag->name, entry);
     for (const std::string& item : texts(entry)) {

@@ -23,7 +23,7 @@ constexpr std::string_view kMergeKey = "<<";
 constexpr std::string_view kEndMark = "#\x01";
 
 std::size_t expanded_bytes(const YamlNode& node) {
-  std::size_t bytes = 1 + node.key.size() + node.text.size();
+  std::size_t bytes = 16 + node.key.size() + node.text.size();
   for (const YamlNode& child : node.children) bytes += expanded_bytes(child);
   return bytes;
 }
@@ -64,7 +64,7 @@ class TreeBuilder : public YAML::EventHandler {
     const std::size_t start = std::min<std::size_t>(mark.pos, text_.size());
     std::string typed = null_as_typed(text_.substr(start), expects_key());
     const Kind kind = typed.empty() ? Kind::kNothing : Kind::kText;
-    add_leaf({.kind = kind, .line = mark.line + 1, .text = std::move(typed)}, anchor);
+    attach({.kind = kind, .line = mark.line + 1, .text = std::move(typed)}, anchor);
   }
 
   void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
@@ -74,16 +74,21 @@ class TreeBuilder : public YAML::EventHandler {
     if (value.find('\0') != std::string::npos) {
       throw error(mark.line + 1, "a value cannot hold a NUL character; remove it");
     }
-    add_leaf({.kind = Kind::kText, .line = mark.line + 1, .text = value}, anchor);
+    attach({.kind = Kind::kText, .line = mark.line + 1, .text = value}, anchor);
   }
 
   void OnAlias(const YAML::Mark& mark, YAML::anchor_t anchor) override {
     const auto found = anchors_.find(anchor);
     if (found == anchors_.end()) throw error(mark.line + 1, "an alias cannot hold itself");
     check_depth(mark, depth(found->second));
+    alias_bytes_ += expanded_bytes(found->second);
+    if (alias_bytes_ > kMaxYamlAliasBytes) {
+      throw error(mark.line + 1, cat("aliases expand the file beyond the limit of ",
+                                     format_bytes(kMaxYamlAliasBytes), "; use fewer"));
+    }
     YamlNode copy = found->second;
     copy.line = mark.line + 1;
-    add_leaf(std::move(copy), YAML::NullAnchor);
+    attach(std::move(copy), YAML::NullAnchor);
   }
 
   void OnSequenceStart(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
@@ -126,7 +131,6 @@ class TreeBuilder : public YAML::EventHandler {
   void open(Kind kind, const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor) {
     check_tag(mark, tag);
     check_depth(mark, 1);
-    ++bytes_;
     open_.push_back({.node = {.kind = kind, .line = mark.line + 1}, .anchor = anchor});
   }
 
@@ -141,15 +145,6 @@ class TreeBuilder : public YAML::EventHandler {
       }
     }
     attach(std::move(done.node), done.anchor);
-  }
-
-  void add_leaf(YamlNode node, YAML::anchor_t anchor) {
-    bytes_ += expanded_bytes(node);
-    if (bytes_ > kMaxYamlExpandedBytes) {
-      throw error(node.line, cat("aliases expand the file beyond the limit of ",
-                                 format_bytes(kMaxYamlExpandedBytes), "; use fewer"));
-    }
-    attach(std::move(node), anchor);
   }
 
   void attach(YamlNode node, YAML::anchor_t anchor) {
@@ -194,7 +189,7 @@ class TreeBuilder : public YAML::EventHandler {
   YamlNode root_;
   std::vector<Open> open_;
   std::map<YAML::anchor_t, YamlNode> anchors_;
-  std::size_t bytes_ = 0;
+  std::size_t alias_bytes_ = 0;
 };
 
 /// yaml-cpp takes some of them for the end of the file.
@@ -208,10 +203,16 @@ void refuse_control_characters(const std::string& text, const std::string& path)
   }
 }
 
-std::string advice_on_syntax(const std::string& line) {
+std::string advice_on_syntax(const Strings& lines, int at) {
+  const std::string& line = lines[at];
   if (line.substr(0, line.find_first_not_of(" \t")).find('\t') != std::string::npos) {
     return "indent with spaces, not tabs";
   }
+  // The parser may notice only on the next line.
+  for (int i = at; i >= std::max(at - 1, 0); --i) {
+    if (contains(lines[i], "\u00A0")) return cat("replace the no-break space on line ", i + 1);
+  }
+  if (line.starts_with("```")) return "remove the Markdown fence";
   return "check the indentation and brackets, and quote a value that holds : # * & [ or {";
 }
 
@@ -242,7 +243,7 @@ YamlNode parse_yaml(const std::string& text, const std::string& path) {
     const Strings lines = split(text.substr(0, text.find_last_not_of('\n') + 1), '\n');
     const int line = std::clamp<int>(error.mark.line, 0, std::ssize(lines) - 1);
     throw error_at(path, line + 1,
-                   cat(printable(error.msg, 200), "; ", advice_on_syntax(lines[line])));
+                   cat(printable(error.msg, 200), "; ", advice_on_syntax(lines, line)));
   }
 }
 

@@ -13,8 +13,8 @@ namespace psrun {
 
 constexpr std::size_t kMaxYamlDepth = 16;
 
-/// With every alias written out: the bytes of all keys and values, and one more for each.
-constexpr std::size_t kMaxYamlExpandedBytes = 1 << 20;
+/// What all aliases together may add: the bytes of their keys and values, and 16 more for each.
+constexpr std::size_t kMaxYamlAliasBytes = 1 << 20;
 
 struct YamlNode {
   enum class Kind : std::uint8_t { kNothing, kText, kList, kMap };

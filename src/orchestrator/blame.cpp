@@ -145,10 +145,12 @@ std::string error_text(const Strings& tail) {
   return lower(join({tail.begin() + first, tail.begin() + end}, "\n"));
 }
 
-/// C++ frames and lists of modules would push the error itself out of sight.
+/// C++ frames (PyTorch's and ps-lite's) and lists of modules would push the error itself out of
+/// sight.
 bool is_clutter(std::string_view line) {
   line = trim(without_rank(line));
-  return line.empty() || line.starts_with("frame #") || line.starts_with("Extension modules:");
+  return line.empty() || line.starts_with("frame #") || line.starts_with("[bt] (") ||
+         line.starts_with("Extension modules:");
 }
 
 bool contains_word(std::string_view text, std::string_view word) {

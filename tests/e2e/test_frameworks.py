@@ -111,6 +111,16 @@ def test_pmi_values_cross_nodes_at_a_barrier(lab):
     ]
 
 
+def test_an_mpi_job_waits_for_its_servers_too(lab):
+    script = 'test "$PMI_RANK" = 1 || until test -e go; do sleep 0.01; done'
+    flags = ["--framework", "MPI", "--server_num", 1, "--worker_num", 1, "--server_wait", 0]
+    run = lab.psrun(*flags, "--log_level", "debug", "sh", "-c", script)
+    run.wait_for("trainer.0 exited with status 0")
+    lab.write("go", "")
+    run.expect(0)
+    assert [each["exit_code"] for each in lab.result()["processes"]] == [0, 0]
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [

@@ -39,8 +39,8 @@ def test_the_example(cluster):
     assert "[trainer.0] slope 3.00" in run.out
 
 
-def check_blame(cluster, kind, nodes, culprit, clean_up):
-    job = ["--worker_num", 3, JOBS / "torch_fault.py", kind, culprit, clean_up]
+def check_blame(cluster, kind, nodes, culprit, clean_up, flags=()):
+    job = [*flags, "--worker_num", 3, JOBS / "torch_fault.py", kind, culprit, clean_up]
     for run in cluster.run(nodes, *TORCH, *job, status=1):
         block = run.err[run.err.index("psrun: job failed") :]
         assert block.startswith(f"psrun: job failed: trainer.{culprit} "), block
@@ -51,7 +51,9 @@ def check_blame(cluster, kind, nodes, culprit, clean_up):
 
 @pytest.mark.parametrize("kind", ["gloo", "rpc"])
 def test_a_culprit_on_another_node_is_named_though_its_victims_exit_first(cluster, kind):
-    assert "victims   trainer." in check_blame(cluster, kind, nodes=2, culprit=2, clean_up=2)
+    # Beside other tests, Python may need longer to exit than the default allows.
+    block = check_blame(cluster, kind, nodes=2, culprit=2, clean_up=2, flags=["--settle", 60])
+    assert "victims   trainer." in block
 
 
 @pytest.mark.slow
@@ -63,8 +65,12 @@ def test_the_culprit_is_named_every_time(cluster, kind, seed):
 
 
 def test_a_stall_names_the_sleeping_rank_with_its_stack(cluster):
-    # The limit covers importing PyTorch too, during which nothing is printed.
-    job = ["--worker_num", 3, "--stall_timeout", 15, JOBS / "torch_fault.py", "gloo", 1, "hang"]
+    # Importing PyTorch is silent, and on a busy machine slow.
+    script = """
+        until grep -q "step 20" logs/workerlog.$RANK; do echo starting; sleep 0.2; done &
+        exec python3 "$0" gloo 1 hang
+    """
+    job = ["--worker_num", 3, "--stall_timeout", 3, "sh", "-c", script, JOBS / "torch_fault.py"]
     (run,) = cluster.run(1, *TORCH, *job, status=124)
     assert "psrun: job failed: trainer.1 stalled" in run.err
     assert re.search(r"stuck +trainer\.1: sleeping.*\n.*torch_fault.py:\d+ in load_batch", run.err)

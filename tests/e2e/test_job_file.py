@@ -108,7 +108,7 @@ def test_naming_servers_gives_a_framework_without_them_some(lab):
     [
         ("#\nworker_nun: 2", "job.yaml:2: the key worker_nun is unknown. Did you mean worker_num?"),
         ("#\ngrace: soon", "job.yaml:2: grace: expected a duration"),
-        ("framework: tourch", "Did you mean torch?"),
+        ("framework: tourch", "job.yaml:1: unknown framework 'tourch'"),
         ("roles:\n  board:\n    count: many", "job.yaml:3: count: expected a whole number"),
         ("roles:\n  board:\n    nodes: 4", "job.yaml:3: nodes: '4' is not a node of this job"),
         ("roles:\n  trainer:\n    count: 1\n    per_node: 1", "cannot be used together with"),

@@ -13,9 +13,12 @@ const Framework& find_framework(std::string_view name) {
     if (framework.name == name) return framework;
   }
   Strings names;
-  for (const Framework& framework : frameworks) names.emplace_back(framework.name);
-  throw usage_error(cat("unknown framework '", name, "'; psrun knows ", join(names, ", "), ".",
-                        suggestion(name, names)));
+  for (const Framework& framework : frameworks) {
+    if (framework.name == lower(name)) return framework;
+    names.emplace_back(framework.name);
+  }
+  throw usage_error(cat("unknown framework '", printable(name, 80), "'; psrun knows ",
+                        join(names, ", "), ".", suggestion(lower(name), names)));
 }
 
 bool wants_role(const JobSpec& spec, std::string_view role) {

@@ -8,6 +8,9 @@
 namespace psrun {
 namespace {
 
+/// Every rank ends by itself, and may have work left after MPI_Finalize.
+void shape(JobSpec& spec) { spec.find_role(kServerRole)->awaited = true; }
+
 /// Open MPI ignores PMI-1, and would run each process as rank 0 of 1. Asked for a component that
 /// does not exist, it fails in MPI_Init instead; with no daemon, it prints why before it exits.
 void add_shared_variables(const Stage& stage, Environment& variables) {
@@ -38,6 +41,7 @@ Framework mpi_framework() {
       .speaks_pmi = true,
       .cleared = {"PMI_FD", "PMI_RANK", "PMI_SIZE", "PMI_PORT", "PMI_ID", "PMI_JOBID", "PMIX_RANK",
                   "PMIX_NAMESPACE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"},
+      .shape = shape,
       .why_no_lone_restart = [](const JobSpec&, const Environment&) -> std::string {
         return "an MPI job cannot take a new rank";
       },
