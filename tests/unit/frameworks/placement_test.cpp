@@ -1,0 +1,171 @@
+// Devices, cores and MPI ranks, on made-up machines.
+
+#include <gtest/gtest.h>
+
+#include <cstdio>
+
+#include "base/error.hpp"
+#include "base/files.hpp"
+#include "orchestrator/pmi.hpp"
+#include "planner/role_environment.hpp"
+#include "spawner/resources.hpp"
+
+namespace psrun {
+namespace {
+
+/// A folder that stands for `/`.
+class FakeRoot : public testing::Test {
+ protected:
+  void write(const std::string& path, std::string_view content = "") {
+    for (std::size_t end = 0; (end = path.find('/', end)) != std::string::npos; ++end) {
+      made_.push_back(root_ + path.substr(0, end));
+    }
+    made_.push_back(root_ + path);
+    ASSERT_TRUE(make_folders(parent_folder(made_.back())));
+    ASSERT_TRUE(write_file_atomically(made_.back(), content));
+  }
+  void TearDown() override {
+    for (; !made_.empty(); made_.pop_back()) std::remove(made_.back().c_str());
+  }
+
+  std::string root_ = testing::TempDir() + "psrun-root-" + random_hex(8);
+  Strings made_;
+};
+
+TEST_F(FakeRoot, GpusAreCountedFromDevAndNumberedFromZero) {
+  for (const char* name : {"nvidia3", "nvidia10", "nvidia-uvm", "null"}) write(cat("/dev/", name));
+  EXPECT_EQ(visible_gpus({}, root_), Strings());
+  write("/dev/nvidiactl");
+  EXPECT_EQ(visible_gpus({}, root_), (Strings{"0", "1"}));
+  EXPECT_EQ(visible_gpus({{"CUDA_VISIBLE_DEVICES", ""}}, root_), Strings());
+  EXPECT_EQ(visible_gpus({{"CUDA_VISIBLE_DEVICES", "1, GPU-a,-1,0"}}, root_),
+            (Strings{"1", "GPU-a"}));
+}
+
+TEST_F(FakeRoot, TheTightestQuotaOfCgroupV2Counts) {
+  write("/proc/self/cgroup", "0::/pod/box\n");
+  write("/sys/fs/cgroup/pod/box/cpu.max", "max 100000\n");
+  EXPECT_EQ(cpu_quota(root_), std::nullopt);
+  write("/sys/fs/cgroup/cpu.max", "800000 100000\n");
+  write("/sys/fs/cgroup/pod/cpu.max", "250000 100000\n");
+  EXPECT_EQ(cpu_quota(root_), 3);
+  write("/sys/fs/cgroup/pod/box/memory.events", "oom 9\noom_kill 2\n");
+  EXPECT_EQ(out_of_memory_kills(root_), 2);
+}
+
+TEST_F(FakeRoot, AContainerSeesItsCgroupV1AtTheTop) {
+  write("/proc/self/cgroup", "5:memory:/docker/a\n4:cpu,cpuacct:/docker/a\n0::/\n");
+  write("/sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n");
+  write("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", "-1\n");
+  EXPECT_EQ(cpu_quota(root_), std::nullopt);
+  write("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", "50000\n");
+  EXPECT_EQ(cpu_quota(root_), 1);
+  write("/sys/fs/cgroup/memory/memory.oom_control", "oom_kill_disable 0\noom_kill 4\n");
+  EXPECT_EQ(out_of_memory_kills(root_), 4);
+}
+
+JobSpec job(int servers, int trainers, int nodes = 1) {
+  JobSpec spec{.roles = {make_role(kServerRole), make_role(kTrainerRole)},
+               .cluster = {.node_count = nodes}};
+  spec.roles[0].count = {servers};
+  spec.roles[1].count = {trainers};
+  return spec;
+}
+
+Plan plan_of(const JobSpec& spec) { return make_plan(spec, imagine_roster(spec, {})); }
+
+Strings devices_dealt(const Strings& gpus, int trainers) {
+  JobSpec spec = job(0, trainers);
+  spec.roles[1].gpus = gpus;
+  const Plan plan = plan_of(spec);
+  const Machine machine;
+  Strings dealt;
+  for (const PlannedProcess& process : plan.processes) {
+    dealt.push_back(process_variables({spec, plan, machine}, process, 0)["CUDA_VISIBLE_DEVICES"]);
+  }
+  return dealt;
+}
+
+TEST(Devices, AreDealtInBlocksOrSharedInTurn) {
+  EXPECT_EQ(devices_dealt({"0", "1", "2", "3"}, 2), (Strings{"0,1", "2,3"}));
+  EXPECT_EQ(devices_dealt({"4", "6"}, 3), (Strings{"4", "6", "4"}));
+}
+
+TEST(Devices, AreChosenByNameOrElseByPosition) {
+  EXPECT_EQ(select_gpus({"2", "1"}, {"1", "2", "5"}), (Strings{"2", "1"}));
+  EXPECT_EQ(select_gpus({"0", "2"}, {"1", "2", "5"}), (Strings{"1", "5"}));
+  EXPECT_EQ(select_gpus({"1"}, {"GPU-a", "GPU-b"}), Strings{"GPU-b"});
+  EXPECT_EQ(select_gpus({"all"}, {"3", "4"}), (Strings{"3", "4"}));
+  EXPECT_THROW(select_gpus({"2"}, {"0", "1"}), Error);
+}
+
+TEST(Devices, AreNeededOnlyWhereTheirRoleRuns) {
+  JobSpec spec = job(1, 1, 2);
+  spec.roles[1].count.per = Count::Per::kGpu;
+  spec.roles[1].nodes = {1};
+  EXPECT_NO_THROW(check_devices(spec, 0, {}));
+  EXPECT_THROW(check_devices(spec, 1, {}), Error);
+}
+
+TEST(Cores, AreSplitWithoutOverlapAndThreadsFollowTheQuota) {
+  JobSpec spec = job(1, 2);
+  spec.bind_cores = true;
+  const Plan plan = plan_of(spec);
+  const Machine machine{.cores = {0, 2, 4, 6, 8, 10, 12}, .usable_cores = 4};
+  const Stage stage{spec, plan, machine};
+  std::vector<std::vector<int>> cores;
+  for (const PlannedProcess& process : plan.processes) cores.push_back(cores_of(stage, process));
+  EXPECT_EQ(cores, (std::vector<std::vector<int>>{{0, 2}, {4, 6}, {8, 10, 12}}));
+  EXPECT_EQ(shared_variables(stage)["OMP_NUM_THREADS"], "1");
+  spec.roles[1].count.per = Count::Per::kCpu;
+  EXPECT_EQ(count_on_node(spec, spec.roles[1], 0, machine), 4);
+}
+
+std::string ask(Pmi& pmi, ProcessId rank, const std::string& line) {
+  NodeActions out;
+  pmi.handle(rank, line, out);
+  return out.empty() ? "" : std::get<action::PmiReply>(out.front()).line;
+}
+
+TEST(Pmi, TheMappingSaysWhichRanksShareANode) {
+  const auto mapping = [](const JobSpec& spec) {
+    Pmi pmi(spec, plan_of(spec), 0);
+    return split(ask(pmi, 0, "cmd=get kvsname=psrun key=PMI_process_mapping"), '=').back();
+  };
+  EXPECT_EQ(mapping(job(0, 6, 3)), "(vector,(0,3,2))");
+  EXPECT_EQ(mapping(job(0, 3, 2)), "(vector,(0,1,2),(1,1,1))");
+  EXPECT_EQ(mapping(job(2, 4, 2)), "(vector,(0,2,1),(0,2,2))");
+}
+
+TEST(Pmi, ABarrierWaitsForEveryLocalRankAndIsPassedOnce) {
+  const JobSpec spec = job(0, 4, 2);
+  Pmi pmi(spec, plan_of(spec), 0);
+  ask(pmi, 0, "cmd=put kvsname=psrun key=near value=a b=c");
+  EXPECT_EQ(ask(pmi, 0, "cmd=barrier_in"), "");
+  EXPECT_FALSE(pmi.waiting_fence());
+  ask(pmi, 1, "cmd=barrier_in");
+  EXPECT_EQ(pmi.waiting_fence().value_or(Fence()).entries.at(0).second, "a b=c");
+
+  NodeActions out;
+  const Fence fence{1, {{"far", "d"}}};
+  pmi.pass(fence, out);
+  EXPECT_TRUE(ask(pmi, 1, "cmd=get key=far").ends_with("value=d"));
+  ask(pmi, 0, "cmd=barrier_in");
+  pmi.pass(fence, out);
+  EXPECT_EQ(out.size(), 2);
+}
+
+TEST(Pmi, WhatItCannotDoGetsAnAnswerAndNotSilence) {
+  const JobSpec spec = job(0, 1);
+  Pmi pmi(spec, plan_of(spec), 0);
+  for (const std::string& line :
+       Strings{"cmd=init pmi_version=2", "cmd=get key=absent", "cmd=publish_name service=a",
+               "endcmd", "cmd=put key=k value=" + std::string(2000, 'v')}) {
+    EXPECT_TRUE(contains(ask(pmi, 0, line), "rc=-1")) << line;
+  }
+  NodeActions out;
+  EXPECT_EQ(pmi.handle(0, "cmd=abort exitcode=-1", out), 255);
+}
+
+}  // namespace
+}  // namespace psrun
