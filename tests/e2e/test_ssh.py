@@ -39,6 +39,7 @@ class Site:
             KexAlgorithms curve25519-sha256
             SetEnv {MARK}={lab.env[MARK]} SEEN={lab.dir} HOME={keys}
         """
+        lab.write("keys/passwd", "root:*:0:0::/:/bin/sh\nsshd:*:99:99::/:/bin/false\n")
         config = lab.write("keys/sshd_config", server)
         self.servers = [self.serve(host, config) for host in self.hosts]
         for server in self.servers:
@@ -46,11 +47,8 @@ class Site:
         self.options = {"IdentityFile": keys / "user", "UserKnownHostsFile": keys / "known"}
 
     def serve(self, host, config):
-        # Its own /run for sshd's empty folder, and an account that is not locked.
-        passwd = self.lab.write(
-            "keys/passwd", "root:*:0:0::/:/bin/sh\nsshd:*:99:99::/:/bin/false\n"
-        )
-        host.run("mount", "--bind", passwd, "/etc/passwd")
+        # Its own accounts, and its own /run for sshd's empty folder.
+        host.run("mount", "--bind", self.lab.dir / "keys/passwd", "/etc/passwd")
         host.run("sh", "-c", "mount -t tmpfs -o mode=755 tmpfs /run && mkdir /run/sshd")
         return self.lab.spawn(
             *host.via, SSHD, "-D", "-e", "-f", config, "-o", f"ListenAddress={host.address}"
