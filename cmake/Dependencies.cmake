@@ -1,5 +1,10 @@
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
+
+# CMake would take libraries from any prefix on PATH. With PyTorch's conda environment active, that
+# pairs its fmt with the system's spdlog. CMAKE_PREFIX_PATH still chooses another prefix.
+set(CMAKE_FIND_USE_SYSTEM_ENVIRONMENT_PATH OFF)
+
 find_package(Boost 1.74 CONFIG REQUIRED COMPONENTS program_options filesystem)
 find_package(spdlog REQUIRED)
 find_package(nlohmann_json 3.10 REQUIRED)
@@ -18,3 +23,5 @@ include(${CMAKE_CURRENT_LIST_DIR}/ZeroMQ.cmake)
 if(NOT TARGET psrun_zmq)
   message(FATAL_ERROR "${PSRUN_ZMQ_MISSING}")
 endif()
+
+unset(CMAKE_FIND_USE_SYSTEM_ENVIRONMENT_PATH)

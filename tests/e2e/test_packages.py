@@ -161,6 +161,14 @@ def test_completion_follows_the_command_line(installed, tmp_path, line, offered)
     assert complete(installed, line, tmp_path) == offered
 
 
+@slow
+def test_libraries_of_an_environment_on_path_are_not_mixed_in(tmp_path):
+    prefix = conda(tmp_path / "environment", "fmt", "zeromq")
+    env = {"PATH": f"{prefix}/bin:{os.environ['PATH']}", "CONDA_PREFIX": str(prefix)}
+    run("cmake", "-S", ROOT, "-B", tmp_path / "build", "-DPSRUN_TESTS=OFF", env=env)
+    assert f"={prefix}" not in (tmp_path / "build/CMakeCache.txt").read_text()
+
+
 class Checkout:
     """A git repository with the working tree's files, removed when the `with` block ends."""
 
