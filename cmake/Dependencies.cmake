@@ -11,6 +11,14 @@ find_package(nlohmann_json 3.10 REQUIRED)
 find_package(ZLIB REQUIRED)
 pkg_check_modules(sodium REQUIRED IMPORTED_TARGET libsodium)
 
+# conda-forge's Boost needs the C++ runtime that comes with it, which is newer than the compiler's.
+get_target_property(boost_library Boost::program_options LOCATION)
+cmake_path(GET boost_library PARENT_PATH boost_folder)
+if(EXISTS ${boost_folder}/libstdc++.so.6
+   AND NOT boost_folder IN_LIST CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES)
+  target_link_libraries(Boost::program_options INTERFACE ${boost_folder}/libstdc++.so.6)
+endif()
+
 # The target was renamed in 0.8, and some builds of 0.7 leave the variable empty.
 find_package(yaml-cpp REQUIRED)
 if(TARGET yaml-cpp::yaml-cpp)

@@ -55,6 +55,11 @@ function(psrun_link_statically)
   endif()
 
   set(targets Boost::program_options Boost::filesystem ${YAML_CPP_LIBRARIES} ZLIB::ZLIB psrun_zmq)
+  foreach(target Boost::atomic Boost::container)  # Newer versions of the two above link these.
+    if(TARGET ${target})
+      list(APPEND targets ${target})
+    endif()
+  endforeach()
   list(GET sodium_LINK_LIBRARIES 0 sodium)
   psrun_archive_beside(${sodium} sodium)
   set(archives ${sodium})
