@@ -78,8 +78,10 @@ function(psrun_link_statically)
   psrun_zmq_needs(${zmq} bsd zmq_option)
   set(runtime_options -static-libstdc++ -static-libgcc -Wl,--as-needed -Wl,--gc-sections)
   if(NOT PSRUN_ARCHIVES_LINK)
+    file(WRITE ${PROJECT_BINARY_DIR}/static_probe.cpp "#include <zmq.h>\n#include <string>\n"
+               "int main() { return std::stoi(\"0\") + zmq_ctx_term(zmq_ctx_new()); }\n")
     try_compile(PSRUN_ARCHIVES_LINK ${PROJECT_BINARY_DIR}/static_probe
-      SOURCES ${PSRUN_STATIC_DIR}/probe.cpp ${PSRUN_STATIC_DIR}/zmq_extras.cpp
+      SOURCES ${PROJECT_BINARY_DIR}/static_probe.cpp ${PSRUN_STATIC_DIR}/zmq_extras.cpp
       CMAKE_FLAGS -DINCLUDE_DIRECTORIES=${CPPZMQ_INCLUDE_DIR}
       LINK_OPTIONS ${runtime_options} ${zmq_option}
       LINK_LIBRARIES ${zmq} ${sodium} ${bsd} Threads::Threads
