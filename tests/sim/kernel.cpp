@@ -40,7 +40,9 @@ NodeEvent World::spawn(int host, const action::Spawn& request) {
     const char* output = random_.chance(30) ? kPeerError : kOwnError;
     later(random_.up_to(2s), host, id, [=, this](Process&) { exit(host, id, {3}, output); });
   } else if (trainer || random_.chance(30)) {
-    later(3s + random_.up_to(3s), host, id, [=, this](Process& self) {
+    // A node that is lost after the work is done restarts nothing, so the work has to outlast that.
+    const Duration work = scenario_.story == Story::kRecovery ? 6s : 3s;
+    later(work + random_.up_to(3s), host, id, [=, this](Process& self) {
       if (!self.doomed && !all_silent_) exit(host, id, {});
     });
   }

@@ -56,6 +56,11 @@ void World::transmit(int follower, int to, const std::function<void()>& arrive) 
   do {
     at(now_ + random_.up_to(scenario_.delay), to, arrive);
   } while (random_.chance(scenario_.duplicate_percent));
+  if (!random_.chance(scenario_.duplicate_percent)) return;
+  // A copy that turns up long after, perhaps in the next attempt. It dies with its connection.
+  at(now_ + random_.up_to(4s), to, [this, follower, arrive, id = hosts_[follower].id] {
+    if (hosts_[follower].node && hosts_[follower].id == id) arrive();
+  });
 }
 
 void World::send(int host, const Report& report) {
