@@ -13,7 +13,7 @@ psrun_add_layer(orchestrator PUBLIC psrun_planner PRIVATE nlohmann_json::nlohman
 psrun_add_layer(spawner PUBLIC psrun_base PRIVATE Boost::filesystem)
 psrun_add_layer(health PUBLIC psrun_base PRIVATE psrun_zmq PkgConfig::sodium)
 psrun_add_layer(logging PUBLIC psrun_base PRIVATE spdlog::spdlog_header_only)
-psrun_add_layer(platforms PUBLIC psrun_orchestrator PRIVATE nlohmann_json::nlohmann_json)
+psrun_add_layer(platforms PUBLIC psrun_orchestrator)
 psrun_add_layer(runtime PUBLIC psrun_platforms psrun_spawner psrun_health psrun_logging
                 PRIVATE nlohmann_json::nlohmann_json)
 psrun_add_layer(cli PUBLIC psrun_runtime
