@@ -5,7 +5,7 @@ FROM debian:bookworm-slim AS build
 COPY . /src
 RUN /src/scripts/psrun --version && cmake --install /src/build --prefix /opt/psrun --strip
 
-# Any image with glibc 2.36 or later will do here, such as the one that has your framework.
+# Any image with glibc 2.34 or later will do here, such as the one that has your framework.
 FROM debian:bookworm-slim
 COPY --from=build /opt/psrun /usr/local
 RUN psrun --version

@@ -149,3 +149,17 @@ def test_under_psrun_fail_gives_the_job_its_reason(lab, probe):
     run = lab.psrun("--server_num", 0, "--worker_num", 1, *probe, "fail", "the data is stale")
     assert "the data is stale" in run.expect(1).err
     assert "the data is stale" in lab.result()["cause"]["reason"]
+
+
+def test_without_pyzmq_the_python_sdk_warns_once_and_still_knows_who_it_is(lab):
+    script = """
+        import sys
+        sys.modules["zmq"] = None
+        import psrun_sdk
+        psrun_sdk.ready(), psrun_sdk.beat()
+        print(psrun_sdk.identity().name)
+        """
+    env = {"PYTHONPATH": str(ROOT / "roles/sdk/python")}
+    lab.psrun(lab.write("role.py", script), env=env).expect(0)
+    warning, name = lab.log("workerlog.1").splitlines()
+    assert "install pyzmq" in warning and name == "trainer.1"

@@ -8,12 +8,15 @@ from __future__ import annotations
 import atexit
 import json
 import os
+import sys
 import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import zmq
+if TYPE_CHECKING:
+    import zmq
 
 __all__ = ["Identity", "beat", "fail", "identity", "progress", "ready"]
 
@@ -134,6 +137,12 @@ class _Health:
         with self._lock:
             if not self._address:
                 return
+            try:
+                import zmq
+            except ImportError:
+                self._address = ""
+                print("psrun_sdk: reports do not reach psrun; install pyzmq", file=sys.stderr)
+                return
             sender = {
                 "name": _variable("PSRUN_NAME"),
                 "restart_count": _number("PSRUN_RESTART_COUNT", 0),
@@ -155,6 +164,8 @@ class _Health:
                 self._socket.context.destroy(_LINGER_MS)
 
     def _connect(self) -> zmq.Socket[bytes]:
+        import zmq
+
         self._socket = zmq.Context().socket(zmq.DEALER)
         self._socket.setsockopt(zmq.RCVTIMEO, _ANSWER_MS)
         self._socket.setsockopt(zmq.RECONNECT_IVL_MAX, 10_000)
