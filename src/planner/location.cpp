@@ -48,6 +48,12 @@ class Locator {
     auto leads = Location::Leads::kNo;
     const bool at_leader = cluster_.own_host.empty() ? is_local(leader) : address == leader;
     if (!cluster_.rank && at_leader) leads = Location::Leads::kIfPortIsFree;
+    const bool address_given = !cluster_.own_host.empty() || !cluster_.interface.empty();
+    if (cluster_.rank == 0 && cluster_.node_count > 1 && !is_local(leader) && !address_given) {
+      throw usage_error(
+          cat("this node claims rank 0, but the leader ", cluster_.leader, " is another machine; ",
+              "correct the rank or, behind NAT, give the address to bind with --node_ip"));
+    }
     if (cluster_.rank == 0 || cluster_.node_count == 1) leads = Location::Leads::kYes;
     return complete(cluster_.rank, leads, address,
                     cluster_.own_host.empty() ? address : cluster_.own_host);

@@ -51,7 +51,7 @@ std::optional<Cause> await_names(const Resolver& resolver, const Timeouts& limit
 }
 
 /// Says whether this node leads.
-bool open_channel(const Launch& launch, const Location& location, Channel& channel) {
+bool open_channel(Launch& launch, const Location& location, Channel& channel) {
   const int port = launch.spec.cluster.control_port;
   if (launch.spec.cluster.node_count == 1) {
     channel.lead();
@@ -66,11 +66,12 @@ bool open_channel(const Launch& launch, const Location& location, Channel& chann
   const ChannelKeys keys = derive_keys(launch.secret, cat(port, "/", launch.spec.job_id));
   if (location.leads != Location::Leads::kNo) {
     if (channel.lead_at(location.leader_address, port, keys)) return true;
-    const std::string taken = describe_taken_port(port);
+    // The holder may be this job's leader, so the node still dials it: then both are told.
     if (location.leads == Location::Leads::kYes) {
-      throw Error(kExitCannotGoOn,
-                  cat("cannot lead as rank 0 on ", location.leader_address, ": ", taken,
-                      "; if two nodes claim rank 0, correct one, or else move --control_port"));
+      launch.trouble =
+          Error(kExitCannotGoOn,
+                cat("cannot lead: ", describe_taken_port(port),
+                    "; if two nodes claim rank 0, correct one, or else move --control_port"));
     }
   }
   channel.follow(location.leader_address, port, keys);

@@ -2,6 +2,7 @@
 
 import re
 import signal
+import socket
 
 import pytest
 from harness import SHARED, free_port, read, wait_until
@@ -101,6 +102,24 @@ def test_two_nodes_that_claim_one_rank_are_refused(lab):
     job.start(1, "true")
     assert "two nodes claim rank 1" in job.expect_one_verdict(125)
     first.expect(125)
+
+
+def test_two_nodes_that_claim_to_lead_are_refused(lab):
+    job = Job(lab, 2)
+    first = job.start(0, "true").wait_for("waiting for")
+    job.start(0, "true")
+    assert all("two nodes claim rank 0" in run.expect(125).err for run in (first, job.nodes[0]))
+
+
+def test_a_taken_control_port_is_named(lab):
+    job = Job(lab, 2)
+    with socket.create_server(("127.0.0.1", job.port)):
+        assert f"port {job.port} is in use by" in job.start(0, "true").expect(125).err
+
+
+def test_rank_0_away_from_the_master_is_refused(lab, network):
+    flags = ("--master", "10.77.0.9:7000", "--nnodes", 2, "--rank", 0)
+    assert "claims rank 0" in lab.psrun(*flags, "true", via=network.add("a").via).expect(2).err
 
 
 def test_a_latecomer_is_refused_and_the_job_goes_on(lab):
