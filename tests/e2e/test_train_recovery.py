@@ -14,6 +14,9 @@ SMALL = ("--rows", 6000, "--model", "fm")
 SAVING = (*SMALL, "--checkpoint_dir", "saves")
 ENDLESS = ("--epochs", 10**6)
 
+# Chance is 0.5. So few rows overfit, to about 0.7, by an amount that depends on timing.
+LEARNED = 0.6
+
 
 def checkpoints(lab):
     return sorted((lab.dir / "saves").glob("*.bin"))
@@ -75,7 +78,7 @@ def test_sigterm_saves_the_very_step(lab):
 
 def test_other_trainers_repeat_the_unfinished_epoch(lab):
     epoch = stop_within_an_epoch(lab, *SAVING, "--batch_size", 16)
-    assert train(lab, *SAVING, "--epochs", epoch + 1, trainers=3)["auc"] > 0.7
+    assert train(lab, *SAVING, "--epochs", epoch + 1, trainers=3)["auc"] > LEARNED
     assert "this epoch starts again" in lab.log("workerlog.0")
 
 
@@ -85,7 +88,7 @@ def test_sigterm_saves_in_async_mode(lab):
     run.send(signal.SIGTERM)
     run.expect(143)
     assert (lab.dir / "m/model.bin").exists()
-    assert train(lab, *args, "--epochs", 2)["auc"] > 0.7
+    assert train(lab, *args, "--epochs", 2)["auc"] > LEARNED
     assert "resumed from" in lab.log("workerlog.0")
 
 
@@ -165,7 +168,7 @@ def test_async_mode_finishes_after_the_restart_of_trainer_0(lab):
     run.wait_for("rejoined in epoch")
     assert len((lab.dir / "gate").read_text().split()) == 20000
     run.expect(0)
-    assert scores(lab)["auc"] > 0.7
+    assert scores(lab)["auc"] > LEARNED
     assert "resumed from" not in run.out and run.out.count("epoch 1/") == 1
 
 
