@@ -49,7 +49,6 @@ bool set_level(std::string_view name) {
   return false;
 }
 
-void quieten() { logger().set_level(std::max(logger().level(), Level::warn)); }
 bool shows_info() { return logger().should_log(Level::info); }
 void redirect(std::function<void(std::string)> write) { redirection = std::move(write); }
 

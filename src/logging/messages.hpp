@@ -12,9 +12,6 @@ namespace psrun::log {
 /// False if it is none of these.
 bool set_level(std::string_view name);
 
-/// From now on, only warnings and errors.
-void quieten();
-
 bool shows_info();
 
 /// Lines go to `write`; with none, straight to stderr again.
