@@ -5,7 +5,7 @@ python estimator.py IMAGE_URI ROLE_ARN s3://bucket/train s3://bucket/test
 
 import sys
 
-from sagemaker.estimator import Estimator  # type: ignore
+from sagemaker.estimator import Estimator
 
 image, role, train, test = sys.argv[1:]
 estimator = Estimator(
