@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 pytest.register_assert_rewrite("frameworks", "harness", "network")
@@ -12,6 +14,13 @@ TIERS = ("frameworks", "slow")
 def pytest_addoption(parser):
     for tier in TIERS:
         parser.addoption(f"--{tier}", action="store_true", help=f"also run tests marked {tier}")
+
+
+def pytest_configure():
+    # Under nohup or `&`, psrun would inherit these as ignored. A handler is not inherited.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 def pytest_runtest_setup(item):
