@@ -124,6 +124,18 @@ bool is_regular_file(const std::string& path) {
   return ::stat(path.c_str(), &info) == 0 && S_ISREG(info.st_mode);
 }
 
+bool is_executable(const std::string& path) {
+  return is_regular_file(path) && ::access(path.c_str(), X_OK) == 0;
+}
+
+std::string find_on_path(const std::string& name, const std::string& path) {
+  for (const std::string& folder : split(path, ':')) {
+    std::string candidate = cat(folder.empty() ? "." : folder, "/", name);
+    if (is_executable(candidate)) return candidate;
+  }
+  return "";
+}
+
 std::string absolute_path(const std::string& path) {
   std::array<char, PATH_MAX> here{};
   if (path.starts_with('/') || ::getcwd(here.data(), here.size()) == nullptr) return path;

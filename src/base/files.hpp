@@ -64,6 +64,9 @@ bool make_folders(const std::string& path);
 Strings list_folder(const std::string& path);
 bool exists(const std::string& path);
 bool is_regular_file(const std::string& path);
+bool is_executable(const std::string& path);
+/// Searches the folders of `path` as a shell does. Empty if the program is in none.
+std::string find_on_path(const std::string& name, const std::string& path);
 std::string absolute_path(const std::string& path);
 std::string parent_folder(const std::string& path);
 std::string base_name(const std::string& path);

@@ -9,12 +9,8 @@ namespace psrun {
 namespace {
 
 std::string checked_host(const Settings& settings, const std::string& name, std::string_view host) {
-  const auto allowed = [](unsigned char c) {
-    return std::isalnum(c) || c == '.' || c == '-' || c == '_';
-  };
   const bool digits_only = host.find_first_not_of("0123456789.") == std::string_view::npos;
-  if (host.size() > 253 || host.starts_with('-') || !std::ranges::all_of(host, allowed) ||
-      (digits_only && !is_numeric_address(host)) || host == "0.0.0.0") {
+  if (!is_host_name(host) || (digits_only && !is_numeric_address(host)) || host == "0.0.0.0") {
     throw settings.error(name,
                          cat("'", printable(host, 80), "' is not a host's name or IPv4 address"));
   }

@@ -110,14 +110,8 @@ std::string format_dry_run(const Launch& launch) {
                       log_dir,
                       private_dir,
                       cat("ipc://", private_dir, "/health")};
-    Environment shared = shared_variables(stage);
-    if (launch.platform.variables) {
-      Environment added = launch.platform.variables(plan, rank, launch.machine);
-      std::erase_if(added, [&](const auto& entry) {
-        return launch.machine.environment.contains(entry.first);
-      });
-      shared.merge(added);
-    }
+    const Environment shared =
+        shared_variables(stage, launch.platform.variables(plan, rank, launch.machine));
     for (const ProcessId id : plan.by_node[rank]) {
       const PlannedProcess& process = plan.processes[id];
       Environment variables = process_variables(stage, process, 0);

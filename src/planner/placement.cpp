@@ -118,6 +118,23 @@ void check_placement(const JobSpec& spec, const Machine& machine) {
   }
 }
 
+void check_descriptors(const JobSpec& spec, int rank, const Machine& machine, std::size_t limit) {
+  // A pipe, a log, a port claim and a health connection; for MPI, a socket too.
+  const int each = find_framework(spec.framework).speaks_pmi ? 5 : 4;
+  const int nodes = spec.cluster.node_count;
+  int processes = 0;
+  for (const RoleSpec& role : spec.roles) {
+    if (rank >= 0) processes += count_on_node(spec, role, rank, machine);
+  }
+  const std::size_t needed =
+      32 + each * processes + (nodes == 1 ? 0 : 16 + (rank == 0 ? nodes : 0));
+  if (limit < needed) {
+    throw Error(kExitCannotGoOn,
+                cat("this job needs ", needed, " open files here, but the hard limit on ",
+                    "descriptors is ", limit, "; raise it (`ulimit -Hn`), or run fewer processes"));
+  }
+}
+
 int rank_of(const JobSpec& spec, const Endpoint& endpoint) {
   const Strings& hosts = spec.cluster.hosts;
   return static_cast<int>(std::ranges::find(hosts, endpoint.host) - hosts.begin());
@@ -191,6 +208,14 @@ Roster imagine_roster(const JobSpec& spec, const Machine& machine) {
     roster.push_back(make_offer(spec, rank, node, [](int, bool) { return true; }));
   }
   return roster;
+}
+
+bool is_host_name(std::string_view text) {
+  const auto allowed = [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '-' || c == '.' || c == '_';
+  };
+  return !text.empty() && text.size() <= 253 && text[0] != '-' &&
+         std::ranges::all_of(text, allowed);
 }
 
 bool is_numeric_address(std::string_view text) {

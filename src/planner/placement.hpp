@@ -38,6 +38,9 @@ using Roster = std::vector<Offer>;
 /// Throws a usage error if the job is empty, too large, or cannot be placed on its nodes.
 void check_placement(const JobSpec& spec, const Machine& machine);
 
+/// Throws Error if the node needs more open files than `limit`. A rank of -1 counts no process.
+void check_descriptors(const JobSpec& spec, int rank, const Machine& machine, std::size_t limit);
+
 /// The rank of the node that an explicit endpoint lies on.
 int rank_of(const JobSpec& spec, const Endpoint& endpoint);
 
@@ -56,6 +59,8 @@ bool offer_fits(const JobSpec& spec, int rank, const Offer& offer);
 /// The roster that the job would get if every port were free and every node like this one.
 Roster imagine_roster(const JobSpec& spec, const Machine& machine);
 
+/// A name or IPv4 address, which no program could take for an option.
+bool is_host_name(std::string_view text);
 bool is_numeric_address(std::string_view text);
 
 }  // namespace psrun

@@ -13,6 +13,12 @@ bool is_proxy(const std::string& name) {
   return plain == "http_proxy" || plain == "https_proxy" || plain == "grpc_proxy";
 }
 
+bool is_inherited(const Stage& stage, const std::string& name) {
+  return stage.machine.environment.contains(name) && name != "PSRUN_SECRET" &&
+         !has(find_framework(stage.spec.framework).cleared, name) &&
+         (stage.spec.keep_proxy || !is_proxy(name));
+}
+
 void overlay(Environment& base, const Environment& top) {
   for (const auto& [name, value] : top) base[name] = value;
 }
@@ -30,16 +36,11 @@ std::vector<Item> share_of(const std::vector<Item>& items, std::size_t taker, st
 
 Environment inherited_variables(const Stage& stage) {
   Environment variables = stage.machine.environment;
-  const Strings& cleared = find_framework(stage.spec.framework).cleared;
-  std::erase_if(variables, [&](const auto& entry) {
-    const std::string& name = entry.first;
-    return name == "PSRUN_SECRET" || has(cleared, name) ||
-           (is_proxy(name) && !stage.spec.keep_proxy);
-  });
+  std::erase_if(variables, [&](const auto& entry) { return !is_inherited(stage, entry.first); });
   return variables;
 }
 
-Environment shared_variables(const Stage& stage) {
+Environment shared_variables(const Stage& stage, Environment platform) {
   const JobSpec& spec = stage.spec;
   const auto local_processes = std::max<int>(1, std::ssize(stage.plan.by_node[stage.rank]));
   Environment variables = {
@@ -61,6 +62,8 @@ Environment shared_variables(const Stage& stage) {
   variables["PSRUN_HEALTH"] = stage.health_address;
   find_framework(spec.framework).add_shared_variables(stage, variables);
   overlay(variables, spec.variables);
+  std::erase_if(platform, [&](const auto& entry) { return is_inherited(stage, entry.first); });
+  variables.merge(platform);
   return variables;
 }
 

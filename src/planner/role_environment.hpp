@@ -33,7 +33,8 @@ struct Stage {
 
 /// psrun's own environment, less proxies, the secret, and anything that could change an identity.
 Environment inherited_variables(const Stage& stage);
-Environment shared_variables(const Stage& stage);
+/// With those of the `platform` that the roles do not inherit.
+Environment shared_variables(const Stage& stage, Environment platform = {});
 Environment process_variables(const Stage& stage, const PlannedProcess& process, int restart_count);
 
 /// The cores to pin the process to under `--bind cores`; otherwise none.

@@ -46,7 +46,8 @@ struct Platform {
   std::function<void(const JobSpec&)> check;
 
   /// For roles, unless they inherit them. Asked once the plan is known.
-  std::function<Environment(const Plan&, int rank, const Machine&)> variables;
+  std::function<Environment(const Plan&, int rank, const Machine&)> variables =
+      [](const Plan&, int, const Machine&) { return Environment(); };
 
   /// What a role that has just failed here left behind in its own words. It travels as Cause::note.
   std::function<std::string()> failure_note;

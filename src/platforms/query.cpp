@@ -1,7 +1,5 @@
 #include "platforms/query.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 
 #include "base/files.hpp"
@@ -12,21 +10,8 @@ bool is_on(const PlatformQuery& query, const std::string& switch_name) {
   return parse_bool(value_or(query.flags, switch_name)).value_or(false);
 }
 
-bool is_host_name(std::string_view text) {
-  const auto allowed = [](unsigned char c) {
-    return std::isalnum(c) != 0 || c == '-' || c == '.' || c == '_';
-  };
-  return !text.empty() && text.size() <= 253 && text[0] != '-' &&
-         std::ranges::all_of(text, allowed);
-}
-
-std::string program_on_path(const Environment& environment, std::string_view program) {
-  for (const std::string& folder :
-       split_list(value_or(environment, "PATH", "/usr/bin:/bin"), ':')) {
-    std::string path = cat(folder, "/", program);
-    if (is_regular_file(path) && ::access(path.c_str(), X_OK) == 0) return path;
-  }
-  return "";
+std::string program_on_path(const Environment& environment, const std::string& program) {
+  return find_on_path(program, value_or(environment, "PATH", "/usr/bin:/bin"));
 }
 
 Strings values_of(const PlatformQuery& query, const std::string& flag) {

@@ -7,11 +7,8 @@ namespace psrun {
 
 bool is_on(const PlatformQuery& query, const std::string& switch_name);
 
-/// A name or IPv4 address, which no program could take for an option.
-bool is_host_name(std::string_view text);
-
 /// Empty if there is none.
-std::string program_on_path(const Environment& environment, std::string_view program);
+std::string program_on_path(const Environment& environment, const std::string& program);
 
 /// Every value that the user gave to a repeatable flag.
 Strings values_of(const PlatformQuery& query, const std::string& flag);

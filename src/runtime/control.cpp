@@ -3,27 +3,15 @@
 #include <csignal>
 #include <nlohmann/json.hpp>
 
+#include "orchestrator/role_messages.hpp"
 #include "spawner/procfs.hpp"
 
 namespace psrun {
 namespace {
 
 using Json = nlohmann::json;
-using Word = event::Spoke::Word;
 
-constexpr std::size_t kMaxMessageBytes = 8192;
 constexpr std::size_t kLogPieceBytes = 256 << 10;
-
-std::string dump(const Json& json) {
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
-
-Progress progress_in(const Json& message) {
-  const double total = std::max(message.at("total").get<double>(), 0.0);
-  const double done = std::clamp(message.at("done").get<double>(), 0.0, total);
-  const double scale = total > kMaxProgress ? kMaxProgress / total : 1;
-  return {static_cast<std::int64_t>(done * scale), static_cast<std::int64_t>(total * scale)};
-}
 
 std::string state_of(const Crew::Member& member, bool stopped) {
   const std::optional<ExitStatus>& exit = member.record.exit;
@@ -41,40 +29,28 @@ class Control::Desk {
  public:
   explicit Desk(Control& control) : c_(control) {}
 
-  void hear(const std::string& route, const Json& message) {
-    static const std::map<std::string, Word> words = {{"ready", Word::kReady},
-                                                      {"beat", Word::kBeat},
-                                                      {"progress", Word::kProgress},
-                                                      {"fail", Word::kFail}};
-    event::Spoke spoke{.word = words.at(message.at("type"))};
-    if (spoke.word == Word::kFail || message.contains("ack")) {
-      c_.channel_.send_to_role(route, R"({"ok":true})");
-    }
-    const Crew::Member* member = local(message.at("name"));
+  void hear(const std::string& route, RoleWord word) {
+    if (word.wants_answer) c_.channel_.send_to_role(route, R"({"ok":true})");
+    const Crew::Member* member = local(word.name);
+    if (member == nullptr) return;
     // A message may outlive the process that sent it.
-    if (member == nullptr ||
-        message.value("restart_count", member->record.restarts) != member->record.restarts) {
-      return;
-    }
+    if (word.restart_count && word.restart_count != member->record.restarts) return;
+    event::Spoke& spoke = word.spoke;
     spoke.process = member->planned->id;
-    if (spoke.word == Word::kProgress) spoke.progress = progress_in(message);
-    if (spoke.word == Word::kFail) {
-      spoke.reason = message.value("reason", "");
-      spoke.output = c_.host_.output_of(spoke.process);
-    }
+    if (spoke.word == event::Spoke::Word::kFail) spoke.output = c_.host_.output_of(spoke.process);
     c_.deliver_(std::move(spoke));
   }
 
-  std::string answer(const Json& question) {
-    const std::string what = question.at("what");
+  std::string answer(const Question& question) {
+    const std::string& what = question.what;
     Json reply = Json::object();
     if (what == "job") reply = describe_job();
     if (what == "processes") reply["processes"] = describe_processes();
-    if (what == "log") reply = read_log(question.at("name"), question.at("offset"));
-    if (what == "kill") reply = kill(question.at("name"), question.at("signal"));
+    if (what == "log") reply = read_log(question.name, question.offset);
+    if (what == "kill") reply = kill(question.name, question.signal);
     if (what == "stop") c_.deliver_(event::StopRequested{SIGTERM, "psctl stop"});
-    reply["ticket"] = question.at("ticket").get<std::int64_t>();
-    return dump(reply);
+    reply["ticket"] = question.ticket;
+    return reply.dump(-1, ' ', false, Json::error_handler_t::replace);
   }
 
  private:
@@ -165,29 +141,23 @@ class Control::Desk {
 };
 
 void Control::on_message(const std::string& route, std::string_view bytes) {
-  if (bytes.size() > kMaxMessageBytes) return;
-  try {
-    const Json message = Json::parse(bytes);
-    if (message.at("format") != 1) return;
-    if (message.at("type") != "ask") return Desk(*this).hear(route, message);
-    const int own = node_.rank().value_or(-1);
-    const int to = message.value("node", own);
-    if (to == own) return channel_.send_to_role(route, Desk(*this).answer(message));
-    channel_.send_to_leader(encode(Relay{own, to, false, to_hex(route), std::string(bytes)}));
-  } catch (const std::exception&) {
-    // Whatever a role sends, it must not end the job.
-  }
+  auto message = decode_from_role(bytes);
+  if (auto* word = std::get_if<RoleWord>(&message))
+    return Desk(*this).hear(route, std::move(*word));
+  const auto* question = std::get_if<Question>(&message);
+  if (question == nullptr) return;
+  const int own = node_.rank().value_or(-1);
+  const int to = question->node.value_or(own);
+  if (to == own) return channel_.send_to_role(route, Desk(*this).answer(*question));
+  channel_.send_to_leader(encode(Relay{own, to, false, to_hex(route), std::string(bytes)}));
 }
 
 void Control::on_relay(const Relay& relay) {
   if (relay.is_answer) return channel_.send_to_role(from_hex(relay.client), relay.body);
-  if (relay.body.size() > kMaxMessageBytes) return;
-  try {
-    std::string answer = Desk(*this).answer(Json::parse(relay.body));
+  const auto message = decode_from_role(relay.body);
+  if (const auto* question = std::get_if<Question>(&message)) {
     channel_.send_to_leader(
-        encode(Relay{relay.to, relay.from, true, relay.client, std::move(answer)}));
-  } catch (const std::exception&) {
-    // Nor must another node's question.
+        encode(Relay{relay.to, relay.from, true, relay.client, Desk(*this).answer(*question)}));
   }
 }
 

@@ -5,7 +5,6 @@
 
 #include "logging/messages.hpp"
 #include "orchestrator/coordinator.hpp"
-#include "planner/frameworks/framework.hpp"
 #include "runtime/control.hpp"
 #include "runtime/inspection.hpp"
 #include "spawner/port_claims.hpp"
@@ -188,7 +187,7 @@ class EventLoop {
   void act(const action::ClaimPorts& request) {
     const Machine& machine = launch_.machine;
     check_devices(launch_.spec, request.rank, machine);
-    check_descriptors(launch_.spec, request.rank, machine);
+    check_descriptors(launch_.spec, request.rank, machine, raise_descriptor_limit());
     ports_ = {};
     Offer offer = make_offer(launch_.spec, request.rank, machine, [&](int port, bool required) {
       if (required) ports_.require(machine.address, port);
@@ -244,23 +243,6 @@ class EventLoop {
 Verdict run_event_loop(const Launch& launch, Site& site, Channel& channel,
                        const NodeIdentity& identity) {
   return EventLoop(launch, site, channel, identity).run();
-}
-
-void check_descriptors(const JobSpec& spec, int rank, const Machine& machine) {
-  // A pipe, a log, a port claim and a health connection; for MPI, a socket too.
-  const int each = find_framework(spec.framework).speaks_pmi ? 5 : 4;
-  const int nodes = spec.cluster.node_count;
-  int processes = 0;
-  for (const RoleSpec& role : spec.roles) {
-    if (rank >= 0) processes += count_on_node(spec, role, rank, machine);
-  }
-  const std::size_t needed =
-      32 + each * processes + (nodes == 1 ? 0 : 16 + (rank == 0 ? nodes : 0));
-  if (const std::size_t limit = raise_descriptor_limit(); limit < needed) {
-    throw Error(kExitCannotGoOn,
-                cat("this job needs ", needed, " open files here, but the hard limit on ",
-                    "descriptors is ", limit, "; raise it (`ulimit -Hn`), or run fewer processes"));
-  }
 }
 
 }  // namespace psrun

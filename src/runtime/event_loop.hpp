@@ -31,8 +31,4 @@ struct Verdict {
 Verdict run_event_loop(const Launch& launch, Site& site, Channel& channel,
                        const NodeIdentity& identity);
 
-/// Raises the limit on open files, and throws Error if it is still too low for the node at `rank`.
-/// With a rank of -1, no process is counted.
-void check_descriptors(const JobSpec& spec, int rank, const Machine& machine);
-
 }  // namespace psrun

@@ -8,6 +8,7 @@
 #include <csignal>
 
 #include "logging/console.hpp"
+#include "platforms/fleet_verdict.hpp"
 #include "runtime/poller.hpp"
 #include "spawner/guardian.hpp"
 #include "spawner/reaper.hpp"
@@ -22,8 +23,6 @@ constexpr std::size_t kMaxLineBytes = 128 << 10;
 constexpr std::size_t kMaxReportBytes = 1 << 20;
 constexpr std::size_t kErrorBytesKept = 4096;
 
-/// Nodes that have joined end by themselves well within this. Those that have not are stopped.
-constexpr Duration kStragglerWait = 3s;
 constexpr Duration kCongestionPause = 2ms;
 
 struct Member {
@@ -53,14 +52,13 @@ class FleetRunner {
         start(members_[i], fleet_.nodes[i], environment, secret);
       }
     } catch (const Error& error) {
-      conclude(error.status(), cat("psrun: ", error.what(), "\n"));
-      stop_at_ = {};
+      verdict_.give_up(error.status(), error.what());
+      last_news_at_ = monotonic_now();
     }
     while (running_ > 0 && monotonic_now() < after(last_news_at_, patience_)) turn();
     sweep_descendants();
-    const int status = status_.value_or(kExitCannotGoOn);
-    if (fleet_.epilogue) report_ += fleet_.epilogue(status);
-    console_.finish(report_, [this] {
+    const int status = verdict_.status().value_or(kExitCannotGoOn);
+    console_.finish(verdict_.report() + (fleet_.epilogue ? fleet_.epilogue(status) : ""), [this] {
       read_signals();
       return hurried_;
     });
@@ -97,16 +95,15 @@ class FleetRunner {
 
   void turn() {
     const bool congested = console_.congested();
-    const Time deadline = std::min({stop_at_, after(last_news_at_, patience_),
-                                    congested ? monotonic_now() + kCongestionPause : kNever});
+    const Time deadline =
+        std::min({stopping_ ? kNever : verdict_.stop_at(), after(last_news_at_, patience_),
+                  congested ? monotonic_now() + kCongestionPause : kNever});
     std::array<pollfd, 2> watched = {
         {{events_.fd(), POLLIN}, {congested ? -1 : outputs_.fd(), POLLIN}}};
     ::poll(watched.data(), watched.size(), poll_timeout(deadline));
     if (!congested) outputs_.dispatch();
     events_.dispatch();
-    if (monotonic_now() < stop_at_) return;
-    stop_at_ = kNever;
-    if (!stopping_) forward(SIGTERM);
+    if (!stopping_ && monotonic_now() >= verdict_.stop_at()) forward(SIGTERM);
   }
 
   /// Empty if there is nothing for now, or for good.
@@ -114,7 +111,7 @@ class FleetRunner {
     const ssize_t count = fd ? ::read(fd.get(), buffer_.data(), buffer_.size()) : -1;
     if (count == 0) poller.close(fd);
     if (count <= 0) return {};
-    if (status_) last_news_at_ = monotonic_now();
+    if (verdict_.status()) last_news_at_ = monotonic_now();
     return {buffer_.data(), static_cast<std::size_t>(count)};
   }
 
@@ -174,24 +171,9 @@ class FleetRunner {
     for (int i = 0; i < 16 && (read_output(member) || read_errors(member)); ++i) {
     }
     console_.flush(member.source);
-    if (member.report) return conclude(exit.shell_status(), *member.report);
-    // Its console was stuck, so it gave up on its last words; the status is still the job's.
-    if (exit.signal == 0 && (exit.ok() || console_.congested())) return conclude(exit.code, "");
-    const FleetNode& node = *member.node;
-    const std::string why = node.explain
-                                ? node.explain(exit, member.recent_errors)
-                                : cat("lost the node ", node.name, ": it ", exit.describe());
-    conclude(kExitCannotGoOn, cat("psrun: ", why, "\n"));
-    stop_at_ = {};
-  }
-
-  /// The first bad end speaks for the job.
-  void conclude(int status, const std::string& report) {
     last_news_at_ = monotonic_now();
-    if (status_.value_or(0) != 0) return;
-    if (status != 0) stop_at_ = monotonic_now() + kStragglerWait;
-    if (status != 0 || report_.empty()) report_ = report;
-    status_ = status;
+    verdict_.node_ended(last_news_at_, *member.node,
+                        {exit, member.report, member.recent_errors, console_.congested()});
   }
 
   const Fleet& fleet_;
@@ -203,9 +185,7 @@ class FleetRunner {
   std::vector<Member> members_;
   std::array<char, 64 << 10> buffer_;
   int running_ = 0;
-  std::optional<int> status_;
-  std::string report_;
-  Time stop_at_ = kNever;
+  FleetVerdict verdict_;
   Time last_news_at_ = kNever;
   bool stopping_ = false;
   bool hurried_ = false;

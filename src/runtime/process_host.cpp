@@ -46,11 +46,9 @@ void ProcessHost::prepare(Stage stage) {
   if (!no_input_) no_input_ = Pipe::open().read;
   memory_kills_seen_ = out_of_memory_kills();
 
-  Environment variables = shared_variables(*stage_);
+  Environment variables = shared_variables(
+      *stage_, launch_.platform.variables(stage_->plan, stage_->rank, stage_->machine));
   variables.merge(inherited_variables(*stage_));
-  if (launch_.platform.variables) {
-    variables.merge(launch_.platform.variables(stage_->plan, stage_->rank, stage_->machine));
-  }
   shared_entries_ = as_entries(variables, "job");
 }
 

@@ -6,6 +6,7 @@
 #include "runtime/private_folder.hpp"
 #include "spawner/guardian.hpp"
 #include "spawner/reaper.hpp"
+#include "spawner/spawn.hpp"
 
 namespace psrun {
 namespace {
@@ -17,7 +18,8 @@ Verdict take_part(Launch& launch, Site& site) {
   Cause cause;
   try {
     if (launch.spec.cluster.node_count == 1) LogFolder::check_writable(launch.log_dir);
-    check_descriptors(launch.spec, launch.spec.cluster.node_count == 1 ? 0 : -1, launch.machine);
+    check_descriptors(launch.spec, launch.spec.cluster.node_count == 1 ? 0 : -1, launch.machine,
+                      raise_descriptor_limit());
     Channel channel(site.health_address(), kMaxReportBytes, kMaxDirectiveBytes);
     auto joined = join_job(launch, channel, site.signals);
     if (auto* identity = std::get_if<NodeIdentity>(&joined)) {

@@ -10,10 +10,6 @@
 namespace psrun {
 namespace {
 
-bool is_executable(const std::string& path) {
-  return is_regular_file(path) && ::access(path.c_str(), X_OK) == 0;
-}
-
 std::string first_line(const std::string& path) {
   const Fd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
   std::string start(256, '\0');
@@ -28,14 +24,6 @@ Strings interpreter_of(std::string_view line) {
   const std::size_t blank = line.find_first_of(" \t");
   if (blank == std::string_view::npos) return {std::string(line)};
   return {std::string(line.substr(0, blank)), std::string(trim(line.substr(blank)))};
-}
-
-std::string find_on_path(const std::string& name, const std::string& path) {
-  for (const std::string& folder : split(path, ':')) {
-    std::string candidate = cat(folder.empty() ? "." : folder, "/", name);
-    if (is_executable(candidate)) return candidate;
-  }
-  return "";
 }
 
 std::string find_python(const ProgramSearch& search) {

@@ -1,0 +1,27 @@
+#include "platforms/fleet_verdict.hpp"
+
+namespace psrun {
+
+void FleetVerdict::node_ended(Time now, const FleetNode& node, const End& end) {
+  const ExitStatus& exit = end.exit;
+  if (end.report) return conclude(now, exit.shell_status(), *end.report);
+  // Its console was stuck, so it gave up on its last words; the status is still the job's.
+  if (exit.signal == 0 && (exit.ok() || end.console_stuck)) return conclude(now, exit.code, "");
+  give_up(kExitCannotGoOn, node.explain
+                               ? node.explain(exit, end.errors)
+                               : cat("lost the node ", node.name, ": it ", exit.describe()));
+}
+
+void FleetVerdict::give_up(int status, const std::string& why) {
+  conclude({}, status, cat("psrun: ", why, "\n"));
+  stop_at_ = {};
+}
+
+void FleetVerdict::conclude(Time now, int status, const std::string& report) {
+  if (status_.value_or(0) != 0) return;
+  if (status != 0) stop_at_ = now + kStragglerWait;
+  if (status != 0 || report_.empty()) report_ = report;
+  status_ = status;
+}
+
+}  // namespace psrun
