@@ -29,5 +29,7 @@ if(PSRUN_WERROR)
 endif()
 if(PSRUN_SANITIZE)
   add_compile_options(-fsanitize=${PSRUN_SANITIZE} -fno-sanitize-recover=all -g1)
+  # Catches an index that is out of range but still inside the allocation.
+  add_compile_definitions(_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=${PSRUN_SANITIZE})
 endif()

@@ -11,6 +11,8 @@
 
 namespace psrun::train {
 
+constexpr uint32_t kMaxFactors = 1024;
+
 // Weights or their gradients, for the keys of one batch.
 struct Parameters {
   size_t factors = 0;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "train/fm.hpp"
 #include "train/sagemaker.hpp"
 
 namespace psrun::train {
@@ -41,7 +42,6 @@ Examples
 
 namespace {
 
-constexpr uint32_t kMaxFactors = 1024;
 constexpr uint32_t kMaxBatchSize = 1'000'000;
 constexpr uint64_t kMaxCount = 1'000'000'000'000;
 

@@ -93,6 +93,8 @@ Snapshot::Snapshot(std::string path) : path_(std::move(path)) {
     throw std::runtime_error(path_ + " has format " + std::to_string(header_.version) +
                              ", which needs a newer psrun");
   }
+  input.require(header_.factors <= kMaxFactors && header_.rule <= ps::Rule::kFtrl,
+                "its header describes no model");
 }
 
 void Snapshot::save(const std::string& path, const SnapshotHeader& header, const Model& model) {

@@ -1,0 +1,149 @@
+// What reaches a node from other processes. Messages go on into the state machines, one a line.
+
+#include "cli/json_reports.hpp"
+#include "cli/reports.hpp"
+#include "fuzz/targets.hpp"
+#include "logging/line_tagger.hpp"
+#include "orchestrator/blame.hpp"
+#include "orchestrator/coordinator.hpp"
+#include "orchestrator/role_messages.hpp"
+#include "orchestrator/wire.hpp"
+#include "unit/core/jobs.hpp"
+
+namespace psrun::fuzz {
+namespace {
+
+constexpr Duration kPauseBetweenLines = 150ms;
+
+JobSpec job_on_two_nodes() {
+  JobSpec spec = job_of(1, 3, 2);
+  spec.framework = "mpi";
+  spec.recovery.max_restarts = 1;
+  return spec;
+}
+
+void report_outcome(const JobSpec& spec, const Outcome& outcome, const Plan* plan) {
+  format_result(spec, {outcome, plan, "logs"});
+  if (!outcome.cause) return;
+  promise(!contains(failure_block(outcome, plan), "\x1b"), "another node's text is made printable");
+}
+
+/// A follower whose processes start at once, and end when they are signalled.
+class Follower {
+ public:
+  void deliver(const NodeEvent& event) {
+    for (const NodeAction& action : node_.step(now_, event)) act(action);
+  }
+
+  void wait() {
+    now_ += kPauseBetweenLines;
+    for (int ticks = 0; node_.next_deadline() <= now_; ++ticks) {
+      promise(ticks < 100, "a node comes to rest");
+      deliver(Tick{});
+    }
+  }
+
+  const JobSpec spec = job_on_two_nodes();
+  bool agreed = false;
+
+ private:
+  void act(const NodeAction& action) {
+    if (const auto* send = std::get_if<action::Send>(&action)) {
+      encode(send->report);
+    } else if (const auto* claim = std::get_if<action::ClaimPorts>(&action)) {
+      deliver(event::PortsClaimed{imagine_roster(spec, {})[claim->rank]});
+    } else if (const auto* signal = std::get_if<action::Signal>(&action)) {
+      deliver(event::Exited{signal->process, {.signal = signal->signal}});
+    } else if (std::holds_alternative<action::Sweep>(action)) {
+      deliver(event::Swept{});
+    } else if (const auto* finish = std::get_if<action::Finish>(&action)) {
+      report_outcome(spec, *finish->outcome, node_.plan().get());
+      agreed = finish->agreed;
+    }
+  }
+
+  Time now_{};
+  Node node_{spec, {.id = 2, .rank = 1}, now_};
+};
+
+}  // namespace
+
+bool reports(std::string_view input) {
+  const JobSpec spec = job_on_two_nodes();
+  Coordinator coordinator(spec, 1, "job", {});
+  DirectiveEncoder encoder;
+  Time now{};
+  const auto step = [&](const CoordinatorEvent& event) {
+    for (const Dispatch& dispatch : coordinator.step(now, event)) {
+      encoder.encode(dispatch.directive);
+    }
+  };
+  for (const std::string& line : split(input, '\n')) {
+    const auto message = decode_from_node(line);
+    if (const auto* report = std::get_if<Report>(&message)) {
+      step(event::Reported{cat(report->node), *report});
+    } else {
+      step(event::RouteDropped{line});
+    }
+    now += kPauseBetweenLines;
+    for (int ticks = 0; coordinator.next_deadline() <= now; ++ticks) {
+      promise(ticks < 100, "the coordinator comes to rest");
+      step(Tick{});
+    }
+  }
+  return coordinator.finished();
+}
+
+bool directives(std::string_view input) {
+  Follower follower;
+  for (const std::string& line : split(input, '\n')) {
+    const auto message = decode_from_leader(line, follower.spec);
+    if (const auto* heard = std::get_if<Directive>(&message))
+      follower.deliver(event::Heard{*heard});
+    follower.wait();
+  }
+  return follower.agreed;
+}
+
+bool role_messages(std::string_view input) {
+  const auto message = decode_from_role(input);
+  if (const auto* word = std::get_if<RoleWord>(&message)) {
+    const auto [done, total] = word->spoke.progress;
+    promise(0 <= done && done <= total && total <= kMaxProgress, "progress stays in its range");
+    const JobSpec spec = job_on_two_nodes();
+    return make_plan(spec, imagine_roster(spec, {})).find(word->name) != nullptr;
+  }
+  return std::holds_alternative<Question>(message);
+}
+
+bool pmi(std::string_view input) {
+  const JobSpec spec = job_on_two_nodes();
+  Pmi server(spec, make_plan(spec, imagine_roster(spec, {})), 1);
+  NodeActions replies;
+  for (const std::string& line : split(input, '\n')) {
+    server.handle(0, line, replies);
+    if (const auto fence = server.waiting_fence()) server.pass(*fence, replies);
+  }
+  for (const NodeAction& reply : replies) {
+    const std::string& line = std::get<action::PmiReply>(reply).line;
+    promise(line.starts_with("cmd=") && !contains(line, "\n"), "a reply is one line");
+  }
+  return !server.owes_finalize(0);
+}
+
+bool role_output(std::string_view input) {
+  std::string whole, in_pieces;
+  LineTagger("> ", 40).feed(input, whole);
+  LineTagger tagger("> ", 40);
+  for (std::size_t at = 0; at < input.size(); at += 7) tagger.feed(input.substr(at, 7), in_pieces);
+  promise(whole == in_pieces, "the console does not depend on how the output was read");
+
+  const Strings tail = tail_of(input);
+  promise(!contains(join(tail, ""), "\x1b"), "a tail is printable");
+  looks_like_victim(ExitStatus{1}, tail);
+  remedy_for(tail);
+  parse_python_stack(input);
+  return !error_line(tail).empty();
+}
+
+}  // namespace psrun::fuzz

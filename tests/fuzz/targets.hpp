@@ -1,0 +1,47 @@
+// Every parser of the project, behind one signature. A target says whether its input was accepted.
+// Refusing is fine; a crash, a stray exception or a broken promise is a finding.
+#pragma once
+
+#include <map>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+namespace psrun::fuzz {
+
+bool reports(std::string_view input);
+bool directives(std::string_view input);
+bool role_messages(std::string_view input);
+bool pmi(std::string_view input);
+bool role_output(std::string_view input);
+bool flags(std::string_view input);
+bool job_file(std::string_view input);
+bool host_file(std::string_view input);
+bool slurm_nodes(std::string_view input);
+bool sagemaker_files(std::string_view input);
+bool libsvm(std::string_view input);
+bool checkpoint(std::string_view input);
+bool ps_requests(std::string_view input);
+
+/// By the name of the folder that holds its samples.
+inline const std::map<std::string, bool (*)(std::string_view)> kTargets = {
+    {"reports", reports},
+    {"directives", directives},
+    {"role_messages", role_messages},
+    {"pmi", pmi},
+    {"role_output", role_output},
+    {"flags", flags},
+    {"job_file", job_file},
+    {"host_file", host_file},
+    {"slurm_nodes", slurm_nodes},
+    {"sagemaker_files", sagemaker_files},
+    {"libsvm", libsvm},
+    {"checkpoint", checkpoint},
+    {"ps_requests", ps_requests},
+};
+
+inline void promise(bool kept, const char* what) {
+  if (!kept) throw std::logic_error(what);
+}
+
+}  // namespace psrun::fuzz

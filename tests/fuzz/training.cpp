@@ -1,0 +1,103 @@
+// What `train` and the parameter server read.
+
+#include <zlib.h>
+
+#include <cmath>
+#include <psrun/ps/server.hpp>
+#include <thread>
+
+#include "fuzz/memory_file.hpp"
+#include "fuzz/targets.hpp"
+#include "ps/store.hpp"
+#include "train/libsvm.hpp"
+#include "train/snapshot.hpp"
+
+namespace psrun::fuzz {
+namespace {
+
+/// A real server on loopback, and its one trainer.
+class Job {
+ public:
+  Job() {
+    self_.servers = {server_.endpoint()};
+    client.emplace(self_);
+  }
+  ~Job() { client->finish(); }
+
+  std::optional<ps::Client> client;
+
+ private:
+  Identity self_{.endpoint = "127.0.0.1:0", .servers = {""}};
+  ps::Server server_{self_};
+  std::jthread serving_{[this] { server_.run(); }};
+};
+
+void serve(ps::Store& store, const ps::Request& request) {
+  switch (request.header.op) {
+    case ps::Op::kDeclare: store.declare(request); break;
+    case ps::Op::kPull: store.pull(request); break;
+    case ps::Op::kScan: store.scan(request); break;
+    case ps::Op::kPush: store.push(request); break;
+    case ps::Op::kAssign: store.assign(request); break;
+    case ps::Op::kHold: store.add_to_step(request); break;
+    default: store.apply_step();
+  }
+}
+
+}  // namespace
+
+bool libsvm(std::string_view input) {
+  const MemoryFile file(input);
+  try {
+    const auto reader = train::read_libsvm({file.path()}, {});
+    for (train::Row row; reader->next(row);) {
+      const auto finite = [](const train::Feature& each) { return std::isfinite(each.value); };
+      promise(std::ranges::all_of(row.features, finite), "values are finite");
+      promise(std::ranges::is_sorted(row.features, {}, &train::Feature::id), "ids are in order");
+    }
+  } catch (const std::runtime_error&) {
+    return false;
+  }
+  return true;
+}
+
+/// The input lacks the checksum, which no search would get right.
+bool checkpoint(std::string_view input) {
+  const auto checksum = static_cast<std::uint32_t>(
+      crc32_z(0, reinterpret_cast<const Bytef*>(input.data()), input.size()));
+  const MemoryFile file(cat(input, ps::as_text(ps::bytes_of(checksum))));
+  try {
+    const train::Snapshot snapshot(file.path());
+    Job job;
+    snapshot.load_into(train::Model(*job.client, snapshot.header().factors, {}, 0));
+  } catch (const ps::Error& error) {
+    throw std::logic_error(cat("a bad file is named, and reaches no server: ", error.what()));
+  } catch (const std::runtime_error&) {
+    return false;
+  }
+  return true;
+}
+
+/// Frames, each after a byte that gives its length: a head, a body, a head, and so on.
+bool ps_requests(std::string_view input) {
+  ps::Bytes rest = ps::text_bytes(input);
+  const auto next_frame = [&rest] {
+    const std::size_t length = ps::take<std::uint8_t>(rest);
+    zmq::message_t message = ps::frame(rest.first(std::min(length, rest.size())));
+    rest = rest.subspan(message.size());
+    return message;
+  };
+  try {
+    for (ps::Store store; !rest.empty();) {
+      ps::Request request{.head = next_frame(), .body = next_frame()};
+      ps::Bytes head = ps::contents(request.head);
+      request.header = ps::take<ps::Header>(head);
+      serve(store, request);
+    }
+  } catch (const ps::Error&) {
+    return false;
+  }
+  return true;
+}
+
+}  // namespace psrun::fuzz
