@@ -6,6 +6,7 @@ build=${PSRUN_BUILD_DIR:-$root/build}
 
 # shellcheck disable=SC2034  # Read by the scripts that source this one.
 {
+  frameworks=${PSRUN_FRAMEWORKS:-$HOME/.cache/psrun-ci/frameworks}
   build_packages=(g++ cmake ninja-build pkgconf libboost-dev libboost-filesystem-dev
     libboost-program-options-dev libzmq3-dev cppzmq-dev libsodium-dev libspdlog-dev
     nlohmann-json3-dev libyaml-cpp-dev zlib1g-dev)

@@ -1,7 +1,9 @@
 /* The benchmarks' child, and the floor that launchers are held against.
  *
  *   probe exit               exits at once
- *   probe wait               says "up" and waits; on SIGUSR1 it exits 3
+ *   probe wait               adds its pid to the file "up" and waits; SIGUSR1 makes it complain and
+ *                            exit 3, and SIGUSR2 makes it exit 0
+ *   probe daemon             leaves a waiting child in a session of its own, and then waits too
  *   probe print MEGABYTES    prints lines of 100 bytes
  *   probe floor N WORDS...   starts N probes with a log each and waits; kills all if one fails
  */
@@ -16,12 +18,26 @@
 
 extern char** environ;
 
-static void fail(int number) { _exit(number == SIGUSR1 ? 3 : 1); }
+static void end(int number) {
+  static const char complaint[] = "the probe's last words\n";
+  _exit(number == SIGUSR1 && write(STDOUT_FILENO, complaint, sizeof complaint - 1) > 0 ? 3 : 0);
+}
 
 static int wait_for_signal(void) {
-  signal(SIGUSR1, fail);
-  if (write(STDOUT_FILENO, "up\n", 3) != 3) return 1;
+  signal(SIGUSR1, end);
+  signal(SIGUSR2, end);
+  const int list = open("up", O_WRONLY | O_CREAT | O_APPEND, 0666);
+  if (dprintf(list, "%d\n", getpid()) < 0) return 1;
   for (;;) pause();
+}
+
+static int leave_daemon(void) {
+  if (fork() == 0) {
+    setsid();
+    for (int fd = 0; fd < 64; ++fd) close(fd);
+    if (fork() != 0) _exit(0);
+  }
+  return wait_for_signal();
 }
 
 static int print(int megabytes) {
@@ -58,6 +74,7 @@ static int floor_launcher(int count, char** command) {
 
 int main(int argc, char** argv) {
   if (argc == 2 && strcmp(argv[1], "wait") == 0) return wait_for_signal();
+  if (argc == 2 && strcmp(argv[1], "daemon") == 0) return leave_daemon();
   if (argc == 3 && strcmp(argv[1], "print") == 0) return print(atoi(argv[2]));
   if (argc > 3 && strcmp(argv[1], "floor") == 0) return floor_launcher(atoi(argv[2]), argv + 3);
   return argc == 2 && strcmp(argv[1], "exit") == 0 ? 0 : 2;
