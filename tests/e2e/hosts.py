@@ -23,7 +23,7 @@ class Job:
     def start(self, rank, *words, **options):
         where = ["--cluster_node_ips", ",".join(self.addresses), "--control_port", self.port]
         if self.hosts:
-            options["via"] = self.hosts[rank].via
+            options["via"] = [*self.hosts[rank].via, *options.get("via", [])]
         else:
             where += ["--node_ip", self.addresses[rank]]
         flags = [*where, "--log_dir", f"logs{rank}", *self.flags]
