@@ -84,6 +84,8 @@ SignalInbox::News SignalInbox::read() {
     if (is_stop_request(number)) count(number, forwarded_requests_, news);
     if (number == SIGTSTP || number == SIGCONT) news.signals.push_back(number);
   }
+  // The kernel hangs up on a stopped process whose parent dies. Nobody asked for that.
+  if (news.guardian_died) std::erase(news.signals, SIGHUP);
   return news;
 }
 

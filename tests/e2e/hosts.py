@@ -45,10 +45,10 @@ class Job:
         """Both of its processes at once, so that it says no goodbye."""
         node = self.nodes.pop(rank)
         supervisor = node.supervisor
-        os.kill(supervisor, signal.SIGSTOP)
+        os.kill(node.pid, signal.SIGSTOP)
+        os.kill(supervisor, signal.SIGKILL)
         node.send(signal.SIGKILL)
         node.process.wait()
-        os.kill(supervisor, signal.SIGKILL)
 
     def expect(self, status):
         """Returns the last words of each node, in rank order."""

@@ -4,7 +4,7 @@ import os
 import signal
 
 import pytest
-from harness import wait_until
+from harness import state, wait_until
 from hosts import BLOCK, UNTIL_GO, Job
 
 
@@ -16,6 +16,16 @@ def hosts(network):
 def last(lab, seconds):
     """The length of an outage is the test's input, not a wait for something to happen."""
     lab.spawn("sleep", seconds).expect(0)
+
+
+def test_a_psrun_that_is_killed_while_frozen_is_not_taken_for_a_hangup(lab):
+    job = Job(lab, 2, "--node_timeout", "inf").run_script(BLOCK)
+    supervisor = job.nodes[1].supervisor
+    os.kill(supervisor, signal.SIGSTOP)
+    wait_until(lambda: all(state(task) == "T" for task in os.listdir(f"/proc/{supervisor}/task")))
+    job.nodes.pop(1).send(signal.SIGKILL)
+    assert "SIGHUP" not in job.expect(125)[0]
+    wait_until(lambda: not lab.survivors())
 
 
 @pytest.mark.parametrize("rank", [0, 2])
