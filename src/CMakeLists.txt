@@ -5,6 +5,11 @@ function(psrun_add_layer name)
   add_library(psrun_${name} STATIC ${sources})
   target_include_directories(psrun_${name} PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(psrun_${name} ${ARGN})
+  # The launcher waits on the kernel, and most of its memory is code. Only output is worth -O2.
+  target_compile_options(psrun_${name} PRIVATE -ffunction-sections -fdata-sections)
+  if(NOT name STREQUAL "logging")
+    target_compile_options(psrun_${name} PRIVATE $<$<CONFIG:Release>:-Os>)
+  endif()
 endfunction()
 
 psrun_add_layer(base PUBLIC Threads::Threads)

@@ -1,8 +1,7 @@
 #include "logging/messages.hpp"
 
-#include <spdlog/details/null_mutex.h>
 #include <spdlog/logger.h>
-#include <spdlog/sinks/base_sink.h>
+#include <spdlog/sinks/sink.h>
 #include <unistd.h>
 
 #include "base/files.hpp"
@@ -14,8 +13,9 @@ using Level = spdlog::level::level_enum;
 
 std::function<void(std::string)> redirection;
 
-class Sink : public spdlog::sinks::base_sink<spdlog::details::null_mutex> {
-  void sink_it_(const spdlog::details::log_msg& message) override {
+/// spdlog's base_sink would bring in its pattern formatter, which is large and has no use here.
+class Sink : public spdlog::sinks::sink {
+  void log(const spdlog::details::log_msg& message) override {
     const std::string_view label = message.level == Level::warn    ? "warning: "
                                    : message.level == Level::debug ? "debug: "
                                                                    : "";
@@ -24,7 +24,9 @@ class Sink : public spdlog::sinks::base_sink<spdlog::details::null_mutex> {
     if (redirection) return redirection(std::move(line));
     write_all(STDERR_FILENO, line);
   }
-  void flush_() override {}
+  void flush() override {}
+  void set_pattern(const std::string& /*pattern*/) override {}
+  void set_formatter(std::unique_ptr<spdlog::formatter> /*formatter*/) override {}
 };
 
 spdlog::logger& logger() {
