@@ -26,14 +26,29 @@ def processes(floor: Launcher, psrun: Launcher, probe: str) -> None:
     def memory(count: int, stage: Stage) -> float:
         return OneHost(stage, psrun, probe).memory(count)
 
-    print_head("Processes", "floor, ms", "psrun, ms", "ms each", "Memory, MiB", "KiB each")
+    def all_up(count: int, stage: Stage) -> float:
+        OneHost(stage, psrun, probe).start(count, "wait")
+        stage.probes(count)
+        return stage.elapsed()
+
+    print_head(
+        "Processes",
+        "floor, ms",
+        "psrun, ms",
+        "ms each",
+        "All up, ms",
+        "ms each",
+        "Memory, MiB",
+        "KiB each",
+    )
     for count in (6, 64, 512, 4096):
-        bare, own = interleave([partial(launch, each, count) for each in (floor, psrun)], ROUNDS)
+        launches = [partial(launch, each, count) for each in (floor, psrun)]
+        bare, own, up = interleave([*launches, partial(all_up, count)], ROUNDS)
         (held,) = interleave([partial(memory, count)], 1)
-        time_each, memory_each = (median(own) or 0) / count, (median(held) or 0) * 1024 / count
-        print_row(
-            str(count), cell(bare), cell(own), figure(time_each), cell(held), figure(memory_each)
-        )
+        cells = [str(count), cell(bare)]
+        for runs, unit in ((own, 1), (up, 1), (held, 1024)):
+            cells += [cell(runs), figure((median(runs) or 0) * unit / count)]
+        print_row(*cells)
 
 
 @dataclass

@@ -83,7 +83,7 @@ std::optional<Received> receive_frames(zmq::socket_t& socket, bool routed, std::
   return received;
 }
 
-/// A socket whose connections are watched.
+/// A socket whose connections are watched for `events`, if there are any.
 class Watched {
  public:
   struct Event {
@@ -92,11 +92,12 @@ class Watched {
   };
 
   Watched(zmq::context_t& context, zmq::socket_type type, int events)
-      : socket(open_socket(context, type, kLingerMilliseconds)),
-        monitor(open_socket(context, zmq::socket_type::pair)) {
+      : socket(open_socket(context, type, kLingerMilliseconds)) {
+    limit_queues(socket);
+    if (events == 0) return;
+    monitor = open_socket(context, zmq::socket_type::pair);
     static int count = 0;
     const std::string address = cat("inproc://monitor-", ++count);
-    limit_queues(socket);
     if (zmq_socket_monitor(socket.handle(), address.c_str(), events) != 0) throw zmq::error_t();
     monitor.connect(address);
   }
@@ -105,7 +106,7 @@ class Watched {
   ~Watched() { zmq_socket_monitor(socket.handle(), nullptr, 0); }
 
   std::optional<Event> next_event() {
-    const auto received = receive_frames(monitor, false, 1024);
+    const auto received = monitor ? receive_frames(monitor, false, 1024) : std::nullopt;
     if (!received || received->bytes.size() < 6) return std::nullopt;
     std::uint16_t type = 0;
     std::int32_t value = 0;
@@ -133,6 +134,7 @@ struct Channel::Sockets {
   ChannelKeys keys{};
   std::string leader_address;
   std::unordered_map<int, std::string> route_by_fd;
+  bool answered_role = false;
 
   zmq::context_t context{1, 64};
   zmq::socket_t roles;
@@ -153,6 +155,13 @@ Channel::Channel(const std::string& role_address, std::size_t max_from_node,
 }
 
 Channel::~Channel() = default;
+
+void Channel::close_for_exit() {
+  const Sockets& s = *sockets_;
+  const bool may_be_sending = s.answered_role || s.doorman || !s.leader_address.empty();
+  if (may_be_sending) sockets_.reset();
+  [[maybe_unused]] const Sockets* left_to_the_kernel = sockets_.release();
+}
 
 void Channel::lead() {
   Sockets& s = *sockets_;
@@ -222,6 +231,7 @@ void Channel::send_to_node(const std::string& route, std::string_view bytes) {
 }
 
 void Channel::send_to_role(const std::string& route, std::string_view bytes) {
+  sockets_->answered_role = true;
   send_routed(sockets_->roles, route, bytes);
 }
 

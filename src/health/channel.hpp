@@ -32,6 +32,10 @@ class Channel {
   Channel(const std::string& role_address, std::size_t max_from_node, std::size_t max_from_leader);
   ~Channel();
 
+  /// The last call, in a process that is about to exit. An orderly close takes ZeroMQ's threads a
+  /// millisecond or two, so it is skipped unless a message may still be on its way out.
+  void close_for_exit();
+
   /// Makes this node the leader, and its own first follower.
   void lead();
 

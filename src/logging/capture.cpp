@@ -89,12 +89,16 @@ void Capture::flush() {
   if (std::exchange(unflushed_, false)) console_.flush(source_);
 }
 
+void Capture::close() { written_.file.reset(); }
+
 std::string Capture::tail() const {
   const std::int64_t begin = std::max(written_.begin, written_.end - kTailBytes);
   std::string text(written_.end - begin, '\0');
   if (!text.empty()) {
-    text.resize(
-        std::max<ssize_t>(0, ::pread(written_.file->get(), text.data(), text.size(), begin)));
+    const auto file = written_.file
+                          ? written_.file
+                          : std::make_shared<Fd>(::open(path_.c_str(), O_RDONLY | O_CLOEXEC));
+    text.resize(std::max<ssize_t>(0, ::pread(file->get(), text.data(), text.size(), begin)));
   }
   return std::string(last_bytes(earlier_tail_ + text));
 }

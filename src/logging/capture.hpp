@@ -18,6 +18,9 @@ class Capture {
   /// No more will come for now.
   void flush();
 
+  /// Nothing more will come. Gives up the descriptor, which would slow every later spawn.
+  void close();
+
   /// The end of what was added.
   std::string tail() const;
 

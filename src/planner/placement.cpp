@@ -118,7 +118,7 @@ void check_placement(const JobSpec& spec, const Machine& machine) {
   }
 }
 
-void check_descriptors(const JobSpec& spec, int rank, const Machine& machine, std::size_t limit) {
+std::size_t descriptors_needed(const JobSpec& spec, int rank, const Machine& machine) {
   // A pipe, a log, a port claim and a health connection; for MPI, a socket too.
   const int each = find_framework(spec.framework).speaks_pmi ? 5 : 4;
   const int nodes = spec.cluster.node_count;
@@ -126,9 +126,11 @@ void check_descriptors(const JobSpec& spec, int rank, const Machine& machine, st
   for (const RoleSpec& role : spec.roles) {
     if (rank >= 0) processes += count_on_node(spec, role, rank, machine);
   }
-  const std::size_t needed =
-      32 + each * processes + (nodes == 1 ? 0 : 16 + (rank == 0 ? nodes : 0));
-  if (limit < needed) {
+  return 32 + each * processes + (nodes == 1 ? 0 : 16 + (rank == 0 ? nodes : 0));
+}
+
+void check_descriptors(const JobSpec& spec, int rank, const Machine& machine, std::size_t limit) {
+  if (const std::size_t needed = descriptors_needed(spec, rank, machine); limit < needed) {
     throw Error(kExitCannotGoOn,
                 cat("this job needs ", needed, " open files here, but the hard limit on ",
                     "descriptors is ", limit, "; raise it (`ulimit -Hn`), or run fewer processes"));

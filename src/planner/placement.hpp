@@ -38,7 +38,10 @@ using Roster = std::vector<Offer>;
 /// Throws a usage error if the job is empty, too large, or cannot be placed on its nodes.
 void check_placement(const JobSpec& spec, const Machine& machine);
 
-/// Throws Error if the node needs more open files than `limit`. A rank of -1 counts no process.
+/// How many open files the node may need. A rank of -1 counts no process.
+std::size_t descriptors_needed(const JobSpec& spec, int rank, const Machine& machine);
+
+/// Throws Error if that is over `limit`.
 void check_descriptors(const JobSpec& spec, int rank, const Machine& machine, std::size_t limit);
 
 /// The rank of the node that an explicit endpoint lies on.

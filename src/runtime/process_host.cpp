@@ -126,7 +126,11 @@ pid_t ProcessHost::start(const PlannedProcess& process, int restart_count, Child
   std::vector<const char*> environment;
   for (const std::string& entry : own_entries) environment.push_back(entry.c_str());
   for (const std::string& entry : shared_entries_) {
-    if (!own.contains(entry.substr(0, entry.find('=')))) environment.push_back(entry.c_str());
+    const auto replaces = [&entry](const auto& variable) {
+      const std::string& name = variable.first;
+      return entry.size() > name.size() && entry[name.size()] == '=' && entry.starts_with(name);
+    };
+    if (std::ranges::none_of(own, replaces)) environment.push_back(entry.c_str());
   }
   return psrun::spawn({.command = stage_->role_of(process).command,
                        .environment = std::move(environment),
@@ -224,9 +228,11 @@ void ProcessHost::reap() {
     if (children_[id].pmi) read_pmi(id);
     if (group_exists(news.pid)) lingering_.insert(id);
     log::debug(cat(stage_->plan.processes[id].name, " ", news.exit.describe()));
+    std::string output = output_of(id);
+    if (Child& child = children_[id]; child.capture && !child.output) child.capture->close();
     deliver_(event::Exited{.process = id,
                            .exit = news.exit,
-                           .output = output_of(id),
+                           .output = std::move(output),
                            .group_remains = lingering_.contains(id),
                            .out_of_memory = killed_for_memory(news.exit),
                            .cpu = news.cpu,

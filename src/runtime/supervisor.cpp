@@ -23,7 +23,9 @@ Verdict take_part(Launch& launch, Site& site) {
     Channel channel(site.health_address(), kMaxReportBytes, kMaxDirectiveBytes);
     auto joined = join_job(launch, channel, site.signals);
     if (auto* identity = std::get_if<NodeIdentity>(&joined)) {
-      return run_event_loop(launch, site, channel, *identity);
+      Verdict verdict = run_event_loop(launch, site, channel, *identity);
+      channel.close_for_exit();
+      return verdict;
     }
     cause = std::get<Cause>(joined);
   } catch (const Error& error) {
@@ -57,6 +59,8 @@ void write_result(const Launch& launch, Site& site, Ending& ending) {
 
 int supervise(Launch& launch, const Reporter& reporter, const std::string& private_dir,
               Fd lifeline) {
+  // Its rank is not known yet, and the leader's need is a fair guess.
+  reserve_descriptors(descriptors_needed(launch.spec, 0, launch.machine));
   Site site{.reporter = reporter,
             .private_dir = private_dir,
             .signals = SignalInbox(std::move(lifeline))};

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -9,6 +10,7 @@ namespace psrun {
 
 /// Reserves port numbers among psrun jobs for as long as it lives. A claim is an abstract Unix
 /// socket: it dies with the job, and leaves the TCP port itself free for the role to bind.
+/// Every descriptor slows every spawn, so a full block of neighbouring claims becomes one.
 class PortClaims {
  public:
   /// Takes the port if nothing uses it on any address, not even a closed connection.
@@ -18,9 +20,11 @@ class PortClaims {
   void require(const std::string& address, int port);
 
  private:
-  bool claim_name(const std::string& name);
+  Fd claim(int port) const;
+  void keep(int port, Fd claim);
 
-  std::vector<Fd> claims_;
+  std::map<int, std::vector<Fd>> by_block_;
+  std::vector<Fd> others_;
 };
 
 /// "port 6170 is in use by nginx (pid 12)".

@@ -139,7 +139,7 @@ std::set<int> listening_ports(const std::string& address) {
   return ports;
 }
 
-std::string holder_of(int port, const std::string& abstract_name) {
+std::string holder_of(int port, const Strings& unix_names) {
   Strings inodes;
   for (const TcpSocket& socket : tcp_sockets()) {
     if (socket.port == port && socket.inode != "0") inodes.push_back(socket.inode);
@@ -147,7 +147,7 @@ std::string holder_of(int port, const std::string& abstract_name) {
   if (std::string owner = owner_of(inodes); !owner.empty()) return owner;
   for (const std::string& line : split(read_file("/proc/net/unix").value_or(""), '\n')) {
     const Strings columns = split_list(line, ' ');
-    if (columns.size() == 8 && columns[7] == "@" + abstract_name) return owner_of({columns[6]});
+    if (columns.size() == 8 && has(unix_names, columns[7])) return owner_of({columns[6]});
   }
   return "";
 }

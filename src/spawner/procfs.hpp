@@ -42,7 +42,7 @@ bool dumps_python_stack(pid_t pid);
 /// The TCP ports on which something listens for `address`, found without connecting.
 std::set<int> listening_ports(const std::string& address);
 
-/// "nginx (pid 12)" for the process that has the TCP port, or the abstract socket; else "".
-std::string holder_of(int port, const std::string& abstract_name);
+/// "nginx (pid 12)" for the process that has the TCP port, or one of the Unix sockets; else "".
+std::string holder_of(int port, const std::vector<std::string>& unix_names);
 
 }  // namespace psrun

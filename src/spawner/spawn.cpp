@@ -44,6 +44,34 @@ struct ChildError {
   int number;
 };
 
+/// Carries a child's failure to psrun. Boost's own way fails where vfork is emulated by fork. A
+/// pipe always works but waits for more of exec, so it is dropped once memory proves to be shared.
+class ErrorPost {
+ public:
+  ErrorPost() {
+    if (!memory_is_shared_) pipe_ = Pipe::open();
+  }
+
+  void child_began() { memory_is_shared_ = true; }
+
+  void send(ChildError error) {
+    error_ = error;
+    [[maybe_unused]] const ssize_t written = ::write(pipe_.write.get(), &error, sizeof error);
+  }
+
+  std::optional<ChildError> receive() {
+    pipe_.write = {};
+    ChildError error{};
+    if (pipe_.read && ::read(pipe_.read.get(), &error, sizeof error) == sizeof error) return error;
+    return error_;
+  }
+
+ private:
+  static inline bool memory_is_shared_ = false;
+  Pipe pipe_;
+  std::optional<ChildError> error_;
+};
+
 /// Handlers do not survive exec, but ignored signals do.
 std::vector<int> ignored_signals() {
   std::vector<int> ignored;
@@ -63,8 +91,8 @@ bool place(int from, int to) {
 /// Between vfork and exec the child shares psrun's memory, so it makes system calls only.
 class ChildSetup : public bp::extend::handler {
  public:
-  ChildSetup(SpawnRequest& request, const std::vector<int>& ignored, int error_pipe)
-      : request_(request), ignored_(ignored), error_pipe_(error_pipe) {
+  ChildSetup(SpawnRequest& request, const std::vector<int>& ignored, ErrorPost& errors)
+      : request_(request), ignored_(ignored), errors_(errors) {
     for (const std::string& word : request.command) arguments_.push_back(word.c_str());
     arguments_.push_back(nullptr);
     request.environment.push_back(nullptr);
@@ -80,6 +108,7 @@ class ChildSetup : public bp::extend::handler {
 
   template <typename Executor>
   void on_exec_setup(Executor& /*executor*/) const {
+    errors_.child_began();
     if (::setsid() < 0) fail(Step::kSession);
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);
     // The parent may have died before the line above took effect.
@@ -105,16 +134,14 @@ class ChildSetup : public bp::extend::handler {
   }
 
  private:
-  // Boost reports through shared memory, which fails where vfork is emulated by fork.
   [[noreturn]] void fail(Step step) const {
-    const ChildError error{step, errno};
-    [[maybe_unused]] const ssize_t written = ::write(error_pipe_, &error, sizeof error);
+    errors_.send({step, errno});
     ::_exit(kExitCannotGoOn);
   }
 
   const SpawnRequest& request_;
   const std::vector<int>& ignored_;
-  int error_pipe_;
+  ErrorPost& errors_;
   pid_t parent_ = ::getpid();
   std::vector<const char*> arguments_;
   cpu_set_t cores_{};
@@ -135,15 +162,11 @@ Error explain(const ChildError& error, const std::string& program) {
 
 pid_t spawn(SpawnRequest request) {
   static const std::vector<int> ignored = ignored_signals();
-  Pipe errors = Pipe::open();
+  ErrorPost errors;
   std::error_code vfork_error;
-  bp::child child(ChildSetup(request, ignored, errors.write.get()), bp::posix::use_vfork,
-                  vfork_error);
+  bp::child child(ChildSetup(request, ignored, errors), bp::posix::use_vfork, vfork_error);
   child.detach();
-  errors.write = {};
-  if (ChildError error{}; ::read(errors.read.get(), &error, sizeof error) == sizeof error) {
-    throw explain(error, request.command.front());
-  }
+  if (const auto error = errors.receive()) throw explain(*error, request.command.front());
   if (vfork_error) {
     throw Error(kExitCannotGoOn, cat("cannot create a process: ", vfork_error.message(),
                                      "; run fewer, or raise `ulimit -u` or the container's limit"));
@@ -164,6 +187,11 @@ void seal_descriptors() {
     if (const int fd = std::stoi(name); fd > 2) ::fcntl(fd, F_SETFD, FD_CLOEXEC);
   }
   for (int fd = 3; open.empty() && fd < 4096; ++fd) ::fcntl(fd, F_SETFD, FD_CLOEXEC);
+}
+
+void reserve_descriptors(std::size_t count) {
+  const auto highest = static_cast<int>(std::min(count, raise_descriptor_limit()) - 1);
+  const Fd stretcher(::fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, highest));
 }
 
 std::size_t raise_descriptor_limit() {

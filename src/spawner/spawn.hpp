@@ -29,4 +29,8 @@ void seal_descriptors();
 /// Raises the limit on open files; spawned processes get the old one. Returns the new limit.
 std::size_t raise_descriptor_limit();
 
+/// Grows the table of descriptors ahead of need. Call it before any thread starts: after that, the
+/// kernel sleeps for some milliseconds each time that the table doubles.
+void reserve_descriptors(std::size_t count);
+
 }  // namespace psrun

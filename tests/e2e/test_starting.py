@@ -93,6 +93,19 @@ def test_a_port_that_another_job_has_claimed_is_taken_too(lab):
     first.expect(143)
 
 
+def test_the_ports_of_a_large_job_are_claimed_in_blocks(lab, network):
+    via = network.add("a").via
+    large = lab.psrun("--worker_num", 62, "sh", "-c", "echo up; exec sleep 600", via=via)
+    large.wait_for("] up", 64)
+    assert read(f"/proc/{large.pid}/net/unix").count("@psrun-") < 32
+    lab.psrun("--log_dir", "next", "sh", "-c", "echo $ENDPOINTS", via=via).expect(0)
+    assert int(lab.log("workerlog.0", "next").split(":")[-1]) > 6170 + 64
+    refused = lab.psrun("--start_port", 6200, "true", via=via).expect(125)
+    assert f"port 6200 is in use by psrun (pid {large.supervisor})" in refused.err
+    large.send(signal.SIGTERM)
+    large.expect(143)
+
+
 def test_a_role_can_bind_its_port_without_so_reuseaddr(lab):
     bind = "import os, socket; h, p = os.environ['PSRUN_ENDPOINT'].split(':'); "
     lab.psrun(sys.executable, "-c", bind + "socket.socket().bind((h, int(p)))").expect(0)
