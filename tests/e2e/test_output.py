@@ -86,10 +86,18 @@ def test_a_stalled_reader_holds_up_neither_the_job_nor_the_exit(lab, flags, stde
     assert stderr_too or "job failed: trainer.1" in run.err
 
 
-def test_a_flood_without_line_ends_leaves_memory_flat(lab):
-    script = "head -c 200000000 /dev/zero; touch done; exec sleep 600"
+@pytest.mark.parametrize(
+    "flood",
+    [
+        "head -c 200M /dev/zero",
+        pytest.param("head -c 1G /dev/zero", marks=pytest.mark.slow),
+        pytest.param("yes $(seq -s . 40) | head -c 10G", marks=pytest.mark.slow),
+    ],
+)
+def test_a_flood_leaves_memory_flat(lab, flood):
+    script = f"{flood}; touch done; exec sleep 600"
     run = lab.psrun(*ONE, "--log_max_size", "4M", "sh", "-c", script, stdout=subprocess.DEVNULL)
-    wait_until((lab.dir / "done").exists)
+    wait_until((lab.dir / "done").exists, timeout=240)
     assert peak_memory_kib(run.supervisor) < 60_000
     run.send(signal.SIGTERM)
     run.expect(143)
