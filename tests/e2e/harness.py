@@ -105,6 +105,13 @@ class Lab:
         self.env["PYTHONDONTWRITEBYTECODE"] = "1"
         self.env[MARK] = self._mark
 
+    def let_freed_memory_go(self):
+        """For a test that measures memory, which AddressSanitizer would hold back."""
+        options = self.env.get("ASAN_OPTIONS", "")
+        self.env["ASAN_OPTIONS"] = (
+            options + ":quarantine_size_mb=0:thread_local_quarantine_size_kb=0"
+        )
+
     def write(self, name, text, mode=0o755):
         path = self.dir / name
         path.parent.mkdir(parents=True, exist_ok=True)

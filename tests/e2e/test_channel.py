@@ -99,6 +99,7 @@ def test_garbage_with_the_right_keys_harms_nothing(lab):
 
 
 def test_garbage_oversize_frames_and_idle_connections_harm_nothing(lab):
+    lab.let_freed_memory_go()
     job = Job(lab, 2).run_script(UNTIL_GO)
     rng = random.Random(2)
 

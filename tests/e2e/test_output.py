@@ -95,6 +95,7 @@ def test_a_stalled_reader_holds_up_neither_the_job_nor_the_exit(lab, flags, stde
     ],
 )
 def test_a_flood_leaves_memory_flat(lab, flood):
+    lab.let_freed_memory_go()
     script = f"{flood}; touch done; exec sleep 600"
     run = lab.psrun(*ONE, "--log_max_size", "4M", "sh", "-c", script, stdout=subprocess.DEVNULL)
     wait_until((lab.dir / "done").exists, timeout=240)
