@@ -5,7 +5,7 @@ import signal
 import sys
 
 import pytest
-from harness import read, state, wait_until
+from harness import PSRUN, read, state, wait_until
 
 SERVERS_BLOCK = '[ "$TRAINING_ROLE" = PSERVER ] && exec sleep 600; '
 
@@ -169,6 +169,8 @@ def test_a_time_limit_names_who_was_late(lab):
 
 
 def test_an_idle_job_never_wakes_up(lab):
+    if b"__tsan_init" in PSRUN.read_bytes():
+        pytest.skip("ThreadSanitizer has a thread of its own that does")
     run = lab.psrun("sh", "-c", "echo up; exec sleep 600").wait_for("] up", 4)
     pids = (run.pid, run.supervisor)
 
