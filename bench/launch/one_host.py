@@ -64,7 +64,7 @@ class OneHost:
     def console(self) -> float:
         job = self.start_printing(200)
         subprocess.run(["cat"], stdin=job.stdout, stdout=subprocess.DEVNULL, check=True)
-        return 800_000 / self.stage.until_status(0)
+        return 800_000 / self.stage.until_status(0, 300)
 
     def torn_lines(self) -> float:
         job = self.start_printing(10)

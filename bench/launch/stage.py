@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import math
 import os
 import re
 import select
@@ -102,10 +103,12 @@ class Stage:
                     return None
         return self.elapsed()
 
-    def until_status(self, status: int) -> float:
-        """elapsed() once every launcher has exited with that status."""
-        elapsed = self.until_ended([job.pid for job in self.jobs], 300)
-        if elapsed is None or {job.wait() for job in self.jobs} != {status}:
+    def until_status(self, status: int, seconds: float = 25) -> float:
+        """elapsed() once every launcher has exited with that status; infinity if one hangs."""
+        elapsed = self.until_ended([job.pid for job in self.jobs], seconds)
+        if elapsed is None:
+            return math.inf
+        if {job.wait() for job in self.jobs} != {status}:
             raise RuntimeError(f"{self.jobs[0].args!r} did not exit {status}:\n{self.errors()}")
         return elapsed
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 from typing import Callable, Sequence, Union
 
@@ -28,6 +29,8 @@ def median(runs: list[Sample]) -> float | None:
 
 
 def figure(number: float) -> str:
+    if number == math.inf:
+        return "a hang"
     return f"{number:,.0f}" if number >= 100 else f"{number:.3g}"
 
 

@@ -29,6 +29,7 @@ class Site:
                 ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", keys / name], check=True
             )
         lab.write("keys/known", f"* {read(keys / 'host.pub')}")
+        sanitizers = " ".join(f"{k}={v}" for k, v in lab.env.items() if k.endswith("SAN_OPTIONS"))
         server = f"""
             HostKey {keys}/host
             AuthorizedKeysFile {keys}/user.pub
@@ -37,7 +38,7 @@ class Site:
             UsePAM no
             PermitUserRC no
             KexAlgorithms curve25519-sha256
-            SetEnv {MARK}={lab.env[MARK]} SEEN={lab.dir} HOME={keys}
+            SetEnv {MARK}={lab.env[MARK]} SEEN={lab.dir} HOME={keys} {sanitizers}
         """
         lab.write("keys/passwd", "root:*:0:0::/:/bin/sh\nsshd:*:99:99::/:/bin/false\n")
         config = lab.write("keys/sshd_config", server)
