@@ -27,6 +27,10 @@ psrun_add_layer(cli PUBLIC psrun_runtime
 add_executable(psrun cli/psrun_main.cpp)
 target_link_libraries(psrun PRIVATE psrun_cli)
 target_compile_definitions(psrun PRIVATE PSRUN_VERSION="${PROJECT_VERSION}")
+if(PSRUN_ARCHIVES AND PSRUN_LINKER_SORTS_CODE)
+  target_link_options(psrun PRIVATE "-Wl,-T,${PSRUN_RARE_CODE}")
+  set_property(TARGET psrun APPEND PROPERTY LINK_DEPENDS ${PSRUN_RARE_CODE})
+endif()
 
 add_executable(psctl cli/psctl_main.cpp)
 target_link_libraries(psctl PRIVATE psrun_cli)
