@@ -21,10 +21,14 @@ class Pages {
 
   void grow(size_t size) {
     const size_t bytes = size * sizeof(T);
-    void* start = data_ ? mremap(data_, size_ * sizeof(T), bytes, MREMAP_MAYMOVE)
-                        : mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
-                               MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    // The place comes from mmap, because ThreadSanitizer does not see mremap choose one.
+    void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (start == MAP_FAILED) throw std::bad_alloc();
+    constexpr int kMoveThere = MREMAP_MAYMOVE | MREMAP_FIXED;
+    if (data_ && mremap(data_, size_ * sizeof(T), bytes, kMoveThere, start) == MAP_FAILED) {
+      throw std::bad_alloc();
+    }
     // Random access to small pages is mostly TLB misses.
     if (bytes >= kWorthHugePages) madvise(start, bytes, MADV_HUGEPAGE);
     data_ = static_cast<T*>(start);
