@@ -102,6 +102,32 @@ TEST(Coordinator, AReplayedReportDoesNotKeepANodeAlive) {
   EXPECT_GT(now, spec.timeouts.node);
 }
 
+TEST(Coordinator, AFailureFromAnEarlierAttemptEndsNothing) {
+  JobSpec spec = job_of(1, 1);
+  spec.recovery.max_restarts = 1;
+  Coordinator coordinator(spec, 1, "job", 0s);
+  Report report = hello_from(1, spec, 0);
+  report.offer = imagine_roster(spec, {})[0];
+  Directive latest;
+  const auto tell = [&](Time now, NodeState state, std::vector<Cause> failures) {
+    ++report.sequence;
+    report.state = state;
+    report.failures = std::move(failures);
+    coordinator.step(now, event::Reported{"own", report});
+    while (coordinator.next_deadline() <= now) {
+      for (const Dispatch& dispatch : coordinator.step(now, Tick{})) latest = dispatch.directive;
+    }
+  };
+  const Cause failure{.kind = Cause::Kind::kFailure, .status = 3};
+  tell(0s, {.offered = true}, {});
+  tell(1s, {.offered = true, .has_plan = true, .gone = true}, {failure});
+  ASSERT_EQ(latest.attempt, 1);
+  tell(5s, {.attempt = 1, .offered = true}, {});
+  ASSERT_EQ(latest.order, Order::kRun);
+  tell(6s, {.offered = true, .has_plan = true, .gone = true}, {failure});
+  EXPECT_EQ(latest.order, Order::kRun);
+}
+
 Report full_report() {
   const Cause cause{.status = 3, .reason = "why", .command = {"a", "\xff\n"}, .tail = {"\x1b[2Jx"}};
   return {.node = ~0ULL,
