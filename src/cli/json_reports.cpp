@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/files.hpp"
+#include "runtime/private_folder.hpp"
 
 namespace psrun {
 namespace {
@@ -109,7 +110,7 @@ std::string format_dry_run(const Launch& launch) {
                       spec.job_id.empty() ? "dry-run" : spec.job_id,
                       log_dir,
                       private_dir,
-                      cat("ipc://", private_dir, "/health")};
+                      health_address_in(private_dir)};
     const Environment shared =
         shared_variables(stage, launch.platform.variables(plan, rank, launch.machine));
     for (const ProcessId id : plan.by_node[rank]) {

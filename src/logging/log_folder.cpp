@@ -131,7 +131,7 @@ LogFolder::LogFolder(const std::string& path, const std::string& run, const std:
   std::string name = job_id.substr(0, 64);
   std::erase_if(name, [](unsigned char c) { return std::isalnum(c) == 0 && c != '-' && c != '_'; });
   path_ = top;
-  for (int tries = 1; !enter(run, health_address); ++tries) {
+  for (int tries = 1; !enter(run, job_id, health_address); ++tries) {
     path_ = cat(top, "/job-", name, tries == 1 ? "" : cat("-", tries));
   }
   if (path_ != top) {
@@ -140,7 +140,31 @@ LogFolder::LogFolder(const std::string& path, const std::string& run, const std:
   }
 }
 
-bool LogFolder::enter(const std::string& run, const std::string& health_address) {
+std::optional<LogFolder> LogFolder::left_by(const std::string& path,
+                                            const std::string& health_address) {
+  Strings folders = {path};
+  for (const std::string& name : list_folder(path)) {
+    if (name.starts_with("job-")) folders.push_back(cat(path, "/", name));
+  }
+  for (const std::string& folder : folders) {
+    if (!has(entries(folder, "node"), health_address)) continue;
+    try {
+      return LogFolder(folder, join(entries(folder, "run"), ""), "", health_address);
+    } catch (const Error&) {
+      break;
+    }
+  }
+  return std::nullopt;
+}
+
+std::string LogFolder::job_id() const { return join(entries(path_, "job"), ""); }
+
+bool LogFolder::holds(const std::string& name) const {
+  return has(own_files(path_), name) && exists(cat(path_, "/", name));
+}
+
+bool LogFolder::enter(const std::string& run, const std::string& job_id,
+                      const std::string& health_address) {
   check_writable(path_);
   ledger_ = Fd(::open((path_ + kLedger).c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
   if (!ledger_) throw unwritable(path_);
@@ -149,7 +173,7 @@ bool LogFolder::enter(const std::string& run, const std::string& health_address)
     if (in_use(ledger_.get())) return false;
     archive(path_);
     if (::ftruncate(ledger_.get(), 0) != 0) throw unwritable(path_);
-    write_all(ledger_.get(), cat("format 1\nrun ", run, "\n"));
+    write_all(ledger_.get(), cat("format 1\nrun ", run, "\njob ", job_id, "\n"));
   }
   try_lock(ledger_.get(), kInUse, F_RDLCK);
   write_all(ledger_.get(), cat("node ", health_address, "\n"));

@@ -21,6 +21,15 @@ class LogFolder {
   LogFolder(const std::string& path, const std::string& run, const std::string& job_id,
             const std::string& health_address);
 
+  /// The folder, at or below `path`, that the node with this address took for the latest run.
+  static std::optional<LogFolder> left_by(const std::string& path,
+                                          const std::string& health_address);
+
+  std::string job_id() const;
+
+  /// Whether this run has written the file.
+  bool holds(const std::string& name) const;
+
   /// Absolute.
   const std::string& path() const { return path_; }
 
@@ -31,7 +40,7 @@ class LogFolder {
   static Strings live_addresses(const std::string& path);
 
  private:
-  bool enter(const std::string& run, const std::string& health_address);
+  bool enter(const std::string& run, const std::string& job_id, const std::string& health_address);
 
   std::string path_;
   Fd ledger_;

@@ -5,6 +5,7 @@
 #include "logging/log_folder.hpp"
 #include "orchestrator/wire.hpp"
 #include "runtime/launch.hpp"
+#include "runtime/private_folder.hpp"
 #include "spawner/signals.hpp"
 
 namespace psrun {
@@ -18,7 +19,7 @@ struct Site {
   std::optional<LogFolder> logs;
   bool hurried = false;  ///< The user has killed psrun, or has asked twice.
 
-  std::string health_address() const { return cat("ipc://", private_dir, "/health"); }
+  std::string health_address() const { return health_address_in(private_dir); }
 };
 
 struct Verdict {

@@ -23,6 +23,8 @@ std::string make_private_folder(const Environment& environment) {
               "with a short path");
 }
 
+std::string health_address_in(const std::string& path) { return cat("ipc://", path, "/health"); }
+
 void remove_private_folder(const std::string& path) {
   const auto remove = [](const char* entry, const struct stat*, int, FTW*) {
     std::remove(entry);

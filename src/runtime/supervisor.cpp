@@ -39,22 +39,43 @@ Verdict take_part(Launch& launch, Site& site) {
       Outcome{.job_id = launch.spec.job_id, .cause = cause, .elapsed = monotonic_now() - start})};
 }
 
-void write_result(const Launch& launch, Site& site, Ending& ending) {
+void write_result(const Launch& launch, const Reporter& reporter, const std::string& address,
+                  std::optional<LogFolder>& logs, Ending& ending) {
   try {
-    if (!site.logs) {
+    if (!logs) {
       if (ending.outcome.cause && ending.outcome.cause->status == kExitUsage) return;
-      site.logs.emplace(launch.log_dir, random_hex(16), random_hex(8), site.health_address());
+      logs.emplace(launch.log_dir, random_hex(16), random_hex(8), address);
     }
   } catch (const Error&) {
     // Either that is the cause that is being reported, or a greater one is.
     return;
   }
-  ending.log_dir = site.logs->path();
-  site.logs->claim({kResultFile});
+  ending.log_dir = logs->path();
+  logs->claim({kResultFile});
   const std::string path = cat(ending.log_dir, "/", kResultFile);
-  if (!write_file_atomically(path, site.reporter.result_json(ending))) {
+  if (!write_file_atomically(path, reporter.result_json(ending))) {
     log::warning(system_error("write " + shell_quote(path)).what());
   }
+}
+
+/// Writes result.json and what the platform keeps. Lets go of the folder, so that the next job
+/// does not have to wait for a slow console.
+void record(const Launch& launch, const Reporter& reporter, const std::string& address,
+            std::optional<LogFolder> logs, Ending& ending) {
+  write_result(launch, reporter, address, logs, ending);
+  if (!launch.platform.on_end) return;
+  launch.platform.on_end(ending.outcome, reporter.plain_failure(ending));
+}
+
+/// In the guardian, which knows nothing of the processes.
+void record_killing(const Launch& launch, const Reporter& reporter, const std::string& address,
+                    Cause cause) {
+  std::optional<LogFolder> logs = LogFolder::left_by(launch.log_dir, address);
+  if (logs && logs->holds(kResultFile)) return;
+  const Outcome outcome{.job_id = logs ? logs->job_id() : launch.spec.job_id,
+                        .cause = std::move(cause)};
+  Ending ending{outcome, nullptr};
+  record(launch, reporter, address, std::move(logs), ending);
 }
 
 int supervise(Launch& launch, const Reporter& reporter, const std::string& private_dir,
@@ -66,11 +87,7 @@ int supervise(Launch& launch, const Reporter& reporter, const std::string& priva
             .signals = SignalInbox(std::move(lifeline))};
   const Verdict verdict = take_part(launch, site);
   Ending ending{*verdict.outcome, verdict.plan.get()};
-  write_result(launch, site, ending);
-  if (launch.platform.on_end)
-    launch.platform.on_end(ending.outcome, reporter.plain_failure(ending));
-  // The reader may be slow, and the next job must not have to wait for it.
-  site.logs.reset();
+  record(launch, reporter, site.health_address(), std::exchange(site.logs, {}), ending);
   site.console.finish(reporter.end(ending), [&site] {
     const SignalInbox::News news = site.signals.read();
     return site.hurried || news.guardian_died || std::ranges::any_of(news.signals, is_stop_request);
@@ -86,6 +103,11 @@ void run_node(Launch& launch, const Reporter& reporter) {
   run_guarded(
       {.signals_on_stdin = launch.in_fleet,
        .stop_with_parent = launch.platform.stop_with_parent,
+       .on_killed =
+           [&](int status, const std::string& reason) {
+             record_killing(launch, reporter, health_address_in(private_dir),
+                            {.status = status, .reason = reason});
+           },
        .clean_up = [&] { remove_private_folder(private_dir); }},
       [&](Fd lifeline) { return supervise(launch, reporter, private_dir, std::move(lifeline)); });
 }

@@ -133,8 +133,10 @@ void run_guarded(const Guard& guard, const std::function<int(Fd)>& supervisor) {
   if (exit.signal != 0) {
     sweep_descendants(spared);
     guard.clean_up();
-    tell_user(
-        cat("psrun: its supervisor process ", exit.describe(), "; the job has been killed\n"));
+    const std::string reason =
+        cat("the supervisor process ", exit.describe(), "; the job has been killed");
+    guard.on_killed(exit.shell_status(), reason);
+    tell_user(cat("psrun: ", reason, "\n"));
   }
   ::_exit(exit.shell_status());
 }

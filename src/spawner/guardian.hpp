@@ -14,6 +14,9 @@ struct Guard {
   /// The death of the parent, or of what is above it if that is a shell, is a stop request.
   bool stop_with_parent = false;
 
+  /// Runs in the guardian when the supervisor was killed, once the job is swept up.
+  std::function<void(int status, const std::string& reason)> on_killed = [](int, const auto&) {};
+
   /// Runs in whichever of the two processes is left at the end, perhaps in both.
   std::function<void()> clean_up = [] {};
 };

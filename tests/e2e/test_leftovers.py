@@ -1,5 +1,6 @@
 """No process outlives the job. The `lab` fixture checks that after every test; these provoke it."""
 
+import json
 import os
 import signal
 
@@ -43,8 +44,21 @@ def test_sigkill_to_psrun_leaves_nothing(lab, victim):
     run.expect(137 if victim == "supervisor" else -9)
     wait_until(lambda: not lab.survivors())
     assert not os.path.exists(os.path.dirname(socket))
-    if victim != "supervisor":
-        assert "was killed" in lab.result()["cause"]["reason"]
+    assert "was killed" in lab.result()["cause"]["reason"]
+
+
+def test_a_killed_supervisor_leaves_its_result_beside_its_own_logs(lab):
+    words = ("sh", "-c", "echo up; sleep 600")
+    first = lab.psrun(*words).wait_for("] up", 4)
+    second = lab.psrun("--job_id", "second", *words).wait_for("] up", 4)
+    os.kill(second.supervisor, signal.SIGKILL)
+    second.expect(137)
+    assert not (lab.dir / "logs/result.json").exists()
+    result = json.loads(read(lab.dir / "logs/job-second/result.json"))
+    assert (result["job_id"], result["status"], result["exit_code"]) == ("second", "failed", 137)
+    assert lab.log("job-second/workerlog.0") == "up\n"
+    os.kill(first.pid, signal.SIGTERM)
+    first.expect(143)
 
 
 @pytest.mark.parametrize("killed", [False, True])
