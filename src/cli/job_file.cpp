@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/command_words.hpp"
 #include "base/files.hpp"
-#include "cli/command_words.hpp"
 #include "cli/flags.hpp"
 #include "cli/yaml_tree.hpp"
 #include "planner/frameworks/framework.hpp"

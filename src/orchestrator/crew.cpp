@@ -49,7 +49,9 @@ Crew::Crew(const JobSpec& spec, std::shared_ptr<const Plan> plan, int rank, int 
   if (find_framework(spec.framework).speaks_pmi) pmi_.emplace(spec, *plan_, rank);
 }
 
-Crew::Member* Crew::find(ProcessId process) {
+Crew::Member* Crew::find(ProcessId process) { return const_cast<Member*>(member(process)); }
+
+const Crew::Member* Crew::member(ProcessId process) const {
   const auto id = [](const Member& member) { return member.planned->id; };
   const auto found = std::ranges::lower_bound(members_, process, {}, id);
   return found != members_.end() && id(*found) == process ? &*found : nullptr;

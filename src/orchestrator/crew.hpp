@@ -77,6 +77,9 @@ class Crew {
   Progress progress() const;
   const std::vector<Member>& members() const { return members_; }
 
+  /// Null if the process is on another node.
+  const Member* member(ProcessId process) const;
+
  private:
   Member* find(ProcessId process);
   Cause cause_for(const Member& member, Cause::Kind kind, int status, std::string reason) const;

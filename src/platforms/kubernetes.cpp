@@ -3,8 +3,8 @@
 #include <fcntl.h>
 
 #include "base/files.hpp"
+#include "base/names.hpp"
 #include "platforms/failure_text.hpp"
-#include "platforms/names.hpp"
 #include "platforms/query.hpp"
 
 namespace psrun::kubernetes {

@@ -57,9 +57,7 @@ class Control::Desk {
   const Crew::Member* local(const std::string& name) const {
     const Crew* crew = c_.node_.crew();
     const PlannedProcess* planned = crew != nullptr ? c_.node_.plan()->find(name) : nullptr;
-    if (planned == nullptr) return nullptr;
-    const auto found = std::ranges::find(crew->members(), planned, &Crew::Member::planned);
-    return found == crew->members().end() ? nullptr : &*found;
+    return planned != nullptr ? crew->member(planned->id) : nullptr;
   }
 
   std::string log_of(const PlannedProcess& process) const {

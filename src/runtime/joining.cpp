@@ -4,7 +4,8 @@
 
 #include <array>
 
-#include "health/network.hpp"
+#include "base/names.hpp"
+#include "health/resolver.hpp"
 #include "logging/messages.hpp"
 #include "planner/location.hpp"
 #include "spawner/port_claims.hpp"

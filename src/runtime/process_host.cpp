@@ -22,9 +22,6 @@ constexpr std::size_t kBusyPipeBytes = 256 << 10;
 /// A pipe holds 1 MiB at most. More than that comes from a grandchild that is still writing.
 constexpr int kReadsToDrain = 6;
 
-/// Linux's limit for one NAME=VALUE, with its terminating NUL.
-constexpr std::size_t kMaxVariableBytes = 128 << 10;
-
 constexpr std::size_t kMaxPmiLineBytes = 4096;
 
 bool group_exists(pid_t leader) { return ::kill(-leader, 0) == 0; }
@@ -49,25 +46,7 @@ void ProcessHost::prepare(Stage stage) {
   Environment variables = shared_variables(
       *stage_, launch_.platform.variables(stage_->plan, stage_->rank, stage_->machine));
   variables.merge(inherited_variables(*stage_));
-  shared_entries_ = as_entries(variables, "job");
-}
-
-Strings ProcessHost::as_entries(const Environment& variables, const std::string& owner) {
-  Strings entries;
-  for (const auto& [name, value] : variables) {
-    if (name.size() + value.size() + 2 <= kMaxVariableBytes) {
-      entries.push_back(cat(name, "=", value));
-      continue;
-    }
-    const std::string path = cat(stage_->private_dir, "/", owner, ".", replace_all(name, "/", "_"));
-    if (!write_file_atomically(path, value)) throw system_error("write " + path);
-    entries.push_back(cat(name, "_FILE=", path));
-    if (moved_to_files_.insert(name).second) {
-      log::warning(cat(name, " is over Linux's limit of 128 KiB for a variable, so it is not set; ",
-                       name, "_FILE names a file that holds its value"));
-    }
-  }
-  return entries;
+  environment_.share(variables, stage_->private_dir);
 }
 
 Console::Source ProcessHost::console_source(const PlannedProcess& process) const {
@@ -122,18 +101,8 @@ pid_t ProcessHost::start(const PlannedProcess& process, int restart_count, Child
     poller_.watch(child.pmi.get(), [this, id] { read_pmi(id); });
   }
 
-  const Strings own_entries = as_entries(own, process.name);
-  std::vector<const char*> environment;
-  for (const std::string& entry : own_entries) environment.push_back(entry.c_str());
-  for (const std::string& entry : shared_entries_) {
-    const auto replaces = [&entry](const auto& variable) {
-      const std::string& name = variable.first;
-      return entry.size() > name.size() && entry[name.size()] == '=' && entry.starts_with(name);
-    };
-    if (std::ranges::none_of(own, replaces)) environment.push_back(entry.c_str());
-  }
   return psrun::spawn({.command = stage_->role_of(process).command,
-                       .environment = std::move(environment),
+                       .environment = environment_.with(own, process.name),
                        .input = no_input_.get(),
                        .output = output.write.get(),
                        .errors = output.write.get(),

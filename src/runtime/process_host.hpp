@@ -4,6 +4,7 @@
 #include <set>
 
 #include "logging/capture.hpp"
+#include "runtime/environment_block.hpp"
 #include "runtime/launch.hpp"
 #include "runtime/poller.hpp"
 
@@ -43,7 +44,6 @@ class ProcessHost {
   };
 
   pid_t start(const PlannedProcess& process, int restart_count, Child& child);
-  Strings as_entries(const Environment& variables, const std::string& owner);
   Console::Source console_source(const PlannedProcess& process) const;
   bool read_output(Child& child);
   void drain(Child& child);
@@ -57,8 +57,7 @@ class ProcessHost {
   Deliver deliver_;
   Fd no_input_;
   std::optional<Stage> stage_;
-  Strings shared_entries_;
-  std::set<std::string> moved_to_files_;
+  EnvironmentBlock environment_;
   std::map<ProcessId, Child> children_;
   std::unordered_map<pid_t, ProcessId> running_;
   std::set<ProcessId> lingering_;

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/files.hpp"
-#include "platforms/names.hpp"
+#include "base/names.hpp"
 #include "platforms/query.hpp"
 #include "platforms/sagemaker/entry.hpp"
 #include "platforms/sagemaker/failure_file.hpp"
@@ -38,8 +38,10 @@ void add_hosts(const Config& config, const PlatformQuery& query, Platform& platf
   } else if (!has({"", "lo"}, named_interface(config))) {
     platform.defaults["interface"] = named_interface(config);
     // A host's own name may resolve to an address that only it can reach.
-    const std::string address = interface_address(named_interface(config));
-    if (!address.empty()) platform.addresses[config.current_host()] = address;
+    for (const auto& [name, address] : list_interfaces()) {
+      if (name == named_interface(config))
+        platform.addresses.emplace(config.current_host(), address);
+    }
   }
 }
 

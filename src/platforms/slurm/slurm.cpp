@@ -6,7 +6,7 @@
 #include <cstdlib>
 
 #include "base/files.hpp"
-#include "platforms/names.hpp"
+#include "base/names.hpp"
 #include "platforms/query.hpp"
 #include "platforms/slurm/node_list.hpp"
 

@@ -1,5 +1,6 @@
 #include "platforms/ssh/remote_shell.hpp"
 
+#include "base/command_words.hpp"
 #include "base/files.hpp"
 #include "platforms/failure_text.hpp"
 
@@ -12,28 +13,6 @@ constexpr std::size_t kMaxCommandBytes = 128 << 10;
 constexpr int kSshFailed = 255;
 constexpr std::string_view kNoFolder = "psrun: no such folder";
 constexpr std::string_view kNoProgram = "psrun: not installed";
-
-/// Splits at blanks, honouring quotes and backslashes. Nothing is expanded.
-Strings split_words(std::string_view text) {
-  Strings words;
-  bool in_word = false;
-  char quote = 0;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    const char c = text[i];
-    if (quote == 0 && (c == ' ' || c == '\t' || c == '\n')) {
-      in_word = false;
-      continue;
-    }
-    if (!std::exchange(in_word, true)) words.emplace_back();
-    if (c == quote || (quote == 0 && (c == '\'' || c == '"'))) {
-      quote = c == quote ? '\0' : c;
-    } else {
-      words.back() += c == '\\' && quote == 0 && i + 1 < text.size() ? text[++i] : c;
-    }
-  }
-  if (quote != 0) throw usage_error("--ssh has a quote that is never closed");
-  return words;
-}
 
 /// Unlike shell_quote, this also suits zsh (a leading =), fish (backslashes) and csh (!).
 std::string quote_for_any_shell(std::string_view word) {
@@ -74,7 +53,7 @@ std::string explain(const std::string& login, const std::string& folder, const E
 }  // namespace
 
 Strings client_command(std::string_view given) {
-  Strings words = split_words(given);
+  Strings words = split_command(given, "--ssh", "");
   if (words.empty()) throw usage_error("--ssh needs a command, such as --ssh 'ssh -p 2222'");
   if (base_name(words[0]) != "ssh") return words;
   // ssh takes the first value of an option, so the user's own win.

@@ -6,8 +6,8 @@
 #include <algorithm>
 
 #include "base/files.hpp"
+#include "base/names.hpp"
 #include "platforms/local_nodes.hpp"
-#include "platforms/names.hpp"
 #include "platforms/query.hpp"
 #include "platforms/ssh/remote_shell.hpp"
 

@@ -5,8 +5,8 @@
 #include <random>
 #include <set>
 
+#include "base/command_words.hpp"
 #include "base/files.hpp"
-#include "cli/command_words.hpp"
 #include "cli/flags.hpp"
 
 namespace psrun {

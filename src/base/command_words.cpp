@@ -1,4 +1,4 @@
-#include "cli/command_words.hpp"
+#include "base/command_words.hpp"
 
 #include <utility>
 
@@ -6,8 +6,6 @@
 
 namespace psrun {
 namespace {
-
-constexpr std::string_view kShellCharacters = "|&;<>$`\n";
 
 Error needs_shell(char character, const std::string& origin) {
   return usage_error(cat(origin, ": no shell reads a command, so ",
@@ -17,7 +15,8 @@ Error needs_shell(char character, const std::string& origin) {
 
 }  // namespace
 
-Strings split_command(std::string_view command, const std::string& origin) {
+Strings split_command(std::string_view command, const std::string& origin,
+                      std::string_view refused) {
   command = trim(command);
   Strings words;
   bool in_word = false;
@@ -36,10 +35,10 @@ Strings split_command(std::string_view command, const std::string& origin) {
     } else if (quote == 0 && (character == '\'' || character == '"')) {
       quote = character;
       word();
-    } else if (quote == 0 && (character == ' ' || character == '\t')) {
-      in_word = false;
-    } else if (quote == 0 && contains(kShellCharacters, command.substr(i, 1))) {
+    } else if (quote == 0 && contains(refused, command.substr(i, 1))) {
       throw needs_shell(character, origin);
+    } else if (quote == 0 && contains(" \t\n", command.substr(i, 1))) {
+      in_word = false;
     } else {
       word() += character;
     }

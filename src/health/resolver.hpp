@@ -2,18 +2,10 @@
 
 #include <map>
 #include <memory>
-#include <utility>
-#include <vector>
 
 #include "base/text.hpp"
 
 namespace psrun {
-
-/// Pairs of a name and an IPv4 address, for the interfaces that are up.
-std::vector<std::pair<std::string, std::string>> list_interfaces();
-
-/// Asks the routing table, and sends nothing. Empty if there is no route.
-std::string source_address_towards(const std::string& peer);
 
 /// Looks names up in the background, all at once, again and again until each resolves.
 class Resolver {
