@@ -1,8 +1,8 @@
 #include <unistd.h>
 
 #include "cli/command_line.hpp"
+#include "cli/dry_run.hpp"
 #include "cli/flags.hpp"
-#include "cli/json_reports.hpp"
 #include "cli/launch_settings.hpp"
 #include "cli/reports.hpp"
 #include "logging/messages.hpp"

@@ -3,7 +3,7 @@
 #include <csignal>
 #include <set>
 
-#include "cli/json_reports.hpp"
+#include "cli/result_file.hpp"
 #include "logging/messages.hpp"
 #include "runtime/fleet.hpp"
 

@@ -22,6 +22,10 @@ void warn_once(const std::string& path) {
                    "; the job goes on, but its logs will have gaps"));
 }
 
+Fd open_log(const std::string& path) {
+  return Fd(::open(path.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+}
+
 std::string_view last_bytes(std::string_view text) {
   return text.substr(text.size() - std::min<std::size_t>(text.size(), kTailBytes));
 }
@@ -30,19 +34,19 @@ std::string_view last_bytes(std::string_view text) {
 
 Capture::Capture(std::string path, std::int64_t max_bytes, Console& console, Console::Source source)
     : path_(std::move(path)), max_bytes_(max_bytes), console_(console), source_(std::move(source)) {
-  open();
-  if (*written_.file) return;
+  // Only created for now: a descriptor would slow every spawn until the process prints.
+  if (open_log(path_)) return;
   if (errno != ENOSPC && errno != EDQUOT) throw system_error("write " + shell_quote(path_));
   warn_once(path_);
 }
 
 void Capture::open() {
-  written_ = {
-      std::make_shared<Fd>(::open(path_.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666))};
+  written_ = {std::make_shared<Fd>(open_log(path_))};
   if (*written_.file) written_.begin = written_.end = ::lseek(written_.file->get(), 0, SEEK_END);
 }
 
 void Capture::add(std::string_view bytes) {
+  if (!written_.file) open();
   while (max_bytes_ > 0 && written_.end + std::ssize(bytes) > max_bytes_) {
     std::string_view fits = bytes.substr(0, std::max<std::int64_t>(max_bytes_ - written_.end, 0));
     // A line is cut only if it is longer than a whole file.

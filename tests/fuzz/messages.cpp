@@ -1,7 +1,7 @@
 // What reaches a node from other processes. Messages go on into the state machines, one a line.
 
-#include "cli/json_reports.hpp"
 #include "cli/reports.hpp"
+#include "cli/result_file.hpp"
 #include "fuzz/targets.hpp"
 #include "logging/line_tagger.hpp"
 #include "orchestrator/blame.hpp"

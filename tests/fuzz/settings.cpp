@@ -1,7 +1,7 @@
 // What users and platforms write to describe a job.
 
 #include "cli/command_line.hpp"
-#include "cli/json_reports.hpp"
+#include "cli/dry_run.hpp"
 #include "cli/launch_settings.hpp"
 #include "fuzz/memory_file.hpp"
 #include "fuzz/targets.hpp"

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "runtime/launch.hpp"
+
+namespace psrun {
+
+/// The plan that --dry_run prints, as if every port were free.
+std::string format_dry_run(const Launch& launch);
+
+}  // namespace psrun
