@@ -26,7 +26,8 @@ CONFIG = ROOT / ".clang-tidy"
 
 def compiler_and_flags(entry: dict[str, str]) -> tuple[str, ...]:
     words = shlex.split(entry["command"])
-    return tuple(words[: words.index("-o")])
+    only_gcc_knows = "-mstringop-strategy="
+    return tuple(word for word in words[: words.index("-o")] if not word.startswith(only_gcc_knows))
 
 
 def mark_of(setup: bytes, command: tuple[str, ...], file: Path) -> Path:

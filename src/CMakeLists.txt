@@ -1,3 +1,14 @@
+# The launcher waits on the kernel, and most of its memory is code. Only output is worth -O2.
+set(small_code -Os)
+set_source_files_properties(logging/line_tagger.cpp PROPERTIES
+  COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+# On x86, GCC's smallest way to copy a short string is many times slower than memcpy.
+include(CheckCXXCompilerFlag)
+check_cxx_compiler_flag(-mstringop-strategy=libcall PSRUN_HAS_STRINGOP_STRATEGY)
+if(PSRUN_HAS_STRINGOP_STRATEGY)
+  list(APPEND small_code -mstringop-strategy=libcall)
+endif()
+
 # One target a folder. Includes point the same way as these links; tests/e2e/test_layout.py checks.
 function(psrun_add_layer name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cpp)
@@ -5,11 +16,8 @@ function(psrun_add_layer name)
   add_library(psrun_${name} STATIC ${sources})
   target_include_directories(psrun_${name} PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(psrun_${name} ${ARGN})
-  # The launcher waits on the kernel, and most of its memory is code. Only output is worth -O2.
-  target_compile_options(psrun_${name} PRIVATE -ffunction-sections -fdata-sections)
-  if(NOT name STREQUAL "logging")
-    target_compile_options(psrun_${name} PRIVATE $<$<CONFIG:Release>:-Os>)
-  endif()
+  target_compile_options(psrun_${name} PRIVATE -ffunction-sections -fdata-sections
+                         "$<$<CONFIG:Release>:${small_code}>")
 endfunction()
 
 psrun_add_layer(base PUBLIC Threads::Threads)

@@ -2,16 +2,14 @@
 
 #include <nlohmann/json.hpp>
 
+#include "orchestrator/json_string.hpp"
+
 namespace psrun {
 namespace {
 
 using Json = nlohmann::ordered_json;
 
 constexpr int kResultFormat = 1;
-
-std::string dump(const Json& json) {
-  return json.dump(2, ' ', false, Json::error_handler_t::replace);
-}
 
 Json or_null(bool present, Json value) { return present ? std::move(value) : Json(); }
 
@@ -39,11 +37,6 @@ Json describe(const Cause& cause) {
   return object;
 }
 
-std::string quoted(const std::string& text) {
-  const auto plain = [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; };
-  return std::ranges::all_of(text, plain) ? cat('"', text, '"') : dump(text);
-}
-
 std::string number_or_null(bool present, int number) { return present ? cat(number) : "null"; }
 
 std::string seconds(Duration duration) {
@@ -56,12 +49,12 @@ void add_process(const JobSpec& spec, const Plan& plan, const PlannedProcess& pr
   const Offer& node = plan.roster[process.node];
   const ExitStatus exit = record.exit.value_or(ExitStatus());
   const std::pair<std::string_view, std::string> fields[] = {
-      {"name", quoted(process.name)},
-      {"role", quoted(spec.roles[process.role].name)},
+      {"name", json_string(process.name)},
+      {"role", json_string(spec.roles[process.role].name)},
       {"index", cat(process.index)},
-      {"host", quoted(node.name)},
-      {"endpoint", quoted(process.endpoint.text())},
-      {"log", quoted(cat(node.log_dir, "/", process.log_name))},
+      {"host", json_string(node.name)},
+      {"endpoint", json_string(process.endpoint.text())},
+      {"log", json_string(cat(node.log_dir, "/", process.log_name))},
       {"pid", number_or_null(record.pid != 0, record.pid)},
       {"exit_code", number_or_null(record.exit && exit.signal == 0, exit.code)},
       {"signal", number_or_null(exit.signal != 0, exit.signal)},
@@ -105,7 +98,7 @@ std::string format_result(const JobSpec& spec, const Ending& ending) {
                                         {"wait_point", finding.wait_point},
                                         {"stack", finding.stack}});
   }
-  std::string text = dump(result);
+  std::string text = result.dump(2, ' ', false, Json::error_handler_t::replace);
   text.replace(text.rfind('\n'), text.npos, ",\n  \"processes\": [");
   if (ending.plan != nullptr) add_processes(spec, *ending.plan, outcome, text);
   text += "]\n}\n";

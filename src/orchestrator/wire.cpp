@@ -4,6 +4,8 @@
 #include <stdexcept>
 #include <tuple>
 
+#include "orchestrator/json_string.hpp"
+
 namespace psrun {
 namespace {
 
@@ -58,28 +60,46 @@ constexpr bool kIsList = requires(T value) {
 };
 
 template <typename T>
-Json pack(const T& value) {
-  if constexpr (std::is_arithmetic_v<T> || std::is_same_v<T, std::string>) {
-    return value;
+void pack(const T& value, std::string& text) {
+  if constexpr (std::is_same_v<T, bool>) {
+    text += value ? "true" : "false";
+  } else if constexpr (std::is_integral_v<T>) {
+    text += std::to_string(value);
+  } else if constexpr (std::is_same_v<T, std::string>) {
+    text += json_string(value);
   } else if constexpr (std::is_enum_v<T>) {
-    return static_cast<int>(value);
+    pack(static_cast<int>(value), text);
   } else if constexpr (std::is_same_v<T, Duration>) {
-    return value.count();
+    pack(value.count(), text);
   } else if constexpr (kIsOptional<T>) {
-    return value ? pack(*value) : Json();
+    if (value) return pack(*value, text);
+    text += "null";
   } else {
-    Json array = Json::array();
+    const auto add = [&text](const auto& item) {
+      if (text.back() != '[') text += ',';
+      pack(item, text);
+    };
+    const auto add_each = [&add](const auto&... field) { (add(field), ...); };
+    text += '[';
     if constexpr (kIsList<T>) {
-      for (const auto& item : value) array.push_back(pack(item));
-    } else {
-      T copy = value;
+      std::ranges::for_each(value, add);
+    } else if constexpr (std::is_same_v<T, Cause>) {
       // JSON holds only UTF-8, and a command must be shown byte for byte.
-      if constexpr (std::is_same_v<T, Cause>)
-        std::ranges::transform(value.command, copy.command.begin(), to_hex);
-      std::apply([&](const auto&... field) { (array.push_back(pack(field)), ...); }, fields(copy));
+      Cause copy = value;
+      std::ranges::transform(value.command, copy.command.begin(), to_hex);
+      std::apply(add_each, fields(copy));
+    } else {
+      std::apply(add_each, fields(const_cast<T&>(value)));
     }
-    return array;
+    text += ']';
   }
+}
+
+template <typename T>
+std::string packed(const T& value) {
+  std::string text;
+  pack(value, text);
+  return text;
 }
 
 void require(bool condition) {
@@ -159,13 +179,9 @@ std::shared_ptr<const T> unpack_part(const Json& message, const char* key) {
   return message.contains(key) ? std::make_shared<T>(unpacked<T>(message[key])) : nullptr;
 }
 
-std::string dump(const Json& json) {
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
-
 /// Without its closing brace. Every version starts a message so, and can name the other's number.
-std::string open_message(int protocol, std::string_view kind, const Json& body) {
-  return cat("{\"protocol\":", protocol, ",\"", kind, "\":", dump(body));
+std::string open_message(int protocol, std::string_view kind, const std::string& body) {
+  return cat("{\"protocol\":", protocol, ",\"", kind, "\":", body);
 }
 
 /// No message nests deeply, and a frame of nothing but brackets would cost many times its size.
@@ -207,17 +223,17 @@ std::shared_ptr<const Plan> read_plan(const Json& json, const JobSpec& spec) {
 }  // namespace
 
 std::string encode(const Report& report) {
-  return open_message(report.protocol, "report", pack(report)) + "}";
+  return open_message(report.protocol, "report", packed(report)) + "}";
 }
 
 std::string encode(const Relay& relay) {
-  return open_message(kProtocolVersion, "relay", pack(relay)) + "}";
+  return open_message(kProtocolVersion, "relay", packed(relay)) + "}";
 }
 
 std::string DirectiveEncoder::encode(const Directive& directive) {
-  std::string text = open_message(directive.protocol, "directive", pack(directive));
+  std::string text = open_message(directive.protocol, "directive", packed(directive));
   const auto add = [&text](const char* key, Part& part, const auto& source, const auto& content) {
-    if (part.source != source) part = {source, dump(pack(content))};
+    if (part.source != source) part = {source, packed(content)};
     text += cat(",\"", key, "\":");
     text += part.text;
   };
