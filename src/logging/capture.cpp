@@ -42,11 +42,12 @@ Capture::Capture(std::string path, std::int64_t max_bytes, Console& console, Con
 
 void Capture::open() {
   written_ = {std::make_shared<Fd>(open_log(path_))};
-  if (*written_.file) written_.begin = written_.end = ::lseek(written_.file->get(), 0, SEEK_END);
+  if (!*written_.file) return warn_once(path_);
+  written_.begin = written_.end = ::lseek(written_.file->get(), 0, SEEK_END);
 }
 
 void Capture::add(std::string_view bytes) {
-  if (!written_.file) open();
+  if (!written_.file || !*written_.file) open();
   while (max_bytes_ > 0 && written_.end + std::ssize(bytes) > max_bytes_) {
     std::string_view fits = bytes.substr(0, std::max<std::int64_t>(max_bytes_ - written_.end, 0));
     // A line is cut only if it is longer than a whole file.

@@ -25,6 +25,24 @@ def test_the_console_shows_output_and_where_the_logs_are(lab):
     assert "\x1b" not in run.out + run.err
 
 
+def test_a_log_that_was_removed_before_the_first_line_is_made_again(lab):
+    lab.psrun(*ONE, "sh", "-c", "rm logs/workerlog.0; echo first").expect(0)
+    assert lab.log("workerlog.0") == "first\n"
+
+
+def test_a_role_that_removes_the_log_folder_still_shows_its_last_words(lab):
+    run = lab.psrun(*ONE, "sh", "-c", "rm -r logs; echo last words; exit 3").expect(3)
+    assert "No such file or directory; the job goes on" in run.err and "| last words" in run.err
+
+
+def test_result_json_holds_any_folder_name(lab):
+    folder = 'a "b" \\ é'
+    lab.psrun("--log_dir", folder, "sleep", "0.05").expect(0)
+    for process in lab.result(folder)["processes"]:
+        assert os.path.dirname(process["log"]) == str(lab.dir / folder)
+        assert process["cpu_seconds"] >= 0 and process["seconds"] >= 0.05
+
+
 def test_logs_hold_the_exact_bytes(lab):
     script = r"printf 'a\r\n\377\0'; echo b > /dev/stderr; printf '10%%\r20%%\rend'"
     run = lab.psrun(*ONE, "sh", "-c", script).expect(0)
