@@ -4,6 +4,7 @@ namespace psrun {
 
 void FleetVerdict::node_ended(Time now, const FleetNode& node, const End& end) {
   const ExitStatus& exit = end.exit;
+  if (end.report && end.leads && status_ == 0) report_.clear();
   if (end.report) return conclude(now, exit.shell_status(), *end.report);
   // Its console was stuck, so it gave up on its last words; the status is still the job's.
   if (exit.signal == 0 && (exit.ok() || end.console_stuck)) return conclude(now, exit.code, "");

@@ -7,7 +7,8 @@ namespace psrun {
 /// Nodes that have joined end by themselves well within this. Those that have not are stopped.
 constexpr Duration kStragglerWait = 3s;
 
-/// What a fleet makes of its nodes' ends. The first bad one speaks for the job.
+/// What a fleet makes of its nodes' ends. The first bad one speaks for the job, or else
+/// the leader.
 class FleetVerdict {
  public:
   struct End {
@@ -15,6 +16,7 @@ class FleetVerdict {
     std::optional<std::string> report;  ///< Its last words, if it got so far.
     std::string errors;                 ///< The end of its stderr before those.
     bool console_stuck = false;
+    bool leads = false;
   };
 
   void node_ended(Time now, const FleetNode& node, const End& end);

@@ -66,6 +66,8 @@ class FleetRunner {
   }
 
  private:
+  bool leads(const Member& member) const { return &member == members_.data(); }
+
   void start(Member& member, const FleetNode& node, Environment variables,
              const std::string& secret) {
     variables.erase("PSRUN_SECRET");
@@ -139,7 +141,7 @@ class FleetRunner {
       member.recent_errors += line;
       const std::size_t size = member.recent_errors.size();
       member.recent_errors.erase(0, size - std::min(size, kErrorBytesKept));
-      console_.say(&member == members_.data() ? line : cat("[", member.node->name, "] ", line));
+      console_.say(leads(member) ? line : cat("[", member.node->name, "] ", line));
     }
   }
 
@@ -172,8 +174,9 @@ class FleetRunner {
     }
     console_.flush(member.source);
     last_news_at_ = monotonic_now();
-    verdict_.node_ended(last_news_at_, *member.node,
-                        {exit, member.report, member.recent_errors, console_.congested()});
+    verdict_.node_ended(
+        last_news_at_, *member.node,
+        {exit, member.report, member.recent_errors, console_.congested(), leads(member)});
   }
 
   const Fleet& fleet_;

@@ -19,6 +19,14 @@ TEST(FleetVerdict, TheFirstBadEndSpeaksForTheJob) {
   EXPECT_EQ(verdict.stop_at(), 2s + kStragglerWait);
 }
 
+TEST(FleetVerdict, TheLeaderSpeaksForASuccessWheneverItEnds) {
+  FleetVerdict verdict;
+  verdict.node_ended(1s, kNode, {{0}, "early"});
+  verdict.node_ended(2s, kNode, {.report = "the leader's", .leads = true});
+  verdict.node_ended(3s, kNode, {{0}, "late"});
+  EXPECT_EQ(verdict.report(), "the leader's");
+}
+
 TEST(FleetVerdict, ANodeWithoutLastWordsIsLostAndTheRestAreStoppedAtOnce) {
   FleetVerdict verdict;
   verdict.node_ended(5s, kNode, {.exit = {.signal = 9}, .console_stuck = true});
