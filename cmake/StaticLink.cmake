@@ -79,7 +79,7 @@ function(psrun_link_statically)
 
   psrun_archive_of(psrun_zmq zmq)
   psrun_zmq_needs(${zmq} bsd zmq_option)
-  set(runtime_options -static-libstdc++ -static-libgcc -Wl,--as-needed -Wl,--gc-sections)
+  set(runtime_options -static-libstdc++ -static-libgcc -Wl,--as-needed -Wl,--gc-sections -Wl,-z,now)
   if(NOT PSRUN_ARCHIVES_LINK)
     file(WRITE ${PROJECT_BINARY_DIR}/static_probe.cpp "#include <zmq.h>\n#include <string>\n"
                "int main() { return std::stoi(\"0\") + zmq_ctx_term(zmq_ctx_new()); }\n")

@@ -37,9 +37,9 @@ def on_two(measure: Callable[[TwoHosts], Sample]) -> Callable[..., Sample]:
 ROWS = [
     Row("Launch and reap 6, ms", on_one(OneHost.launch, 6), 15, charted=True),
     Row("Launch and reap 64, ms", on_one(OneHost.launch, 64), 7),
-    Row("Launch and reap 512, ms", on_one(OneHost.launch, 512), 5, charted=True),
+    Row("Launch and reap 512, ms", on_one(OneHost.launch, 512), 9, charted=True),
     Row("Exit 3 ends 6, ms", on_one(OneHost.react, 6), 7),
-    Row("Exit 3 ends 64, ms", on_one(OneHost.react, 64), 7, charted=True),
+    Row("Exit 3 ends 64, ms", on_one(OneHost.react, 64), 15, charted=True),
     Row("Memory watching 64, MiB", on_one(OneHost.memory, 64), 3, charted=True),
     Row("Wake-ups in 10 idle seconds", on_one(OneHost.wake_ups), 1),
     Row("Tagged console, MB/s", on_one(OneHost.console), 3, "tagged", charted=True),

@@ -8,6 +8,8 @@ SECTIONS {
     *(.text._Z*5psrun3ssh* .text._Z*5psrun3Pmi* .text._Z*FleetRunner*)
     *(.text._Z*Yaml* .text._Z*YAML* .text._ZN3fmt* .text._ZNK3fmt* .text._ZZN3fmt*)
     EXCLUDE_FILE(*:sagemaker.cpp.o *:config.cpp.o) *(.text._Z*5psrun9sagemaker*)
+    *:job_file.cpp.o(.text._Z*5psrun*) *:yaml_tree.cpp.o(.text._Z*5psrun*)
+    *:control.cpp.o(.text._Z*4Desk*) *:dry_run.cpp.o(.text._Z*5psrun*)
     *libyaml-cpp.a:(.text)
     EXCLUDE_FILE(*-zmq.o *-ctx.o *-socket_base.o *-options.o *-own.o *-object.o *-pipe.o *-msg.o
                  *-router.o *-dealer.o *-fq.o *-lb.o *-mailbox.o *-signaler.o *-reaper.o *-thread.o
@@ -24,3 +26,9 @@ SECTIONS {
     *libgcc_eh.a:(.text)
   }
 } INSERT AFTER .text;
+SECTIONS {
+  .rodata.rare : {
+    *libstdc++.a:floating_*(.rodata*)
+    *libsodium.a:*ed25519*(.rodata*)
+  }
+} INSERT AFTER .eh_frame;

@@ -183,7 +183,8 @@ bool LogFolder::enter(const std::string& run, const std::string& job_id,
 void LogFolder::claim(const Strings& names) {
   const EditLock lock(ledger_.get());
   const Strings listed = own_files(path_);
-  const Strings present = list_folder(path_);
+  // One listing is cheaper than many look-ups, but not than one.
+  const Strings present = names.size() > 1 ? list_folder(path_) : names;
   const std::set<std::string_view> ours(listed.begin(), listed.end());
   const std::set<std::string_view> taken(present.begin(), present.end());
   std::string lines;
