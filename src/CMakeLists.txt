@@ -1,7 +1,8 @@
-# The launcher waits on the kernel, and most of its memory is code. Only output is worth -O2.
+# The launcher waits on the kernel, and most of its memory is code. Only what runs for each line
+# of output, or for each process of the whole job, is worth -O2.
 set(small_code -Os)
-set_source_files_properties(logging/line_tagger.cpp PROPERTIES
-  COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+set_source_files_properties(logging/line_tagger.cpp orchestrator/wire.cpp cli/result_file.cpp
+  PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 # On x86, GCC's smallest way to copy a short string is many times slower than memcpy.
 include(CheckCXXCompilerFlag)
 check_cxx_compiler_flag(-mstringop-strategy=libcall PSRUN_HAS_STRINGOP_STRATEGY)
