@@ -68,6 +68,8 @@ void Coordinator::on(const event::Reported& event) {
   member->sequence = report.sequence;
   member->heard_at = now_;
   if (member->route != event.route) {
+    by_route_.erase(member->route);
+    by_route_[event.route] = member;
     member->route = event.route;
     member->dropped_at = kNever;
     owe(*member);
@@ -143,11 +145,11 @@ void Coordinator::enter_fence(const Fence& fence) {
 }
 
 void Coordinator::on(const event::RouteDropped& event) {
-  for (Member& member : members_.all()) {
-    if (member.route != event.route || member.dropped_at != kNever) continue;
-    member.dropped_at = now_;
-    check_at_ = std::min(check_at_, now_ + kReconnectWait);
-  }
+  const auto entry = by_route_.extract(event.route);
+  // The seat may have gone to another node since.
+  if (!entry || entry.mapped()->route != event.route) return;
+  entry.mapped()->dropped_at = now_;
+  check_at_ = std::min(check_at_, now_ + kReconnectWait);
 }
 
 void Coordinator::check_members() {

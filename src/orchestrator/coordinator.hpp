@@ -109,6 +109,7 @@ class Coordinator {
   std::vector<Dispatch> out_;
 
   Membership members_;
+  std::unordered_map<Route, Member*> by_route_;
   Tally tally_;
   std::vector<Member*> owed_;
   std::uint64_t sequence_ = 0;
