@@ -5,10 +5,7 @@
 # Sets PSRUN_ARCHIVES to the archives in use, and defines psrun_program, which every installed
 # program links.
 
-include(CheckLinkerFlag)
-
 set(PSRUN_STATIC_DIR ${CMAKE_CURRENT_LIST_DIR}/static)
-set(PSRUN_RARE_CODE ${PSRUN_STATIC_DIR}/rare_code.ld)
 
 # The archive beside a shared library: one found elsewhere might not match the headers.
 function(psrun_archive_beside library result)
@@ -109,8 +106,6 @@ function(psrun_link_statically)
   target_link_libraries(psrun_program INTERFACE $<TARGET_OBJECTS:psrun_older_glibc>)
   add_dependencies(psrun_program psrun_older_glibc)
   target_link_options(psrun_program INTERFACE ${runtime_options})
-  # gold and mold cannot add to their built-in script.
-  check_linker_flag(CXX "-Wl,-T,${PSRUN_RARE_CODE}" PSRUN_LINKER_SORTS_CODE)
   set(PSRUN_ARCHIVES ${archives} ${bsd} PARENT_SCOPE)
 endfunction()
 

@@ -26,8 +26,7 @@ CONFIG = ROOT / ".clang-tidy"
 
 def compiler_and_flags(entry: dict[str, str]) -> tuple[str, ...]:
     words = shlex.split(entry["command"])
-    only_gcc_knows = "-mstringop-strategy="
-    return tuple(word for word in words[: words.index("-o")] if not word.startswith(only_gcc_knows))
+    return tuple(words[: words.index("-o")])
 
 
 def mark_of(setup: bytes, command: tuple[str, ...], file: Path) -> Path:

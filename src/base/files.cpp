@@ -1,21 +1,20 @@
 #include "base/files.hpp"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <sys/auxv.h>
 #include <sys/random.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
 #include <cerrno>
-#include <climits>
 #include <cstdio>
-#include <cstdlib>
+#include <filesystem>
 
 #include "base/error.hpp"
 
 namespace psrun {
+
+namespace fs = std::filesystem;
 
 Fd::~Fd() {
   const int saved = errno;
@@ -99,29 +98,26 @@ bool write_file_atomically(const std::string& path, std::string_view content) {
 }
 
 bool make_folders(const std::string& path) {
-  if (::mkdir(path.c_str(), 0777) == 0 || errno == EEXIST) return true;
-  const std::string parent = parent_folder(path);
-  if (errno != ENOENT || parent == path || !make_folders(parent)) return false;
-  return ::mkdir(path.c_str(), 0777) == 0 || errno == EEXIST;
+  std::error_code error;
+  fs::create_directories(path, error);
+  errno = error.value();
+  return !error;
 }
 
 Strings list_folder(const std::string& path) {
   Strings names;
-  DIR* folder = ::opendir(path.c_str());
-  if (folder == nullptr) return names;
-  while (const dirent* entry = ::readdir(folder)) {
-    const std::string_view name = entry->d_name;
-    if (name != "." && name != "..") names.emplace_back(name);
+  std::error_code error;
+  for (fs::directory_iterator entry(path, error); entry != end(entry); entry.increment(error)) {
+    names.push_back(entry->path().filename());
   }
-  ::closedir(folder);
   return names;
 }
 
 bool exists(const std::string& path) { return ::access(path.c_str(), F_OK) == 0; }
 
 bool is_regular_file(const std::string& path) {
-  struct stat info {};
-  return ::stat(path.c_str(), &info) == 0 && S_ISREG(info.st_mode);
+  std::error_code ignored;
+  return fs::is_regular_file(path, ignored);
 }
 
 bool is_executable(const std::string& path) {
@@ -137,10 +133,9 @@ std::string find_on_path(const std::string& name, const std::string& path) {
 }
 
 std::string absolute_path(const std::string& path) {
-  std::array<char, PATH_MAX> here{};
-  if (path.starts_with('/') || ::getcwd(here.data(), here.size()) == nullptr) return path;
-  const std::string_view base = here[1] == '\0' ? "" : here.data();
-  return cat(base, "/", path.starts_with("./") ? path.substr(2) : path);
+  std::error_code error;
+  const fs::path here = fs::current_path(error);
+  return here / (path.starts_with("./") && !path.starts_with(".//") ? path.substr(2) : path);
 }
 
 std::string parent_folder(const std::string& path) {
@@ -152,11 +147,10 @@ std::string parent_folder(const std::string& path) {
 std::string base_name(const std::string& path) { return path.substr(path.rfind('/') + 1); }
 
 std::string own_executable() {
-  std::array<char, PATH_MAX> path{};
-  if (::realpath("/proc/self/exe", path.data()) != nullptr) return path.data();
   // NOLINTNEXTLINE(performance-no-int-to-ptr): without /proc, this is how the kernel tells.
   const auto* started_as = reinterpret_cast<const char*>(::getauxval(AT_EXECFN));
-  return ::realpath(started_as, path.data()) != nullptr ? path.data() : started_as;
+  std::error_code ignored;
+  return fs::canonical(exists("/proc/self/exe") ? "/proc/self/exe" : started_as, ignored);
 }
 
 std::string bundled_folder() {

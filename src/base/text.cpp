@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <boost/algorithm/hex.hpp>
+#include <boost/algorithm/string.hpp>
+#include <boost/locale/utf.hpp>
 #include <cctype>
 #include <charconv>
 #include <cstdio>
@@ -24,52 +27,20 @@ std::size_t edit_distance(std::string_view left, std::string_view right) {
   return row.back();
 }
 
-/// The length of the well-formed UTF-8 sequence that starts `text`, or 0.
-std::size_t utf8_length(std::string_view text) {
-  const auto byte = [&](std::size_t i) { return static_cast<unsigned char>(text[i]); };
-  if (byte(0) < 0x80) return 1;
-  if (byte(0) < 0xC2 || byte(0) > 0xF4) return 0;
-  const std::size_t length = byte(0) < 0xE0 ? 2 : byte(0) < 0xF0 ? 3 : 4;
-  if (text.size() < length) return 0;
-  char32_t code = byte(0) & (0x7F >> length);
-  for (std::size_t i = 1; i < length; ++i) {
-    if ((byte(i) & 0xC0) != 0x80) return 0;
-    code = code << 6 | (byte(i) & 0x3F);
-  }
-  constexpr std::array<char32_t, 5> kLeast = {0, 0, 0x80, 0x800, 0x10000};
-  const bool surrogate = code >= 0xD800 && code <= 0xDFFF;
-  return code < kLeast[length] || code > 0x10FFFF || surrogate ? 0 : length;
-}
-
-bool starts_with_control(std::string_view text) {
-  const auto first = static_cast<unsigned char>(text[0]);
-  const bool c1 = first == 0xC2 && text.size() > 1 && static_cast<unsigned char>(text[1]) < 0xA0;
-  return first < 0x20 || first == 0x7F || c1;
-}
-
-/// The length of the colour or cursor sequence that starts `text`, or 0.
-std::size_t escape_length(std::string_view text) {
-  if (!text.starts_with("\x1b[")) return 0;
-  const std::size_t last = text.find_first_not_of("0123456789;:?", 2);
-  return last == std::string_view::npos ? text.size() : last + 1;
-}
+bool is_control(char32_t code) { return code < 0x20 || (code >= 0x7F && code < 0xA0); }
 
 /// Bash's $'...' form, which can spell any byte.
 std::string escaped_word(std::string_view word) {
   std::string quoted = "$'";
   while (!word.empty()) {
-    const std::size_t length = starts_with_control(word) ? 0 : utf8_length(word);
-    if (word[0] == '\n') {
+    const auto [code, bytes] = take_character(word);
+    if (code == '\n') {
       quoted += "\\n";
-    } else if (length == 0) {
-      std::array<char, 5> hex{};
-      std::snprintf(hex.data(), hex.size(), "\\x%02x", static_cast<unsigned char>(word[0]));
-      quoted += hex.data();
+    } else if (!code || is_control(*code)) {
+      for (const char byte : bytes) quoted += "\\x" + to_hex({&byte, 1});
     } else {
-      if (word[0] == '\'' || word[0] == '\\') quoted += '\\';
-      quoted += word.substr(0, length);
+      quoted += cat(code == '\'' || code == '\\' ? "\\" : "", bytes);
     }
-    word.remove_prefix(std::max<std::size_t>(length, 1));
   }
   return quoted + "'";
 }
@@ -87,34 +58,15 @@ std::string_view trim(std::string_view text) {
   return text.substr(first, text.find_last_not_of(kBlanks) - first + 1);
 }
 
-std::string lower(std::string_view text) {
-  std::string result(text);
-  for (char& c : result) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return result;
-}
-
-std::string upper(std::string_view text) {
-  std::string result(text);
-  for (char& c : result) c = static_cast<char>(std::toupper(static_cast<unsigned char>(c)));
-  return result;
-}
+std::string lower(std::string_view text) { return boost::to_lower_copy(std::string(text)); }
+std::string upper(std::string_view text) { return boost::to_upper_copy(std::string(text)); }
 
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to) {
-  std::string result;
-  for (std::size_t at = text.find(from); at != std::string_view::npos; at = text.find(from)) {
-    result.append(text.substr(0, at)).append(to);
-    text.remove_prefix(at + from.size());
-  }
-  return result.append(text);
+  return boost::replace_all_copy(std::string(text), from, to);
 }
 
 std::string join(const Strings& pieces, std::string_view separator) {
-  std::string text;
-  for (const std::string& piece : pieces) {
-    if (&piece != pieces.data()) text += separator;
-    text += piece;
-  }
-  return text;
+  return boost::join(pieces, separator);
 }
 
 bool contains(std::string_view text, std::string_view piece) {
@@ -127,12 +79,7 @@ bool has(const Strings& list, std::string_view item) {
 
 Strings split(std::string_view text, char separator) {
   Strings pieces;
-  while (true) {
-    const std::size_t end = text.find(separator);
-    pieces.emplace_back(text.substr(0, end));
-    if (end == std::string_view::npos) return pieces;
-    text.remove_prefix(end + 1);
-  }
+  return std::move(boost::split(pieces, text, [separator](char c) { return c == separator; }));
 }
 
 Strings split_list(std::string_view text, char separator) {
@@ -158,23 +105,20 @@ std::optional<bool> parse_bool(std::string_view text) {
   return std::nullopt;
 }
 
-std::string to_hex(std::string_view bytes) {
-  std::string digits;
-  for (const unsigned char byte : bytes) {
-    digits += "0123456789abcdef"[byte >> 4];
-    digits += "0123456789abcdef"[byte & 15];
-  }
-  return digits;
+std::string to_hex(std::string_view bytes) { return boost::algorithm::hex_lower(cat(bytes)); }
+std::string from_hex(std::string_view digits) { return boost::algorithm::unhex(cat(digits)); }
+
+Character take_character(std::string_view& text) {
+  const auto* end = text.begin();
+  const char32_t code = boost::locale::utf::utf_traits<char>::decode(end, text.end());
+  const bool valid = boost::locale::utf::is_valid_codepoint(code);
+  const std::string_view bytes = text.substr(0, valid ? end - text.begin() : 1);
+  text.remove_prefix(bytes.size());
+  return {valid ? std::optional(code) : std::nullopt, bytes};
 }
 
-std::string from_hex(std::string_view digits) {
-  std::string bytes;
-  for (; digits.size() >= 2; digits.remove_prefix(2)) {
-    unsigned char byte = 0;
-    std::from_chars(digits.data(), digits.data() + 2, byte, 16);
-    bytes += static_cast<char>(byte);
-  }
-  return bytes;
+void append_utf8(std::string& text, char32_t code) {
+  boost::locale::utf::utf_traits<char>::encode(code, std::back_inserter(text));
 }
 
 std::string counted(std::int64_t count, std::string_view noun) {
@@ -232,18 +176,15 @@ std::string suggestion(std::string_view word, const Strings& candidates, std::st
 std::string printable(std::string_view text, std::size_t max_bytes) {
   std::string result;
   while (!text.empty()) {
-    std::size_t length = utf8_length(text);
-    std::string_view shown = text.substr(0, length);
-    if (length == 0) {
-      shown = "\xEF\xBF\xBD";
-      length = 1;
-    } else if (starts_with_control(text)) {
-      shown = text[0] == '\t' || text[0] == '\n' ? " " : "";
-      length = std::max(length, escape_length(text));
+    const auto [code, bytes] = take_character(text);
+    std::string_view shown = code ? bytes : "\uFFFD";
+    if (code && is_control(*code)) shown = code == '\t' || code == '\n' ? " " : "";
+    // A colour or cursor sequence goes whole.
+    if (code == '\x1b' && text.starts_with('[')) {
+      text.remove_prefix(std::min(text.find_first_not_of("0123456789;:?", 1), text.size() - 1) + 1);
     }
     if (result.size() + shown.size() > max_bytes) break;
     result += shown;
-    text.remove_prefix(length);
   }
   return result;
 }

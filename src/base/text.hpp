@@ -44,7 +44,16 @@ std::optional<std::int64_t> parse_integer(std::string_view text);
 std::optional<bool> parse_bool(std::string_view text);
 
 std::string to_hex(std::string_view bytes);
-std::string from_hex(std::string_view digits);
+std::string from_hex(std::string_view digits);  ///< Throws on anything but pairs of digits.
+
+struct Character {
+  std::optional<char32_t> code;  ///< None: one byte that is not UTF-8.
+  std::string_view bytes;
+};
+
+/// Removes the first character of a text that is not empty.
+Character take_character(std::string_view& text);
+void append_utf8(std::string& text, char32_t code);
 
 /// "1 server", "2 servers".
 std::string counted(std::int64_t count, std::string_view noun);

@@ -7,7 +7,7 @@
 
 namespace psrun {
 
-std::string format_dry_run(const Launch& launch) {
+std::string format_dry_run(const LaunchConfig& launch) {
   using Json = nlohmann::ordered_json;
   const JobSpec& spec = launch.spec;
   const std::string log_dir = absolute_path(launch.log_dir);
@@ -18,27 +18,27 @@ std::string format_dry_run(const Launch& launch) {
 
   std::vector<Json> processes(plan.processes.size());
   for (int rank = 0; rank < spec.cluster.node_count; ++rank) {
-    const Stage stage{spec,
-                      plan,
-                      launch.machine,
-                      rank,
-                      spec.job_id.empty() ? "dry-run" : spec.job_id,
-                      log_dir,
-                      private_dir,
-                      health_address_in(private_dir)};
+    const AttemptContext context{spec,
+                                 plan,
+                                 launch.machine,
+                                 rank,
+                                 spec.job_id.empty() ? "dry-run" : spec.job_id,
+                                 log_dir,
+                                 private_dir,
+                                 health_address_in(private_dir)};
     const Environment shared =
-        shared_variables(stage, launch.platform.variables(plan, rank, launch.machine));
+        shared_variables(context, launch.platform.variables(plan, rank, launch.machine));
     for (const ProcessId id : plan.by_node[rank]) {
       const PlannedProcess& process = plan.processes[id];
-      Environment variables = process_variables(stage, process, 0);
+      Environment variables = process_variables(context, process, 0);
       variables.insert(shared.begin(), shared.end());
       processes[id] = {{"name", process.name},
-                       {"role", stage.role_of(process).name},
+                       {"role", context.role_of(process).name},
                        {"index", process.index},
                        {"host", plan.roster[rank].name},
                        {"endpoint", process.endpoint.text()},
                        {"log", cat(log_dir, "/", process.log_name)},
-                       {"command", stage.role_of(process).command},
+                       {"command", context.role_of(process).command},
                        {"env", variables}};
     }
   }

@@ -1,10 +1,10 @@
 #pragma once
 
-#include "runtime/launch.hpp"
+#include "runtime/launch_config.hpp"
 
 namespace psrun {
 
 /// The plan that --dry_run prints, as if every port were free.
-std::string format_dry_run(const Launch& launch);
+std::string format_dry_run(const LaunchConfig& launch);
 
 }  // namespace psrun

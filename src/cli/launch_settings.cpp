@@ -106,7 +106,7 @@ void check_shown(const Settings& settings, const JobSpec& spec, const std::strin
                            join(roles, ", "), ") or processes such as trainer.0"));
 }
 
-ConsoleOptions read_console(const Settings& settings, const Launch& launch) {
+ConsoleOptions read_console(const Settings& settings, const LaunchConfig& launch) {
   ConsoleOptions console{.prefix = !settings.boolean("no_prefix")};
   const Strings shown = settings.list("console");
   if (settings.has("console") && shown != Strings{"all"}) {
@@ -126,7 +126,7 @@ ConsoleOptions read_console(const Settings& settings, const Launch& launch) {
   return console;
 }
 
-void resolve_commands(const Settings& settings, const Strings& program, Launch& launch) {
+void resolve_commands(const Settings& settings, const Strings& program, LaunchConfig& launch) {
   ProgramSearch search{
       .path = value_or(launch.machine.environment, "PATH", "/usr/local/bin:/usr/bin:/bin"),
       .run_bit_optional = launch.platform.run_bit_optional};
@@ -157,7 +157,7 @@ void resolve_commands(const Settings& settings, const Strings& program, Launch& 
 }  // namespace
 
 void read_launch(const Settings& settings, const JobFile& file, const Strings& program,
-                 Launch& launch) {
+                 LaunchConfig& launch) {
   JobSpec& spec = launch.spec;
   spec.framework = find_framework(settings.text("framework").value_or(spec.framework)).name;
   spec.job_id = settings.text("job_id").value_or("");

@@ -1,12 +1,15 @@
 #include <unistd.h>
 
+#include <boost/program_options.hpp>
+
 #include "base/exit_status.hpp"
 #include "base/files.hpp"
-#include "base/flag.hpp"
 #include "cli/psctl/commands.hpp"
 
 namespace psrun {
 namespace {
+
+namespace po = boost::program_options;
 
 constexpr std::string_view kHelp = R"(Usage: psctl [--log_dir DIR] COMMAND
 
@@ -27,59 +30,52 @@ Flags:
   --version                 show the version
 )";
 
-struct Arguments {
-  FlagValues flags;
-  Strings words;
-};
-
-Arguments parse(const Strings& given) {
-  const Strings switches = {"--json", "-f", "--follow", "--help", "-h", "--version"};
-  const Strings valued = {"--log_dir", "--signal"};
-  Arguments arguments;
-  for (auto word = given.begin(); word != given.end(); ++word) {
-    const bool notifying = !arguments.words.empty() && arguments.words[0] == "notify";
-    if (notifying || !word->starts_with('-')) {
-      arguments.words.push_back(*word);
-      continue;
-    }
-    const std::size_t equals = word->find('=');
-    const std::string name = replace_all(word->substr(0, equals), "log-dir", "log_dir");
-    if (has(switches, *word)) {
-      arguments.flags[name];
-    } else if (!has(valued, name)) {
-      throw usage_error(
-          cat("the flag ", printable(name), " is unknown; `psctl --help` lists them"));
-    } else if (equals != std::string::npos) {
-      arguments.flags[name] = word->substr(equals + 1);
-    } else if (++word != given.end()) {
-      arguments.flags[name] = *word;
-    } else {
-      throw usage_error(name + " needs a value");
-    }
-  }
-  return arguments;
+/// Whatever follows `notify` is a role's own text.
+std::vector<po::option> take_notice(Strings& words) {
+  // Boost also offers a flag's value by itself, to ask whether it is a flag.
+  if (words.front() != "notify" || words.size() == 1) return {};
+  return {po::option("words", std::exchange(words, {}))};
 }
 
-void run(const Arguments& arguments) {
-  const auto& [flags, words] = arguments;
-  if (flags.contains("--help") || flags.contains("-h") || flags.contains("--version")) {
-    write_all(STDOUT_FILENO, flags.contains("--version") ? "psctl " PSRUN_VERSION "\n" : kHelp);
+po::variables_map parse(const Strings& given) try {
+  po::options_description known;
+  known.add_options()("json", "")("follow,f", "")("help,h", "")("version", "");
+  known.add_options()("log_dir,log-dir", po::value<Strings>())("signal", po::value<Strings>())(
+      "words", po::value<Strings>());
+  po::variables_map flags;
+  po::store(
+      po::command_line_parser(given)
+          .options(known)
+          .positional(po::positional_options_description().add("words", -1))
+          .style(po::command_line_style::default_style & ~po::command_line_style::allow_guessing)
+          .extra_style_parser(take_notice)
+          .run(),
+      flags);
+  return flags;
+} catch (const po::error& error) {
+  throw usage_error(cat(printable(error.what()), "; `psctl --help` lists the flags"));
+}
+
+void run(const po::variables_map& flags) {
+  if (flags.contains("help") || flags.contains("version")) {
+    write_all(STDOUT_FILENO, flags.contains("version") ? "psctl " PSRUN_VERSION "\n" : kHelp);
     return;
   }
+  const auto last = [&](const char* name, const std::string& fallback) {
+    return flags.contains(name) ? flags[name].as<Strings>().back() : fallback;
+  };
   const Environment environment = current_environment();
-  const std::string log_dir =
-      value_or(flags, "--log_dir", value_or(environment, "PSRUN_LOG_DIR", "logs"));
-  const std::string command = words.empty() ? "" : words[0];
+  const std::string log_dir = last("log_dir", value_or(environment, "PSRUN_LOG_DIR", "logs"));
+  const Strings words = flags.contains("words") ? flags["words"].as<Strings>() : Strings{""};
+  const std::string& command = words[0];
   if (command == "notify") return notify({words.begin() + 1, words.end()}, environment);
-  if (command == "status" && words.size() == 1)
-    return show_status(log_dir, flags.contains("--json"));
+  if (command == "status" && words.size() == 1) return show_status(log_dir, flags.contains("json"));
   if (command == "stop" && words.size() == 1) return stop_job(log_dir);
   if (command == "logs" && words.size() <= 2) {
-    return show_logs(log_dir, words.size() == 2 ? words[1] : "",
-                     flags.contains("-f") || flags.contains("--follow"));
+    return show_logs(log_dir, words.size() == 2 ? words[1] : "", flags.contains("follow"));
   }
   if (command == "kill" && words.size() == 2) {
-    const std::optional<int> signal = parse_signal(value_or(flags, "--signal", "KILL"));
+    const std::optional<int> signal = parse_signal(last("signal", "KILL"));
     if (!signal) throw usage_error("--signal: expected a name such as TERM, or a number");
     return kill_process(log_dir, words[1], *signal);
   }

@@ -6,7 +6,7 @@
 #include "cli/launch_settings.hpp"
 #include "cli/reports.hpp"
 #include "logging/messages.hpp"
-#include "runtime/fleet.hpp"
+#include "runtime/fanout.hpp"
 #include "runtime/supervisor.hpp"
 #include "spawner/port_claims.hpp"
 #include "spawner/resources.hpp"
@@ -76,11 +76,11 @@ class Psrun {
     }
     if (settings_.boolean("help")) return print(help_text());
     if (settings_.boolean("version")) return print("psrun " PSRUN_VERSION "\n");
-    launch_.in_fleet = settings_.boolean("fleet_node");
-    if (launch_.in_fleet) launch_.secret = read_fleet_secret();
+    launch_.in_fanout = settings_.boolean("fleet_node");
+    if (launch_.in_fanout) launch_.secret = read_fanout_secret();
     launch_.machine = survey_machine();
     read_config();
-    if (!launch_.in_fleet && !settings_.boolean("dry_run")) become_fleet_if_asked();
+    if (!launch_.in_fanout && !settings_.boolean("dry_run")) become_fanout_if_asked();
     adopt_platform();
     if (!log::set_level(settings_.text("log_level").value_or("info"))) {
       throw settings_.error("log_level", "expected debug, info, warning or error");
@@ -91,7 +91,7 @@ class Psrun {
       if (launch_.trouble) throw Error(*launch_.trouble);
       return print(format_dry_run(launch_));
     }
-    if (!launch_.in_fleet) launch_.secret = read_secret(settings_, launch_.machine.environment);
+    if (!launch_.in_fanout) launch_.secret = read_secret(settings_, launch_.machine.environment);
     run_node(launch_, reporter);
   }
 
@@ -100,7 +100,7 @@ class Psrun {
     const std::string report = failure_block(outcome, nullptr);
     if (launch_.platform.on_end && !settings_.has("dry_run"))
       launch_.platform.on_end(outcome, report);
-    write_all(STDERR_FILENO, cat(launch_.in_fleet ? kReportMark : "", report));
+    write_all(STDERR_FILENO, cat(launch_.in_fanout ? kReportMark : "", report));
     return error.status();
   }
 
@@ -109,14 +109,14 @@ class Psrun {
     if (const auto path = settings_.text("config")) file_ = read_job_file(*path, settings_);
   }
 
-  void become_fleet_if_asked() {
+  void become_fanout_if_asked() {
     PortClaims claims;
-    const auto fleet = plan_fleet(query_for(settings_, line_, launch_.machine),
-                                  [&claims] { return claim_control_port(claims); });
-    if (!fleet) return;
+    const auto fanout = plan_fanout(query_for(settings_, line_, launch_.machine),
+                                    [&claims] { return claim_control_port(claims); });
+    if (!fanout) return;
     // Long enough for trainers and then servers to use all of their grace.
     const Duration grace = settings_.duration("grace").value_or(1min);
-    run_fleet(*fleet, launch_.machine.environment, after(after(grace, grace), 15s));
+    run_fanout(*fanout, launch_.machine.environment, after(after(grace, grace), 15s));
   }
 
   void adopt_platform() {
@@ -133,7 +133,7 @@ class Psrun {
   CommandLine line_;
   Settings settings_;
   JobFile file_;
-  Launch launch_;
+  LaunchConfig launch_;
 };
 
 }  // namespace

@@ -5,7 +5,7 @@
 
 #include "cli/result_file.hpp"
 #include "logging/messages.hpp"
-#include "runtime/fleet.hpp"
+#include "runtime/fanout.hpp"
 
 namespace psrun {
 namespace {
@@ -122,10 +122,10 @@ std::string census(const JobSpec& spec, const Plan& plan) {
   return join(counts, ", ") + (nodes > 1 ? cat(" on ", nodes, " nodes") : "");
 }
 
-std::string plan_table(const Stage& stage) {
+std::string plan_table(const AttemptContext& context) {
   std::vector<Strings> rows = {{"NAME", "ROLE", "ENDPOINT", "LOG"}};
-  for (const RoleSpec& role : stage.spec.roles) {
-    const auto processes = stage.of_role(role.name);
+  for (const RoleSpec& role : context.spec.roles) {
+    const auto processes = context.of_role(role.name);
     for (const PlannedProcess& process :
          processes.first(std::min(processes.size(), kRowsOfARole))) {
       rows.push_back({process.name, role.training_role, process.endpoint.text(), process.log_name});
@@ -166,12 +166,12 @@ std::string failure_block(const Outcome& outcome, const Plan* plan, bool colour)
              field("attempts", outcome.attempts > 1 ? cat(outcome.attempts) : ""));
 }
 
-std::string ConsoleReporter::start(const Stage& stage) const {
+std::string ConsoleReporter::start(const AttemptContext& context) const {
   if (!log::shows_info()) return "";
-  std::string text = cat("psrun: job ", stage.job_id, ": ", census(stage.spec, stage.plan),
-                         "; logs in ", printable(stage.log_dir), "\n");
+  std::string text = cat("psrun: job ", context.job_id, ": ", census(context.spec, context.plan),
+                         "; logs in ", printable(context.log_dir), "\n");
   std::set<std::string> programs;
-  for (const RoleSpec& role : stage.spec.roles) {
+  for (const RoleSpec& role : context.spec.roles) {
     if (role.command.empty()) continue;
     // Arguments are left out: they may be long, or secret.
     const bool python = role.command.size() > 2 && role.command[1] == "-u";
@@ -181,7 +181,7 @@ std::string ConsoleReporter::start(const Stage& stage) const {
     const std::string program = display_command({role.command.begin(), end});
     if (programs.insert(program).second) text += cat("psrun: running ", program, "\n");
   }
-  return print_plan_ ? text + plan_table(stage) : text;
+  return print_plan_ ? text + plan_table(context) : text;
 }
 
 std::string ConsoleReporter::restart(const Cause& cause, const std::string& what_next) const {
@@ -215,7 +215,7 @@ std::string ConsoleReporter::plain_failure(const Ending& ending) const {
 }
 
 std::string ConsoleReporter::end(const Ending& ending) const {
-  const std::string mark(launch_.in_fleet ? kReportMark : "");
+  const std::string mark(launch_.in_fanout ? kReportMark : "");
   if (ending.outcome.cause) {
     return mark + failure_block(ending.outcome, ending.plan, launch_.console.colour_reports);
   }

@@ -1,16 +1,16 @@
 #pragma once
 
-#include "runtime/launch.hpp"
+#include "runtime/launch_config.hpp"
 
 namespace psrun {
 
 /// The plan table, the failure block and the summary.
 class ConsoleReporter : public Reporter {
  public:
-  ConsoleReporter(const Launch& launch, bool print_plan)
+  ConsoleReporter(const LaunchConfig& launch, bool print_plan)
       : launch_(launch), print_plan_(print_plan) {}
 
-  std::string start(const Stage& stage) const override;
+  std::string start(const AttemptContext& context) const override;
   std::string restart(const Cause& cause, const std::string& what_next) const override;
   std::string live_line(const Node& node, Duration elapsed) const override;
   std::string result_json(const Ending& ending) const override;
@@ -18,7 +18,7 @@ class ConsoleReporter : public Reporter {
   std::string end(const Ending& ending) const override;
 
  private:
-  const Launch& launch_;
+  const LaunchConfig& launch_;
   bool print_plan_;
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/launch.hpp"
+#include "runtime/launch_config.hpp"
 
 namespace psrun {
 

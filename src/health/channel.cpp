@@ -138,7 +138,7 @@ struct Channel::Sockets {
 
   zmq::context_t context{1, 64};
   zmq::socket_t roles;
-  zmq::socket_t doorman;
+  zmq::socket_t zap_handler;
   std::unique_ptr<Watched> nodes;
   std::unique_ptr<Watched> leader;
   std::unique_ptr<Watched> spare;
@@ -158,7 +158,7 @@ Channel::~Channel() = default;
 
 void Channel::close_for_exit() {
   const Sockets& s = *sockets_;
-  const bool may_be_sending = s.answered_role || s.doorman || !s.leader_address.empty();
+  const bool may_be_sending = s.answered_role || s.zap_handler || !s.leader_address.empty();
   if (may_be_sending) sockets_.reset();
   [[maybe_unused]] const Sockets* left_to_the_kernel = sockets_.release();
 }
@@ -178,8 +178,8 @@ bool Channel::lead_at(const std::string& address, int port, const ChannelKeys& k
   Sockets& s = *sockets_;
   s.keys = keys;
   // CURVE alone admits any client that knows the leader's public key.
-  s.doorman = open_socket(s.context, zmq::socket_type::rep);
-  s.doorman.bind("inproc://zeromq.zap.01");
+  s.zap_handler = open_socket(s.context, zmq::socket_type::rep);
+  s.zap_handler.bind("inproc://zeromq.zap.01");
   s.nodes = std::make_unique<Watched>(s.context, zmq::socket_type::router, ZMQ_EVENT_DISCONNECTED);
   zmq::socket_t& socket = s.nodes->socket;
   set_key(socket, ZMQ_CURVE_SECRETKEY, keys.leader_secret);
@@ -189,7 +189,7 @@ bool Channel::lead_at(const std::string& address, int port, const ChannelKeys& k
   if (zmq_bind(socket.handle(), cat("tcp://", address, ":", port).c_str()) != 0) {
     if (errno != EADDRINUSE) throw system_error(cat("listen on ", address, ":", port));
     s.nodes.reset();
-    s.doorman.close();
+    s.zap_handler.close();
     return false;
   }
   lead();
@@ -242,7 +242,7 @@ std::vector<Arrival> Channel::wait(int other_fd, Time deadline) {
     if (socket) items.push_back({socket.handle(), 0, ZMQ_POLLIN, 0});
   };
   add(s.roles);
-  add(s.doorman);
+  add(s.zap_handler);
   for (Watched* watched : {s.nodes.get(), s.leader.get(), s.spare.get()}) {
     if (watched == nullptr) continue;
     add(watched->socket);
@@ -252,7 +252,7 @@ std::vector<Arrival> Channel::wait(int other_fd, Time deadline) {
   std::vector<Arrival> arrivals;
   // After being stopped and continued, the poll fails while messages are waiting.
   if (ready >= 0 && ready == (items[0].revents != 0 ? 1 : 0)) return arrivals;
-  if (s.doorman) s.check_clients();
+  if (s.zap_handler) s.check_clients();
   if (s.nodes) s.read_nodes(arrivals);
   s.read_leader(arrivals);
   s.read_roles(arrivals);
@@ -261,17 +261,17 @@ std::vector<Arrival> Channel::wait(int other_fd, Time deadline) {
 
 /// Answers ZeroMQ's authentication requests (ZAP), whose last frame is the client's public key.
 void Channel::Sockets::check_clients() {
-  for (zmq::message_t frame; doorman.recv(frame, zmq::recv_flags::dontwait);) {
+  for (zmq::message_t frame; zap_handler.recv(frame, zmq::recv_flags::dontwait);) {
     Strings request = {frame.to_string()};
-    while (frame.more() && doorman.recv(frame)) request.push_back(frame.to_string());
+    while (frame.more() && zap_handler.recv(frame)) request.push_back(frame.to_string());
     const ChannelKeys::Key& key = keys.follower_public;
     const bool known = request.size() == 7 && request[5] == "CURVE" &&
                        request[6].size() == key.size() &&
                        sodium_memcmp(request[6].data(), key.data(), key.size()) == 0;
     for (const std::string& part : Strings{"1.0", request.at(1), known ? "200" : "400", "", ""}) {
-      doorman.send(zmq::buffer(part), zmq::send_flags::sndmore);
+      zap_handler.send(zmq::buffer(part), zmq::send_flags::sndmore);
     }
-    doorman.send(zmq::message_t(), zmq::send_flags::none);
+    zap_handler.send(zmq::message_t(), zmq::send_flags::none);
   }
 }
 
@@ -287,7 +287,7 @@ void Channel::Sockets::read_nodes(std::vector<Arrival>& arrivals) {
   for (int i = 0; i < kMessagesPerTurn; ++i) {
     auto received = receive_frames(nodes->socket, true, max_from_node);
     // Descriptors are reused, so the end of the last connection must be seen before the next one.
-    if (doorman) read_dropped_nodes(arrivals);
+    if (zap_handler) read_dropped_nodes(arrivals);
     if (!received) return;
     if (received->fd >= 0) route_by_fd[received->fd] = received->route;
     arrivals.push_back({Kind::kFromNode, std::move(received->route), std::move(received->bytes)});

@@ -240,7 +240,11 @@ void Console::finish(std::string report, const std::function<bool()>& interrupte
   writer.changed.notify_all();
   while (!writer.changed.wait_for(lock, 50ms, [&] { return writer.done; })) {
     const Time blocked = std::min(writer.out.blocked_since(), writer.errors.blocked_since());
-    if (monotonic_now() < after(blocked, kReaderPatience) && !interrupted()) continue;
+    // The caller may have more to show meanwhile.
+    lock.unlock();
+    const bool patient = monotonic_now() < after(blocked, kReaderPatience) && !interrupted();
+    lock.lock();
+    if (patient) continue;
     writer.abandoned = true;
     break;
   }

@@ -1,7 +1,9 @@
 #include "logging/messages.hpp"
 
+#include <spdlog/details/null_mutex.h>
 #include <spdlog/logger.h>
-#include <spdlog/sinks/sink.h>
+#include <spdlog/pattern_formatter.h>
+#include <spdlog/sinks/base_sink.h>
 #include <unistd.h>
 
 #include "base/files.hpp"
@@ -13,20 +15,17 @@ using Level = spdlog::level::level_enum;
 
 std::function<void(std::string)> redirection;
 
-/// spdlog's base_sink would bring in its pattern formatter, which is large and has no use here.
-class Sink : public spdlog::sinks::sink {
-  void log(const spdlog::details::log_msg& message) override {
-    const std::string_view label = message.level == Level::warn    ? "warning: "
-                                   : message.level == Level::debug ? "debug: "
-                                                                   : "";
-    const std::string_view text(message.payload.data(), message.payload.size());
-    std::string line = cat("psrun: ", label, text, "\n");
-    if (redirection) return redirection(std::move(line));
-    write_all(STDERR_FILENO, line);
+class Sink : public spdlog::sinks::base_sink<spdlog::details::null_mutex> {
+  void sink_it_(const spdlog::details::log_msg& message) override {
+    spdlog::memory_buf_t line;
+    (message.level == Level::info ? plain_ : labelled_).format(message, line);
+    if (redirection) return redirection({line.data(), line.size()});
+    write_all(STDERR_FILENO, {line.data(), line.size()});
   }
-  void flush() override {}
-  void set_pattern(const std::string& /*pattern*/) override {}
-  void set_formatter(std::unique_ptr<spdlog::formatter> /*formatter*/) override {}
+  void flush_() override {}
+
+  spdlog::pattern_formatter plain_{"%n: %v"};
+  spdlog::pattern_formatter labelled_{"%n: %l: %v"};
 };
 
 spdlog::logger& logger() {

@@ -13,10 +13,10 @@ bool is_proxy(const std::string& name) {
   return plain == "http_proxy" || plain == "https_proxy" || plain == "grpc_proxy";
 }
 
-bool is_inherited(const Stage& stage, const std::string& name) {
-  return stage.machine.environment.contains(name) && name != "PSRUN_SECRET" &&
-         !has(find_framework(stage.spec.framework).cleared, name) &&
-         (stage.spec.keep_proxy || !is_proxy(name));
+bool is_inherited(const AttemptContext& context, const std::string& name) {
+  return context.machine.environment.contains(name) && name != "PSRUN_SECRET" &&
+         !has(find_framework(context.spec.framework).cleared, name) &&
+         (context.spec.keep_proxy || !is_proxy(name));
 }
 
 void overlay(Environment& base, const Environment& top) {
@@ -34,42 +34,43 @@ std::vector<Item> share_of(const std::vector<Item>& items, std::size_t taker, st
 
 }  // namespace
 
-Environment inherited_variables(const Stage& stage) {
-  Environment variables = stage.machine.environment;
-  std::erase_if(variables, [&](const auto& entry) { return !is_inherited(stage, entry.first); });
+Environment inherited_variables(const AttemptContext& context) {
+  Environment variables = context.machine.environment;
+  std::erase_if(variables, [&](const auto& entry) { return !is_inherited(context, entry.first); });
   return variables;
 }
 
-Environment shared_variables(const Stage& stage, Environment platform) {
-  const JobSpec& spec = stage.spec;
-  const auto local_processes = std::max<int>(1, std::ssize(stage.plan.by_node[stage.rank]));
+Environment shared_variables(const AttemptContext& context, Environment platform) {
+  const JobSpec& spec = context.spec;
+  const auto local_processes = std::max<int>(1, std::ssize(context.plan.by_node[context.rank]));
   Environment variables = {
       {"PYTHONUNBUFFERED", "1"},
       {"PYTHONFAULTHANDLER", "1"},
-      {"OMP_NUM_THREADS", cat(std::max(1, stage.machine.usable_cores / local_processes))},
+      {"OMP_NUM_THREADS", cat(std::max(1, context.machine.usable_cores / local_processes))},
   };
   overlay(variables, spec.default_variables);
-  std::erase_if(variables,
-                [&](const auto& entry) { return stage.machine.environment.contains(entry.first); });
+  std::erase_if(variables, [&](const auto& entry) {
+    return context.machine.environment.contains(entry.first);
+  });
 
-  variables["ENDPOINTS"] = endpoint_list(stage.of_role(kServerRole));
-  variables["TRAINER_NUM"] = cat(stage.of_role(kTrainerRole).size());
-  variables["PSRUN_TRAINER_ENDPOINTS"] = endpoint_list(stage.of_role(kTrainerRole));
-  variables["PSRUN_NODE_RANK"] = cat(stage.rank);
+  variables["ENDPOINTS"] = endpoint_list(context.of_role(kServerRole));
+  variables["TRAINER_NUM"] = cat(context.of_role(kTrainerRole).size());
+  variables["PSRUN_TRAINER_ENDPOINTS"] = endpoint_list(context.of_role(kTrainerRole));
+  variables["PSRUN_NODE_RANK"] = cat(context.rank);
   variables["PSRUN_NODE_COUNT"] = cat(spec.cluster.node_count);
-  variables["PSRUN_JOB_ID"] = stage.job_id;
-  variables["PSRUN_LOG_DIR"] = stage.log_dir;
-  variables["PSRUN_HEALTH"] = stage.health_address;
-  find_framework(spec.framework).add_shared_variables(stage, variables);
+  variables["PSRUN_JOB_ID"] = context.job_id;
+  variables["PSRUN_LOG_DIR"] = context.log_dir;
+  variables["PSRUN_HEALTH"] = context.health_address;
+  find_framework(spec.framework).add_shared_variables(context, variables);
   overlay(variables, spec.variables);
-  std::erase_if(platform, [&](const auto& entry) { return is_inherited(stage, entry.first); });
+  std::erase_if(platform, [&](const auto& entry) { return is_inherited(context, entry.first); });
   variables.merge(platform);
   return variables;
 }
 
-Environment process_variables(const Stage& stage, const PlannedProcess& process,
+Environment process_variables(const AttemptContext& context, const PlannedProcess& process,
                               int restart_count) {
-  const RoleSpec& role = stage.role_of(process);
+  const RoleSpec& role = context.role_of(process);
   Environment variables = {
       {"TRAINING_ROLE", role.training_role},
       {"CURRENT_ID", cat(process.index)},
@@ -77,26 +78,26 @@ Environment process_variables(const Stage& stage, const PlannedProcess& process,
       {"PSRUN_ROLE", role.name},
       {"PSRUN_INDEX", cat(process.index)},
       {"PSRUN_LOCAL_INDEX", cat(process.local_index)},
-      {"PSRUN_LOCAL_COUNT", cat(stage.local_count(process))},
+      {"PSRUN_LOCAL_COUNT", cat(context.local_count(process))},
       {"PSRUN_ENDPOINT", process.endpoint.text()},
       {"PSRUN_RESTART_COUNT", cat(restart_count)},
   };
   if (role.gpus) {
     variables["CUDA_VISIBLE_DEVICES"] =
-        join(share_of(*role.gpus, process.local_index, stage.local_count(process)), ",");
+        join(share_of(*role.gpus, process.local_index, context.local_count(process)), ",");
   }
-  find_framework(stage.spec.framework).add_process_variables(stage, process, variables);
+  find_framework(context.spec.framework).add_process_variables(context, process, variables);
   std::erase_if(variables,
-                [&](const auto& entry) { return stage.spec.variables.contains(entry.first); });
+                [&](const auto& entry) { return context.spec.variables.contains(entry.first); });
   overlay(variables, role.variables);
   return variables;
 }
 
-std::vector<int> cores_of(const Stage& stage, const PlannedProcess& process) {
-  if (!stage.spec.bind_cores) return {};
-  const std::vector<ProcessId>& local = stage.plan.by_node[process.node];
+std::vector<int> cores_of(const AttemptContext& context, const PlannedProcess& process) {
+  if (!context.spec.bind_cores) return {};
+  const std::vector<ProcessId>& local = context.plan.by_node[process.node];
   const auto position = std::ranges::lower_bound(local, process.id) - local.begin();
-  return share_of(stage.machine.cores, position, local.size());
+  return share_of(context.machine.cores, position, local.size());
 }
 
 void check_devices(const JobSpec& spec, int rank, const Machine& machine) {

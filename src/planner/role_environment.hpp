@@ -8,7 +8,7 @@
 namespace psrun {
 
 /// What the environment of one node's processes is made from.
-struct Stage {
+struct AttemptContext {
   const JobSpec& spec;
   const Plan& plan;
   const Machine& machine;
@@ -32,13 +32,14 @@ struct Stage {
 // for all processes of a node, so that the long endpoint lists are built once.
 
 /// psrun's own environment, less proxies, the secret, and anything that could change an identity.
-Environment inherited_variables(const Stage& stage);
+Environment inherited_variables(const AttemptContext& context);
 /// With those of the `platform` that the roles do not inherit.
-Environment shared_variables(const Stage& stage, Environment platform = {});
-Environment process_variables(const Stage& stage, const PlannedProcess& process, int restart_count);
+Environment shared_variables(const AttemptContext& context, Environment platform = {});
+Environment process_variables(const AttemptContext& context, const PlannedProcess& process,
+                              int restart_count);
 
 /// The cores to pin the process to under `--bind cores`; otherwise none.
-std::vector<int> cores_of(const Stage& stage, const PlannedProcess& process);
+std::vector<int> cores_of(const AttemptContext& context, const PlannedProcess& process);
 
 /// Throws a usage error if this node lacks the cores or GPUs that its processes need.
 void check_devices(const JobSpec& spec, int rank, const Machine& machine);

@@ -26,8 +26,8 @@ std::string local_control_port(const PlatformQuery& query, const std::function<i
   return given != query.flags.end() ? given->second : cat(free_port());
 }
 
-FleetNode local_node(const std::string& name, const Strings& arguments) {
-  FleetNode node{.name = name, .command = {own_executable()}};
+FanoutNode local_node(const std::string& name, const Strings& arguments) {
+  FanoutNode node{.name = name, .command = {own_executable()}};
   node.command.insert(node.command.end(), arguments.begin(), arguments.end());
   node.explain = [name](const ExitStatus& status, const std::string& errors) {
     return with_last_line(cat("psrun on ", name, " ", status.describe()), errors);
@@ -35,17 +35,17 @@ FleetNode local_node(const std::string& name, const Strings& arguments) {
   return node;
 }
 
-Fleet local_fleet(const PlatformQuery& query, const std::function<int()>& free_port) {
+Fanout local_fanout(const PlatformQuery& query, const std::function<int()>& free_port) {
   const Strings addresses = local_addresses(query);
   FlagValues flags = {{"cluster_node_ips", join(addresses, ",")},
                       {"control_port", local_control_port(query, free_port)},
                       {"platform", "none"}};
-  Fleet fleet;
+  Fanout fanout;
   for (const std::string& address : addresses) {
     flags["node_ip"] = address;
-    fleet.nodes.push_back(local_node(address, node_arguments(query, flags)));
+    fanout.nodes.push_back(local_node(address, node_arguments(query, flags)));
   }
-  return fleet;
+  return fanout;
 }
 
 }  // namespace psrun

@@ -12,8 +12,8 @@ Strings local_addresses(const PlatformQuery& query);
 std::string local_control_port(const PlatformQuery& query, const std::function<int()>& free_port);
 
 /// A node that is this same program, on this machine.
-FleetNode local_node(const std::string& name, const Strings& arguments);
+FanoutNode local_node(const std::string& name, const Strings& arguments);
 
-Fleet local_fleet(const PlatformQuery& query, const std::function<int()>& free_port);
+Fanout local_fanout(const PlatformQuery& query, const std::function<int()>& free_port);
 
 }  // namespace psrun

@@ -20,7 +20,7 @@ struct Row {
   void (*relaunch)(const PlatformQuery&) = nullptr;
 
   /// Plays the platform's part under --local_nodes.
-  Fleet (*rehearse)(const PlatformQuery&, const std::function<int()>&) = nullptr;
+  Fanout (*rehearse)(const PlatformQuery&, const std::function<int()>&) = nullptr;
 };
 
 /// In the order in which they are tried.
@@ -73,8 +73,8 @@ void refuse_contradictions(const PlatformQuery& query, const Row* row) {
   }
 }
 
-/// For --dry_run: the first node of the fleet that would be started.
-Platform imagine_fleet(const PlatformQuery& query) {
+/// For --dry_run: the first node of the fan-out that would be started.
+Platform imagine_fanout(const PlatformQuery& query) {
   Platform platform;
   if (query.flags.contains("hostfile")) {
     platform.defaults = ssh::cluster_flags(query);
@@ -93,7 +93,7 @@ Platform detect_platform(const PlatformQuery& query) {
   const Row* row = chosen_row(query);
   refuse_contradictions(query, row);
   if (row != nullptr) return row->describe(query);
-  return is_on(query, "fleet_node") ? Platform() : imagine_fleet(query);
+  return is_on(query, "fleet_node") ? Platform() : imagine_fanout(query);
 }
 
 std::vector<Flag> platform_flags() {
@@ -121,12 +121,13 @@ std::vector<Flag> platform_flags() {
   };
 }
 
-std::optional<Fleet> plan_fleet(const PlatformQuery& query, const std::function<int()>& free_port) {
+std::optional<Fanout> plan_fanout(const PlatformQuery& query,
+                                  const std::function<int()>& free_port) {
   const Row* row = chosen_row(query);
   refuse_contradictions(query, row);
-  if (query.flags.contains("hostfile")) return ssh::fleet(query, free_port);
+  if (query.flags.contains("hostfile")) return ssh::fanout(query, free_port);
   if (query.flags.contains("local_nodes")) {
-    return row != nullptr ? row->rehearse(query, free_port) : local_fleet(query, free_port);
+    return row != nullptr ? row->rehearse(query, free_port) : local_fanout(query, free_port);
   }
   if (row != nullptr && row->relaunch != nullptr) row->relaunch(query);
   return std::nullopt;

@@ -63,7 +63,7 @@ Platform detect_platform(const PlatformQuery& query);
 std::vector<Flag> platform_flags();
 
 /// One of several psruns that this one starts and whose consoles it merges.
-struct FleetNode {
+struct FanoutNode {
   std::string name;
   Strings command;        ///< Run as it is, without a shell.
   Environment variables;  ///< Added to psrun's own.
@@ -74,15 +74,16 @@ struct FleetNode {
 
 /// Each node must be a psrun with the flag --fleet_node. It then reads the secret and signals from
 /// stdin, and stops the job when stdin closes.
-struct Fleet {
-  std::vector<FleetNode> nodes;  ///< In rank order.
+struct Fanout {
+  std::vector<FanoutNode> nodes;  ///< In rank order.
 
   /// Text to print after the job's own report, given its exit status.
   std::function<std::string(int status)> epilogue;
 };
 
-/// The fleet that the flags ask for, if any. `free_port` claims a control port on this machine.
+/// The fan-out that the flags ask for, if any. `free_port` claims a control port on this machine.
 /// In a Slurm batch script, it replaces this process with srun. Throws Error.
-std::optional<Fleet> plan_fleet(const PlatformQuery& query, const std::function<int()>& free_port);
+std::optional<Fanout> plan_fanout(const PlatformQuery& query,
+                                  const std::function<int()>& free_port);
 
 }  // namespace psrun

@@ -24,7 +24,7 @@ void refuse_host_flags(const PlatformQuery& query, std::string_view owner);
 /// The user's command without its first word, and with `words` after its flags.
 Strings arguments_with(const PlatformQuery& query, const Strings& words);
 
-/// The same for one node of a fleet. `added` overrides the user's flags.
+/// The same for one node of a fan-out. `added` overrides the user's flags.
 Strings node_arguments(const PlatformQuery& query, const FlagValues& added);
 
 }  // namespace psrun

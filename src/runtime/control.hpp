@@ -10,7 +10,7 @@ namespace psrun {
 /// another node goes there through the leader.
 class Control {
  public:
-  Control(const Launch& launch, const Node& node, ProcessHost& host, Channel& channel,
+  Control(const LaunchConfig& launch, const Node& node, ProcessHost& host, Channel& channel,
           Deliver deliver)
       : launch_(launch),
         node_(node),
@@ -25,7 +25,7 @@ class Control {
  private:
   class Desk;
 
-  const Launch& launch_;
+  const LaunchConfig& launch_;
   const Node& node_;
   ProcessHost& host_;
   Channel& channel_;

@@ -17,15 +17,16 @@ constexpr Duration kLiveLineInterval = 200ms;
 
 class EventLoop {
  public:
-  EventLoop(const Launch& launch, Site& site, Channel& channel, const NodeIdentity& identity)
+  EventLoop(const LaunchConfig& launch, LauncherResources& resources, Channel& channel,
+            const NodeIdentity& identity)
       : launch_(launch),
-        site_(site),
+        resources_(resources),
         channel_(channel),
         node_(launch.spec, identity, born_),
-        host_(launch, poller_, site.console, [this](NodeEvent e) { deliver(std::move(e)); }),
+        host_(launch, poller_, resources.console, [this](NodeEvent e) { deliver(std::move(e)); }),
         control_(launch, node_, host_, channel, [this](NodeEvent e) { deliver(std::move(e)); }) {
     if (identity.leads) coordinator_.emplace(launch.spec, identity.id, random_hex(8), born_);
-    poller_.watch(site.signals.fd(), [this] { read_signals(); });
+    poller_.watch(resources.signals.fd(), [this] { read_signals(); });
   }
 
   Verdict run() {
@@ -62,7 +63,7 @@ class EventLoop {
     if (monotonic_now() >= node_.next_deadline()) deliver(Tick{});
     if (coordinator_ && monotonic_now() >= coordinator_->next_deadline()) coordinate(Tick{});
     if (const Time now = monotonic_now(); now >= live_line_at_) {
-      site_.console.set_live_line(site_.reporter.live_line(node_, now - born_));
+      resources_.console.set_live_line(resources_.reporter.live_line(node_, now - born_));
       live_line_at_ = now + kLiveLineInterval;
     }
   }
@@ -94,18 +95,18 @@ class EventLoop {
   }
 
   void read_signals() {
-    const SignalInbox::News news = site_.signals.read();
+    const SignalInbox::News news = resources_.signals.read();
     for (const int signal : news.signals) {
       if (is_stop_request(signal)) {
         leave_ = finish_.has_value();
-        site_.hurried = std::exchange(stop_requested_, true);
+        resources_.hurried = std::exchange(stop_requested_, true);
         deliver(event::StopRequested{signal, signal_name(signal)});
       } else {
         suspend(signal == SIGTSTP);
       }
     }
     if (news.guardian_died) {
-      site_.hurried = true;
+      resources_.hurried = true;
       deliver(event::Abandoned{});
     }
     if (news.child_changed) host_.reap();
@@ -165,8 +166,8 @@ class EventLoop {
   void act(const action::PmiReply& reply) { host_.reply(reply); }
   void act(const action::Finish& finish) { finish_ = finish; }
 
-  /// In a fleet, what all nodes would say is left to the leader.
-  bool speaks_for_job() const { return !launch_.in_fleet || coordinator_; }
+  /// In a fan-out, what all nodes would say is left to the leader.
+  bool speaks_for_job() const { return !launch_.in_fanout || coordinator_; }
 
   void act(const action::Notice& notice) const {
     if (!notice.warning && !speaks_for_job()) return;
@@ -175,13 +176,13 @@ class EventLoop {
 
   void act(const action::ShowRestart& show) {
     if (!speaks_for_job() && !launch_.spec.recovery.trainer_only) return;
-    site_.console.say(site_.reporter.restart(show.cause, show.what_next));
+    resources_.console.say(resources_.reporter.restart(show.cause, show.what_next));
   }
 
   void act(const action::OpenLogs& request) {
-    site_.logs.emplace(launch_.log_dir, cat(request.leader), request.job_id,
-                       site_.health_address());
-    control_.set_log_dir(site_.logs->path());
+    resources_.logs.emplace(launch_.log_dir, cat(request.leader), request.job_id,
+                            resources_.health_address());
+    control_.set_log_dir(resources_.logs->path());
   }
 
   void act(const action::ClaimPorts& request) {
@@ -193,24 +194,26 @@ class EventLoop {
       if (required) ports_.require(machine.address, port);
       return required || ports_.try_claim(port);
     });
-    offer.log_dir = site_.logs->path();
+    offer.log_dir = resources_.logs->path();
     deliver(event::PortsClaimed{std::move(offer)});
   }
 
   void act(const action::Prepare& request) {
-    Stage stage{launch_.spec,      *request.plan,          launch_.machine,
-                request.rank,      node_.job_id(),         site_.logs->path(),
-                site_.private_dir, site_.health_address(), request.attempt};
+    AttemptContext context{launch_.spec,           *request.plan,
+                           launch_.machine,        request.rank,
+                           node_.job_id(),         resources_.logs->path(),
+                           resources_.private_dir, resources_.health_address(),
+                           request.attempt};
     Strings files;
-    for (const ProcessId id : stage.plan.by_node[stage.rank]) {
-      const std::string& name = stage.plan.processes[id].log_name;
+    for (const ProcessId id : context.plan.by_node[context.rank]) {
+      const std::string& name = context.plan.processes[id].log_name;
       files.push_back(name);
       if (launch_.log_max_bytes > 0) files.push_back(Capture::rotated_name(name));
     }
-    site_.logs->claim(files);
+    resources_.logs->claim(files);
     if (!std::exchange(introduced_, true) && speaks_for_job())
-      site_.console.say(site_.reporter.start(stage));
-    host_.prepare(std::move(stage));
+      resources_.console.say(resources_.reporter.start(context));
+    host_.prepare(std::move(context));
   }
 
   void act(const action::Sweep& /*sweep*/) {
@@ -218,8 +221,8 @@ class EventLoop {
     deliver(event::Swept{});
   }
 
-  const Launch& launch_;
-  Site& site_;
+  const LaunchConfig& launch_;
+  LauncherResources& resources_;
   Channel& channel_;
   const Time born_ = monotonic_now();
   Node node_;
@@ -240,9 +243,9 @@ class EventLoop {
 
 }  // namespace
 
-Verdict run_event_loop(const Launch& launch, Site& site, Channel& channel,
+Verdict run_event_loop(const LaunchConfig& launch, LauncherResources& resources, Channel& channel,
                        const NodeIdentity& identity) {
-  return EventLoop(launch, site, channel, identity).run();
+  return EventLoop(launch, resources, channel, identity).run();
 }
 
 }  // namespace psrun

@@ -4,14 +4,14 @@
 #include "logging/console.hpp"
 #include "logging/log_folder.hpp"
 #include "orchestrator/wire.hpp"
-#include "runtime/launch.hpp"
+#include "runtime/launch_config.hpp"
 #include "runtime/private_folder.hpp"
 #include "spawner/signals.hpp"
 
 namespace psrun {
 
 /// What exists before the event loop starts, and is still needed after it.
-struct Site {
+struct LauncherResources {
   const Reporter& reporter;
   std::string private_dir;
   SignalInbox signals;
@@ -29,7 +29,7 @@ struct Verdict {
 
 /// Turns system calls into events and actions into system calls, until the Node has finished and,
 /// on the leader, the Coordinator too. It decides nothing.
-Verdict run_event_loop(const Launch& launch, Site& site, Channel& channel,
+Verdict run_event_loop(const LaunchConfig& launch, LauncherResources& resources, Channel& channel,
                        const NodeIdentity& identity);
 
 }  // namespace psrun

@@ -52,7 +52,7 @@ std::optional<Cause> await_names(const Resolver& resolver, const Timeouts& limit
 }
 
 /// Says whether this node leads.
-bool open_channel(Launch& launch, const Location& location, Channel& channel) {
+bool open_channel(LaunchConfig& launch, const Location& location, Channel& channel) {
   const int port = launch.spec.cluster.control_port;
   if (launch.spec.cluster.node_count == 1) {
     channel.lead();
@@ -81,7 +81,8 @@ bool open_channel(Launch& launch, const Location& location, Channel& channel) {
 
 }  // namespace
 
-std::variant<NodeIdentity, Cause> join_job(Launch& launch, Channel& channel, SignalInbox& signals) {
+std::variant<NodeIdentity, Cause> join_job(LaunchConfig& launch, Channel& channel,
+                                           SignalInbox& signals) {
   const ClusterSpec& cluster = launch.spec.cluster;
   Location location{.address = launch.machine.address, .name = launch.machine.address};
   if (cluster.node_count > 1 || cluster.leader != location.address || !cluster.interface.empty()) {

@@ -3,7 +3,7 @@
 #include <variant>
 
 #include "health/channel.hpp"
-#include "runtime/launch.hpp"
+#include "runtime/launch_config.hpp"
 #include "spawner/signals.hpp"
 
 namespace psrun {
@@ -11,6 +11,7 @@ namespace psrun {
 /// Finds out which node this machine is, fills in its address, and opens the channel: listening if
 /// it leads, dialling otherwise. Waits for names that do not resolve yet. Gives a Cause if it is
 /// stopped or runs out of time meanwhile, and throws Error if it cannot take part.
-std::variant<NodeIdentity, Cause> join_job(Launch& launch, Channel& channel, SignalInbox& signals);
+std::variant<NodeIdentity, Cause> join_job(LaunchConfig& launch, Channel& channel,
+                                           SignalInbox& signals);
 
 }  // namespace psrun

@@ -1,9 +1,7 @@
 #include "runtime/private_folder.hpp"
 
-#include <ftw.h>
-
-#include <cstdio>
 #include <cstdlib>
+#include <filesystem>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
@@ -26,11 +24,8 @@ std::string make_private_folder(const Environment& environment) {
 std::string health_address_in(const std::string& path) { return cat("ipc://", path, "/health"); }
 
 void remove_private_folder(const std::string& path) {
-  const auto remove = [](const char* entry, const struct stat*, int, FTW*) {
-    std::remove(entry);
-    return 0;
-  };
-  ::nftw(path.c_str(), remove, 8, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+  std::error_code ignored;
+  std::filesystem::remove_all(path, ignored);
 }
 
 }  // namespace psrun

@@ -33,26 +33,27 @@ std::string coloured(const std::string& tag, ProcessId process) {
 
 }  // namespace
 
-ProcessHost::ProcessHost(const Launch& launch, Poller& poller, Console& console, Deliver deliver)
+ProcessHost::ProcessHost(const LaunchConfig& launch, Poller& poller, Console& console,
+                         Deliver deliver)
     : launch_(launch), poller_(poller), console_(console), deliver_(std::move(deliver)) {}
 
-void ProcessHost::prepare(Stage stage) {
+void ProcessHost::prepare(AttemptContext context) {
   children_.clear();
-  stage_.emplace(std::move(stage));
+  context_.emplace(std::move(context));
   no_input_ = Fd(::open("/dev/null", O_RDONLY | O_CLOEXEC));
   if (!no_input_) no_input_ = Pipe::open().read;
   memory_kills_seen_ = out_of_memory_kills();
 
   Environment variables = shared_variables(
-      *stage_, launch_.platform.variables(stage_->plan, stage_->rank, stage_->machine));
-  variables.merge(inherited_variables(*stage_));
-  environment_.share(variables, stage_->private_dir);
+      *context_, launch_.platform.variables(context_->plan, context_->rank, context_->machine));
+  variables.merge(inherited_variables(*context_));
+  environment_.share(variables, context_->private_dir);
 }
 
 Console::Source ProcessHost::console_source(const PlannedProcess& process) const {
   const ConsoleOptions& options = launch_.console;
   if (options.shown && !has(*options.shown, process.name) &&
-      !has(*options.shown, stage_->role_of(process).name)) {
+      !has(*options.shown, context_->role_of(process).name)) {
     return nullptr;
   }
   std::string tag = cat("[", process.name, "]");
@@ -63,7 +64,7 @@ Console::Source ProcessHost::console_source(const PlannedProcess& process) const
 
 void ProcessHost::spawn(const action::Spawn& request) {
   const ProcessId id = request.process;
-  const PlannedProcess& process = stage_->plan.processes[id];
+  const PlannedProcess& process = context_->plan.processes[id];
   release(children_[id]);
   children_.erase(id);
   Child& child = children_[id];
@@ -80,7 +81,7 @@ void ProcessHost::spawn(const action::Spawn& request) {
 
 pid_t ProcessHost::start(const PlannedProcess& process, int restart_count, Child& child) {
   const ProcessId id = process.id;
-  child.capture.emplace(cat(stage_->log_dir, "/", process.log_name), launch_.log_max_bytes,
+  child.capture.emplace(cat(context_->log_dir, "/", process.log_name), launch_.log_max_bytes,
                         console_, console_source(process));
   Pipe output = Pipe::open();
   child.output = std::move(output.read);
@@ -89,7 +90,7 @@ pid_t ProcessHost::start(const PlannedProcess& process, int restart_count, Child
     if (read_output(children_[id])) deliver_(event::Printed{id});
   });
 
-  const Environment own = process_variables(*stage_, process, restart_count);
+  const Environment own = process_variables(*context_, process, restart_count);
   Fd rank_end;
   if (value_or(own, "PMI_FD") == "3") {
     std::array<int, 2> ends{};
@@ -101,13 +102,13 @@ pid_t ProcessHost::start(const PlannedProcess& process, int restart_count, Child
     poller_.watch(child.pmi.get(), [this, id] { read_pmi(id); });
   }
 
-  return psrun::spawn({.command = stage_->role_of(process).command,
+  return psrun::spawn({.command = context_->role_of(process).command,
                        .environment = environment_.with(own, process.name),
                        .input = no_input_.get(),
                        .output = output.write.get(),
                        .errors = output.write.get(),
                        .descriptor_3 = rank_end.get(),
-                       .cores = cores_of(*stage_, process)});
+                       .cores = cores_of(*context_, process)});
 }
 
 bool ProcessHost::read_output(Child& child) {
@@ -159,9 +160,9 @@ void ProcessHost::signal(const action::Signal& request) {
 }
 
 void ProcessHost::probe(const action::ProbeListeners& request) {
-  const std::set<int> ports = listening_ports(stage_->machine.address);
+  const std::set<int> ports = listening_ports(context_->machine.address);
   for (const ProcessId id : request.processes) {
-    if (ports.contains(stage_->plan.processes[id].endpoint.port)) {
+    if (ports.contains(context_->plan.processes[id].endpoint.port)) {
       deliver_(event::Spoke{id, event::Spoke::Word::kReady});
     }
   }
@@ -196,7 +197,7 @@ void ProcessHost::reap() {
   for (const auto& [id, news] : exits) {
     if (children_[id].pmi) read_pmi(id);
     if (group_exists(news.pid)) lingering_.insert(id);
-    log::debug(cat(stage_->plan.processes[id].name, " ", news.exit.describe()));
+    log::debug(cat(context_->plan.processes[id].name, " ", news.exit.describe()));
     std::string output = output_of(id);
     if (Child& child = children_[id]; child.capture && !child.output) child.capture->close();
     deliver_(event::Exited{.process = id,

@@ -5,7 +5,7 @@
 
 #include "logging/capture.hpp"
 #include "runtime/environment_block.hpp"
-#include "runtime/launch.hpp"
+#include "runtime/launch_config.hpp"
 #include "runtime/poller.hpp"
 
 namespace psrun {
@@ -15,10 +15,10 @@ using Deliver = std::function<void(NodeEvent)>;
 /// The real processes behind a Crew: their pids, pipes and logs.
 class ProcessHost {
  public:
-  ProcessHost(const Launch& launch, Poller& poller, Console& console, Deliver deliver);
+  ProcessHost(const LaunchConfig& launch, Poller& poller, Console& console, Deliver deliver);
 
-  /// Begins an attempt. The stage's plan must outlive it.
-  void prepare(Stage stage);
+  /// Begins an attempt. The context's plan must outlive it.
+  void prepare(AttemptContext context);
 
   void spawn(const action::Spawn& request);
   void signal(const action::Signal& request);
@@ -51,12 +51,12 @@ class ProcessHost {
   void release(Child& child);
   bool killed_for_memory(const ExitStatus& exit);
 
-  const Launch& launch_;
+  const LaunchConfig& launch_;
   Poller& poller_;
   Console& console_;
   Deliver deliver_;
   Fd no_input_;
-  std::optional<Stage> stage_;
+  std::optional<AttemptContext> context_;
   EnvironmentBlock environment_;
   std::map<ProcessId, Child> children_;
   std::unordered_map<pid_t, ProcessId> running_;

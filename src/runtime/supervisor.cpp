@@ -13,17 +13,17 @@ namespace {
 
 constexpr const char* kResultFile = "result.json";
 
-Verdict take_part(Launch& launch, Site& site) {
+Verdict take_part(LaunchConfig& launch, LauncherResources& resources) {
   const Time start = monotonic_now();
   Cause cause;
   try {
     if (launch.spec.cluster.node_count == 1) LogFolder::check_writable(launch.log_dir);
     check_descriptors(launch.spec, launch.spec.cluster.node_count == 1 ? 0 : -1, launch.machine,
                       raise_descriptor_limit());
-    Channel channel(site.health_address(), kMaxReportBytes, kMaxDirectiveBytes);
-    auto joined = join_job(launch, channel, site.signals);
+    Channel channel(resources.health_address(), kMaxReportBytes, kMaxDirectiveBytes);
+    auto joined = join_job(launch, channel, resources.signals);
     if (auto* identity = std::get_if<NodeIdentity>(&joined)) {
-      Verdict verdict = run_event_loop(launch, site, channel, *identity);
+      Verdict verdict = run_event_loop(launch, resources, channel, *identity);
       channel.close_for_exit();
       return verdict;
     }
@@ -39,7 +39,7 @@ Verdict take_part(Launch& launch, Site& site) {
       Outcome{.job_id = launch.spec.job_id, .cause = cause, .elapsed = monotonic_now() - start})};
 }
 
-void write_result(const Launch& launch, const Reporter& reporter, const std::string& address,
+void write_result(const LaunchConfig& launch, const Reporter& reporter, const std::string& address,
                   std::optional<LogFolder>& logs, Ending& ending) {
   try {
     if (!logs) {
@@ -60,7 +60,7 @@ void write_result(const Launch& launch, const Reporter& reporter, const std::str
 
 /// Writes result.json and what the platform keeps. Lets go of the folder, so that the next job
 /// does not have to wait for a slow console.
-void record(const Launch& launch, const Reporter& reporter, const std::string& address,
+void record(const LaunchConfig& launch, const Reporter& reporter, const std::string& address,
             std::optional<LogFolder> logs, Ending& ending) {
   write_result(launch, reporter, address, logs, ending);
   if (!launch.platform.on_end) return;
@@ -68,8 +68,8 @@ void record(const Launch& launch, const Reporter& reporter, const std::string& a
 }
 
 /// In the guardian, which knows nothing of the processes.
-void record_killing(const Launch& launch, const Reporter& reporter, const std::string& address,
-                    Cause cause) {
+void record_killing(const LaunchConfig& launch, const Reporter& reporter,
+                    const std::string& address, Cause cause) {
   std::optional<LogFolder> logs = LogFolder::left_by(launch.log_dir, address);
   if (logs && logs->holds(kResultFile)) return;
   const Outcome outcome{.job_id = logs ? logs->job_id() : launch.spec.job_id,
@@ -78,30 +78,31 @@ void record_killing(const Launch& launch, const Reporter& reporter, const std::s
   record(launch, reporter, address, std::move(logs), ending);
 }
 
-int supervise(Launch& launch, const Reporter& reporter, const std::string& private_dir,
+int supervise(LaunchConfig& launch, const Reporter& reporter, const std::string& private_dir,
               Fd lifeline) {
   // Its rank is not known yet, and the leader's need is a fair guess.
   reserve_descriptors(descriptors_needed(launch.spec, 0, launch.machine));
-  Site site{.reporter = reporter,
-            .private_dir = private_dir,
-            .signals = SignalInbox(std::move(lifeline))};
-  const Verdict verdict = take_part(launch, site);
+  LauncherResources resources{.reporter = reporter,
+                              .private_dir = private_dir,
+                              .signals = SignalInbox(std::move(lifeline))};
+  const Verdict verdict = take_part(launch, resources);
   Ending ending{*verdict.outcome, verdict.plan.get()};
-  record(launch, reporter, site.health_address(), std::exchange(site.logs, {}), ending);
-  site.console.finish(reporter.end(ending), [&site] {
-    const SignalInbox::News news = site.signals.read();
-    return site.hurried || news.guardian_died || std::ranges::any_of(news.signals, is_stop_request);
+  record(launch, reporter, resources.health_address(), std::exchange(resources.logs, {}), ending);
+  resources.console.finish(reporter.end(ending), [&resources] {
+    const SignalInbox::News news = resources.signals.read();
+    return resources.hurried || news.guardian_died ||
+           std::ranges::any_of(news.signals, is_stop_request);
   });
   return ending.outcome.exit_code();
 }
 
 }  // namespace
 
-void run_node(Launch& launch, const Reporter& reporter) {
+void run_node(LaunchConfig& launch, const Reporter& reporter) {
   block_signals();
   const std::string private_dir = make_private_folder(launch.machine.environment);
   run_guarded(
-      {.signals_on_stdin = launch.in_fleet,
+      {.signals_on_stdin = launch.in_fanout,
        .stop_with_parent = launch.platform.stop_with_parent,
        .on_killed =
            [&](int status, const std::string& reason) {

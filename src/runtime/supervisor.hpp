@@ -1,10 +1,10 @@
 #pragma once
 
-#include "runtime/launch.hpp"
+#include "runtime/launch_config.hpp"
 
 namespace psrun {
 
 /// Runs this node's part of the job under a guardian, and exits with the job's status.
-[[noreturn]] void run_node(Launch& launch, const Reporter& reporter);
+[[noreturn]] void run_node(LaunchConfig& launch, const Reporter& reporter);
 
 }  // namespace psrun

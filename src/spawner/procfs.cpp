@@ -3,9 +3,9 @@
 #include <arpa/inet.h>
 #include <unistd.h>
 
-#include <array>
 #include <csignal>
 #include <cstdlib>
+#include <filesystem>
 
 #include "base/files.hpp"
 
@@ -17,9 +17,8 @@ std::string read_entry(pid_t pid, std::string_view entry) {
 }
 
 std::string link_target(const std::string& path) {
-  std::array<char, 4096> target;
-  const ssize_t length = ::readlink(path.c_str(), target.data(), target.size());
-  return {target.data(), static_cast<std::size_t>(std::max<ssize_t>(length, 0))};
+  std::error_code ignored;
+  return std::filesystem::read_symlink(path, ignored);
 }
 
 std::vector<pid_t> numbers_in(const Strings& words) {

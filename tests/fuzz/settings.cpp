@@ -25,7 +25,7 @@ bool accepted(const Work& work) {
 }
 
 void plan_job(const Settings& settings, const JobFile& file, const Strings& program) {
-  Launch launch{.machine = {.gpus = {"0", "1"}}};
+  LaunchConfig launch{.machine = {.gpus = {"0", "1"}}};
   read_launch(settings, file, program, launch);
   // The plan of a large job is rightly large, and would only slow the search.
   const auto small = [](const RoleSpec& role) { return role.count.number <= 8; };

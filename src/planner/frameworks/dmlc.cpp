@@ -11,19 +11,19 @@ void shape(JobSpec& spec) {
   spec.roles.push_back(single_role(kSchedulerRole, spec, *spec.find_role(kServerRole)));
 }
 
-void add_shared_variables(const Stage& stage, Environment& variables) {
-  for (const PlannedProcess& scheduler : stage.of_role(kSchedulerRole)) {
+void add_shared_variables(const AttemptContext& context, Environment& variables) {
+  for (const PlannedProcess& scheduler : context.of_role(kSchedulerRole)) {
     variables["DMLC_PS_ROOT_URI"] = scheduler.endpoint.host;
     variables["DMLC_PS_ROOT_PORT"] = cat(scheduler.endpoint.port);
   }
-  variables["DMLC_NUM_SERVER"] = cat(stage.of_role(kServerRole).size());
-  variables["DMLC_NUM_WORKER"] = cat(stage.of_role(kTrainerRole).size());
-  variables["DMLC_NODE_HOST"] = stage.plan.roster[stage.rank].address;
+  variables["DMLC_NUM_SERVER"] = cat(context.of_role(kServerRole).size());
+  variables["DMLC_NUM_WORKER"] = cat(context.of_role(kTrainerRole).size());
+  variables["DMLC_NODE_HOST"] = context.plan.roster[context.rank].address;
 }
 
-void add_process_variables(const Stage& stage, const PlannedProcess& process,
+void add_process_variables(const AttemptContext& context, const PlannedProcess& process,
                            Environment& variables) {
-  const std::string& role = stage.role_of(process).name;
+  const std::string& role = context.role_of(process).name;
   if (role == kServerRole) variables["DMLC_ROLE"] = "server";
   if (role == kSchedulerRole) variables["DMLC_ROLE"] = "scheduler";
   if (role == kTrainerRole) {

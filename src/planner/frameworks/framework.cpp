@@ -36,9 +36,9 @@ RoleSpec single_role(std::string_view name, const JobSpec& spec, const RoleSpec&
   return role;
 }
 
-void set_default(const Stage& stage, Environment& variables, const std::string& name,
+void set_default(const AttemptContext& context, Environment& variables, const std::string& name,
                  const std::string& value) {
-  if (!stage.machine.environment.contains(name)) variables.emplace(name, value);
+  if (!context.machine.environment.contains(name)) variables.emplace(name, value);
 }
 
 }  // namespace psrun

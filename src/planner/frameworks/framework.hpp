@@ -25,8 +25,10 @@ struct Framework {
   /// Why a trainer cannot be restarted alone; empty if it can.
   std::string (*why_no_lone_restart)(const JobSpec&, const Environment&) = nullptr;
 
-  void (*add_shared_variables)(const Stage&, Environment&) = [](const Stage&, Environment&) {};
-  void (*add_process_variables)(const Stage&, const PlannedProcess&, Environment&) = nullptr;
+  void (*add_shared_variables)(const AttemptContext&, Environment&) = [](const AttemptContext&,
+                                                                         Environment&) {};
+  void (*add_process_variables)(const AttemptContext&, const PlannedProcess&,
+                                Environment&) = nullptr;
 };
 
 /// Throws a usage error for an unknown name.
@@ -45,7 +47,7 @@ bool wants_role(const JobSpec& spec, std::string_view role);
 RoleSpec single_role(std::string_view name, const JobSpec& spec, const RoleSpec& beside);
 
 /// Sets a variable that the user has not set.
-void set_default(const Stage& stage, Environment& variables, const std::string& name,
+void set_default(const AttemptContext& context, Environment& variables, const std::string& name,
                  const std::string& value);
 
 }  // namespace psrun

@@ -13,21 +13,21 @@ void shape(JobSpec& spec) { spec.find_role(kServerRole)->awaited = true; }
 
 /// Open MPI ignores PMI-1, and would run each process as rank 0 of 1. Asked for a component that
 /// does not exist, it fails in MPI_Init instead; with no daemon, it prints why before it exits.
-void add_shared_variables(const Stage& stage, Environment& variables) {
-  if (world_size(stage.spec, stage.plan) == 1) return;
+void add_shared_variables(const AttemptContext& context, Environment& variables) {
+  if (world_size(context.spec, context.plan) == 1) return;
   variables["OMPI_MCA_pml"] = "psrun_needs_MPICH";
   variables["OMPI_MCA_ess_singleton_isolated"] = "1";
 }
 
-void add_process_variables(const Stage& stage, const PlannedProcess& process,
+void add_process_variables(const AttemptContext& context, const PlannedProcess& process,
                            Environment& variables) {
-  const int size = world_size(stage.spec, stage.plan);
+  const int size = world_size(context.spec, context.plan);
   if (process.id >= size) return;
   variables["PMI_FD"] = "3";
   variables["PMI_RANK"] = cat(process.id);
   variables["PMI_SIZE"] = cat(size);
   // As MPICH's own launcher does. Programs choose their GPU by these.
-  const std::vector<ProcessId>& local = stage.plan.by_node[process.node];
+  const std::vector<ProcessId>& local = context.plan.by_node[process.node];
   variables["MPI_LOCALRANKID"] = cat(std::ranges::lower_bound(local, process.id) - local.begin());
   variables["MPI_LOCALNRANKS"] = cat(std::ranges::lower_bound(local, size) - local.begin());
 }

@@ -27,20 +27,20 @@ std::string why_no_lone_restart(const JobSpec& spec, const Environment& /*inheri
   return wants_role(spec, kServerRole) ? "" : "without servers, TensorFlow's workers run in step";
 }
 
-void add_shared_variables(const Stage& stage, Environment& variables) {
-  if (!stage.of_role(kServerRole).empty()) {
-    set_default(stage, variables, "GRPC_FAIL_FAST", "use_caller");
+void add_shared_variables(const AttemptContext& context, Environment& variables) {
+  if (!context.of_role(kServerRole).empty()) {
+    set_default(context, variables, "GRPC_FAIL_FAST", "use_caller");
   }
 }
 
-void add_process_variables(const Stage& stage, const PlannedProcess& process,
+void add_process_variables(const AttemptContext& context, const PlannedProcess& process,
                            Environment& variables) {
-  const std::string& role = stage.role_of(process).name;
+  const std::string& role = context.role_of(process).name;
   std::string_view own_type = role == "evaluator" ? "evaluator" : "";
   Strings cluster;
   for (const TaskType& task : kClusterTypes) {
     if (task.role == role) own_type = task.type;
-    const std::string list = endpoint_list(stage.of_role(task.role));
+    const std::string list = endpoint_list(context.of_role(task.role));
     if (list.empty()) continue;
     cluster.push_back(cat("\"", task.type, "\": [\"", replace_all(list, ",", "\", \""), "\"]"));
   }

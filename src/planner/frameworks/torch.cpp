@@ -6,33 +6,33 @@
 namespace psrun {
 namespace {
 
-void add_shared_variables(const Stage& stage, Environment& variables) {
-  variables["MASTER_ADDR"] = stage.plan.meeting.host;
-  variables["MASTER_PORT"] = cat(stage.plan.meeting.port);
-  variables["WORLD_SIZE"] = cat(world_size(stage.spec, stage.plan));
-  variables["GROUP_RANK"] = cat(stage.rank);
-  variables["GROUP_WORLD_SIZE"] = cat(stage.spec.cluster.node_count);
-  variables["TORCHELASTIC_RUN_ID"] = stage.job_id;
-  variables["TORCHELASTIC_RESTART_COUNT"] = cat(stage.attempt);
-  variables["TORCHELASTIC_MAX_RESTARTS"] = cat(stage.spec.recovery.max_restarts);
-  if (stage.spec.cluster.node_count > 1 && !stage.machine.interface.empty()) {
+void add_shared_variables(const AttemptContext& context, Environment& variables) {
+  variables["MASTER_ADDR"] = context.plan.meeting.host;
+  variables["MASTER_PORT"] = cat(context.plan.meeting.port);
+  variables["WORLD_SIZE"] = cat(world_size(context.spec, context.plan));
+  variables["GROUP_RANK"] = cat(context.rank);
+  variables["GROUP_WORLD_SIZE"] = cat(context.spec.cluster.node_count);
+  variables["TORCHELASTIC_RUN_ID"] = context.job_id;
+  variables["TORCHELASTIC_RESTART_COUNT"] = cat(context.attempt);
+  variables["TORCHELASTIC_MAX_RESTARTS"] = cat(context.spec.recovery.max_restarts);
+  if (context.spec.cluster.node_count > 1 && !context.machine.interface.empty()) {
     for (const char* name : {"NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME", "TP_SOCKET_IFNAME"}) {
-      set_default(stage, variables, name, stage.machine.interface);
+      set_default(context, variables, name, context.machine.interface);
     }
   }
 }
 
-void add_process_variables(const Stage& stage, const PlannedProcess& process,
+void add_process_variables(const AttemptContext& context, const PlannedProcess& process,
                            Environment& variables) {
-  if (process.id >= world_size(stage.spec, stage.plan)) return;
-  const RoleSpec& role = stage.role_of(process);
+  if (process.id >= world_size(context.spec, context.plan)) return;
+  const RoleSpec& role = context.role_of(process);
   variables["RANK"] = cat(process.id);
   // Counted within the role, so that a trainer's LOCAL_RANK is its GPU whatever servers there are.
   variables["LOCAL_RANK"] = cat(process.local_index);
-  variables["LOCAL_WORLD_SIZE"] = cat(stage.local_count(process));
+  variables["LOCAL_WORLD_SIZE"] = cat(context.local_count(process));
   variables["ROLE_NAME"] = role.name;
   variables["ROLE_RANK"] = cat(process.index);
-  variables["ROLE_WORLD_SIZE"] = cat(stage.of_role(role.name).size());
+  variables["ROLE_WORLD_SIZE"] = cat(context.of_role(role.name).size());
   if (role.gpus) variables["CUDA_VISIBLE_DEVICES"] = join(*role.gpus, ",");
 }
 

@@ -5,7 +5,6 @@
 #include <cstdlib>
 
 #include "platforms/sagemaker/python_value.hpp"
-#include "platforms/sagemaker/unicode.hpp"
 
 namespace psrun::sagemaker {
 namespace {

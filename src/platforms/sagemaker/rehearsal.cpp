@@ -134,21 +134,21 @@ std::map<std::string, std::string> rehearsal_addresses(const PlatformQuery& quer
   return result;
 }
 
-Fleet rehearse(const PlatformQuery& query, const std::function<int()>& free_port) {
+Fanout rehearse(const PlatformQuery& query, const std::function<int()>& free_port) {
   const Strings hosts = imagine_first_host(query).hosts();
   const FlagValues flags = {{"control_port", local_control_port(query, free_port)}};
   const std::string root = make_run_folder(rehearsals_folder(query));
   const std::string job = "rehearsal-" + random_hex(8);
-  Fleet fleet;
+  Fanout fanout;
   for (std::size_t rank = 0; rank < hosts.size(); ++rank) {
     const Config config = host_config(query, absolute_path(root), hosts[rank]);
     lay_out(query, config, {rank, hosts.size()});
-    fleet.nodes.push_back(local_node(hosts[rank], node_arguments(query, flags)));
-    fleet.nodes.back().variables = {{"SAGEMAKER_BASE_DIR", config.base},
-                                    {"TRAINING_JOB_NAME", job}};
+    fanout.nodes.push_back(local_node(hosts[rank], node_arguments(query, flags)));
+    fanout.nodes.back().variables = {{"SAGEMAKER_BASE_DIR", config.base},
+                                     {"TRAINING_JOB_NAME", job}};
   }
-  fleet.epilogue = [root, hosts](int status) { return collect_results(root, hosts, status); };
-  return fleet;
+  fanout.epilogue = [root, hosts](int status) { return collect_results(root, hosts, status); };
+  return fanout;
 }
 
 }  // namespace psrun::sagemaker

@@ -7,7 +7,7 @@
 namespace psrun::sagemaker {
 
 /// Lays out a tree for each host, in a new folder. Throws Error.
-Fleet rehearse(const PlatformQuery& query, const std::function<int()>& free_port);
+Fanout rehearse(const PlatformQuery& query, const std::function<int()>& free_port);
 
 /// What the first host would be told. Writes nothing.
 Config imagine_first_host(const PlatformQuery& query);

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <filesystem>
 #include <map>
 
 #include "base/error.hpp"
@@ -24,14 +25,12 @@ void make_folder(const std::string& path) {
 /// Sorted paths, relative to `folder`. Links count as files, so that no loop is followed.
 Strings files_under(const std::string& folder) {
   Strings files;
-  for (const std::string& name : list_folder(folder)) {
-    const std::string path = cat(folder, "/", name);
-    struct stat info {};
-    if (::lstat(path.c_str(), &info) != 0 || !S_ISDIR(info.st_mode)) {
-      files.push_back(name);
-      continue;
-    }
-    for (const std::string& inner : files_under(path)) files.push_back(cat(name, "/", inner));
+  std::error_code error;
+  std::filesystem::recursive_directory_iterator entry(
+      folder, std::filesystem::directory_options::skip_permission_denied, error);
+  for (; entry != end(entry); entry.increment(error)) {
+    if (entry->is_symlink() || !entry->is_directory())
+      files.push_back(entry->path().lexically_relative(folder));
   }
   std::ranges::sort(files);
   return files;

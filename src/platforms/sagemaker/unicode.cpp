@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <clocale>
 #include <cwctype>
 
@@ -13,27 +12,18 @@ namespace psrun::sagemaker {
 std::u32string code_points(std::string_view text) {
   std::u32string codes;
   while (!text.empty()) {
-    const auto first = static_cast<unsigned char>(text[0]);
-    const std::size_t length = std::countl_one(first);
-    const bool whole = length >= 2 && length <= 4 && length <= text.size() &&
-                       std::ranges::all_of(text.substr(1, length - 1),
-                                           [](char byte) { return (byte & 0xC0) == 0x80; });
-    char32_t code = length == 0 ? first : 0xDC00 + first;
-    if (whole) {
-      code = first & (0x7F >> length);
-      for (const char byte : text.substr(1, length - 1)) code = code << 6 | (byte & 0x3F);
+    // UTF-8 leaves surrogates out, but spells the next 4,096 code points in nearly the same way.
+    const std::string shifted = cat('\xEE', text.substr(1, 2));
+    std::string_view rest = shifted;
+    if (const auto code = take_character(rest).code; text[0] == '\xED' && code) {
+      codes += static_cast<char32_t>(*code - 0x1000);
+      text.remove_prefix(3);
+    } else {
+      const Character next = take_character(text);
+      codes += next.code.value_or(0xDC00 + static_cast<unsigned char>(next.bytes[0]));
     }
-    codes.push_back(code);
-    text.remove_prefix(whole ? length : 1);
   }
   return codes;
-}
-
-void append_utf8(std::string& text, char32_t code) {
-  constexpr std::array<char32_t, 4> kLeads = {0, 0xC0, 0xE0, 0xF0};
-  const int following = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  text += static_cast<char>(kLeads[following] | code >> 6 * following);
-  for (int i = following - 1; i >= 0; --i) text += static_cast<char>(0x80 | (code >> 6 * i & 0x3F));
 }
 
 std::string unicode_upper(std::string_view text) {

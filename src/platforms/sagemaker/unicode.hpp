@@ -8,7 +8,6 @@ namespace psrun::sagemaker {
 
 /// A byte that is not UTF-8 becomes a lone surrogate, as in Python's own arguments.
 std::u32string code_points(std::string_view text);
-void append_utf8(std::string& text, char32_t code);
 
 /// str.upper(). Only ASCII changes on a system without the C.UTF-8 locale.
 std::string unicode_upper(std::string_view text);

@@ -79,10 +79,10 @@ std::string remote_command(const std::string& folder, const std::string& program
   return line;
 }
 
-FleetNode remote_node(const Strings& client, const Host& host, const Strings& arguments) {
+FanoutNode remote_node(const Strings& client, const Host& host, const Strings& arguments) {
   const std::string login = host.user.empty() ? host.name : cat(host.user, "@", host.name);
   const std::string folder = parent_folder(absolute_path("x"));
-  FleetNode node{
+  FanoutNode node{
       .name = host.name, .command = client, .variables = {{"SSH_ASKPASS_REQUIRE", "never"}}};
   node.command.insert(node.command.end(),
                       {login, remote_command(folder, own_executable(), arguments)});

@@ -15,6 +15,6 @@ Strings client_command(std::string_view given);
 std::string remote_command(const std::string& folder, const std::string& program,
                            const Strings& arguments);
 
-FleetNode remote_node(const Strings& client, const Host& host, const Strings& arguments);
+FanoutNode remote_node(const Strings& client, const Host& host, const Strings& arguments);
 
 }  // namespace psrun::ssh

@@ -74,12 +74,12 @@ FlagValues cluster_flags(const PlatformQuery& query) {
   return flags_for(listed_hosts(query), query);
 }
 
-Fleet fleet(const PlatformQuery& query, const std::function<int()>& free_port) {
+Fanout fanout(const PlatformQuery& query, const std::function<int()>& free_port) {
   const HostFile file = listed_hosts(query);
   Strings client;
   FlagValues flags = flags_for(file, query);
   flags["platform"] = "none";
-  Fleet result;
+  Fanout result;
   for (const Host& host : file.hosts) {
     const bool leads = result.nodes.empty();
     const bool here = needs_no_ssh(host, leads);

@@ -8,6 +8,6 @@ namespace psrun::ssh {
 /// The flags that the host file stands for. Throws a usage error.
 FlagValues cluster_flags(const PlatformQuery& query);
 
-Fleet fleet(const PlatformQuery& query, const std::function<int()>& free_port);
+Fanout fanout(const PlatformQuery& query, const std::function<int()>& free_port);
 
 }  // namespace psrun::ssh

@@ -77,13 +77,13 @@ TEST(RoleEnvironment, SharesCoresAndLetsTheUserWin) {
   const Plan plan = plan_of(spec);
   const Machine machine{.usable_cores = 8,
                         .environment = {{"PYTHONUNBUFFERED", ""}, {"Http_Proxy", "x"}}};
-  const Stage stage{spec, plan, machine};
-  const Environment shared = shared_variables(stage);
+  const AttemptContext context{spec, plan, machine};
+  const Environment shared = shared_variables(context);
   EXPECT_EQ(shared.at("OMP_NUM_THREADS"), "2");
   EXPECT_EQ(shared.at("CURRENT_ID"), "mine");
   EXPECT_FALSE(shared.contains("PYTHONUNBUFFERED"));
-  EXPECT_FALSE(process_variables(stage, plan.processes[1], 0).contains("CURRENT_ID"));
-  EXPECT_EQ(inherited_variables(stage), (Environment{{"PYTHONUNBUFFERED", ""}}));
+  EXPECT_FALSE(process_variables(context, plan.processes[1], 0).contains("CURRENT_ID"));
+  EXPECT_EQ(inherited_variables(context), (Environment{{"PYTHONUNBUFFERED", ""}}));
 }
 
 NetworkView view_from(const std::string& address, std::map<std::string, std::string> resolved) {

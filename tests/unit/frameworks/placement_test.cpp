@@ -112,11 +112,11 @@ TEST(Cores, AreSplitWithoutOverlapAndThreadsFollowTheQuota) {
   spec.bind_cores = true;
   const Plan plan = plan_of(spec);
   const Machine machine{.cores = {0, 2, 4, 6, 8, 10, 12}, .usable_cores = 4};
-  const Stage stage{spec, plan, machine};
+  const AttemptContext context{spec, plan, machine};
   std::vector<std::vector<int>> cores;
-  for (const PlannedProcess& process : plan.processes) cores.push_back(cores_of(stage, process));
+  for (const PlannedProcess& process : plan.processes) cores.push_back(cores_of(context, process));
   EXPECT_EQ(cores, (std::vector<std::vector<int>>{{0, 2}, {4, 6}, {8, 10, 12}}));
-  EXPECT_EQ(shared_variables(stage)["OMP_NUM_THREADS"], "1");
+  EXPECT_EQ(shared_variables(context)["OMP_NUM_THREADS"], "1");
   spec.roles[1].count.per = Count::Per::kCpu;
   EXPECT_EQ(count_on_node(spec, spec.roles[1], 0, machine), 4);
 }

@@ -36,14 +36,14 @@ Environment job_step() {
 TEST(LocalNodes, EachNodeGetsTheUsersCommandAndItsOwnAddress) {
   const Environment none;
   PlatformQuery query{none, {{"local_nodes", "2"}}, {}, {"--local_nodes=2"}, {"job", "-x"}};
-  const Fleet fleet = plan_fleet(query, some_port).value_or(Fleet());
-  ASSERT_EQ(fleet.nodes.size(), 2U);
-  EXPECT_EQ(join(fleet.nodes[1].command, " "),
+  const Fanout fanout = plan_fanout(query, some_port).value_or(Fanout());
+  ASSERT_EQ(fanout.nodes.size(), 2U);
+  EXPECT_EQ(join(fanout.nodes[1].command, " "),
             own_executable() +
                 " --local_nodes=2 --fleet_node --cluster_node_ips 127.0.0.1,127.0.0.2 "
                 "--control_port 6100 --node_ip 127.0.0.2 --platform none -- job -x");
   query.program = {"-m", "job"};
-  EXPECT_FALSE(has(plan_fleet(query, some_port).value_or(Fleet()).nodes.at(0).command, "--"));
+  EXPECT_FALSE(has(plan_fanout(query, some_port).value_or(Fanout()).nodes.at(0).command, "--"));
 }
 
 TEST(Platforms, ContradictionsAreRefused) {

@@ -17,7 +17,7 @@ struct ConsoleOptions {
 };
 
 /// All that one node needs to take part in a job.
-struct Launch {
+struct LaunchConfig {
   JobSpec spec;
   Machine machine;
   Platform platform;
@@ -25,7 +25,7 @@ struct Launch {
   std::string log_dir;
   std::int64_t log_max_bytes = 0;  ///< 0: no limit.
   std::string secret;
-  bool in_fleet = false;  ///< Another psrun started this one, and shows its console.
+  bool in_fanout = false;  ///< Another psrun started this one, and shows its console.
 
   /// What is wrong here, such as a missing program. The node still joins, to tell the others.
   std::optional<Error> trouble;
@@ -41,7 +41,7 @@ struct Ending {
 class Reporter {
  public:
   virtual ~Reporter() = default;
-  virtual std::string start(const Stage& stage) const = 0;
+  virtual std::string start(const AttemptContext& context) const = 0;
   virtual std::string restart(const Cause& cause, const std::string& what_next) const = 0;
   virtual std::string live_line(const Node& node, Duration elapsed) const = 0;
   virtual std::string result_json(const Ending& ending) const = 0;

@@ -1,8 +1,8 @@
-#include "platforms/fleet_verdict.hpp"
+#include "platforms/fanout_result.hpp"
 
 namespace psrun {
 
-void FleetVerdict::node_ended(Time now, const FleetNode& node, const End& end) {
+void FanoutResult::node_ended(Time now, const FanoutNode& node, const End& end) {
   const ExitStatus& exit = end.exit;
   if (end.report && end.leads && status_ == 0) report_.clear();
   if (end.report) return conclude(now, exit.shell_status(), *end.report);
@@ -13,12 +13,12 @@ void FleetVerdict::node_ended(Time now, const FleetNode& node, const End& end) {
                                : cat("lost the node ", node.name, ": it ", exit.describe()));
 }
 
-void FleetVerdict::give_up(int status, const std::string& why) {
+void FanoutResult::give_up(int status, const std::string& why) {
   conclude({}, status, cat("psrun: ", why, "\n"));
   stop_at_ = {};
 }
 
-void FleetVerdict::conclude(Time now, int status, const std::string& report) {
+void FanoutResult::conclude(Time now, int status, const std::string& report) {
   if (status_.value_or(0) != 0) return;
   if (status != 0) stop_at_ = now + kStragglerWait;
   if (status != 0 || report_.empty()) report_ = report;

@@ -1,4 +1,4 @@
-#include "runtime/fleet.hpp"
+#include "runtime/fanout.hpp"
 
 #include <poll.h>
 #include <unistd.h>
@@ -8,7 +8,7 @@
 #include <csignal>
 
 #include "logging/console.hpp"
-#include "platforms/fleet_verdict.hpp"
+#include "platforms/fanout_result.hpp"
 #include "runtime/poller.hpp"
 #include "spawner/guardian.hpp"
 #include "spawner/reaper.hpp"
@@ -25,8 +25,8 @@ constexpr std::size_t kErrorBytesKept = 4096;
 
 constexpr Duration kCongestionPause = 2ms;
 
-struct Member {
-  const FleetNode* node = nullptr;
+struct ChildLauncher {
+  const FanoutNode* node = nullptr;
   pid_t pid = 0;
   Fd input, output, errors;
   Console::Source source;
@@ -35,30 +35,30 @@ struct Member {
   std::optional<std::string> report;
 };
 
-class FleetRunner {
+class FanoutRunner {
  public:
-  FleetRunner(const Fleet& fleet, Fd lifeline, Duration patience)
-      : fleet_(fleet),
+  FanoutRunner(const Fanout& fanout, Fd lifeline, Duration patience)
+      : fanout_(fanout),
         signals_(std::move(lifeline)),
         patience_(patience),
-        members_(fleet.nodes.size()) {
+        children_(fanout.nodes.size()) {
     events_.watch(signals_.fd(), [this] { read_signals(); });
   }
 
   int run(const Environment& environment) {
     const std::string secret = random_hex(kSecretDigits) + "\n";
     try {
-      for (std::size_t i = 0; i < members_.size(); ++i) {
-        start(members_[i], fleet_.nodes[i], environment, secret);
+      for (std::size_t i = 0; i < children_.size(); ++i) {
+        start(children_[i], fanout_.nodes[i], environment, secret);
       }
     } catch (const Error& error) {
-      verdict_.give_up(error.status(), error.what());
+      result_.give_up(error.status(), error.what());
       last_news_at_ = monotonic_now();
     }
     while (running_ > 0 && monotonic_now() < after(last_news_at_, patience_)) turn();
     sweep_descendants();
-    const int status = verdict_.status().value_or(kExitCannotGoOn);
-    console_.finish(verdict_.report() + (fleet_.epilogue ? fleet_.epilogue(status) : ""), [this] {
+    const int status = result_.status().value_or(kExitCannotGoOn);
+    console_.finish(result_.report() + (fanout_.epilogue ? fanout_.epilogue(status) : ""), [this] {
       read_signals();
       return hurried_;
     });
@@ -66,9 +66,9 @@ class FleetRunner {
   }
 
  private:
-  bool leads(const Member& member) const { return &member == members_.data(); }
+  bool leads(const ChildLauncher& launcher) const { return &launcher == children_.data(); }
 
-  void start(Member& member, const FleetNode& node, Environment variables,
+  void start(ChildLauncher& launcher, const FanoutNode& node, Environment variables,
              const std::string& secret) {
     variables.erase("PSRUN_SECRET");
     for (const auto& [name, value] : node.variables) variables[name] = value;
@@ -81,7 +81,7 @@ class FleetRunner {
     Pipe output = Pipe::open();
     Pipe errors = Pipe::open();
     write_all(input.write.get(), secret);
-    member = {
+    launcher = {
         .node = &node,
         .pid = spawn(
             {node.command, environment, input.read.get(), output.write.get(), errors.write.get()}),
@@ -90,22 +90,23 @@ class FleetRunner {
         .errors = std::move(errors.read),
         .source = std::make_shared<ConsoleSource>(ConsoleSource{LineTagger("", kMaxLineBytes)})};
     ++running_;
-    for (const Fd* fd : {&member.input, &member.output, &member.errors}) set_nonblocking(fd->get());
-    outputs_.watch(member.output.get(), [this, &member] { read_output(member); });
-    events_.watch(member.errors.get(), [this, &member] { read_errors(member); });
+    for (const Fd* fd : {&launcher.input, &launcher.output, &launcher.errors})
+      set_nonblocking(fd->get());
+    outputs_.watch(launcher.output.get(), [this, &launcher] { read_output(launcher); });
+    events_.watch(launcher.errors.get(), [this, &launcher] { read_errors(launcher); });
   }
 
   void turn() {
     const bool congested = console_.congested();
     const Time deadline =
-        std::min({stopping_ ? kNever : verdict_.stop_at(), after(last_news_at_, patience_),
+        std::min({stopping_ ? kNever : result_.stop_at(), after(last_news_at_, patience_),
                   congested ? monotonic_now() + kCongestionPause : kNever});
     std::array<pollfd, 2> watched = {
         {{events_.fd(), POLLIN}, {congested ? -1 : outputs_.fd(), POLLIN}}};
     ::poll(watched.data(), watched.size(), poll_timeout(deadline));
     if (!congested) outputs_.dispatch();
     events_.dispatch();
-    if (!stopping_ && monotonic_now() >= verdict_.stop_at()) forward(SIGTERM);
+    if (!stopping_ && monotonic_now() >= result_.stop_at()) forward(SIGTERM);
   }
 
   /// Empty if there is nothing for now, or for good.
@@ -113,42 +114,42 @@ class FleetRunner {
     const ssize_t count = fd ? ::read(fd.get(), buffer_.data(), buffer_.size()) : -1;
     if (count == 0) poller.close(fd);
     if (count <= 0) return {};
-    if (verdict_.status()) last_news_at_ = monotonic_now();
+    if (result_.status()) last_news_at_ = monotonic_now();
     return {buffer_.data(), static_cast<std::size_t>(count)};
   }
 
-  bool read_output(Member& member) {
-    const std::string_view bytes = read_some(outputs_, member.output);
-    if (!bytes.empty()) console_.pass(member.source, bytes);
+  bool read_output(ChildLauncher& launcher) {
+    const std::string_view bytes = read_some(outputs_, launcher.output);
+    if (!bytes.empty()) console_.pass(launcher.source, bytes);
     return !bytes.empty();
   }
 
-  bool read_errors(Member& member) {
-    const std::string_view bytes = read_some(events_, member.errors);
-    Strings lines = split(member.unfinished_error.append(bytes), '\n');
-    member.unfinished_error = lines.back().substr(0, kMaxLineBytes);
+  bool read_errors(ChildLauncher& launcher) {
+    const std::string_view bytes = read_some(events_, launcher.errors);
+    Strings lines = split(launcher.unfinished_error.append(bytes), '\n');
+    launcher.unfinished_error = lines.back().substr(0, kMaxLineBytes);
     lines.pop_back();
-    for (const std::string& line : lines) take_error_line(member, line + "\n");
+    for (const std::string& line : lines) take_error_line(launcher, line + "\n");
     return !bytes.empty();
   }
 
-  void take_error_line(Member& member, const std::string& line) {
-    if (member.report) {
-      if (member.report->size() < kMaxReportBytes) *member.report += line;
+  void take_error_line(ChildLauncher& launcher, const std::string& line) {
+    if (launcher.report) {
+      if (launcher.report->size() < kMaxReportBytes) *launcher.report += line;
     } else if (line == kReportMark) {
-      member.report.emplace();
+      launcher.report.emplace();
     } else {
-      member.recent_errors += line;
-      const std::size_t size = member.recent_errors.size();
-      member.recent_errors.erase(0, size - std::min(size, kErrorBytesKept));
-      console_.say(leads(member) ? line : cat("[", member.node->name, "] ", line));
+      launcher.recent_errors += line;
+      const std::size_t size = launcher.recent_errors.size();
+      launcher.recent_errors.erase(0, size - std::min(size, kErrorBytesKept));
+      console_.say(leads(launcher) ? line : cat("[", launcher.node->name, "] ", line));
     }
   }
 
   void forward(int signal) {
     if (is_stop_request(signal)) hurried_ = std::exchange(stopping_, true) || running_ == 0;
-    for (const Member& member : members_) {
-      write_all(member.input.get(), std::string(1, static_cast<char>(signal)));
+    for (const ChildLauncher& launcher : children_) {
+      write_all(launcher.input.get(), std::string(1, static_cast<char>(signal)));
     }
   }
 
@@ -156,39 +157,39 @@ class FleetRunner {
     const SignalInbox::News news = signals_.read();
     for (const int signal : news.signals) forward(signal);
     if (news.guardian_died) {
-      for (Member& member : members_) member.input = {};
+      for (ChildLauncher& launcher : children_) launcher.input = {};
       hurried_ = stopping_ = true;
       patience_ = kStragglerWait;
       last_news_at_ = monotonic_now();
     }
     while (const auto child = reap_child()) {
-      const auto member = std::ranges::find(members_, child->pid, &Member::pid);
-      if (member != members_.end() && child->stop_signal == 0) on_exit(*member, child->exit);
+      const auto launcher = std::ranges::find(children_, child->pid, &ChildLauncher::pid);
+      if (launcher != children_.end() && child->stop_signal == 0) on_exit(*launcher, child->exit);
     }
   }
 
-  void on_exit(Member& member, const ExitStatus& exit) {
+  void on_exit(ChildLauncher& launcher, const ExitStatus& exit) {
     --running_;
-    member.pid = 0;
-    for (int i = 0; i < 16 && (read_output(member) || read_errors(member)); ++i) {
+    launcher.pid = 0;
+    for (int i = 0; i < 16 && (read_output(launcher) || read_errors(launcher)); ++i) {
     }
-    console_.flush(member.source);
+    console_.flush(launcher.source);
     last_news_at_ = monotonic_now();
-    verdict_.node_ended(
-        last_news_at_, *member.node,
-        {exit, member.report, member.recent_errors, console_.congested(), leads(member)});
+    result_.node_ended(
+        last_news_at_, *launcher.node,
+        {exit, launcher.report, launcher.recent_errors, console_.congested(), leads(launcher)});
   }
 
-  const Fleet& fleet_;
+  const Fanout& fanout_;
   SignalInbox signals_;
   Duration patience_;
   Console console_;
   Poller events_;
   Poller outputs_;
-  std::vector<Member> members_;
+  std::vector<ChildLauncher> children_;
   std::array<char, 64 << 10> buffer_;
   int running_ = 0;
-  FleetVerdict verdict_;
+  FanoutResult result_;
   Time last_news_at_ = kNever;
   bool stopping_ = false;
   bool hurried_ = false;
@@ -196,14 +197,14 @@ class FleetRunner {
 
 }  // namespace
 
-void run_fleet(const Fleet& fleet, const Environment& environment, Duration patience) {
+void run_fanout(const Fanout& fanout, const Environment& environment, Duration patience) {
   raise_descriptor_limit();
   run_guarded({}, [&](Fd lifeline) {
-    return FleetRunner(fleet, std::move(lifeline), patience).run(environment);
+    return FanoutRunner(fanout, std::move(lifeline), patience).run(environment);
   });
 }
 
-std::string read_fleet_secret() {
+std::string read_fanout_secret() {
   // Byte by byte: what follows it belongs to the guardian.
   std::string secret;
   for (char digit = 0; secret.size() <= kSecretDigits && ::read(STDIN_FILENO, &digit, 1) == 1;) {

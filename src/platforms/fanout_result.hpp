@@ -7,9 +7,9 @@ namespace psrun {
 /// Nodes that have joined end by themselves well within this. Those that have not are stopped.
 constexpr Duration kStragglerWait = 3s;
 
-/// What a fleet makes of its nodes' ends. The first bad one speaks for the job, or else
+/// What a fan-out makes of its nodes' ends. The first bad one speaks for the job, or else
 /// the leader.
-class FleetVerdict {
+class FanoutResult {
  public:
   struct End {
     ExitStatus exit;
@@ -19,8 +19,8 @@ class FleetVerdict {
     bool leads = false;
   };
 
-  void node_ended(Time now, const FleetNode& node, const End& end);
-  /// The fleet itself cannot go on.
+  void node_ended(Time now, const FanoutNode& node, const End& end);
+  /// The fan-out itself cannot go on.
   void give_up(int status, const std::string& why);
 
   std::optional<int> status() const { return status_; }

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "platforms/platform.hpp"
+
+namespace psrun {
+
+/// A fan-out's node puts this line on stderr before its last words. The fan-out holds those back
+/// until all output is shown, and then shows one node's.
+constexpr std::string_view kReportMark = "\x1epsrun report\n";
+
+/// Starts the nodes, merges their consoles, and exits with the job's status. Once one node has
+/// ended, another that stays silent for `patience` is given up on.
+[[noreturn]] void run_fanout(const Fanout& fanout, const Environment& environment,
+                             Duration patience);
+
+/// For a fan-out's node: the secret that the fan-out sent on stdin. Throws Error.
+std::string read_fanout_secret();
+
+}  // namespace psrun
