@@ -10,20 +10,15 @@ _psrun_flags() {
 # _psrun_offer WORDS CURRENT
 _psrun_offer() { mapfile -t COMPREPLY < <(compgen -W "$1" -- "$2"); }
 
-# _psrun_value FLAG PLACEHOLDER CURRENT
+# _psrun_value PLACEHOLDER CURRENT
 _psrun_value() {
-  case "$1 $2" in
-    --framework*) _psrun_offer 'paddle tensorflow torch dmlc mpi' "$3" ;;
-    --platform*) _psrun_offer 'auto none sagemaker slurm kubernetes' "$3" ;;
-    --log_level*) _psrun_offer 'debug info warning error' "$3" ;;
-    --restart*) _psrun_offer 'job trainer' "$3" ;;
-    --console*) _psrun_offer 'all none pserver trainer' "$3" ;;
-    *' BOOL') _psrun_offer 'true false' "$3" ;;
-    *' DIR')
+  case $1 in
+    BOOL) _psrun_offer 'true false' "$2" ;;
+    DIR)
       compopt -o filenames 2>/dev/null
-      mapfile -t COMPREPLY < <(compgen -d -- "$3")
+      mapfile -t COMPREPLY < <(compgen -d -- "$2")
       ;;
-    *' '*[a-z]*) _psrun_offer "$(tr '|' '\n' <<<"$2" | grep -x '[a-z]*')" "$3" ;;
+    *[a-z]*) _psrun_offer "$(tr '|' '\n' <<<"$1" | grep -x '[a-z]*')" "$2" ;;
   esac
 }
 
@@ -41,7 +36,7 @@ _psrun_walk() {
     value=${placeholders[$flag]-}
     if ((${#words[@]} == 1)); then
       if [[ ${words[0]} == *=* ]]; then
-        _psrun_value "$flag" "$value" "$2"
+        _psrun_value "$value" "$2"
       else
         _psrun_offer "${!placeholders[*]}" "$2"
       fi
@@ -51,7 +46,7 @@ _psrun_walk() {
     elif [[ -z $value || ${words[0]} == *=* ]]; then
       words=("${words[@]:1}")
     elif ((${#words[@]} == 2)); then
-      _psrun_value "$flag" "$value" "$2"
+      _psrun_value "$value" "$2"
       return 0
     else
       words=("${words[@]:2}")

@@ -1,9 +1,7 @@
-#include "cli/cluster_settings.hpp"
-
 #include <algorithm>
 #include <set>
 
-#include "planner/placement.hpp"
+#include "cli/launch_settings.hpp"
 
 namespace psrun {
 namespace {
@@ -53,51 +51,44 @@ Strings listed_hosts(const Settings& settings, const std::vector<RoleSpec>& role
 }
 
 std::optional<int> read_node_count(const Settings& settings) {
-  const Strings range = split(settings.text("nnodes").value_or(""), ':');
+  const Strings range = split(settings.text("nnodes"), ':');
   if (range.size() == 2) {
     throw settings.error("nnodes", "a job keeps its size, so give one number and not a range");
   }
-  return settings.integer("nnodes", 1, kMaxNodes);
+  return settings.has("nnodes") ? std::optional(settings.integer("nnodes", 1, kMaxNodes))
+                                : std::nullopt;
 }
 
 }  // namespace
 
 std::vector<Endpoint> read_endpoints(const Settings& settings, const std::string& name) {
   std::vector<Endpoint> endpoints;
-  for (const std::string& entry :
-       split_list(replace_all(settings.text(name).value_or(""), ";", ","))) {
+  for (const std::string& entry : split_list(replace_all(settings.text(name), ";", ","))) {
     endpoints.push_back(read_endpoint(settings, name, entry));
   }
   return endpoints;
 }
 
-ClusterSpec read_cluster(const Settings& settings, const std::vector<RoleSpec>& roles,
-                         const Environment& environment) {
-  ClusterSpec cluster{.interface = settings.text("interface").value_or("")};
+void read_cluster(const Settings& settings, const std::vector<RoleSpec>& roles,
+                  const Environment& environment, ClusterSpec& cluster) {
   const std::optional<int> node_count = read_node_count(settings);
-  const std::string way = settings.strongest({"cluster_node_ips", "master", "master_addr"});
-  if (settings.boolean("standalone")) {
-    if (node_count.value_or(1) > 1) throw settings.error("standalone", "needs --nnodes 1");
-    cluster.hosts = {cluster.leader};
-    return cluster;
-  }
-  if (way.starts_with("master")) {
-    const Endpoint leader = read_endpoint(settings, way, std::string(trim(*settings.text(way))));
+  if (const std::string way = settings.strongest({"cluster_node_ips", "master"}); way == "master") {
+    const Endpoint leader = read_endpoint(settings, way, cat(trim(settings.text(way))));
     cluster.leader = leader.host;
-    if (leader.port != 0) cluster.control_port = leader.port;
-    cluster.node_count = node_count.value_or(1);
+    if (leader.port != 0 && !settings.has("control_port")) cluster.control_port = leader.port;
     const auto has_endpoints = [](const RoleSpec& role) { return !role.endpoints.empty(); };
     if (std::ranges::any_of(roles, has_endpoints)) {
       throw settings.error(way, "explicit endpoints already name the hosts; drop this flag");
     }
-    if (way == "master" && !node_count) throw settings.error(way, "also needs --nnodes N");
+    if (!node_count) throw settings.error(way, "also needs --nnodes N");
+    cluster.node_count = *node_count;
   } else {
     cluster.hosts = listed_hosts(settings, roles);
     if (cluster.hosts.size() > kMaxNodes)
       throw usage_error(cat("a job has at most ", kMaxNodes, " nodes"));
     if (cluster.hosts.empty()) {
-      cluster.hosts = {checked_host(settings, "node_ip",
-                                    trim(settings.text("node_ip").value_or(cluster.leader)))};
+      cluster.hosts = {
+          checked_host(settings, "node_ip", trim(settings.text("node_ip", cluster.leader)))};
     }
     cluster.leader = cluster.hosts.front();
     cluster.node_count = static_cast<int>(cluster.hosts.size());
@@ -105,24 +96,22 @@ ClusterSpec read_cluster(const Settings& settings, const std::vector<RoleSpec>& 
       throw settings.error("nnodes", cat("the job has ", counted(cluster.node_count, "host"),
                                          "; name the leader with --master, or list all hosts"));
     }
-    // fleetrun reads it.
+    // Manifests often pass a pod its own address in this.
     if (const std::string pod = value_or(environment, "POD_IP");
         has(cluster.hosts, pod) && !settings.has("rank")) {
       cluster.own_host = pod;
     }
   }
-  cluster.control_port = settings.port("control_port").value_or(cluster.control_port);
-  // Paddle writes -1 for "none".
-  if (settings.text("rank") != "-1")
+  // Other launchers write -1 for "none".
+  if (settings.text("rank", "-1") != "-1")
     cluster.rank = settings.integer("rank", 0, cluster.node_count - 1);
-  if (const auto own = settings.text("node_ip"))
-    cluster.own_host = checked_host(settings, "node_ip", trim(*own));
+  if (settings.has("node_ip"))
+    cluster.own_host = checked_host(settings, "node_ip", trim(settings.text("node_ip")));
   const bool listed = has(cluster.hosts, cluster.own_host);
   if (listed && cluster.rank && cluster.hosts[*cluster.rank] != cluster.own_host &&
       settings.strongest({"rank", "node_ip"}) == "rank") {
     cluster.own_host.clear();
   }
-  return cluster;
 }
 
 }  // namespace psrun

@@ -13,6 +13,7 @@ namespace {
 namespace po = boost::program_options;
 
 constexpr unsigned kHelpWidth = 100;
+constexpr unsigned kFlagColumnWidth = 34;
 
 constexpr std::string_view kUsage = R"(Usage: psrun [flags] PROGRAM [its arguments]
        psrun [flags] -m MODULE [its arguments]
@@ -34,14 +35,15 @@ Exit status: 0, the failed process's own, or 2 (usage), 124 (time limit), 125 (p
 )";
 
 po::options_description describe(const FlagGroup& group) {
-  po::options_description options(group.title, kHelpWidth);
+  po::options_description options(group.title, kHelpWidth, kHelpWidth - kFlagColumnWidth);
   for (const Flag& flag : group.flags) {
     const std::string help =
         flag.help + (flag.aliases.empty() ? "" : "; also --" + join(flag.aliases, ", --"));
-    if (flag.value.empty()) {
+    if (flag.type.placeholder.empty()) {
       options.add_options()(flag.name.c_str(), help.c_str());
     } else {
-      options.add_options()(flag.name.c_str(), po::value<std::string>()->value_name(flag.value),
+      options.add_options()(flag.name.c_str(),
+                            po::value<std::string>()->value_name(flag.type.placeholder),
                             help.c_str());
     }
   }
@@ -64,19 +66,19 @@ std::vector<po::option> take_flag(Strings& words, CommandLine& line) {
   if (flag == nullptr) {
     throw usage_error(cat("the flag ", printable(typed), " ", advice_on_unknown_flag(name, "--")));
   }
-  const bool takes_next = equals == std::string::npos && !flag->value.empty();
+  const bool takes_next = equals == std::string::npos && !flag->type.placeholder.empty();
   if (takes_next &&
       (words.size() < 2 || (words[1].starts_with("--") && find_flag(words[1].substr(2))))) {
-    throw usage_error(cat(typed, " needs a value: ", typed, " ", flag->value));
+    throw usage_error(cat(typed, " needs a value: ", typed, " ", flag->type.placeholder));
   }
   const std::string value = takes_next            ? words[1]
                             : equals == word.npos ? "true"
                                                   : word.substr(equals + 1);
-  po::option option(flag->name, flag->value.empty() ? Strings() : Strings{value});
+  po::option option(flag->name, flag->type.placeholder.empty() ? Strings() : Strings{value});
   const auto end = words.begin() + (takes_next ? 2 : 1);
   option.original_tokens.assign(words.begin(), end);
   words.erase(words.begin(), end);
-  line.flags.emplace_back(flag, value);
+  line.settings.set(flag->name, value, Settings::Source::kCommandLine, "--" + flag->name);
   return {option};
 }
 

@@ -1,16 +1,13 @@
 #pragma once
 
-#include <utility>
-#include <vector>
-
-#include "base/flag.hpp"
+#include "planner/settings.hpp"
 
 namespace psrun {
 
 struct CommandLine {
-  std::vector<std::pair<const Flag*, std::string>> flags;  ///< In the order given.
-  Strings flag_words;                                      ///< The same, as typed.
-  Strings program;                                         ///< With its arguments, untouched.
+  Settings settings;
+  Strings flag_words;  ///< The same, as typed.
+  Strings program;     ///< With its arguments, untouched.
 };
 
 /// Throws a usage error.

@@ -10,7 +10,7 @@ namespace psrun {
 std::string format_dry_run(const LaunchConfig& launch) {
   using Json = nlohmann::ordered_json;
   const JobSpec& spec = launch.spec;
-  const std::string log_dir = absolute_path(launch.log_dir);
+  const std::string log_dir = absolute_path(launch.spec.output.log_dir);
   Roster roster = imagine_roster(spec, launch.machine);
   for (Offer& offer : roster) offer.log_dir = log_dir;
   const Plan plan = make_plan(spec, std::move(roster));

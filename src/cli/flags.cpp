@@ -1,157 +1,131 @@
 #include "cli/flags.hpp"
 
+#include <algorithm>
+
+#include "planner/frameworks/framework.hpp"
 #include "platforms/platform.hpp"
 
 namespace psrun {
 namespace {
 
 // clang-format off
-std::vector<Flag> one_machine_flags() {
-  return {
-    {"server_num", "N", "servers in the whole job; may be 0 (default 2)"},
-    {"worker_num", "N", "trainers in the whole job (default 2)"},
-    {"start_port", "PORT", "servers get exactly this port and the next (default: the first free ones from 6170)"},
-    {"env", "NAME=VALUE", "set a variable for every role; repeatable", {}, true},
-    {"keep_proxy", "", "pass http_proxy, https_proxy and grpc_proxy on to roles"},
-    {"python", "PATH", "interpreter for .py programs and -m (default python3)"},
-    {"job_id", "ID", "names the job (default: random)"},
-    {"config", "FILE", "a YAML job file: any flag as a key, and roles of your own"},
-    {"dry_run", "", "print the plan as JSON and start nothing"},
-    {"help", "", "show this help"},
-    {"version", "", "show the version"},
-  };
-}
-
-std::vector<Flag> output_flags() {
-  return {
-    {"log_dir", "DIR", "where logs and result.json go (default logs)"},
-    {"log_max_size", "SIZE", "rotate each log at this size, such as 100M, keeping one older file"},
-    {"console", "WHO", "whose output is shown: all (default), none, or a list such as trainer.0,pserver"},
-    {"no_prefix", "", "drop the [trainer.0] tags"},
-    {"print_config", "BOOL", "print the plan as a table (default true)"},
-    {"log_level", "LEVEL", "psrun's own messages: debug, info (default), warning or error"},
-  };
-}
-
-std::vector<Flag> ending_flags() {
-  return {
-    {"server_wait", "TIME", "how long servers get to end by themselves after the trainers (default 5)"},
-    {"grace", "TIME", "from SIGTERM to SIGKILL (default 10; 30 after a stop request)"},
-    {"timeout", "TIME", "limit for the whole job (default inf)"},
-    {"settle", "TIME", "longest wait for the culprit when the first exit looks like a victim's (default 5)"},
-    {"ready_timeout", "TIME", "fail if a process is not ready by then (default inf)"},
-    {"stall_timeout", "TIME", "fail if a trainer is silent for that long (default inf)"},
-    {"max_restart", "N", "restart after a failure, up to N times (default 0)", {"max_restarts"}},
-    {"restart", "WHAT", "job (default), or trainer for only the failed trainer"},
-  };
-}
-
-std::vector<Flag> cluster_flags() {
-  return {
-    {"cluster_node_ips", "A,B,C", "the job's hosts; the first leads", {"ips"}},
-    {"node_ip", "HOST", "which of them this is (default: the one that is local)", {"host"}},
-    {"master", "HOST:PORT", "the leader, when only its address is known"},
-    {"nnodes", "N", "the number of nodes, with --master"},
-    {"rank", "R", "this node's rank (default: by address)", {"node_rank"}},
-    {"servers", "H:P,...", "explicit server endpoints", {"endpoints"}},
-    {"workers", "H[:P],...", "explicit trainer endpoints", {"trainers"}},
-    {"servers_per_node", "N", "servers on each node (default 1)"},
-    {"workers_per_node", "N|gpu|cpu", "trainers on each node (default 1)", {"nproc_per_node"}},
-    {"server_nodes", "LIST", "hosts, ranks or instance groups that carry servers (default all)"},
-    {"worker_nodes", "LIST", "likewise for trainers"},
-    {"control_port", "PORT", "the leader's health channel (default 6169)"},
-    {"interface", "NAME", "the network interface whose address is advertised"},
-    {"secret_file", "FILE", "the job's secret; or set PSRUN_SECRET"},
-    {"join_timeout", "TIME", "how long to wait for all nodes (default 5m; 15m on SageMaker)"},
-    {"node_timeout", "TIME", "silence after which a node is lost (default 30)"},
-  };
-}
-
-std::vector<Flag> framework_flags() {
-  return {
-    {"framework", "NAME", "paddle (default), tensorflow, torch, dmlc or mpi"},
-    {"gpus", "0,1", "deal these devices, or all, to the trainers; servers see none", {"devices"}},
-    {"bind", "cores", "pin each process to cores of its own"},
-    {"master_addr", "HOST", "torch: the leader's host"},
-    {"master_port", "PORT", "torch: MASTER_PORT (default: a free port)"},
-    {"standalone", "", "torch: run on this machine alone"},
-    {"trainer_num", "N", "paddle: trainers on each node; makes --server_num per node"},
-    {"with_gloo", "VALUE", "paddle: PADDLE_WITH_GLOO (default 0)"},
-    {"gloo_port", "PORT", "paddle: the port for gloo's meeting (default: a free port)", {"http_port"}},
-    {"heter_worker_num", "N;N", "paddle: heterogeneous workers in each stage"},
-    {"heter_workers", "H:P,H:P;H:P", "paddle: their endpoints, stage by stage"},
-    {"heter_devices", "cpu;gpu", "paddle: each stage's device type"},
-    {"coordinator_num", "N", "paddle: federated coordinators"},
-    {"coordinators", "H:P,...", "paddle: their endpoints"},
-    {"run_mode", "ps", "paddle: only ps"},
-  };
-}
-
-struct ForeignFlags {
-  Strings names;
-  std::string_view advice;
-};
-
-/// Flags of other launchers.
-const std::vector<ForeignFlags>& foreign_flags() {
-  static const std::vector<ForeignFlags> flags = {
-    {{"n", "np"}, "use --worker_num for processes, or --nnodes for nodes"},
-    {{"ppn", "npernode"}, "use --workers_per_node"},
-    {{"hosts", "H", "f", "machinefile"}, "use --cluster_node_ips or --hostfile"},
-    {{"genv", "x"}, "use --env NAME=VALUE"},
-    {{"bind_to"}, "use --bind cores"},
-    {{"iface"}, "use --interface"},
-    {{"rdzv_endpoint"}, "use --master HOST:PORT"},
-    {{"rdzv_id"}, "use --job_id"},
-    {{"local_addr"}, "use --node_ip"},
-    {{"module"}, "write -m MODULE in place of the program"},
-    {{"selected_gpus"}, "use --gpus"},
-    {{"rdzv_backend", "rdzv_conf", "sort_ip", "legacy"}, "nodes always meet over psrun's own channel"},
-    {{"no_python", "run_path", "start_method"}, "only a .py program or -m runs under Python"},
-    {{"monitor_interval"}, "psrun sees an exit at once"},
-    {{"tee", "t", "redirects", "r", "local_ranks_filter", "log_overwrite"}, "all output is logged; --console chooses whose is shown"},
-    {{"role"}, "name roles under `roles:` in a job file"},
-    {{"elastic_level", "elastic_timeout", "elastic_server", "elastic_pre_hook", "scale", "force"},
-     "a job keeps its size; --max_restart restarts it"},
-    {{"xpus", "npus", "mlus"}, "psrun deals only NVIDIA devices, with --gpus; set others with --env"},
-    {{"backend", "enable_auto_mapping", "cluster_topo_path", "rank_mapping_path", "auto_parallel_config",
-      "auto_cluster_config", "auto_tuner_json", "enable_gpu_log", "use_paddlecloud"},
-     "it belongs to Paddle's collective mode, and psrun runs its parameter-server mode"},
-  };
-  return flags;
+std::vector<FlagGroup> own_flags() {
+  using namespace flag;
+  return {{"The job", {
+    {"server_num", {"N"}, "servers in the whole job; may be 0 (default 2)", {}, {}, "pserver.count"},
+    {"worker_num", {"N"}, "trainers in the whole job (default 2)", {}, {}, "trainer.count"},
+    {"start_port", port(&JobSpec::start_port), "servers get exactly this port and the next (default: the first free ones from 6170)"},
+    {"env", repeated("NAME=VALUE"), "set a variable for every role; repeatable"},
+    {"keep_proxy", on_off(&JobSpec::keep_proxy), "pass http_proxy, https_proxy and grpc_proxy on to roles"},
+    {"python", text("PATH", &JobSpec::python), "interpreter for .py programs and -m (default python3)"},
+    {"job_id", text("ID", &JobSpec::job_id), "names the job (default: random)"},
+    {"config", {"FILE"}, "a YAML job file: any flag as a key, and roles of your own", {}, Flag::kCommandLineOnly},
+    {"dry_run", {}, "print the plan as JSON and start nothing"},
+    {"help", {}, "show this help", {}, Flag::kCommandLineOnly},
+    {"version", {}, "show the version", {}, Flag::kCommandLineOnly},
+  }}, {"Output", {
+    {"log_dir", text("DIR", &Output::log_dir), "where logs and result.json go (default logs)"},
+    {"log_max_size", size(&Output::log_max_bytes), "rotate each log at this size, such as 100M, keeping one older file"},
+    {"console", list("all|none|pserver|trainer|LIST"), "whose output is shown, such as trainer.0,pserver (default all)"},
+    {"no_prefix", on_off(&Output::no_prefix), "drop the [trainer.0] tags"},
+    {"print_config", on_off(&Output::print_plan, "true|false"), "print the plan as a table (default true)"},
+    {"log_level", {"debug|info|warning|error"}, "psrun's own messages (default info)"},
+  }}, {"Endings and recovery", {
+    {"server_wait", flag::time(&Timeouts::server_wait), "how long servers get to end by themselves after the trainers (default 5)"},
+    {"grace", flag::time(&Timeouts::grace), "from SIGTERM to SIGKILL (default 10; 30 after a stop request)"},
+    {"timeout", flag::time(&Timeouts::job, 1ms), "limit for the whole job (default inf)"},
+    {"settle", flag::time(&Timeouts::settle), "longest wait for the culprit when the first exit looks like a victim's (default 5)"},
+    {"ready_timeout", flag::time(&Timeouts::ready, 1ms), "fail if a process is not ready by then (default inf)"},
+    {"stall_timeout", flag::time(&Timeouts::stall, 1ms), "fail if a trainer is silent for that long (default inf)"},
+    {"max_restart", number(&Recovery::max_restarts, 0, 1'000'000), "restart after a failure, up to N times (default 0)", {"max_restarts"}, Flag::kNodesMustAgree},
+    {"restart", either("job", "trainer", &Recovery::trainer_only), "the whole job (default), or only the failed trainer", {}, Flag::kNodesMustAgree},
+  }}, {"Several machines", {
+    {"cluster_node_ips", list("A,B,C"), "the job's hosts; the first leads", {"ips"}},
+    {"node_ip", {"HOST"}, "which of them this is (default: the one that is local)", {"host"}},
+    {"master", {"HOST:PORT"}, "the leader, when only its address is known"},
+    {"nnodes", {"N"}, "the number of nodes, with --master"},
+    {"rank", {"R"}, "this node's rank (default: by address)", {"node_rank"}},
+    {"servers", list("H:P,..."), "explicit server endpoints", {"endpoints"}, {}, "pserver.endpoints"},
+    {"workers", list("H[:P],..."), "explicit trainer endpoints", {"trainers"}, {}, "trainer.endpoints"},
+    {"servers_per_node", {"N"}, "servers on each node (default 1)", {}, {}, "pserver.per_node"},
+    {"workers_per_node", {"N|gpu|cpu"}, "trainers on each node (default 1)", {"nproc_per_node"}, {}, "trainer.per_node"},
+    {"trainer_num", {"N"}, "likewise, and makes --server_num count on each node too"},
+    {"server_nodes", list("LIST"), "hosts, ranks or instance groups that carry servers (default all)", {}, {}, "pserver.nodes"},
+    {"worker_nodes", list("LIST"), "likewise for trainers", {}, {}, "trainer.nodes"},
+    {"control_port", port(&ClusterSpec::control_port), "the leader's health channel (default 6169)"},
+    {"interface", text("NAME", &ClusterSpec::interface), "the network interface whose address is advertised"},
+    {"secret_file", {"FILE"}, "the job's secret; or set PSRUN_SECRET"},
+    {"join_timeout", flag::time(&Timeouts::join, 1ms), "how long to wait for all nodes (default 5m, or the platform's)"},
+    {"node_timeout", flag::time(&Timeouts::node, 100ms), "silence after which a node is lost (default 30)", {}, Flag::kNodesMustAgree},
+  }}, {"Platforms", platform_flags()}, {"", {
+    {kFanoutNodeFlag, {}, "", {}, Flag::kCommandLineOnly},
+  }}, {"Frameworks and devices", {
+    {"framework", {join(framework_names(), "|")}, cat("whose variables the roles get (default ", default_framework().name, ")")},
+    {"gpus", list("0,1"), "deal these devices, or all, to the trainers; servers see none", {"devices"}, {}, "trainer.gpus"},
+    {"bind", either("none", "cores", &JobSpec::bind_cores), "pin each process to cores of its own (default none)"},
+  }}};
 }
 // clang-format on
+
+const Flag* find_flag_if(const auto& matches) {
+  for (const FlagGroup& group : flag_groups()) {
+    const auto found = std::ranges::find_if(group.flags, matches);
+    if (found != group.flags.end()) return &*found;
+  }
+  return nullptr;
+}
 
 }  // namespace
 
 const std::vector<FlagGroup>& flag_groups() {
-  static const std::vector<FlagGroup> groups = {
-      {"The job", one_machine_flags()},
-      {"Output", output_flags()},
-      {"Endings and recovery", ending_flags()},
-      {"Several machines", cluster_flags()},
-      {"Platforms", platform_flags()},
-      {"Frameworks and devices", framework_flags()},
-      {"", {{"fleet_node"}}},
-  };
-  return groups;
+  static const std::vector<FlagGroup> all = [] {
+    std::vector<FlagGroup> groups = own_flags();
+    for (const Framework& framework : frameworks()) {
+      if (framework.flags.empty()) continue;
+      groups.push_back({"With --framework " + framework.name, framework.flags, &framework});
+    }
+    return groups;
+  }();
+  return all;
 }
 
 const Flag* find_flag(std::string_view name) {
   const std::string plain = replace_all(name, "-", "_");
+  return find_flag_if(
+      [&](const Flag& flag) { return flag.name == plain || has(flag.aliases, plain); });
+}
+
+std::string role_setting(const std::string& role, const std::string& key) {
+  const std::string name = cat(role, ".", key);
+  const Flag* same = find_flag_if([&](const Flag& flag) { return flag.role_key == name; });
+  return same != nullptr ? same->name : name;
+}
+
+void store_flags(const Settings& settings, JobSpec& spec) {
   for (const FlagGroup& group : flag_groups()) {
+    const bool applies = group.framework == nullptr || group.framework == spec.framework;
     for (const Flag& flag : group.flags) {
-      if (flag.name == plain || has(flag.aliases, plain)) return &flag;
+      if (!applies && settings.has(flag.name)) {
+        throw settings.error(flag.name,
+                             cat("has no meaning for the framework ", spec.framework->name,
+                                 "; add --framework ", group.framework->name));
+      }
+      if (flag.type.is_boolean()) settings.boolean(flag.name);
+      if (!applies || !flag.type.store) continue;
+      const std::string value = flag.type.store(settings, flag.name, spec);
+      if (flag.trait == Flag::kNodesMustAgree)
+        spec.agreed_flags.emplace_back("--" + flag.name, value);
     }
   }
-  return nullptr;
 }
 
 std::string advice_on_unknown_flag(std::string_view name, std::string_view prefix,
                                    Strings other_names) {
   const std::string plain = replace_all(name, "-", "_");
-  for (const ForeignFlags& foreign : foreign_flags()) {
-    if (has(foreign.names, plain)) return cat("has no meaning in psrun: ", foreign.advice);
+  for (const Framework& framework : frameworks()) {
+    for (const ForeignFlags& foreign : framework.refused_flags) {
+      if (has(foreign.names, plain)) return cat("has no meaning in psrun: ", foreign.advice);
+    }
   }
   Strings names = std::move(other_names);
   for (const FlagGroup& group : flag_groups()) {

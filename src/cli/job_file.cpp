@@ -22,7 +22,9 @@ constexpr std::size_t kMaxRoleNameBytes = 32;
 std::string usual_role_name(const std::string& name) {
   if (has({"server", "servers", "ps", "pservers"}, name)) return "pserver";
   if (has({"worker", "workers", "trainers"}, name)) return "trainer";
-  if (has({"heter", "heter_worker"}, name)) return "heter_trainer";
+  for (const Framework& framework : frameworks()) {
+    if (framework.role_aliases.contains(name)) return framework.role_aliases.at(name);
+  }
   return name;
 }
 
@@ -33,11 +35,10 @@ bool is_role_name(const std::string& name) {
          !has({"all", "none"}, name);
 }
 
-bool takes_list(const std::string& setting) {
-  const Flag* flag = find_flag(setting);
-  if (flag == nullptr) return !setting.ends_with(".count") && !setting.ends_with(".per_node");
-  return has({"LIST", "WHO"}, flag->value) || contains(flag->value, ",") ||
-         contains(flag->value, ";");
+/// 0 if the setting takes no list.
+char separator_of(const std::string& setting) {
+  if (const Flag* flag = find_flag(setting)) return flag->type.separator;
+  return setting.ends_with(".count") || setting.ends_with(".per_node") ? 0 : ',';
 }
 
 class Reader {
@@ -173,8 +174,8 @@ class Reader {
 
   void set(const std::string& setting, const YamlNode& entry) {
     claim(setting, entry);
-    const char* separator = setting.starts_with("heter_") && find_flag(setting) ? ";" : ",";
-    settings_.set(setting, takes_list(setting) ? join(texts(entry), separator) : text(entry),
+    const char separator = separator_of(setting);
+    settings_.set(setting, separator != 0 ? join(texts(entry), cat(separator)) : text(entry),
                   Settings::Source::kJobFile, origin(entry));
   }
 
@@ -185,12 +186,12 @@ class Reader {
           std::min<std::size_t>(entry.key.find_first_not_of('-'), entry.key.size()));
       throw unknown_key(entry, advice_on_unknown_flag(bare, "", {"command", "roles", "format"}));
     }
-    if (has({"config", "help", "version", "fleet_node"}, flag->name)) {
+    if (flag->trait == Flag::kCommandLineOnly) {
       throw error(entry, "works only on the command line; drop this line");
     }
-    if (flag->value.empty() || flag->value == "BOOL") boolean(entry);
+    if (flag->type.is_boolean()) boolean(entry);
     if (flag->name == "framework") check_framework(entry);
-    if (!flag->repeatable) return set(flag->name, entry);
+    if (!flag->type.repeatable) return set(flag->name, entry);
     claim(flag->name, entry);
     for (const std::string& item : texts(entry)) {
       settings_.set(flag->name, item, Settings::Source::kJobFile, origin(entry));
@@ -234,8 +235,10 @@ class Reader {
 
   /// It would otherwise run the job's program as one more role, in silence.
   void refuse_misspelling(const YamlNode& node, const std::string& name) const {
-    const Strings known = {"pserver",   "trainer",   "worker",        "chief",
-                           "evaluator", "scheduler", "heter_trainer", "coordinator"};
+    Strings known = {"pserver", "trainer", "worker"};
+    for (const Framework& framework : frameworks()) {
+      for (const RoleSpec& role : framework.roles) known.push_back(role.name);
+    }
     const std::string near = suggestion(name, known);
     if (has(known, name) || near.empty()) return;
     throw error(node, "a role of your own by this name needs its own command." + near);
@@ -248,25 +251,6 @@ class Reader {
 };
 
 }  // namespace
-
-std::string role_setting(const std::string& role, const std::string& key) {
-  static const std::map<std::string, std::string> flags = {
-      {"pserver.count", "server_num"},
-      {"pserver.per_node", "servers_per_node"},
-      {"pserver.endpoints", "servers"},
-      {"pserver.nodes", "server_nodes"},
-      {"trainer.count", "worker_num"},
-      {"trainer.per_node", "workers_per_node"},
-      {"trainer.endpoints", "workers"},
-      {"trainer.nodes", "worker_nodes"},
-      {"trainer.gpus", "gpus"},
-      {"coordinator.count", "coordinator_num"},
-      {"coordinator.endpoints", "coordinators"},
-      {"heter_trainer.endpoints", "heter_workers"},
-  };
-  const std::string name = cat(role, ".", key);
-  return value_or(flags, name, name);
-}
 
 JobFile parse_job_file(const std::string& text, const std::string& path, Settings& settings) {
   return Reader(path, settings).read(parse_yaml(text, path));

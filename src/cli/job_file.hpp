@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "base/environment.hpp"
-#include "cli/settings.hpp"
+#include "planner/settings.hpp"
 
 namespace psrun {
 
@@ -22,10 +22,6 @@ struct JobFile {
   Strings assignments;  ///< Its own `env`, which is also in the Settings.
   std::vector<RoleEntry> roles;
 };
-
-/// The setting that holds a role's `count`, `per_node`, `endpoints`, `nodes` or `gpus`: the flag,
-/// where there is one, so that the command line overrides the file.
-std::string role_setting(const std::string& role, const std::string& key);
 
 /// Puts the file's flags into `settings`. Throws a usage error with file and line.
 JobFile read_job_file(const std::string& path, Settings& settings);

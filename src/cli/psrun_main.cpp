@@ -29,20 +29,13 @@ Machine survey_machine() {
   return machine;
 }
 
-PlatformQuery query_for(const Settings& settings, const CommandLine& line, const Machine& machine) {
-  PlatformQuery query{machine.environment,
-                      settings.flags(),
-                      {},
-                      line.flag_words,
-                      line.program,
-                      static_cast<int>(machine.cores.size()),
-                      static_cast<int>(machine.gpus.size())};
-  for (auto& [name, value] : query.flags) {
-    const Flag* flag = find_flag(name);
-    if (flag != nullptr && flag->repeatable) query.repeated[name] = settings.all(name);
-    if (flag != nullptr && flag->value.empty()) value = settings.boolean(name) ? "true" : "false";
-  }
-  return query;
+PlatformQuery query_for(const CommandLine& line, const Machine& machine) {
+  return {machine.environment,
+          line.settings,
+          line.flag_words,
+          line.program,
+          static_cast<int>(machine.cores.size()),
+          static_cast<int>(machine.gpus.size())};
 }
 
 /// A rehearsal's channel goes below the roles' ports.
@@ -58,10 +51,12 @@ void add_platform_flags(const Platform& platform, Settings& settings) {
     const bool overrides = source == Source::kPlatformOverride;
     for (const auto& [name, value] : overrides ? platform.overrides : platform.defaults) {
       const std::string origin =
-          overrides ? "the hyperparameter psrun_" + name : cat(platform.name, "'s ", name);
+          (overrides ? platform.override_origin : platform.name + "'s ") + name;
       const Flag* flag = find_flag(name);
       if (flag == nullptr)
-        throw usage_error(cat(origin, " ", advice_on_unknown_flag(name, "psrun_")));
+        throw usage_error(
+            cat(origin, " ",
+                advice_on_unknown_flag(name, split(platform.override_origin, ' ').back())));
       settings.set(flag->name, value, source, origin);
     }
   }
@@ -71,22 +66,19 @@ class Psrun {
  public:
   int run(const Strings& words) {
     line_ = parse_command_line(words);
-    for (const auto& [flag, value] : line_.flags) {
-      settings_.set(flag->name, value, Source::kCommandLine, "--" + flag->name);
-    }
     if (settings_.boolean("help")) return print(help_text());
     if (settings_.boolean("version")) return print("psrun " PSRUN_VERSION "\n");
-    launch_.in_fanout = settings_.boolean("fleet_node");
+    launch_.in_fanout = settings_.boolean(kFanoutNodeFlag);
     if (launch_.in_fanout) launch_.secret = read_fanout_secret();
     launch_.machine = survey_machine();
     read_config();
     if (!launch_.in_fanout && !settings_.boolean("dry_run")) become_fanout_if_asked();
     adopt_platform();
-    if (!log::set_level(settings_.text("log_level").value_or("info"))) {
+    if (!log::set_level(settings_.text("log_level", "info"))) {
       throw settings_.error("log_level", "expected debug, info, warning or error");
     }
     read_launch(settings_, file_, launch_.platform.program.value_or(line_.program), launch_);
-    const ConsoleReporter reporter(launch_, settings_.boolean("print_config", true));
+    const ConsoleReporter reporter(launch_, launch_.spec.output.print_plan);
     if (settings_.boolean("dry_run")) {
       if (launch_.trouble) throw Error(*launch_.trouble);
       return print(format_dry_run(launch_));
@@ -106,21 +98,21 @@ class Psrun {
 
  private:
   void read_config() {
-    if (const auto path = settings_.text("config")) file_ = read_job_file(*path, settings_);
+    if (settings_.has("config")) file_ = read_job_file(settings_.text("config"), settings_);
   }
 
   void become_fanout_if_asked() {
     PortClaims claims;
-    const auto fanout = plan_fanout(query_for(settings_, line_, launch_.machine),
+    const auto fanout = plan_fanout(query_for(line_, launch_.machine),
                                     [&claims] { return claim_control_port(claims); });
     if (!fanout) return;
     // Long enough for trainers and then servers to use all of their grace.
-    const Duration grace = settings_.duration("grace").value_or(1min);
+    const Duration grace = settings_.has("grace") ? settings_.duration("grace") : 1min;
     run_fanout(*fanout, launch_.machine.environment, after(after(grace, grace), 15s));
   }
 
   void adopt_platform() {
-    launch_.platform = detect_platform(query_for(settings_, line_, launch_.machine));
+    launch_.platform = detect_platform(query_for(line_, launch_.machine));
     const Platform& platform = launch_.platform;
     if (!platform.working_dir.empty() && ::chdir(platform.working_dir.c_str()) != 0) {
       throw system_error("enter " + shell_quote(platform.working_dir));
@@ -131,7 +123,7 @@ class Psrun {
   }
 
   CommandLine line_;
-  Settings settings_;
+  Settings& settings_ = line_.settings;
   JobFile file_;
   LaunchConfig launch_;
 };

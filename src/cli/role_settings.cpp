@@ -1,10 +1,8 @@
-#include "cli/role_settings.hpp"
-
 #include <algorithm>
-#include <numeric>
 #include <set>
 
-#include "cli/cluster_settings.hpp"
+#include "cli/flags.hpp"
+#include "cli/launch_settings.hpp"
 #include "planner/frameworks/framework.hpp"
 
 namespace psrun {
@@ -14,12 +12,12 @@ constexpr int kDefaultCount = 2;
 
 Count per_node_count(const Settings& settings, const std::string& name, const RoleSpec& role,
                      const Machine& machine) {
-  const std::string value = lower(trim(*settings.text(name)));
+  const std::string value = lower(trim(settings.text(name)));
   if (!role.serves) {
     if (value == "gpu" || (value == "auto" && !machine.gpus.empty())) return {1, Count::Per::kGpu};
     if (value == "cpu" || value == "auto") return {1, Count::Per::kCpu};
   }
-  return {*settings.integer(name, role.name == kTrainerRole ? 1 : 0, kMaxProcessesPerNode),
+  return {settings.integer(name, role.name == kTrainerRole ? 1 : 0, kMaxProcessesPerNode),
           Count::Per::kNode};
 }
 
@@ -31,10 +29,9 @@ void read_count(const Settings& settings, const Machine& machine, RoleSpec& role
   if (trainer) ways.emplace_back("trainer_num");
   const std::string way = settings.strongest(ways);
   if (way.empty()) return;
-  // As in Paddle.
   const bool per_node = way != total || (role.name == kServerRole && settings.has("trainer_num"));
   role.count = per_node ? per_node_count(settings, way, role, machine)
-                        : Count{*settings.integer(way, trainer ? 1 : 0, kMaxProcesses)};
+                        : Count{settings.integer(way, trainer ? 1 : 0, kMaxProcesses)};
   if (!role.endpoints.empty() && !per_node && role.count.number != std::ssize(role.endpoints)) {
     throw settings.error(
         way, cat("it differs from the ", counted(std::ssize(role.endpoints), "endpoint"),
@@ -92,51 +89,6 @@ void read_placement(const Settings& settings, const Platform& platform, const Ma
   }
 }
 
-std::vector<int> read_stage_sizes(const Settings& settings, const std::string& name) {
-  const bool listed = name == "heter_workers";
-  std::vector<int> sizes;
-  for (const std::string& stage : split_list(settings.text(name).value_or(""), ';')) {
-    const auto size = listed ? std::ssize(split_list(stage)) : parse_integer(stage).value_or(0);
-    if (size < 1 || size > kMaxProcessesPerNode) {
-      throw settings.error(name, "expected workers for each stage, with ; between stages");
-    }
-    sizes.push_back(static_cast<int>(size));
-  }
-  return sizes;
-}
-
-void read_heter_stages(const Settings& settings, JobSpec& spec) {
-  const std::vector<int> listed = read_stage_sizes(settings, "heter_workers");
-  const std::vector<int> numbered = read_stage_sizes(settings, "heter_worker_num");
-  if (!listed.empty() && !numbered.empty() && listed != numbered) {
-    throw settings.error("heter_worker_num",
-                         "it differs from the endpoints given; drop it, or make them agree");
-  }
-  spec.heter_stage_sizes = listed.empty() ? numbered : listed;
-  spec.heter_devices = split_list(settings.text("heter_devices").value_or(""), ';');
-  const std::vector<int>& sizes = spec.heter_stage_sizes;
-  if (!spec.heter_devices.empty() && spec.heter_devices.size() != sizes.size()) {
-    throw settings.error("heter_devices", cat("--heter_worker_num or --heter_workers gives ",
-                                              counted(std::ssize(sizes), "stage"),
-                                              "; name a device type for each, with ; between"));
-  }
-  if (sizes.empty()) return;
-  spec.roles.emplace_back(make_role("heter_trainer")).count = {
-      std::reduce(sizes.begin(), sizes.end())};
-}
-
-/// Servers and trainers first: ranks and ports follow this order.
-void add_roles_from_flags(const Settings& settings, JobSpec& spec) {
-  spec.roles = {make_role(kServerRole), make_role(kTrainerRole)};
-  read_heter_stages(settings, spec);
-  if (!settings.list("coordinators").empty() || settings.has("coordinator_num")) {
-    spec.roles.push_back(make_role("coordinator"));
-  }
-  for (RoleSpec& role : spec.roles) {
-    role.endpoints = read_endpoints(settings, role_setting(role.name, "endpoints"));
-  }
-}
-
 void set_default_counts(const Settings& settings, const Platform& platform, const JobFile& file,
                         JobSpec& spec) {
   const bool per_node = spec.cluster.node_count > 1 || !platform.name.empty() ||
@@ -145,7 +97,7 @@ void set_default_counts(const Settings& settings, const Platform& platform, cons
   const Count usual = per_node ? Count{1, Count::Per::kNode} : Count{kDefaultCount};
   spec.find_role(kTrainerRole)->count = usual;
   const bool in_file = std::ranges::count(file.roles, kServerRole, &RoleEntry::name) > 0;
-  const bool by_default = find_framework(spec.framework).has_servers_by_default;
+  const bool by_default = spec.framework->has_servers_by_default;
   spec.find_role(kServerRole)->count = by_default || in_file ? usual : Count{0};
 }
 
@@ -170,7 +122,7 @@ void apply_job_file(const Settings& settings, const JobFile& file, JobSpec& spec
 }
 
 void check_lone_role(const JobFile& file, const JobSpec& spec) {
-  const std::string_view name = find_framework(spec.framework).lone_role;
+  const std::string_view name = spec.framework->lone_role;
   const auto entry = std::ranges::find(file.roles, name, &RoleEntry::name);
   if (entry == file.roles.end()) return;
   const RoleSpec& role = *spec.find_role(name);
@@ -179,16 +131,15 @@ void check_lone_role(const JobFile& file, const JobSpec& spec) {
       role.count.per == Count::Per::kJob || (role.count.per == Count::Per::kNode && one_node);
   if (!numbered || role.count.number > 1 || role.endpoints.size() > 1) {
     throw usage_error(
-        cat(entry->origin, ": a ", spec.framework, " job has only one; drop its count"));
+        cat(entry->origin, ": a ", spec.framework->name, " job has only one; drop its count"));
   }
 }
 
-/// Once the trainers are dealt devices, roles that got none see none. Heterogeneous workers choose
-/// their own.
+/// Once the trainers are dealt devices, roles that got none see none.
 void hide_devices(JobSpec& spec) {
   if (!spec.find_role(kTrainerRole)->gpus) return;
   for (RoleSpec& role : spec.roles) {
-    if (!role.gpus && role.name != "heter_trainer") role.gpus.emplace();
+    if (!role.gpus && !role.picks_devices) role.gpus.emplace();
   }
 }
 
@@ -196,14 +147,15 @@ void hide_devices(JobSpec& spec) {
 
 void read_roles(const Settings& settings, const JobFile& file, const Platform& platform,
                 const Machine& machine, JobSpec& spec) {
-  add_roles_from_flags(settings, spec);
-  spec.cluster = read_cluster(settings, spec.roles, machine.environment);
+  for (RoleSpec& role : spec.roles)
+    role.endpoints = read_endpoints(settings, role_setting(role.name, "endpoints"));
+  read_cluster(settings, spec.roles, machine.environment, spec.cluster);
   set_default_counts(settings, platform, file, spec);
   for (RoleSpec& role : spec.roles) read_placement(settings, platform, machine, spec.cluster, role);
 
   // The framework places its own roles beside these, so they come second.
   const std::size_t placed = spec.roles.size();
-  find_framework(spec.framework).shape(spec);
+  spec.framework->shape(spec);
   apply_job_file(settings, file, spec);
   for (RoleSpec& role : std::span(spec.roles).subspan(placed)) {
     role.endpoints = read_endpoints(settings, role_setting(role.name, "endpoints"));

@@ -46,7 +46,7 @@ Crew::Crew(const JobSpec& spec, std::shared_ptr<const Plan> plan, int rank, int 
                         .role = &spec.roles[planned.role],
                         .record = {.process = id, .restarts = attempt}});
   }
-  if (find_framework(spec.framework).speaks_pmi) pmi_.emplace(spec, *plan_, rank);
+  if (spec.framework->speaks_pmi) pmi_.emplace(spec, *plan_, rank);
 }
 
 Crew::Member* Crew::find(ProcessId process) { return const_cast<Member*>(member(process)); }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "planner/frameworks/framework.hpp"
+
 namespace psrun {
 namespace {
 
@@ -33,27 +35,31 @@ RoleSpec* JobSpec::find_role(std::string_view name) {
 }
 
 RoleSpec make_role(std::string_view name) {
-  RoleSpec role{.name = cat(name), .log_stem = cat(name, "log"), .training_role = upper(name)};
-  role.serves = has({"pserver", "scheduler", "heter_trainer", "coordinator"}, name);
-  role.awaited = name == kTrainerRole || name == "chief";
-  if (name == kServerRole) role.log_stem = "serverlog";
-  if (name == kTrainerRole) role.log_stem = "workerlog";
-  if (name == "heter_trainer") role.log_stem = "heterlog";
-  if (name == "coordinator") role.log_stem = "coordinator";
-  if (name == "chief") role.training_role = "TRAINER";
-  return role;
+  if (name == kServerRole)
+    return {.name = cat(name),
+            .log_stem = "serverlog",
+            .training_role = "PSERVER",
+            .awaited = false,
+            .serves = true};
+  if (name == kTrainerRole)
+    return {.name = cat(name), .log_stem = "workerlog", .training_role = "TRAINER"};
+  for (const Framework& framework : frameworks()) {
+    const auto known = std::ranges::find(framework.roles, name, &RoleSpec::name);
+    if (known != framework.roles.end()) return *known;
+  }
+  return {.name = cat(name),
+          .log_stem = cat(name, "log"),
+          .training_role = upper(name),
+          .awaited = false};
 }
 
 JobDescription describe_job(const JobSpec& spec) {
   JobDescription description = {
-      {"the framework", spec.framework},
+      {"the framework", spec.framework->name},
       {"the number of nodes", cat(spec.cluster.node_count)},
       {"the host list", join(spec.cluster.hosts, ",")},
-      {"--node_timeout", format_duration(spec.timeouts.node)},
-      {"--max_restart", cat(spec.recovery.max_restarts)},
-      {"--restart", spec.recovery.trainer_only ? "trainer" : "job"},
-      {"the framework's port", spec.meeting_port ? cat(*spec.meeting_port) : ""},
   };
+  description.insert(description.end(), spec.agreed_flags.begin(), spec.agreed_flags.end());
   Strings roles;
   for (const RoleSpec& role : spec.roles) {
     roles.push_back(role.name + (role.awaited ? " (awaited)" : ""));

@@ -45,6 +45,7 @@ struct RoleSpec {
   std::optional<Strings> gpus;  ///< Values for CUDA_VISIBLE_DEVICES to deal. Absent: untouched.
   bool awaited = true;          ///< The job succeeds once all such processes have exited 0.
   bool serves = false;          ///< Ready once it listens, and stopped after the others.
+  bool picks_devices = false;   ///< It sees every GPU, even when the trainers are dealt theirs.
 };
 
 /// Where the job runs. One machine is a cluster of one.
@@ -75,23 +76,36 @@ struct Recovery {
   bool trainer_only = false;
 };
 
+struct Output {
+  std::string log_dir = "logs";
+  std::int64_t log_max_bytes = 0;  ///< 0: no limit.
+  bool no_prefix = false;
+  bool print_plan = true;
+};
+
+/// What all nodes of a job must agree on, as pairs of a setting and its value.
+using JobDescription = std::vector<std::pair<std::string, std::string>>;
+
+struct Framework;
+const Framework& default_framework();
+
 /// Everything that decides what runs where. Flags, the job file and the platform fill it in.
 struct JobSpec {
   std::string job_id;  ///< Empty: the leader makes one up.
-  std::string framework = "paddle";
+  const Framework* framework = &default_framework();
   std::vector<RoleSpec> roles;
   ClusterSpec cluster;
   Timeouts timeouts;
   Recovery recovery;
+  Output output;
 
   std::optional<int> start_port;
-  std::optional<int> meeting_port;  ///< Where the framework's processes meet: gloo's, or torch's.
-  std::optional<std::string> with_gloo;
-  std::vector<int> heter_stage_sizes;
-  Strings heter_devices;
+  std::optional<int> meeting_port;  ///< Where the framework's processes find each other.
+  std::map<std::string, std::string> framework_settings;  ///< Only the framework reads them.
+  JobDescription agreed_flags;
 
-  Environment variables;          ///< For every role, whatever it would inherit.
-  Environment default_variables;  ///< For every role, unless it inherits them.
+  std::string python = "python3";
+  Environment variables;  ///< For every role, whatever it would inherit.
   bool keep_proxy = false;
   bool bind_cores = false;
 
@@ -103,8 +117,6 @@ struct JobSpec {
 /// A role with the log name, TRAINING_ROLE and ending that go with its name.
 RoleSpec make_role(std::string_view name);
 
-/// What all nodes of a job must agree on, as pairs of a setting and its value.
-using JobDescription = std::vector<std::pair<std::string, std::string>>;
 JobDescription describe_job(const JobSpec& spec);
 
 }  // namespace psrun

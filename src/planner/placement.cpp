@@ -13,7 +13,12 @@ namespace {
 constexpr int kFirstEphemeralPort = 32768;
 constexpr int kLastPort = 65535;
 
-bool used_by_paddle_trainers(int port) { return port >= 8500 && port <= 8999; }
+/// By any framework, since another job may share the machine.
+bool is_reserved(int port) {
+  return std::ranges::any_of(frameworks(), [port](const Framework& framework) {
+    return port >= framework.reserved_ports.first && port <= framework.reserved_ports.second;
+  });
+}
 
 /// The ports that the user asked for, and 0 for each that psrun picks.
 std::vector<int> wanted_ports(const JobSpec& spec, const RoleSpec& role, int rank,
@@ -33,7 +38,7 @@ std::vector<int> wanted_ports(const JobSpec& spec, const RoleSpec& role, int ran
 
 /// The node of the first process, which is where frameworks hold their meeting.
 bool hosts_meeting(const JobSpec& spec, int rank, const Machine& machine) {
-  if (!find_framework(spec.framework).needs_meeting_port) return false;
+  if (!spec.framework->needs_meeting_port) return false;
   for (const RoleSpec& role : spec.roles) {
     if (!role.endpoints.empty()) return rank_of(spec, role.endpoints.front()) == rank;
     const int first = role.nodes.empty() ? 0 : role.nodes.front();
@@ -57,7 +62,7 @@ class PortPicker {
 
   int pick() {
     for (; next_ < kFirstEphemeralPort; ++next_) {
-      if (used_by_paddle_trainers(next_) || taken_.contains(next_)) continue;
+      if (is_reserved(next_) || taken_.contains(next_)) continue;
       if (claim_(next_, false)) return next_++;
     }
     throw Error(kExitCannotGoOn, "no free port is left below 32768; run fewer processes here");
@@ -120,7 +125,7 @@ void check_placement(const JobSpec& spec, const Machine& machine) {
 
 std::size_t descriptors_needed(const JobSpec& spec, int rank, const Machine& machine) {
   // A pipe, a log, a port claim and a health connection; for MPI, a socket too.
-  const int each = find_framework(spec.framework).speaks_pmi ? 5 : 4;
+  const int each = spec.framework->speaks_pmi ? 5 : 4;
   const int nodes = spec.cluster.node_count;
   int processes = 0;
   for (const RoleSpec& role : spec.roles) {

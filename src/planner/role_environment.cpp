@@ -15,7 +15,7 @@ bool is_proxy(const std::string& name) {
 
 bool is_inherited(const AttemptContext& context, const std::string& name) {
   return context.machine.environment.contains(name) && name != "PSRUN_SECRET" &&
-         !has(find_framework(context.spec.framework).cleared, name) &&
+         !has(context.spec.framework->cleared, name) &&
          (context.spec.keep_proxy || !is_proxy(name));
 }
 
@@ -48,7 +48,6 @@ Environment shared_variables(const AttemptContext& context, Environment platform
       {"PYTHONFAULTHANDLER", "1"},
       {"OMP_NUM_THREADS", cat(std::max(1, context.machine.usable_cores / local_processes))},
   };
-  overlay(variables, spec.default_variables);
   std::erase_if(variables, [&](const auto& entry) {
     return context.machine.environment.contains(entry.first);
   });
@@ -61,7 +60,7 @@ Environment shared_variables(const AttemptContext& context, Environment platform
   variables["PSRUN_JOB_ID"] = context.job_id;
   variables["PSRUN_LOG_DIR"] = context.log_dir;
   variables["PSRUN_HEALTH"] = context.health_address;
-  find_framework(spec.framework).add_shared_variables(context, variables);
+  spec.framework->add_shared_variables(context, variables);
   overlay(variables, spec.variables);
   std::erase_if(platform, [&](const auto& entry) { return is_inherited(context, entry.first); });
   variables.merge(platform);
@@ -86,7 +85,7 @@ Environment process_variables(const AttemptContext& context, const PlannedProces
     variables["CUDA_VISIBLE_DEVICES"] =
         join(share_of(*role.gpus, process.local_index, context.local_count(process)), ",");
   }
-  find_framework(context.spec.framework).add_process_variables(context, process, variables);
+  context.spec.framework->add_process_variables(context, process, variables);
   std::erase_if(variables,
                 [&](const auto& entry) { return context.spec.variables.contains(entry.first); });
   overlay(variables, role.variables);

@@ -26,14 +26,15 @@ void write_termination_message(const std::string& path, const Cause& cause,
 
 std::string own_index(const PlatformQuery& query) {
   std::string index = value_or(query.environment, kIndex);
-  if (parse_integer(index).value_or(-1) < 0 || !query.flags.contains("nnodes")) {
+  if (parse_integer(index).value_or(-1) < 0 || !query.flags.has("nnodes")) {
     throw usage_error(
         "on Kubernetes, psrun needs a Job with `completionMode: Indexed`, which sets "
         "JOB_COMPLETION_INDEX, and its `completions` as --nnodes");
   }
-  if (parse_integer(index) >= parse_integer(query.flags.at("nnodes")).value_or(kMaxNodes)) {
+  if (parse_integer(index) >= parse_integer(query.flags.text("nnodes")).value_or(kMaxNodes)) {
     throw usage_error(cat("this pod has the index ", index, ", but --nnodes is ",
-                          query.flags.at("nnodes"), "; make it equal to the Job's `completions`"));
+                          query.flags.text("nnodes"),
+                          "; make it equal to the Job's `completions`"));
   }
   return index;
 }
@@ -41,7 +42,7 @@ std::string own_index(const PlatformQuery& query) {
 FlagValues cluster_flags(const PlatformQuery& query) {
   const std::string index = own_index(query);
   FlagValues flags = {{"rank", index}};
-  if (names_leader(query) || query.flags.at("nnodes") == "1") return flags;
+  if (names_leader(query) || query.flags.text("nnodes") == "1") return flags;
 
   const std::string pod = split(value_or(query.environment, "HOSTNAME", own_host_name()), '.')[0];
   const std::string job = pod.substr(0, pod.rfind('-'));
@@ -51,9 +52,33 @@ FlagValues cluster_flags(const PlatformQuery& query) {
         cat("the pod ", printable(pod), " has no DNS name from which to tell pod 0's; set ",
             "`subdomain` in the pod template to a headless Service, or give --master"));
   }
-  const std::string port = value_or(query.flags, "control_port", cat(ClusterSpec().control_port));
+  const std::string port = query.flags.text("control_port", cat(ClusterSpec().control_port));
   flags.insert({{"master", cat(leader, ":", port)}, {"node_ip", pod}, {"job_id", job}});
   return flags;
+}
+
+/// Pods are told their index but not their number, so it takes --nnodes to make one job of them.
+bool present(const PlatformQuery& query) {
+  return query.environment.contains(kIndex) && query.flags.has("nnodes") &&
+         !query.flags.has("cluster_node_ips") && !query.flags.has("rank");
+}
+
+Platform describe(const PlatformQuery& query) {
+  Platform platform{.name = "kubernetes", .grace_after_request = kGrace};
+  const std::string path = query.flags.text("termination_log", "/dev/termination-log");
+  const bool writes = !query.flags.boolean("dry_run");
+  try {
+    const bool placed = query.flags.has("cluster_node_ips") || query.flags.has("rank");
+    if (!placed) platform.defaults = cluster_flags(query);
+  } catch (const Error& error) {
+    if (writes) write_termination_message(path, {.reason = error.what()}, "");
+    throw;
+  }
+  if (!writes) return platform;
+  platform.on_end = [path](const Outcome& outcome, const std::string& report) {
+    if (outcome.cause) write_termination_message(path, *outcome.cause, report);
+  };
+  return platform;
 }
 
 }  // namespace
@@ -68,27 +93,15 @@ std::string leader_name(const std::string& job, const std::string& pod,
   return "";
 }
 
-bool present(const PlatformQuery& query) {
-  return query.environment.contains(kIndex) && query.flags.contains("nnodes") &&
-         !query.flags.contains("cluster_node_ips") && !query.flags.contains("rank");
-}
-
-Platform describe(const PlatformQuery& query) {
-  Platform platform{.name = "kubernetes", .grace_after_request = kGrace};
-  const std::string path = value_or(query.flags, "termination_log", "/dev/termination-log");
-  const bool writes = !is_on(query, "dry_run");
-  try {
-    const bool placed = query.flags.contains("cluster_node_ips") || query.flags.contains("rank");
-    if (!placed) platform.defaults = cluster_flags(query);
-  } catch (const Error& error) {
-    if (writes) write_termination_message(path, {.reason = error.what()}, "");
-    throw;
-  }
-  if (!writes) return platform;
-  platform.on_end = [path](const Outcome& outcome, const std::string& report) {
-    if (outcome.cause) write_termination_message(path, *outcome.cause, report);
-  };
-  return platform;
-}
-
 }  // namespace psrun::kubernetes
+
+namespace psrun {
+
+PlatformKind kubernetes_platform() {
+  return {.name = "kubernetes",
+          .flags = {{"termination_log", {"FILE"}, "the container's terminationMessagePath"}},
+          .present = kubernetes::present,
+          .describe = kubernetes::describe};
+}
+
+}  // namespace psrun

@@ -10,7 +10,7 @@ constexpr int kMaxLocalNodes = 250;
 
 Strings local_addresses(const PlatformQuery& query) {
   refuse_host_flags(query, "--local_nodes");
-  const std::string& text = query.flags.at("local_nodes");
+  const std::string text = query.flags.text("local_nodes");
   const std::int64_t count = parse_integer(text).value_or(0);
   if (count < 1 || count > kMaxLocalNodes) {
     throw usage_error(cat("--local_nodes takes a number from 1 to ", kMaxLocalNodes, ", not '",
@@ -22,8 +22,7 @@ Strings local_addresses(const PlatformQuery& query) {
 }
 
 std::string local_control_port(const PlatformQuery& query, const std::function<int()>& free_port) {
-  const auto given = query.flags.find("control_port");
-  return given != query.flags.end() ? given->second : cat(free_port());
+  return query.flags.has("control_port") ? query.flags.text("control_port") : cat(free_port());
 }
 
 FanoutNode local_node(const std::string& name, const Strings& arguments) {

@@ -4,27 +4,27 @@
 #include <map>
 #include <optional>
 
-#include "base/flag.hpp"
 #include "orchestrator/outcome.hpp"
+#include "planner/flag.hpp"
 
 namespace psrun {
 
 /// What a platform may look at.
 struct PlatformQuery {
   const Environment& environment;
-  FlagValues flags;                         ///< From the command line and the job file.
-  std::map<std::string, Strings> repeated;  ///< Every value of each repeatable flag.
-  Strings flag_words;                       ///< psrun's own part of the command line, as typed.
-  Strings program;                          ///< PROGRAM and its arguments, as typed. May be empty.
+  Settings flags;      ///< From the command line and the job file.
+  Strings flag_words;  ///< psrun's own part of the command line, as typed.
+  Strings program;     ///< PROGRAM and its arguments, as typed. May be empty.
   int cpus = 1;
   int gpus = 0;
 };
 
 /// What a platform adds to the user's command.
 struct Platform {
-  std::string name;      ///< Empty: no platform.
-  FlagValues defaults;   ///< Below the user's flags and job file.
-  FlagValues overrides;  ///< Above them.
+  std::string name;             ///< Empty: no platform.
+  FlagValues defaults;          ///< Below the user's flags and job file.
+  FlagValues overrides;         ///< Above them.
+  std::string override_origin;  ///< What errors put before an override's name.
 
   std::optional<Strings> program;  ///< Replaces PROGRAM and its arguments.
   Strings fallback_program;        ///< For roles that neither PROGRAM nor the job file gives one.
@@ -72,7 +72,10 @@ struct FanoutNode {
   std::function<std::string(const ExitStatus&, const std::string& errors)> explain;
 };
 
-/// Each node must be a psrun with the flag --fleet_node. It then reads the secret and signals from
+/// Every version takes this flag, so that nodes of different versions get far enough to say so.
+constexpr const char* kFanoutNodeFlag = "fleet_node";
+
+/// Each node must be a psrun with that flag. It then reads the secret and signals from
 /// stdin, and stops the job when stdin closes.
 struct Fanout {
   std::vector<FanoutNode> nodes;  ///< In rank order.
@@ -81,8 +84,22 @@ struct Fanout {
   std::function<std::string(int status)> epilogue;
 };
 
+/// One row of the table of platforms.
+struct PlatformKind {
+  std::string name;
+  std::vector<Flag> flags;
+  bool (*present)(const PlatformQuery&);
+  Platform (*describe)(const PlatformQuery&);
+
+  /// Where psrun must start its nodes through the platform, this does so and never returns.
+  void (*relaunch)(const PlatformQuery&) = nullptr;
+
+  /// Plays the platform's part under --local_nodes.
+  Fanout (*rehearse)(const PlatformQuery&, const std::function<int()>&) = nullptr;
+};
+
 /// The fan-out that the flags ask for, if any. `free_port` claims a control port on this machine.
-/// In a Slurm batch script, it replaces this process with srun. Throws Error.
+/// A platform may instead replace this process with its own launcher. Throws Error.
 std::optional<Fanout> plan_fanout(const PlatformQuery& query,
                                   const std::function<int()>& free_port);
 

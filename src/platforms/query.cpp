@@ -3,36 +3,39 @@
 #include <algorithm>
 
 #include "base/files.hpp"
+#include "planner/frameworks/framework.hpp"
 
 namespace psrun {
+namespace {
 
-bool is_on(const PlatformQuery& query, const std::string& switch_name) {
-  return parse_bool(value_or(query.flags, switch_name)).value_or(false);
+/// Empty if the user gave none.
+std::string framework_flag_that(Flag::Trait trait, const Settings& given) {
+  for (const Framework& framework : frameworks()) {
+    for (const Flag& flag : framework.flags) {
+      if (flag.trait != trait || !given.has(flag.name)) continue;
+      if (!flag.type.is_boolean() || given.boolean(flag.name)) return flag.name;
+    }
+  }
+  return "";
 }
+
+}  // namespace
 
 std::string program_on_path(const Environment& environment, const std::string& program) {
   return find_on_path(program, value_or(environment, "PATH", "/usr/bin:/bin"));
 }
 
-Strings values_of(const PlatformQuery& query, const std::string& flag) {
-  const auto found = query.repeated.find(flag);
-  return found == query.repeated.end() ? Strings() : found->second;
-}
-
 std::string flag_naming_hosts(const PlatformQuery& query) {
-  for (const char* name :
-       {"cluster_node_ips", "master", "master_addr", "node_ip", "rank", "servers", "workers"}) {
-    if (query.flags.contains(name)) return name;
+  const Strings own = {"cluster_node_ips", "master", "node_ip", "rank", "servers", "workers"};
+  for (const auto& [name, value] : query.flags.values()) {
+    if (has(own, name) || name.ends_with(".endpoints")) return name;
   }
-  for (const auto& [name, value] : query.flags) {
-    if (name.ends_with(".endpoints") || name == "heter_workers" || name == "coordinators")
-      return name;
-  }
-  return is_on(query, "standalone") ? "standalone" : "";
+  const std::string leader = framework_flag_that(Flag::kNamesLeader, query.flags);
+  return leader.empty() ? framework_flag_that(Flag::kNamesHosts, query.flags) : leader;
 }
 
 bool names_leader(const PlatformQuery& query) {
-  return query.flags.contains("master") || query.flags.contains("master_addr");
+  return query.flags.has("master") || !framework_flag_that(Flag::kNamesLeader, query.flags).empty();
 }
 
 void refuse_host_flags(const PlatformQuery& query, std::string_view owner) {
@@ -51,7 +54,7 @@ Strings arguments_with(const PlatformQuery& query, const Strings& words) {
 }
 
 Strings node_arguments(const PlatformQuery& query, const FlagValues& added) {
-  Strings words = {"--fleet_node"};
+  Strings words = {cat("--", kFanoutNodeFlag)};
   for (const auto& [name, value] : added) words.insert(words.end(), {"--" + name, value});
   return arguments_with(query, words);
 }

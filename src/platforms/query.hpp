@@ -5,13 +5,8 @@
 
 namespace psrun {
 
-bool is_on(const PlatformQuery& query, const std::string& switch_name);
-
 /// Empty if there is none.
 std::string program_on_path(const Environment& environment, const std::string& program);
-
-/// Every value that the user gave to a repeatable flag.
-Strings values_of(const PlatformQuery& query, const std::string& flag);
 
 /// The first of the user's flags that says where the job's nodes are. Empty if there is none.
 std::string flag_naming_hosts(const PlatformQuery& query);

@@ -32,7 +32,7 @@ class EventLoop {
   Verdict run() {
     guarded([this] {
       if (launch_.trouble) throw Error(*launch_.trouble);
-      LogFolder::check_writable(launch_.log_dir);
+      LogFolder::check_writable(launch_.spec.output.log_dir);
     });
     while (true) {
       tick();
@@ -180,7 +180,7 @@ class EventLoop {
   }
 
   void act(const action::OpenLogs& request) {
-    resources_.logs.emplace(launch_.log_dir, cat(request.leader), request.job_id,
+    resources_.logs.emplace(launch_.spec.output.log_dir, cat(request.leader), request.job_id,
                             resources_.health_address());
     control_.set_log_dir(resources_.logs->path());
   }
@@ -208,7 +208,7 @@ class EventLoop {
     for (const ProcessId id : context.plan.by_node[context.rank]) {
       const std::string& name = context.plan.processes[id].log_name;
       files.push_back(name);
-      if (launch_.log_max_bytes > 0) files.push_back(Capture::rotated_name(name));
+      if (launch_.spec.output.log_max_bytes > 0) files.push_back(Capture::rotated_name(name));
     }
     resources_.logs->claim(files);
     if (!std::exchange(introduced_, true) && speaks_for_job())

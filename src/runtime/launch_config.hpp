@@ -10,7 +10,6 @@ namespace psrun {
 
 struct ConsoleOptions {
   std::optional<Strings> shown;  ///< Names of processes and roles. Absent: all.
-  bool prefix = true;
   bool colour = false;
   bool colour_reports = false;
   bool live_line = false;
@@ -22,8 +21,6 @@ struct LaunchConfig {
   Machine machine;
   Platform platform;
   ConsoleOptions console;
-  std::string log_dir;
-  std::int64_t log_max_bytes = 0;  ///< 0: no limit.
   std::string secret;
   bool in_fanout = false;  ///< Another psrun started this one, and shows its console.
 

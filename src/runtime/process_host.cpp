@@ -59,7 +59,7 @@ Console::Source ProcessHost::console_source(const PlannedProcess& process) const
   std::string tag = cat("[", process.name, "]");
   if (options.colour) tag = coloured(tag, process.id);
   return std::make_shared<ConsoleSource>(
-      ConsoleSource{LineTagger(options.prefix ? tag + " " : "")});
+      ConsoleSource{LineTagger(launch_.spec.output.no_prefix ? "" : tag + " ")});
 }
 
 void ProcessHost::spawn(const action::Spawn& request) {
@@ -81,8 +81,8 @@ void ProcessHost::spawn(const action::Spawn& request) {
 
 pid_t ProcessHost::start(const PlannedProcess& process, int restart_count, Child& child) {
   const ProcessId id = process.id;
-  child.capture.emplace(cat(context_->log_dir, "/", process.log_name), launch_.log_max_bytes,
-                        console_, console_source(process));
+  child.capture.emplace(cat(context_->log_dir, "/", process.log_name),
+                        launch_.spec.output.log_max_bytes, console_, console_source(process));
   Pipe output = Pipe::open();
   child.output = std::move(output.read);
   ::fcntl(child.output.get(), F_SETFL, O_NONBLOCK);

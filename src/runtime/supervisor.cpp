@@ -17,7 +17,7 @@ Verdict take_part(LaunchConfig& launch, LauncherResources& resources) {
   const Time start = monotonic_now();
   Cause cause;
   try {
-    if (launch.spec.cluster.node_count == 1) LogFolder::check_writable(launch.log_dir);
+    if (launch.spec.cluster.node_count == 1) LogFolder::check_writable(launch.spec.output.log_dir);
     check_descriptors(launch.spec, launch.spec.cluster.node_count == 1 ? 0 : -1, launch.machine,
                       raise_descriptor_limit());
     Channel channel(resources.health_address(), kMaxReportBytes, kMaxDirectiveBytes);
@@ -44,7 +44,7 @@ void write_result(const LaunchConfig& launch, const Reporter& reporter, const st
   try {
     if (!logs) {
       if (ending.outcome.cause && ending.outcome.cause->status == kExitUsage) return;
-      logs.emplace(launch.log_dir, random_hex(16), random_hex(8), address);
+      logs.emplace(launch.spec.output.log_dir, random_hex(16), random_hex(8), address);
     }
   } catch (const Error&) {
     // Either that is the cause that is being reported, or a greater one is.
@@ -70,7 +70,7 @@ void record(const LaunchConfig& launch, const Reporter& reporter, const std::str
 /// In the guardian, which knows nothing of the processes.
 void record_killing(const LaunchConfig& launch, const Reporter& reporter,
                     const std::string& address, Cause cause) {
-  std::optional<LogFolder> logs = LogFolder::left_by(launch.log_dir, address);
+  std::optional<LogFolder> logs = LogFolder::left_by(launch.spec.output.log_dir, address);
   if (logs && logs->holds(kResultFile)) return;
   const Outcome outcome{.job_id = logs ? logs->job_id() : launch.spec.job_id,
                         .cause = std::move(cause)};

@@ -8,6 +8,7 @@
 #include "orchestrator/coordinator.hpp"
 #include "orchestrator/role_messages.hpp"
 #include "orchestrator/wire.hpp"
+#include "planner/frameworks/framework.hpp"
 #include "unit/core/jobs.hpp"
 
 namespace psrun::fuzz {
@@ -17,7 +18,7 @@ constexpr Duration kPauseBetweenLines = 150ms;
 
 JobSpec job_on_two_nodes() {
   JobSpec spec = job_of(1, 3, 2);
-  spec.framework = "mpi";
+  spec.framework = &find_framework("mpi");
   spec.recovery.max_restarts = 1;
   return spec;
 }

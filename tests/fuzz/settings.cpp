@@ -38,14 +38,7 @@ void plan_job(const Settings& settings, const JobFile& file, const Strings& prog
 
 /// One word a line.
 bool flags(std::string_view input) {
-  return accepted([&] {
-    const CommandLine line = parse_command_line(split(input, '\n'));
-    Settings settings;
-    for (const auto& [flag, value] : line.flags) {
-      settings.set(flag->name, value, Settings::Source::kCommandLine, flag->name);
-    }
-    plan_job(settings, {}, {"true"});
-  });
+  return accepted([&] { plan_job(parse_command_line(split(input, '\n')).settings, {}, {"true"}); });
 }
 
 bool job_file(std::string_view input) {

@@ -38,6 +38,11 @@ void add_process_variables(const AttemptContext& context, const PlannedProcess& 
 Framework dmlc_framework() {
   return {
       .name = "dmlc",
+      .roles = {{.name = "scheduler",
+                 .log_stem = "schedulerlog",
+                 .training_role = "SCHEDULER",
+                 .awaited = false,
+                 .serves = true}},
       .cleared = {"DMLC_ROLE", "DMLC_RANK", "DMLC_WORKER_ID", "DMLC_LOCAL"},
       .lone_role = kSchedulerRole,
       .shape = shape,

@@ -4,21 +4,30 @@
 
 namespace psrun {
 
-const Framework& find_framework(std::string_view name) {
-  static const Framework frameworks[] = {
-      paddle_framework(), tensorflow_framework(), torch_framework(),
-      dmlc_framework(),   mpi_framework(),
-  };
-  for (const Framework& framework : frameworks) {
-    if (framework.name == name) return framework;
-  }
+Framework paddle_framework(), tensorflow_framework(), torch_framework(), dmlc_framework(),
+    mpi_framework();
+
+const std::vector<Framework>& frameworks() {
+  static const std::vector<Framework> all = {paddle_framework(), tensorflow_framework(),
+                                             torch_framework(), dmlc_framework(), mpi_framework()};
+  return all;
+}
+
+const Framework& default_framework() { return frameworks().front(); }
+
+Strings framework_names() {
   Strings names;
-  for (const Framework& framework : frameworks) {
+  for (const Framework& framework : frameworks()) names.push_back(framework.name);
+  return names;
+}
+
+const Framework& find_framework(std::string_view name) {
+  for (const Framework& framework : frameworks()) {
     if (framework.name == lower(name)) return framework;
-    names.emplace_back(framework.name);
   }
   throw usage_error(cat("unknown framework '", printable(name, 80), "'; psrun knows ",
-                        join(names, ", "), ".", suggestion(lower(name), names)));
+                        join(framework_names(), ", "), ".",
+                        suggestion(lower(name), framework_names())));
 }
 
 bool wants_role(const JobSpec& spec, std::string_view role) {

@@ -2,13 +2,26 @@
 
 #include <string_view>
 
+#include "planner/flag.hpp"
 #include "planner/role_environment.hpp"
 
 namespace psrun {
 
-/// Says which roles exist, what each is told, and whose success ends the job.
+/// A remedy for a failure whose output holds the sign.
+struct Advice {
+  std::string_view sign;
+  std::string_view remedy;
+};
+
+/// Says which flags and roles exist, what each role is told, and whose success ends the job.
 struct Framework {
-  std::string_view name;
+  std::string name;
+  std::vector<Flag> flags;
+  std::vector<ForeignFlags> refused_flags;  ///< Those of its own launcher.
+  std::vector<RoleSpec> roles;              ///< Beyond servers and trainers.
+  Environment role_aliases;
+  std::vector<Advice> advice;
+  std::pair<int, int> reserved_ports;  ///< The first and last of those that it binds unasked.
   bool has_servers_by_default = true;
   bool needs_meeting_port = false;
   bool speaks_pmi = false;
@@ -19,7 +32,10 @@ struct Framework {
   /// A role of which a job cannot have two.
   std::string_view lone_role;
 
-  /// Adds roles to the servers and trainers, and sets how each ends.
+  /// Runs before the cluster is read. It may add roles, and say its flags in psrun's own.
+  void (*read_flags)(Settings&, const Environment&, JobSpec&) = [](auto&, auto&, auto&) {};
+
+  /// Adds roles beside the placed servers and trainers, and sets how each ends.
   void (*shape)(JobSpec&) = [](JobSpec&) {};
 
   /// Why a trainer cannot be restarted alone; empty if it can.
@@ -31,14 +47,11 @@ struct Framework {
                                 Environment&) = nullptr;
 };
 
+const std::vector<Framework>& frameworks();
+Strings framework_names();
+
 /// Throws a usage error for an unknown name.
 const Framework& find_framework(std::string_view name);
-
-Framework paddle_framework();
-Framework tensorflow_framework();
-Framework torch_framework();
-Framework dmlc_framework();
-Framework mpi_framework();
 
 /// Whether the job was asked to have any process of that role.
 bool wants_role(const JobSpec& spec, std::string_view role);

@@ -37,6 +37,16 @@ void add_process_variables(const AttemptContext& context, const PlannedProcess& 
 Framework mpi_framework() {
   return {
       .name = "mpi",
+      .refused_flags = {{{"n", "np"}, "use --worker_num for processes, or --nnodes for nodes"},
+                        {{"ppn", "npernode"}, "use --workers_per_node"},
+                        {{"hosts", "H", "f", "machinefile"},
+                         "use --cluster_node_ips or --hostfile"},
+                        {{"genv", "x"}, "use --env NAME=VALUE"},
+                        {{"bind_to"}, "use --bind cores"},
+                        {{"iface"}, "use --interface"}},
+      .advice = {{"*** An error occurred in MPI_Init",
+                  "this program uses Open MPI, which needs PMIx; psrun speaks PMI-1, so build it "
+                  "with MPICH"}},
       .has_servers_by_default = false,
       .speaks_pmi = true,
       .cleared = {"PMI_FD", "PMI_RANK", "PMI_SIZE", "PMI_PORT", "PMI_ID", "PMI_JOBID", "PMIX_RANK",

@@ -8,8 +8,56 @@ namespace {
 constexpr std::string_view kHeterRole = "heter_trainer";
 constexpr std::string_view kCoordinatorRole = "coordinator";
 
+Strings read_stage_sizes(const Settings& settings, const std::string& name) {
+  Strings sizes;
+  for (const std::string& stage : split_list(settings.text(name), ';')) {
+    const auto size =
+        name == "heter_workers" ? std::ssize(split_list(stage)) : parse_integer(stage).value_or(0);
+    if (size < 1 || size > kMaxProcessesPerNode) {
+      throw settings.error(name, "expected workers for each stage, with ; between stages");
+    }
+    sizes.push_back(cat(size));
+  }
+  return sizes;
+}
+
+void read_heter_stages(const Settings& settings, JobSpec& spec) {
+  const Strings listed = read_stage_sizes(settings, "heter_workers");
+  const Strings numbered = read_stage_sizes(settings, "heter_worker_num");
+  if (!listed.empty() && !numbered.empty() && listed != numbered) {
+    throw settings.error("heter_worker_num",
+                         "it differs from the endpoints given; drop it, or make them agree");
+  }
+  const Strings& sizes = listed.empty() ? numbered : listed;
+  const Strings devices = split_list(settings.text("heter_devices"), ';');
+  if (!devices.empty() && devices.size() != sizes.size()) {
+    throw settings.error("heter_devices", cat("--heter_worker_num or --heter_workers gives ",
+                                              counted(std::ssize(sizes), "stage"),
+                                              "; name a device type for each, with ; between"));
+  }
+  if (sizes.empty()) return;
+  spec.framework_settings = {{"stage_sizes", join(sizes, ";")}, {"devices", join(devices, ";")}};
+  Count& count = spec.roles.emplace_back(make_role(kHeterRole)).count = {0};
+  for (const std::string& size : sizes) count.number += std::stoi(size);
+}
+
+void read_flags(Settings& settings, const Environment& environment, JobSpec& spec) {
+  if (!has({"ps", "ps-heter"}, settings.text("run_mode", "ps"))) {
+    throw settings.error(
+        "run_mode", "has no meaning here but as `ps`: psrun runs Paddle's parameter-server mode");
+  }
+  const auto inherited = parse_integer(value_or(environment, "FLAGS_START_PORT")).value_or(0);
+  if (!spec.start_port && inherited > 0 && inherited <= 65535) spec.start_port = inherited;
+  read_heter_stages(settings, spec);
+  if (settings.has("with_gloo")) spec.framework_settings["with_gloo"] = settings.text("with_gloo");
+  if (!settings.list("coordinators").empty() || settings.has("coordinator_num")) {
+    spec.roles.push_back(make_role(kCoordinatorRole));
+  }
+}
+
 std::string with_gloo(const JobSpec& spec, const Environment& inherited) {
-  const std::string value = spec.with_gloo.value_or(
+  const std::string value = value_or(
+      spec.framework_settings, "with_gloo",
       value_or(spec.variables, "PADDLE_WITH_GLOO", value_or(inherited, "PADDLE_WITH_GLOO")));
   return value.empty() ? "0" : value;
 }
@@ -22,10 +70,10 @@ std::string why_no_lone_restart(const JobSpec& spec, const Environment& inherite
 std::vector<std::span<const PlannedProcess>> pipeline(const AttemptContext& context) {
   std::vector stages = {context.of_role(kTrainerRole)};
   std::span<const PlannedProcess> rest = context.of_role(kHeterRole);
-  const std::vector<int>& sizes = context.spec.heter_stage_sizes;
-  for (std::size_t i = 0; i + 1 < sizes.size() && sizes[i] <= std::ssize(rest); ++i) {
-    stages.push_back(rest.first(sizes[i]));
-    rest = rest.subspan(sizes[i]);
+  const Strings sizes = split_list(value_or(context.spec.framework_settings, "stage_sizes"), ';');
+  for (std::size_t i = 0; i + 1 < sizes.size() && std::stoul(sizes[i]) <= rest.size(); ++i) {
+    stages.push_back(rest.first(std::stoul(sizes[i])));
+    rest = rest.subspan(stages.back().size());
   }
   stages.push_back(rest);
   return stages;
@@ -40,7 +88,7 @@ void add_pipeline_variables(const AttemptContext& context, const PlannedProcess&
     sizes.push_back(cat(stages[i].size()));
     if (!stages[i].empty() && process.id >= stages[i].front().id) own = i;
   }
-  const Strings& devices = context.spec.heter_devices;
+  const Strings devices = split_list(value_or(context.spec.framework_settings, "devices"), ';');
   variables["STAGE_ID"] = cat(own + 1);
   variables["STAGE_NUM"] = cat(stages.size());
   variables["PADDLE_STAGE_TRAINERS_NUM"] = cat("[", join(sizes, ", "), "]");
@@ -92,9 +140,39 @@ void add_process_variables(const AttemptContext& context, const PlannedProcess& 
 Framework paddle_framework() {
   return {
       .name = "paddle",
+      // clang-format off
+      .flags = {
+        {"with_gloo", {"VALUE"}, "PADDLE_WITH_GLOO (default 0)"},
+        {"gloo_port", flag::port(&JobSpec::meeting_port), "the port for gloo's meeting (default: a free port)", {"http_port"}, Flag::kNodesMustAgree},
+        {"heter_worker_num", flag::list("N;N", ';'), "heterogeneous workers in each stage"},
+        {"heter_workers", flag::list("H:P,H:P;H:P", ';'), "their endpoints, stage by stage", {}, Flag::kNamesHosts, "heter_trainer.endpoints"},
+        {"heter_devices", flag::list("cpu;gpu", ';'), "each stage's device type"},
+        {"coordinator_num", {"N"}, "federated coordinators", {}, {}, "coordinator.count"},
+        {"coordinators", flag::list("H:P,..."), "their endpoints", {}, Flag::kNamesHosts, "coordinator.endpoints"},
+        {"run_mode", {"ps"}, "only ps"},
+      },
+      .refused_flags = {
+        {{"selected_gpus"}, "use --gpus"},
+        {{"sort_ip", "legacy"}, "nodes always meet over psrun's own channel"},
+        {{"log_overwrite"}, "all output is logged; --console chooses whose is shown"},
+        {{"elastic_level", "elastic_timeout", "elastic_server", "elastic_pre_hook", "scale", "force"},
+         "a job keeps its size; --max_restart restarts it"},
+        {{"xpus", "npus", "mlus"}, "psrun deals only NVIDIA devices, with --gpus; set others with --env"},
+        {{"backend", "enable_auto_mapping", "cluster_topo_path", "rank_mapping_path", "auto_parallel_config",
+          "auto_cluster_config", "auto_tuner_json", "enable_gpu_log", "use_paddlecloud"},
+         "it belongs to Paddle's collective mode, and psrun runs its parameter-server mode"},
+      },
+      .roles = {
+        {.name = "heter_trainer", .log_stem = "heterlog", .training_role = "HETER_TRAINER", .awaited = false, .serves = true, .picks_devices = true},
+        {.name = "coordinator", .log_stem = "coordinator", .training_role = "COORDINATOR", .awaited = false, .serves = true},
+      },
+      // clang-format on
+      .role_aliases = {{"heter", "heter_trainer"}, {"heter_worker", "heter_trainer"}},
+      .reserved_ports = {8500, 8999},
       .needs_meeting_port = true,
       .cleared = {"PADDLE_PSERVER_ID", "PADDLE_TRAINER_ID", "FLAGS_selected_gpus",
                   "PADDLE_ALL_HETER_TRAINER_IP_PORT_LIST", "PADDLE_COORDINATOR_ENDPOINTS"},
+      .read_flags = read_flags,
       .why_no_lone_restart = why_no_lone_restart,
       .add_shared_variables = add_shared_variables,
       .add_process_variables = add_process_variables,

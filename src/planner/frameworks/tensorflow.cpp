@@ -54,6 +54,11 @@ void add_process_variables(const AttemptContext& context, const PlannedProcess& 
 Framework tensorflow_framework() {
   return {
       .name = "tensorflow",
+      .roles = {{.name = "chief", .log_stem = "chieflog", .training_role = "TRAINER"},
+                {.name = "evaluator",
+                 .log_stem = "evaluatorlog",
+                 .training_role = "EVALUATOR",
+                 .awaited = false}},
       .cleared = {"TF_CONFIG"},
       .lone_role = "chief",
       .shape = shape,

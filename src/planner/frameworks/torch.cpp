@@ -6,6 +6,20 @@
 namespace psrun {
 namespace {
 
+void read_flags(Settings& settings, const Environment& /*environment*/, JobSpec& /*spec*/) {
+  const std::string way = settings.strongest({"cluster_node_ips", "master", "master_addr"});
+  if (settings.boolean("standalone")) {
+    if (parse_integer(settings.text("nnodes")) > 1)
+      throw settings.error("standalone", "needs --nnodes 1");
+    for (const char* name : {"master", "rank", "node_ip"}) settings.drop(name);
+    settings.set("cluster_node_ips", "127.0.0.1", Settings::Source::kPlatformOverride,
+                 "--standalone");
+  } else if (way == "master_addr") {
+    settings.copy(way, "master");
+    settings.set("nnodes", "1", Settings::Source::kPlatformDefault, "--nnodes");
+  }
+}
+
 void add_shared_variables(const AttemptContext& context, Environment& variables) {
   variables["MASTER_ADDR"] = context.plan.meeting.host;
   variables["MASTER_PORT"] = cat(context.plan.meeting.port);
@@ -41,9 +55,28 @@ void add_process_variables(const AttemptContext& context, const PlannedProcess& 
 Framework torch_framework() {
   return {
       .name = "torch",
+      // clang-format off
+      .flags = {
+        {"master_addr", {"HOST"}, "the leader's host", {}, Flag::kNamesLeader},
+        {"master_port", flag::port(&JobSpec::meeting_port), "MASTER_PORT (default: a free port)", {}, Flag::kNodesMustAgree},
+        {"standalone", {}, "run on this machine alone", {}, Flag::kNamesHosts},
+      },
+      .refused_flags = {
+        {{"rdzv_endpoint"}, "use --master HOST:PORT"},
+        {{"rdzv_id"}, "use --job_id"},
+        {{"rdzv_backend", "rdzv_conf"}, "nodes always meet over psrun's own channel"},
+        {{"local_addr"}, "use --node_ip"},
+        {{"module"}, "write -m MODULE in place of the program"},
+        {{"no_python", "run_path", "start_method"}, "only a .py program or -m runs under Python"},
+        {{"monitor_interval"}, "psrun sees an exit at once"},
+        {{"tee", "t", "redirects", "r", "local_ranks_filter"}, "all output is logged; --console chooses whose is shown"},
+        {{"role"}, "name roles under `roles:` in a job file"},
+      },
+      // clang-format on
       .has_servers_by_default = false,
       .needs_meeting_port = true,
       .cleared = {"TORCHELASTIC_USE_AGENT_STORE", "TORCHELASTIC_ERROR_FILE", "RANK", "LOCAL_RANK"},
+      .read_flags = read_flags,
       .why_no_lone_restart = [](const JobSpec&, const Environment&) -> std::string {
         return "a PyTorch process group cannot take a new member";
       },

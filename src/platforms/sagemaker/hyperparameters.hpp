@@ -1,7 +1,7 @@
 // Hyperparameters as a script's arguments, and as psrun's own flags.
 #pragma once
 
-#include "base/flag.hpp"
+#include "planner/settings.hpp"
 #include "platforms/sagemaker/config.hpp"
 
 namespace psrun::sagemaker {

@@ -23,7 +23,7 @@ struct Channel {
 
 std::vector<Setting> settings(const PlatformQuery& query, const std::string& flag) {
   std::vector<Setting> result;
-  for (const std::string& text : values_of(query, flag)) {
+  for (const std::string& text : query.flags.all(flag)) {
     const std::size_t equals = text.find('=');
     if (equals == 0 || equals == std::string::npos) {
       throw usage_error(cat("--", flag, " takes NAME=VALUE, not '", printable(text, 80), "'"));
@@ -108,7 +108,7 @@ Config host_config(const PlatformQuery& query, const std::string& root, const st
 }
 
 std::string rehearsals_folder(const PlatformQuery& query) {
-  return value_or(query.flags, "log_dir", "logs") + "/sagemaker";
+  return query.flags.text("log_dir", "logs") + "/sagemaker";
 }
 
 void lay_out(const PlatformQuery& query, const Config& config, Share share) {

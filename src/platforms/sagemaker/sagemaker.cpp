@@ -1,4 +1,4 @@
-#include "platforms/sagemaker/sagemaker.hpp"
+// Amazon SageMaker training jobs.
 
 #include <algorithm>
 
@@ -29,7 +29,7 @@ std::string named_interface(const Config& config) {
 
 void add_hosts(const Config& config, const PlatformQuery& query, Platform& platform) {
   platform.groups = config.groups();
-  if (query.flags.contains("cluster_node_ips") || names_leader(query)) return;
+  if (query.flags.has("cluster_node_ips") || names_leader(query)) return;
   const Strings hosts = config.hosts();
   platform.defaults["cluster_node_ips"] = join(hosts, ",");
   platform.defaults["node_ip"] = config.current_host();
@@ -60,7 +60,7 @@ void add_defaults(const Config& config, const Environment& environment, Platform
 /// Leaves in `flags` only the psrun_* hyperparameters that are ordinary flags.
 std::string take_program(FlagValues& flags, const PlatformQuery& query) {
   for (const std::string name : {"platform", "local_nodes", "hostfile", "config", "dry_run"}) {
-    if (!flags.contains(name) || (name == "config" && !query.flags.contains(name))) continue;
+    if (!flags.contains(name) || (name == "config" && !query.flags.has(name))) continue;
     throw usage_error(cat("psrun_", name, " cannot be a hyperparameter, since --", name,
                           " is read ",
                           "before them; put the flag into the image's ENTRYPOINT or entry script"));
@@ -111,7 +111,7 @@ Environment cluster_variables(const Plan& plan, int rank, const std::string& int
 void add_variables(const Config& config, const PlatformQuery& query, Platform& platform) {
   Environment fixed = toolkit_variables(config, query);
   fixed.merge(efa_variables("/sys/class/infiniband", fixed["SM_CURRENT_INSTANCE_TYPE"]));
-  const std::string interface = value_or(query.flags, "interface", named_interface(config));
+  const std::string interface = query.flags.text("interface", named_interface(config));
   platform.variables = [=](const Plan& plan, int rank, const Machine& machine) {
     Environment all =
         cluster_variables(plan, rank, interface.empty() ? machine.interface : interface);
@@ -123,22 +123,24 @@ void add_variables(const Config& config, const PlatformQuery& query, Platform& p
 Platform describe_host(const Config& config, PlatformQuery query) {
   Platform platform{.name = "sagemaker",
                     .overrides = psrun_flags(config),
+                    .override_origin = "the hyperparameter psrun_",
                     .run_bit_optional = true,
                     .grace_after_request = kGrace,
                     .plain_console = true};
   const std::string named = take_program(platform.overrides, query);
-  for (const auto& [name, value] : platform.overrides) query.flags[name] = value;
+  for (const auto& [name, value] : platform.overrides)
+    query.flags.set(name, value, Settings::Source::kPlatformOverride,
+                    platform.override_origin + name);
   const Entry entry = choose_entry(config, query, named);
   platform.program = entry.program;
-  if (entry.guessed && query.flags.contains("config"))
-    platform.program->swap(platform.fallback_program);
+  if (entry.guessed && query.flags.has("config")) platform.program->swap(platform.fallback_program);
   platform.working_dir = entry.folder;
   // SageMaker itself sets no SM_* variable, so something in between has.
   platform.stop_with_parent =
       in_script_mode(query.environment) || query.environment.contains("SM_HOSTS");
 
-  if (!is_on(query, "no_hyperparameters")) platform.extra_arguments = role_arguments(config);
-  if (!is_on(query, "allow_unused_shards")) {
+  if (!query.flags.boolean("no_hyperparameters")) platform.extra_arguments = role_arguments(config);
+  if (!query.flags.boolean("allow_unused_shards")) {
     platform.check = [channels = config.channels](const JobSpec& spec) {
       refuse_unused_shards(channels, spec);
     };
@@ -150,23 +152,19 @@ Platform describe_host(const Config& config, PlatformQuery query) {
 }
 
 Platform describe_any_host(const PlatformQuery& query) {
-  if (!query.flags.contains("local_nodes")) {
+  if (!query.flags.has("local_nodes")) {
     return describe_host(read_config(query.environment), query);
   }
-  const bool laid_out = is_on(query, "fleet_node");
+  const bool laid_out = query.flags.boolean(kFanoutNodeFlag);
   Platform platform =
       describe_host(laid_out ? read_config(query.environment) : imagine_first_host(query), query);
   platform.addresses = rehearsal_addresses(query);
   return platform;
 }
 
-}  // namespace
-
-bool present(const PlatformQuery& query) { return has_config(query.environment); }
-
 Platform describe(const PlatformQuery& query) {
   const std::string output = output_folder(query.environment);
-  if (output.empty() || is_on(query, "dry_run")) return describe_any_host(query);
+  if (output.empty() || query.flags.boolean("dry_run")) return describe_any_host(query);
   const std::string failure = output + "/failure";
   try {
     Platform platform = describe_any_host(query);
@@ -181,4 +179,28 @@ Platform describe(const PlatformQuery& query) {
   }
 }
 
+}  // namespace
 }  // namespace psrun::sagemaker
+
+namespace psrun {
+
+PlatformKind sagemaker_platform() {
+  return {
+      .name = "sagemaker",
+      // clang-format off
+      .flags = {
+        {"no_hyperparameters", {}, "do not pass hyperparameters as arguments"},
+        {"allow_unused_shards", {}, "let a ShardedByS3Key channel reach hosts without a trainer"},
+        {"hyperparameter", flag::repeated("NAME=VALUE"), "a hyperparameter", {}, Flag::kRehearsalOnly},
+        {"channel", flag::repeated("NAME=FOLDER"), "a channel", {}, Flag::kRehearsalOnly},
+        {"sharded_channel", flag::repeated("NAME=FOLDER"), "a channel whose files are dealt to the hosts", {}, Flag::kRehearsalOnly},
+        {"instance_group", flag::repeated("NAME=COUNT"), "a group of the next COUNT hosts", {}, Flag::kRehearsalOnly},
+      },
+      // clang-format on
+      .present = [](const auto& query) { return sagemaker::has_config(query.environment); },
+      .describe = sagemaker::describe,
+      .rehearse = sagemaker::rehearse,
+  };
+}
+
+}  // namespace psrun

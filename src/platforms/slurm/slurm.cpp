@@ -54,8 +54,8 @@ Strings nodes_of(const PlatformQuery& query) {
 
 bool user_places_nodes(const PlatformQuery& query) {
   if (!flag_naming_hosts(query).empty()) return true;
-  // Scripts written for torchrun repeat the size of the allocation.
-  const auto count = parse_integer(value_or(query.flags, "nnodes"));
+  // Scripts written for other launchers repeat the size of the allocation.
+  const auto count = parse_integer(query.flags.text("nnodes"));
   return count && *count != std::ssize(nodes_of(query));
 }
 
@@ -102,8 +102,7 @@ std::string own_node(const Environment& environment, const Strings& nodes) {
   return has(nodes, name) ? name : nodes[rank];
 }
 
-}  // namespace
-
+/// In a step or a batch script, but not in an interactive shell or beside the user's own hosts.
 bool present(const PlatformQuery& query) {
   return number(query.environment, "SLURM_JOB_ID") && !node_list(query.environment).empty() &&
          !in_interactive_shell(query.environment) && !user_places_nodes(query);
@@ -123,7 +122,7 @@ Platform describe(const PlatformQuery& query) {
   require_one_task_a_node(environment, std::ssize(nodes));
   const std::string own = own_node(environment, nodes);
   platform.defaults.insert({{"cluster_node_ips", join(nodes, ",")}, {"node_ip", own}});
-  if (is_on(query, "dry_run")) return platform;
+  if (query.flags.boolean("dry_run")) return platform;
   if (nodes.size() == 1) {
     if (!is_numeric_address(own)) platform.addresses[own] = "127.0.0.1";
   } else if (look_up(nodes[own == nodes[0] ? 1 : 0]).empty()) {
@@ -131,6 +130,22 @@ Platform describe(const PlatformQuery& query) {
   }
   return platform;
 }
+
+void enter_step(const PlatformQuery& query) {
+  Strings command = step_command(query);
+  if (command.empty()) return;
+  if (value_or(query.environment, "PSRUN_SECRET").empty() && !query.flags.has("secret_file")) {
+    ::setenv("PSRUN_SECRET", random_hex(64).c_str(), 1);
+  }
+  std::vector<char*> words;
+  for (std::string& word : command) words.push_back(word.data());
+  words.push_back(nullptr);
+  ::execvp(words[0], words.data());
+  throw Error(kExitCannotGoOn, cat(system_error("run srun to reach this Slurm job's nodes").what(),
+                                   "; put it on PATH, or stay on this node with --platform none"));
+}
+
+}  // namespace
 
 Strings step_command(const PlatformQuery& query) {
   if (in_step(query.environment) || user_places_nodes(query)) return {};
@@ -145,18 +160,15 @@ Strings step_command(const PlatformQuery& query) {
   return command;
 }
 
-void enter_step(const PlatformQuery& query) {
-  Strings command = step_command(query);
-  if (command.empty()) return;
-  if (value_or(query.environment, "PSRUN_SECRET").empty() && !query.flags.contains("secret_file")) {
-    ::setenv("PSRUN_SECRET", random_hex(64).c_str(), 1);
-  }
-  std::vector<char*> words;
-  for (std::string& word : command) words.push_back(word.data());
-  words.push_back(nullptr);
-  ::execvp(words[0], words.data());
-  throw Error(kExitCannotGoOn, cat(system_error("run srun to reach this Slurm job's nodes").what(),
-                                   "; put it on PATH, or stay on this node with --platform none"));
+}  // namespace psrun::slurm
+
+namespace psrun {
+
+PlatformKind slurm_platform() {
+  return {.name = "slurm",
+          .present = slurm::present,
+          .describe = slurm::describe,
+          .relaunch = slurm::enter_step};
 }
 
-}  // namespace psrun::slurm
+}  // namespace psrun

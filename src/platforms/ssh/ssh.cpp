@@ -32,16 +32,16 @@ bool needs_no_ssh(const Host& host, bool first) {
 
 HostFile listed_hosts(const PlatformQuery& query) {
   refuse_host_flags(query, "--hostfile");
-  return read_host_file(query.flags.at("hostfile"));
+  return read_host_file(query.flags.text("hostfile"));
 }
 
 bool user_places_trainers(const PlatformQuery& query) {
   const Strings flags = {"worker_num", "trainer_num", "workers_per_node", "worker_nodes", "config"};
-  return std::ranges::any_of(flags, [&](const auto& flag) { return query.flags.contains(flag); });
+  return std::ranges::any_of(flags, [&](const auto& flag) { return query.flags.has(flag); });
 }
 
 Strings find_client(const PlatformQuery& query) {
-  Strings words = client_command(value_or(query.flags, "ssh", "ssh"));
+  Strings words = client_command(query.flags.text("ssh", "ssh"));
   const std::string name = words[0];
   if (!contains(name, "/")) words[0] = program_on_path(query.environment, name);
   if (exists(words[0])) return words;

@@ -117,7 +117,7 @@ TEST(JobFile, ListsBecomeWhatTheFlagTakes) {
   parse_job_file("gpus: [0, 1]\nconsole: [trainer.0, pserver]\nheter_worker_num: [2, 1]", "",
                  settings);
   EXPECT_EQ(
-      settings.flags(),
+      settings.values(),
       (FlagValues{{"gpus", "0,1"}, {"console", "trainer.0,pserver"}, {"heter_worker_num", "2;1"}}));
 }
 

@@ -35,7 +35,7 @@ Environment job_step() {
 
 TEST(LocalNodes, EachNodeGetsTheUsersCommandAndItsOwnAddress) {
   const Environment none;
-  PlatformQuery query{none, {{"local_nodes", "2"}}, {}, {"--local_nodes=2"}, {"job", "-x"}};
+  PlatformQuery query{none, FlagValues{{"local_nodes", "2"}}, {"--local_nodes=2"}, {"job", "-x"}};
   const Fanout fanout = plan_fanout(query, some_port).value_or(Fanout());
   ASSERT_EQ(fanout.nodes.size(), 2U);
   EXPECT_EQ(join(fanout.nodes[1].command, " "),
@@ -111,8 +111,7 @@ TEST(Slurm, NeighbouringJobsAndStepsGetPortsOfTheirOwn) {
 
 TEST(Slurm, ABatchScriptBecomesOneStep) {
   const Environment batch = batch_script();
-  const std::string command =
-      join(slurm::step_command({batch, {}, {}, {"--grace=5"}, {"job"}}), " ");
+  const std::string command = join(slurm::step_command({batch, {}, {"--grace=5"}, {"job"}}), " ");
   EXPECT_TRUE(command.starts_with("srun --nodes=4 --ntasks=4 --ntasks-per-node=1 ")) << command;
   EXPECT_TRUE(command.ends_with(own_executable() + " --grace=5 -- job")) << command;
   EXPECT_EQ(slurm::step_command({job_step()}), Strings());

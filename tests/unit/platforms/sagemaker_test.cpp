@@ -123,7 +123,7 @@ class SageMakerTree : public testing::Test {
   }
 
   Platform detect(const Strings& program = {"train"}, const FlagValues& flags = {}) const {
-    return detect_platform({environment_, flags, {}, {}, program});
+    return detect_platform({environment_, flags, {}, program});
   }
   Strings program_for(const Strings& typed) const {
     return detect(typed).program.value_or(Strings());
@@ -230,7 +230,7 @@ TEST(SageMakerVariables, StandInForTheFiles) {
                                    {"SM_CURRENT_HOST", "b"},
                                    {"SM_NETWORK_INTERFACE_NAME", "eth1"},
                                    {"SM_HPS", R"({"id":"1.10"})"}};
-  const Platform platform = detect_platform({environment, {}, {}, {}, {"job"}});
+  const Platform platform = detect_platform({environment, {}, {}, {"job"}});
   EXPECT_EQ(platform.defaults, (FlagValues{{"cluster_node_ips", "a,b"},
                                            {"node_ip", "b"},
                                            {"interface", "eth1"},

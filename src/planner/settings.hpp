@@ -4,10 +4,13 @@
 #include <optional>
 
 #include "base/error.hpp"
-#include "base/flag.hpp"
+#include "base/text.hpp"
 #include "base/time.hpp"
 
 namespace psrun {
+
+/// Values as they would be typed, by the flag's main name.
+using FlagValues = std::map<std::string, std::string>;
 
 /// Flag values from every source, by the flag's main name. A getter throws a usage error that says
 /// where a bad value was written.
@@ -16,8 +19,14 @@ class Settings {
   /// Lowest first.
   enum class Source : std::uint8_t { kPlatformDefault, kJobFile, kCommandLine, kPlatformOverride };
 
+  Settings(const FlagValues& command_line = {});
+
   /// `origin` is how errors name it: "--grace", "job.yaml:3: grace".
   void set(const std::string& name, std::string value, Source source, std::string origin);
+
+  /// For a flag that is another launcher's way to say one of psrun's.
+  void copy(const std::string& from, const std::string& to) { values_[to] = values_.at(from); }
+  void drop(const std::string& name) { values_.erase(name); }
 
   bool has(const std::string& name) const { return values_.contains(name); }
 
@@ -25,20 +34,22 @@ class Settings {
   /// Two from one source are an error.
   std::string strongest(const Strings& names) const;
 
-  std::optional<std::string> text(const std::string& name) const;
-  std::optional<int> integer(const std::string& name, int least, int most) const;
-  std::optional<int> port(const std::string& name) const { return integer(name, 1, 65535); }
-  std::optional<Duration> duration(const std::string& name) const;
-  std::optional<std::int64_t> bytes(const std::string& name) const;
-  std::optional<std::string> choice(const std::string& name, const Strings& choices) const;
-  bool boolean(const std::string& name, bool fallback = false) const;
-  Strings list(const std::string& name) const { return split_list(text(name).value_or("")); }
+  std::string text(const std::string& name, const std::string& fallback = "") const;
+
+  // These need a flag that was given.
+  int integer(const std::string& name, int least, int most) const;
+  Duration duration(const std::string& name) const;
+  std::int64_t bytes(const std::string& name) const;
+
+  bool boolean(const std::string& name) const;
+  Strings list(const std::string& name) const { return split_list(text(name)); }
 
   /// Every value given, lowest source first.
   Strings all(const std::string& name) const;
-  FlagValues flags() const;
+  FlagValues values() const;
 
   Error error(const std::string& name, const std::string& problem) const;
+  Error expected(const std::string& name, const std::string& what) const;
 
  private:
   struct Value {
@@ -46,7 +57,6 @@ class Settings {
     Source source;
     std::string origin;
   };
-  Error expected(const std::string& name, const std::string& what) const;
 
   std::map<std::string, std::vector<Value>> values_;  ///< The last one counts.
 };

@@ -1,8 +1,13 @@
-#include "cli/settings.hpp"
+#include "planner/settings.hpp"
 
 #include <algorithm>
 
 namespace psrun {
+
+Settings::Settings(const FlagValues& command_line) {
+  for (const auto& [name, value] : command_line)
+    set(name, value, Source::kCommandLine, "--" + name);
+}
 
 void Settings::set(const std::string& name, std::string value, Source source, std::string origin) {
   std::vector<Value>& values = values_[name];
@@ -15,7 +20,7 @@ Error Settings::error(const std::string& name, const std::string& problem) const
 }
 
 Error Settings::expected(const std::string& name, const std::string& what) const {
-  return error(name, cat("expected ", what, ", but got '", printable(*text(name), 80), "'"));
+  return error(name, cat("expected ", what, ", but got '", printable(text(name), 80), "'"));
 }
 
 std::string Settings::strongest(const Strings& names) const {
@@ -30,28 +35,25 @@ std::string Settings::strongest(const Strings& names) const {
   return given.empty() ? "" : given.front();
 }
 
-std::optional<std::string> Settings::text(const std::string& name) const {
-  return has(name) ? std::optional(values_.at(name).back().text) : std::nullopt;
+std::string Settings::text(const std::string& name, const std::string& fallback) const {
+  return has(name) ? values_.at(name).back().text : fallback;
 }
 
-std::optional<int> Settings::integer(const std::string& name, int least, int most) const {
-  if (!has(name)) return std::nullopt;
-  const auto number = parse_integer(*text(name));
+int Settings::integer(const std::string& name, int least, int most) const {
+  const auto number = parse_integer(text(name));
   if (!number || *number < least || *number > most) {
     throw expected(name, cat("a whole number from ", least, " to ", most));
   }
   return static_cast<int>(*number);
 }
 
-std::optional<Duration> Settings::duration(const std::string& name) const {
-  if (!has(name)) return std::nullopt;
-  if (const auto parsed = parse_duration(*text(name))) return parsed;
+Duration Settings::duration(const std::string& name) const {
+  if (const auto parsed = parse_duration(text(name))) return *parsed;
   throw expected(name, "a duration such as 30, 0.5, 500ms, 5m, 2h or inf");
 }
 
-std::optional<std::int64_t> Settings::bytes(const std::string& name) const {
-  if (!has(name)) return std::nullopt;
-  const std::string size = upper(trim(*text(name)));
+std::int64_t Settings::bytes(const std::string& name) const {
+  const std::string size = upper(trim(text(name)));
   const std::size_t digits = std::min(size.find_first_not_of("0123456789"), size.size());
   const std::int64_t number = parse_integer(size.substr(0, digits)).value_or(0);
   for (int shift = 0; const std::string prefix : {"", "K", "M", "G"}) {
@@ -64,14 +66,8 @@ std::optional<std::int64_t> Settings::bytes(const std::string& name) const {
   throw expected(name, "a size of 1K or more, such as 64K, 100M or 2G");
 }
 
-std::optional<std::string> Settings::choice(const std::string& name, const Strings& choices) const {
-  if (has(name) && !psrun::has(choices, *text(name))) throw expected(name, join(choices, " or "));
-  return text(name);
-}
-
-bool Settings::boolean(const std::string& name, bool fallback) const {
-  if (!has(name)) return fallback;
-  if (const auto parsed = parse_bool(*text(name))) return *parsed;
+bool Settings::boolean(const std::string& name) const {
+  if (const auto parsed = parse_bool(text(name, "false"))) return *parsed;
   throw expected(name, "true or false");
 }
 
@@ -82,7 +78,7 @@ Strings Settings::all(const std::string& name) const {
   return texts;
 }
 
-FlagValues Settings::flags() const {
+FlagValues Settings::values() const {
   FlagValues flags;
   for (const auto& [name, values] : values_) flags[name] = values.back().text;
   return flags;
