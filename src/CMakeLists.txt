@@ -11,18 +11,17 @@ endfunction()
 psrun_add_layer(base PUBLIC Threads::Threads Boost::headers)
 psrun_add_layer(planner PUBLIC psrun_base)
 psrun_add_layer(orchestrator PUBLIC psrun_planner PRIVATE nlohmann_json::nlohmann_json)
+psrun_add_layer(report PUBLIC psrun_orchestrator nlohmann_json::nlohmann_json)
 psrun_add_layer(spawner PUBLIC psrun_base PRIVATE Boost::filesystem)
 psrun_add_layer(health PUBLIC psrun_base PRIVATE psrun_zmq PkgConfig::sodium)
 psrun_add_layer(logging PUBLIC psrun_base PRIVATE spdlog::spdlog_header_only)
-psrun_add_layer(platforms PUBLIC psrun_orchestrator)
-psrun_add_layer(runtime PUBLIC psrun_platforms psrun_spawner psrun_health psrun_logging
-                PRIVATE nlohmann_json::nlohmann_json)
-psrun_add_layer(cli PUBLIC psrun_runtime
-                PRIVATE Boost::program_options nlohmann_json::nlohmann_json ${YAML_CPP_LIBRARIES})
+psrun_add_layer(platforms PUBLIC psrun_report)
+psrun_add_layer(runtime PUBLIC psrun_platforms psrun_spawner psrun_health psrun_logging)
+psrun_add_layer(cli PUBLIC psrun_runtime Boost::program_options PRIVATE ${YAML_CPP_LIBRARIES})
 
 foreach(program psrun psctl)
   add_executable(${program} cli/${program}_main.cpp)
-  target_link_libraries(${program} PRIVATE psrun_cli Boost::program_options)
+  target_link_libraries(${program} PRIVATE psrun_cli)
   target_compile_definitions(${program} PRIVATE PSRUN_VERSION="${PROJECT_VERSION}")
 endforeach()
 

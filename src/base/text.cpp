@@ -125,10 +125,11 @@ std::string counted(std::int64_t count, std::string_view noun) {
   return cat(count, " ", noun, count == 1 ? "" : noun.ends_with('s') ? "es" : "s");
 }
 
-std::string abridged(const Strings& names, std::size_t most) {
-  if (names.size() <= most) return join(names, ", ");
-  const Strings first(names.begin(), names.begin() + static_cast<std::ptrdiff_t>(most));
-  return cat(join(first, ", "), " and ", names.size() - most, " more");
+std::string abridged(Strings names, std::size_t most, std::size_t total) {
+  total = std::max(total, names.size());
+  names.resize(std::min(names.size(), most));
+  return join(names, ", ") +
+         (total > names.size() ? cat(" and ", total - names.size(), " more") : "");
 }
 
 std::string format_bytes(std::int64_t bytes) {
@@ -187,6 +188,21 @@ std::string printable(std::string_view text, std::size_t max_bytes) {
     result += shown;
   }
   return result;
+}
+
+std::string printable_lines(std::string_view text, std::size_t max_bytes) {
+  std::string result;
+  if (trim(text).empty()) return result;
+  for (const std::string& line : split(trim(text), '\n')) {
+    if (result.size() >= max_bytes) break;
+    result += printable(line, max_bytes - result.size() - 1) + "\n";
+  }
+  return result;
+}
+
+std::string with_last_line(const std::string& text, std::string_view output) {
+  const Strings lines = split_list(output, '\n');
+  return lines.empty() ? text : cat(text, ": ", printable(lines.back(), 400));
 }
 
 std::string shell_quote(std::string_view word) {

@@ -58,8 +58,8 @@ void append_utf8(std::string& text, char32_t code);
 /// "1 server", "2 servers".
 std::string counted(std::int64_t count, std::string_view noun);
 
-/// "a, b, c and 7 more".
-std::string abridged(const Strings& names, std::size_t most = 6);
+/// "a, b, c and 7 more". `total` is for a list that has been cut short already.
+std::string abridged(Strings names, std::size_t most = 6, std::size_t total = 0);
 
 /// "1.5 MiB".
 std::string format_bytes(std::int64_t bytes);
@@ -73,6 +73,12 @@ std::string suggestion(std::string_view word, const Strings& candidates,
 
 /// One line of valid UTF-8, without control characters or terminal escapes, cut to `max_bytes`.
 std::string printable(std::string_view text, std::size_t max_bytes = 2000);
+
+/// The same for each of several lines.
+std::string printable_lines(std::string_view text, std::size_t max_bytes);
+
+/// `text`, and after a colon the last line of `output`, if it has one.
+std::string with_last_line(const std::string& text, std::string_view output);
 
 /// A word that a POSIX shell reads back unchanged.
 std::string shell_quote(std::string_view word);

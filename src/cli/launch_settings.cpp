@@ -124,7 +124,7 @@ void read_launch(Settings settings, const JobFile& file, const Strings& program,
   read_roles(settings, file, launch.platform, launch.machine, spec);
   check_recovery(settings, launch.machine, spec);
   check_placement(spec, launch.machine);
-  if (spec.cluster.node_count == 1) check_devices(spec, 0, launch.machine);
+  if (spec.cluster.alone()) check_devices(spec, {}, launch.machine);
   if (launch.platform.check) launch.platform.check(spec);
   launch.console = read_console(settings, launch);
   resolve_commands(settings, program.empty() ? file.command : program, launch);

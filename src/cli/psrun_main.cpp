@@ -4,8 +4,8 @@
 #include "cli/dry_run.hpp"
 #include "cli/flags.hpp"
 #include "cli/launch_settings.hpp"
-#include "cli/reports.hpp"
 #include "logging/messages.hpp"
+#include "report/report.hpp"
 #include "runtime/fanout.hpp"
 #include "runtime/supervisor.hpp"
 #include "spawner/port_claims.hpp"
@@ -78,20 +78,17 @@ class Psrun {
       throw settings_.error("log_level", "expected debug, info, warning or error");
     }
     read_launch(settings_, file_, launch_.platform.program.value_or(line_.program), launch_);
-    const ConsoleReporter reporter(launch_, launch_.spec.output.print_plan);
     if (settings_.boolean("dry_run")) {
       if (launch_.trouble) throw Error(*launch_.trouble);
       return print(format_dry_run(launch_));
     }
     if (!launch_.in_fanout) launch_.secret = read_secret(settings_, launch_.machine.environment);
-    run_node(launch_, reporter);
+    run_node(launch_);
   }
 
   int fail(const Error& error) const {
-    const Outcome outcome{.cause = Cause{.status = error.status(), .reason = error.what()}};
-    const std::string report = failure_block(outcome, nullptr);
-    if (launch_.platform.on_end && !settings_.has("dry_run"))
-      launch_.platform.on_end(outcome, report);
+    const std::string report = failure_block({.cause = cause_of(error)}, nullptr);
+    if (!settings_.has("dry_run")) launch_.platform.on_failure(cause_of(error), report);
     write_all(STDERR_FILENO, cat(launch_.in_fanout ? kReportMark : "", report));
     return error.status();
   }

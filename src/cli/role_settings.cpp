@@ -91,7 +91,7 @@ void read_placement(const Settings& settings, const Platform& platform, const Ma
 
 void set_default_counts(const Settings& settings, const Platform& platform, const JobFile& file,
                         JobSpec& spec) {
-  const bool per_node = spec.cluster.node_count > 1 || !platform.name.empty() ||
+  const bool per_node = !spec.cluster.alone() || !platform.name.empty() ||
                         settings.has("servers_per_node") || settings.has("workers_per_node") ||
                         settings.has("trainer_num");
   const Count usual = per_node ? Count{1, Count::Per::kNode} : Count{kDefaultCount};
@@ -126,7 +126,7 @@ void check_lone_role(const JobFile& file, const JobSpec& spec) {
   const auto entry = std::ranges::find(file.roles, name, &RoleEntry::name);
   if (entry == file.roles.end()) return;
   const RoleSpec& role = *spec.find_role(name);
-  const bool one_node = spec.cluster.node_count == 1 || role.nodes.size() == 1;
+  const bool one_node = spec.cluster.alone() || role.nodes.size() == 1;
   const bool numbered =
       role.count.per == Count::Per::kJob || (role.count.per == Count::Per::kNode && one_node);
   if (!numbered || role.count.number > 1 || role.endpoints.size() > 1) {

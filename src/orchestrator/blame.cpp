@@ -27,22 +27,6 @@ constexpr std::string_view kLostPeerSigns[] = {
     "lost connection",       "connection lost",
 };
 
-struct Advice {
-  std::string_view sign;
-  std::string_view remedy;
-};
-
-constexpr Advice kAdvice[] = {
-    {"address already in use",
-     "another program holds that port: bind the one in PSRUN_ENDPOINT, or move --start_port"},
-    {"no module named",
-     "install the module for this interpreter, or choose another interpreter with --python"},
-    {"no space left on device", "the disk is full: free some space, or write somewhere else"},
-    {"disk quota exceeded", "the disk quota is used up: free some space, or write somewhere else"},
-    {"error while loading shared libraries", "install that library, or set LD_LIBRARY_PATH"},
-    {"cuda out of memory", "use a smaller batch, or fewer processes on each GPU"},
-};
-
 /// PyTorch puts "[rank1]: " before each line of a traceback.
 std::string_view without_rank(std::string_view line) {
   const std::size_t end = line.find("]:");
@@ -127,22 +111,6 @@ Landmarks find_landmarks(const Strings& lines) {
     found.traceback = found.exception = none;
   }
   return found;
-}
-
-/// The lines that state the error, in small letters: the exception, which is believed over whatever
-/// clean-up printed after it, or else the program's last words.
-std::string error_text(const Strings& tail) {
-  const auto [traceback, exception, crash] = find_landmarks(tail);
-  std::size_t first = crash - std::min(crash, kErrorLines);
-  std::size_t end = crash;
-  if (exception < crash) {
-    // A library's own exception, such as torch.distributed.DistBackendError, explains itself below.
-    const std::string_view line = without_rank(tail[exception]);
-    const bool from_library = contains(line.substr(0, line.find(':')), ".");
-    first = exception;
-    end = std::min(crash, exception + (from_library ? kErrorLines : 1));
-  }
-  return lower(join({tail.begin() + first, tail.begin() + end}, "\n"));
 }
 
 /// C++ frames (PyTorch's and ps-lite's) and lists of modules would push the error itself out of
@@ -236,14 +204,23 @@ bool looks_like_victim(const std::optional<ExitStatus>& exit, const Strings& tai
   return shows_lost_peer(error_text(tail));
 }
 
-std::string remedy_for(const Strings& tail) {
-  const std::string error = error_text(tail);
-  for (const Advice& advice : kAdvice) {
-    if (contains(error, advice.sign)) return std::string(advice.remedy);
+Strings last_words_of(const Cause& cause) {
+  const auto* failed = std::get_if<reason::Failed>(&cause.reason);
+  return failed != nullptr && failed->complaint ? Strings{*failed->complaint} : cause.tail;
+}
+
+std::string error_text(const Strings& tail) {
+  const auto [traceback, exception, crash] = find_landmarks(tail);
+  std::size_t first = crash - std::min(crash, kErrorLines);
+  std::size_t end = crash;
+  if (exception < crash) {
+    // A library's own exception, such as torch.distributed.DistBackendError, explains itself below.
+    const std::string_view line = without_rank(tail[exception]);
+    const bool from_library = contains(line.substr(0, line.find(':')), ".");
+    first = exception;
+    end = std::min(crash, exception + (from_library ? kErrorLines : 1));
   }
-  // Open MPI buries this under boilerplate.
-  if (!contains(join(tail, "\n"), "*** An error occurred in MPI_Init")) return "";
-  return "this program uses Open MPI, which needs PMIx; psrun speaks PMI-1, so build it with MPICH";
+  return lower(join({tail.begin() + first, tail.begin() + end}, "\n"));
 }
 
 Strings parse_python_stack(std::string_view dump) {

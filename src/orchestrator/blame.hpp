@@ -18,8 +18,12 @@ std::string error_line(const Strings& tail);
 /// Whether the end of a failure shows that a peer had gone first.
 bool looks_like_victim(const std::optional<ExitStatus>& exit, const Strings& tail);
 
-/// One line of advice for a common cause, or nothing.
-std::string remedy_for(const Strings& tail);
+/// What the process said with `fail`, or else the tail of its output.
+Strings last_words_of(const Cause& cause);
+
+/// The lines that state the error, in small letters: the exception, which is believed over whatever
+/// clean-up printed after it, or else the program's last words.
+std::string error_text(const Strings& tail);
 
 /// The main thread's calls in a dump by Python's faulthandler, innermost first.
 Strings parse_python_stack(std::string_view dump);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/exit_status.hpp"
+#include "orchestrator/reasons.hpp"
 #include "planner/plan.hpp"
 
 namespace psrun {
@@ -18,7 +19,7 @@ struct Cause {
   enum class Kind : std::uint8_t {
     kFailure,
     kVictim,    ///< A failure that looks like the echo of another.
-    kDeserter,  ///< An MPI rank that exited 0 without finalising.
+    kDeserter,  ///< A rank that exited 0 without finalising.
     kHang,
     kNodeLost,
     kTrouble,  ///< psrun itself cannot go on.
@@ -28,7 +29,7 @@ struct Cause {
 
   Kind kind = Kind::kTrouble;
   int status = kExitCannotGoOn;  ///< What psrun exits with.
-  std::string reason;            ///< Follows the process's name, if there is a process.
+  Reason reason;
   std::string host;
 
   ProcessId process = kNoProcess;
@@ -39,9 +40,12 @@ struct Cause {
   Strings command;  ///< Only ever shown.
   std::string log;
   Strings tail;
-  std::string remedy;
-  std::string note;  ///< What the program left for its platform, such as SageMaker's failure file.
+  std::string note;  ///< What the program left for its platform.
 };
+
+inline Cause cause_of(const Error& error) {
+  return {.status = error.status(), .reason = reason::Trouble{error.what()}};
+}
 
 /// What a process was doing when the job hung.
 struct Finding {

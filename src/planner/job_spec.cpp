@@ -40,9 +40,14 @@ RoleSpec make_role(std::string_view name) {
             .log_stem = "serverlog",
             .training_role = "PSERVER",
             .awaited = false,
-            .serves = true};
+            .serves = true,
+            .in_world = true};
   if (name == kTrainerRole)
-    return {.name = cat(name), .log_stem = "workerlog", .training_role = "TRAINER"};
+    return {.name = cat(name),
+            .log_stem = "workerlog",
+            .training_role = "TRAINER",
+            .in_world = true,
+            .restarts_alone = true};
   for (const Framework& framework : frameworks()) {
     const auto known = std::ranges::find(framework.roles, name, &RoleSpec::name);
     if (known != framework.roles.end()) return *known;

@@ -45,10 +45,18 @@ struct RoleSpec {
   std::optional<Strings> gpus;  ///< Values for CUDA_VISIBLE_DEVICES to deal. Absent: untouched.
   bool awaited = true;          ///< The job succeeds once all such processes have exited 0.
   bool serves = false;          ///< Ready once it listens, and stopped after the others.
+  bool in_world = false;        ///< It has a rank, in frameworks with one flat list of them.
+  bool restarts_alone = false;  ///< Under `--restart trainer`.
   bool picks_devices = false;   ///< It sees every GPU, even when the trainers are dealt theirs.
 };
 
-/// Where the job runs. One machine is a cluster of one.
+/// A node's rank, and the number of nodes in the attempt.
+struct NodePosition {
+  int rank = 0;
+  int of = 1;
+};
+
+/// Where the job is asked to run. One machine is a cluster of one.
 struct ClusterSpec {
   int node_count = 1;
   Strings hosts;  ///< In rank order. Empty when only the leader's address is known.
@@ -57,6 +65,10 @@ struct ClusterSpec {
   std::optional<int> rank;  ///< This node's, when it was given.
   std::string own_host;     ///< This node's name or address, when it was given.
   std::string interface;
+
+  bool alone() const { return node_count == 1; }
+  std::string leader_endpoint() const { return cat(leader, ":", control_port); }
+  NodePosition position(int node) const { return {node, node_count}; }
 };
 
 struct Timeouts {

@@ -49,12 +49,12 @@ class Locator {
     const bool at_leader = cluster_.own_host.empty() ? is_local(leader) : address == leader;
     if (!cluster_.rank && at_leader) leads = Location::Leads::kIfPortIsFree;
     const bool address_given = !cluster_.own_host.empty() || !cluster_.interface.empty();
-    if (cluster_.rank == 0 && cluster_.node_count > 1 && !is_local(leader) && !address_given) {
+    if (cluster_.rank == 0 && !cluster_.alone() && !is_local(leader) && !address_given) {
       throw usage_error(
           cat("this node claims rank 0, but the leader ", cluster_.leader, " is another machine; ",
               "correct the rank or, behind NAT, give the address to bind with --node_ip"));
     }
-    if (cluster_.rank == 0 || cluster_.node_count == 1) leads = Location::Leads::kYes;
+    if (cluster_.rank == 0 || cluster_.alone()) leads = Location::Leads::kYes;
     return complete(cluster_.rank, leads, address,
                     cluster_.own_host.empty() ? address : cluster_.own_host);
   }
@@ -91,7 +91,7 @@ class Locator {
   std::string reachable(const std::string& host) const {
     const std::string& address = network_.resolved.at(host);
     const bool own_name = is_loopback(address) && !is_numeric_address(host) && host != "localhost";
-    if (!own_name || cluster_.node_count == 1) return address;
+    if (!own_name || cluster_.alone()) return address;
     if (far_peer_.empty() && !cluster_.hosts.empty()) return address;
     if (!cluster_.interface.empty()) return interface_address();
     std::string source = network_.source_towards(far_peer_.empty() ? kAnywhere : far_peer_);

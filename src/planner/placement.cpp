@@ -21,13 +21,13 @@ bool is_reserved(int port) {
 }
 
 /// The ports that the user asked for, and 0 for each that psrun picks.
-std::vector<int> wanted_ports(const JobSpec& spec, const RoleSpec& role, int rank,
+std::vector<int> wanted_ports(const JobSpec& spec, const RoleSpec& role, NodePosition node,
                               const Machine& machine) {
   std::vector<int> ports;
   for (const Endpoint& endpoint : role.endpoints) {
-    if (rank_of(spec, endpoint) == rank) ports.push_back(endpoint.port);
+    if (rank_of(spec, endpoint) == node.rank) ports.push_back(endpoint.port);
   }
-  ports.resize(count_on_node(spec, role, rank, machine));
+  ports.resize(count_on_node(spec, role, node, machine));
   if (role.name == kServerRole && spec.start_port) {
     for (int next = *spec.start_port; int& port : ports) {
       if (port == 0) port = next++;
@@ -37,13 +37,14 @@ std::vector<int> wanted_ports(const JobSpec& spec, const RoleSpec& role, int ran
 }
 
 /// The node of the first process, which is where frameworks hold their meeting.
-bool hosts_meeting(const JobSpec& spec, int rank, const Machine& machine) {
+bool hosts_meeting(const JobSpec& spec, NodePosition node, const Machine& machine) {
   if (!spec.framework->needs_meeting_port) return false;
   for (const RoleSpec& role : spec.roles) {
-    if (!role.endpoints.empty()) return rank_of(spec, role.endpoints.front()) == rank;
+    if (!role.endpoints.empty()) return rank_of(spec, role.endpoints.front()) == node.rank;
     const int first = role.nodes.empty() ? 0 : role.nodes.front();
     const bool per_device = role.count.per == Count::Per::kGpu;
-    if (per_device || count_on_node(spec, role, first, machine) > 0) return first == rank;
+    if (per_device || count_on_node(spec, role, {first, node.of}, machine) > 0)
+      return first == node.rank;
   }
   return false;
 }
@@ -51,7 +52,7 @@ bool hosts_meeting(const JobSpec& spec, int rank, const Machine& machine) {
 class PortPicker {
  public:
   PortPicker(const JobSpec& spec, const ClaimPort& claim) : claim_(claim) {
-    if (spec.cluster.node_count > 1) taken_.insert(spec.cluster.control_port);
+    if (!spec.cluster.alone()) taken_.insert(spec.cluster.control_port);
     if (spec.start_port && *spec.start_port < kFirstEphemeralPort / 2) next_ = *spec.start_port;
   }
 
@@ -78,7 +79,7 @@ void check_endpoints(const JobSpec& spec) {
   std::set<std::string> seen;
   for (const RoleSpec& role : spec.roles) {
     for (const Endpoint& endpoint : role.endpoints) {
-      if (rank_of(spec, endpoint) == spec.cluster.node_count) {
+      if (!has(spec.cluster.hosts, endpoint.host)) {
         throw usage_error(cat("the ", role.name, " endpoint on ", endpoint.host,
                               " is on none of the job's hosts (", abridged(spec.cluster.hosts),
                               "); spell the host the same way in both lists"));
@@ -99,7 +100,7 @@ void check_placement(const JobSpec& spec, const Machine& machine) {
   for (int rank = 0; rank < spec.cluster.node_count; ++rank) {
     std::int64_t here = 0;
     for (const RoleSpec& role : spec.roles) {
-      const int count = count_on_node(spec, role, rank, machine);
+      const int count = count_on_node(spec, role, spec.cluster.position(rank), machine);
       here += count;
       if (role.name == kServerRole && spec.start_port.value_or(0) + count - 1 > kLastPort) {
         throw usage_error("--start_port leaves no room for the servers below 65536; lower it");
@@ -123,19 +124,19 @@ void check_placement(const JobSpec& spec, const Machine& machine) {
   }
 }
 
-std::size_t descriptors_needed(const JobSpec& spec, int rank, const Machine& machine) {
-  // A pipe, a log, a port claim and a health connection; for MPI, a socket too.
-  const int each = spec.framework->speaks_pmi ? 5 : 4;
-  const int nodes = spec.cluster.node_count;
+std::size_t descriptors_needed(const JobSpec& spec, NodePosition node, const Machine& machine) {
+  // A pipe, a log, a port claim and a health connection; perhaps a bootstrap socket too.
+  const int each = spec.framework->needs_bootstrap ? 5 : 4;
   int processes = 0;
   for (const RoleSpec& role : spec.roles) {
-    if (rank >= 0) processes += count_on_node(spec, role, rank, machine);
+    if (node.rank >= 0) processes += count_on_node(spec, role, node, machine);
   }
-  return 32 + each * processes + (nodes == 1 ? 0 : 16 + (rank == 0 ? nodes : 0));
+  return 32 + each * processes + (node.of == 1 ? 0 : 16 + (node.rank == 0 ? node.of : 0));
 }
 
-void check_descriptors(const JobSpec& spec, int rank, const Machine& machine, std::size_t limit) {
-  if (const std::size_t needed = descriptors_needed(spec, rank, machine); limit < needed) {
+void check_descriptors(const JobSpec& spec, NodePosition node, const Machine& machine,
+                       std::size_t limit) {
+  if (const std::size_t needed = descriptors_needed(spec, node, machine); limit < needed) {
     throw Error(kExitCannotGoOn,
                 cat("this job needs ", needed, " open files here, but the hard limit on ",
                     "descriptors is ", limit, "; raise it (`ulimit -Hn`), or run fewer processes"));
@@ -147,16 +148,17 @@ int rank_of(const JobSpec& spec, const Endpoint& endpoint) {
   return static_cast<int>(std::ranges::find(hosts, endpoint.host) - hosts.begin());
 }
 
-int count_on_node(const JobSpec& spec, const RoleSpec& role, int rank, const Machine& machine) {
+int count_on_node(const JobSpec& spec, const RoleSpec& role, NodePosition node,
+                  const Machine& machine) {
   if (!role.endpoints.empty()) {
     return static_cast<int>(
-        std::ranges::count(role.endpoints, spec.cluster.hosts.at(rank), &Endpoint::host));
+        std::ranges::count(role.endpoints, spec.cluster.hosts.at(node.rank), &Endpoint::host));
   }
-  int position = rank;
-  int carriers = spec.cluster.node_count;
+  int position = node.rank;
+  int carriers = node.of;
   if (!role.nodes.empty()) {
-    const auto found = std::ranges::lower_bound(role.nodes, rank);
-    if (found == role.nodes.end() || *found != rank) return 0;
+    const auto found = std::ranges::lower_bound(role.nodes, node.rank);
+    if (found == role.nodes.end() || *found != node.rank) return 0;
     position = static_cast<int>(found - role.nodes.begin());
     carriers = static_cast<int>(role.nodes.size());
   }
@@ -170,16 +172,17 @@ int count_on_node(const JobSpec& spec, const RoleSpec& role, int rank, const Mac
   return 0;
 }
 
-Offer make_offer(const JobSpec& spec, int rank, const Machine& machine, const ClaimPort& claim) {
+Offer make_offer(const JobSpec& spec, NodePosition node, const Machine& machine,
+                 const ClaimPort& claim) {
   Offer offer{.address = machine.address, .name = machine.label()};
   PortPicker picker(spec, claim);
   for (const RoleSpec& role : spec.roles) {
-    offer.ports.push_back(wanted_ports(spec, role, rank, machine));
+    offer.ports.push_back(wanted_ports(spec, role, node, machine));
     for (const int port : offer.ports.back()) {
       if (port != 0) picker.require(port);
     }
   }
-  const bool meeting_here = hosts_meeting(spec, rank, machine);
+  const bool meeting_here = hosts_meeting(spec, node, machine);
   if (meeting_here && spec.meeting_port) picker.require(*spec.meeting_port);
   for (std::vector<int>& ports : offer.ports) {
     for (int& port : ports) {
@@ -190,7 +193,7 @@ Offer make_offer(const JobSpec& spec, int rank, const Machine& machine, const Cl
   return offer;
 }
 
-bool offer_fits(const JobSpec& spec, int rank, const Offer& offer) {
+bool offer_fits(const JobSpec& spec, NodePosition node, const Offer& offer) {
   if (offer.ports.size() != spec.roles.size() || !is_numeric_address(offer.address)) return false;
   for (std::size_t i = 0; i < spec.roles.size(); ++i) {
     const RoleSpec& role = spec.roles[i];
@@ -198,7 +201,7 @@ bool offer_fits(const JobSpec& spec, int rank, const Offer& offer) {
     const bool by_device = role.count.per == Count::Per::kGpu || role.count.per == Count::Per::kCpu;
     const bool right_count = by_device && role.endpoints.empty()
                                  ? ports.size() <= kMaxProcessesPerNode
-                                 : std::ssize(ports) == count_on_node(spec, role, rank, {});
+                                 : std::ssize(ports) == count_on_node(spec, role, node, {});
     const auto valid = [](int port) { return port > 0 && port <= kLastPort; };
     if (!right_count || !std::ranges::all_of(ports, valid)) return false;
   }
@@ -212,7 +215,8 @@ Roster imagine_roster(const JobSpec& spec, const Machine& machine) {
   for (int rank = 0; rank < cluster.node_count; ++rank) {
     const std::string unknown = rank == 0 ? cluster.leader : cat("node-", rank);
     node.name = node.address = cluster.hosts.empty() ? unknown : cluster.hosts[rank];
-    roster.push_back(make_offer(spec, rank, node, [](int, bool) { return true; }));
+    roster.push_back(
+        make_offer(spec, cluster.position(rank), node, [](int, bool) { return true; }));
   }
   return roster;
 }

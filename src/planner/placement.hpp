@@ -39,25 +39,28 @@ using Roster = std::vector<Offer>;
 void check_placement(const JobSpec& spec, const Machine& machine);
 
 /// How many open files the node may need. A rank of -1 counts no process.
-std::size_t descriptors_needed(const JobSpec& spec, int rank, const Machine& machine);
+std::size_t descriptors_needed(const JobSpec& spec, NodePosition node, const Machine& machine);
 
 /// Throws Error if that is over `limit`.
-void check_descriptors(const JobSpec& spec, int rank, const Machine& machine, std::size_t limit);
+void check_descriptors(const JobSpec& spec, NodePosition node, const Machine& machine,
+                       std::size_t limit);
 
 /// The rank of the node that an explicit endpoint lies on.
 int rank_of(const JobSpec& spec, const Endpoint& endpoint);
 
 /// How many processes of the role the node carries.
-int count_on_node(const JobSpec& spec, const RoleSpec& role, int rank, const Machine& machine);
+int count_on_node(const JobSpec& spec, const RoleSpec& role, NodePosition node,
+                  const Machine& machine);
 
 /// Claims a port and says whether that worked. If the port is `required`, it throws instead.
 using ClaimPort = std::function<bool(int port, bool required)>;
 
 /// Gives each of the node's processes a port: the ones asked for, otherwise the first free ones.
-Offer make_offer(const JobSpec& spec, int rank, const Machine& machine, const ClaimPort& claim);
+Offer make_offer(const JobSpec& spec, NodePosition node, const Machine& machine,
+                 const ClaimPort& claim);
 
 /// Whether an offer from another node has the shape that this job needs.
-bool offer_fits(const JobSpec& spec, int rank, const Offer& offer);
+bool offer_fits(const JobSpec& spec, NodePosition node, const Offer& offer);
 
 /// The roster that the job would get if every port were free and every node like this one.
 Roster imagine_roster(const JobSpec& spec, const Machine& machine);

@@ -41,6 +41,7 @@ const PlannedProcess* Plan::find(std::string_view name) const {
 Plan make_plan(const JobSpec& spec, Roster roster) {
   Plan plan;
   plan.by_node.resize(roster.size());
+  plan.local_world_sizes.resize(roster.size());
   for (int role = 0; role < std::ssize(spec.roles); ++role) {
     std::vector<int> placed(roster.size());
     for (int index = 0; const int node : nodes_in_index_order(spec, role, roster)) {
@@ -58,6 +59,9 @@ Plan make_plan(const JobSpec& spec, Roster roster) {
       });
       plan.by_node[node].push_back(id);
       ++index;
+      if (!spec.roles[role].in_world) continue;
+      plan.processes[id].world_rank = plan.world_size++;
+      plan.processes[id].local_world_rank = plan.local_world_sizes[node]++;
     }
   }
   for (const Offer& offer : roster) {

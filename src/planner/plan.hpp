@@ -8,7 +8,7 @@
 
 namespace psrun {
 
-/// A process's position in Plan::processes, which is the same on every node.
+/// A process's position in Plan::processes, which is the same on every node. It is no rank.
 using ProcessId = int;
 
 struct PlannedProcess {
@@ -20,17 +20,26 @@ struct PlannedProcess {
   std::string name;     ///< "trainer.3"
   std::string log_name;
   Endpoint endpoint;
+  std::optional<int> world_rank;  ///< See RoleSpec::in_world.
+  int local_world_rank = 0;
 };
 
-/// Who runs where. Every node derives the same plan from the job and the roster.
+/// Who runs where in one attempt. Every node derives the same plan from the job and the roster.
 struct Plan {
   Roster roster;
   std::vector<PlannedProcess> processes;  ///< Role by role, in index order.
   std::vector<std::vector<ProcessId>> by_node;
   Endpoint meeting;
+  int world_size = 0;
+  std::vector<int> local_world_sizes;  ///< By node.
 
   /// The processes of a role; none if the job lacks it.
   std::span<const PlannedProcess> of_role(const JobSpec& spec, std::string_view role) const;
+
+  bool has(ProcessId id) const { return id >= 0 && id < std::ssize(processes); }
+  std::string log_of(const PlannedProcess& process) const {
+    return cat(roster[process.node].log_dir, "/", process.log_name);
+  }
 
   /// Null if no process has that name.
   const PlannedProcess* find(std::string_view name) const;

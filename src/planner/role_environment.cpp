@@ -56,7 +56,7 @@ Environment shared_variables(const AttemptContext& context, Environment platform
   variables["TRAINER_NUM"] = cat(context.of_role(kTrainerRole).size());
   variables["PSRUN_TRAINER_ENDPOINTS"] = endpoint_list(context.of_role(kTrainerRole));
   variables["PSRUN_NODE_RANK"] = cat(context.rank);
-  variables["PSRUN_NODE_COUNT"] = cat(spec.cluster.node_count);
+  variables["PSRUN_NODE_COUNT"] = cat(context.plan.roster.size());
   variables["PSRUN_JOB_ID"] = context.job_id;
   variables["PSRUN_LOG_DIR"] = context.log_dir;
   variables["PSRUN_HEALTH"] = context.health_address;
@@ -99,12 +99,12 @@ std::vector<int> cores_of(const AttemptContext& context, const PlannedProcess& p
   return share_of(context.machine.cores, position, local.size());
 }
 
-void check_devices(const JobSpec& spec, int rank, const Machine& machine) {
+void check_devices(const JobSpec& spec, NodePosition node, const Machine& machine) {
   int processes = 0;
   for (const RoleSpec& role : spec.roles) {
-    const int count = count_on_node(spec, role, rank, machine);
+    const int count = count_on_node(spec, role, node, machine);
     processes += count;
-    const bool carried = role.nodes.empty() || std::ranges::binary_search(role.nodes, rank);
+    const bool carried = role.nodes.empty() || std::ranges::binary_search(role.nodes, node.rank);
     if (carried && count == 0 && role.count.per == Count::Per::kGpu) {
       throw usage_error(cat("one ", role.name, " a GPU was asked for, but this machine has no ",
                             "visible GPU; give a number instead, or check CUDA_VISIBLE_DEVICES"));

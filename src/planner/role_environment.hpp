@@ -42,7 +42,7 @@ Environment process_variables(const AttemptContext& context, const PlannedProces
 std::vector<int> cores_of(const AttemptContext& context, const PlannedProcess& process);
 
 /// Throws a usage error if this node lacks the cores or GPUs that its processes need.
-void check_devices(const JobSpec& spec, int rank, const Machine& machine);
+void check_devices(const JobSpec& spec, NodePosition node, const Machine& machine);
 
 /// Turns `--gpus` entries into values for CUDA_VISIBLE_DEVICES. Throws a usage error.
 Strings select_gpus(const Strings& wanted, const Strings& available);

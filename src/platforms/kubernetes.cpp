@@ -4,8 +4,8 @@
 
 #include "base/files.hpp"
 #include "base/names.hpp"
-#include "platforms/failure_text.hpp"
 #include "platforms/query.hpp"
+#include "report/report.hpp"
 
 namespace psrun::kubernetes {
 namespace {
@@ -71,13 +71,10 @@ Platform describe(const PlatformQuery& query) {
     const bool placed = query.flags.has("cluster_node_ips") || query.flags.has("rank");
     if (!placed) platform.defaults = cluster_flags(query);
   } catch (const Error& error) {
-    if (writes) write_termination_message(path, {.reason = error.what()}, "");
+    if (writes) write_termination_message(path, cause_of(error), "");
     throw;
   }
-  if (!writes) return platform;
-  platform.on_end = [path](const Outcome& outcome, const std::string& report) {
-    if (outcome.cause) write_termination_message(path, *outcome.cause, report);
-  };
+  if (writes) platform.on_failure = std::bind_front(write_termination_message, path);
   return platform;
 }
 

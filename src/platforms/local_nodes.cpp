@@ -1,7 +1,6 @@
 #include "platforms/local_nodes.hpp"
 
 #include "base/files.hpp"
-#include "platforms/failure_text.hpp"
 #include "platforms/query.hpp"
 
 namespace psrun {

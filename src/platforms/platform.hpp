@@ -50,10 +50,10 @@ struct Platform {
       [](const Plan&, int, const Machine&) { return Environment(); };
 
   /// What a role that has just failed here left behind in its own words. It travels as Cause::note.
-  std::function<std::string()> failure_note;
+  std::function<std::string()> failure_note = [] { return ""; };
 
-  /// Called with the outcome and its plain failure block; also after an error before the start.
-  std::function<void(const Outcome&, const std::string& report)> on_end;
+  /// Called with the plain failure block; also after an error before the start.
+  std::function<void(const Cause&, const std::string& report)> on_failure = [](auto&, auto&) {};
 };
 
 /// The one that --platform names or, by default, the one that is found. Throws a usage error.

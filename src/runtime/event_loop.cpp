@@ -4,8 +4,9 @@
 #include <deque>
 
 #include "logging/messages.hpp"
-#include "orchestrator/coordinator.hpp"
-#include "runtime/control.hpp"
+#include "orchestrator/launcher.hpp"
+#include "orchestrator/protocol/wire.hpp"
+#include "runtime/answers.hpp"
 #include "runtime/inspection.hpp"
 #include "spawner/port_claims.hpp"
 #include "spawner/spawn.hpp"
@@ -22,35 +23,33 @@ class EventLoop {
       : launch_(launch),
         resources_(resources),
         channel_(channel),
-        node_(launch.spec, identity, born_),
-        host_(launch, poller_, resources.console, [this](NodeEvent e) { deliver(std::move(e)); }),
-        control_(launch, node_, host_, channel, [this](NodeEvent e) { deliver(std::move(e)); }) {
-    if (identity.leads) coordinator_.emplace(launch.spec, identity.id, random_hex(8), born_);
+        leads_(identity.leads),
+        launcher_(launch.spec, identity, random_hex(8), born_),
+        host_(launch, poller_, resources.console, [this](Event e) { deliver(std::move(e)); }) {
     poller_.watch(resources.signals.fd(), [this] { read_signals(); });
   }
 
-  Verdict run() {
+  Ending run() {
     guarded([this] {
       if (launch_.trouble) throw Error(*launch_.trouble);
       LogFolder::check_writable(launch_.spec.output.log_dir);
     });
     while (true) {
       tick();
-      if (done()) return {finish_->outcome, node_.plan()};
+      if (launcher_.finished()) break;
       for (const Arrival& arrival : channel_.wait(poller_.fd(), next_deadline())) receive(arrival);
       poller_.dispatch();
     }
+    resources_.hurried = launcher_.hurried();
+    return {outcome_, node().plan()};
   }
 
  private:
-  /// The leader stays until the others have the outcome, unless it is being hurried away.
-  bool done() const {
-    return finish_ && (!coordinator_ || coordinator_->finished() || !finish_->agreed || leave_);
-  }
+  const Node& node() const { return launcher_.node(); }
 
   Time next_deadline() const {
-    return std::min({node_.next_deadline(), coordinator_ ? coordinator_->next_deadline() : kNever,
-                     inspection_ ? inspection_->next_poll() : kNever, live_line_at_});
+    return std::min({launcher_.next_deadline(), inspection_ ? inspection_->next_poll() : kNever,
+                     live_line_at_});
   }
 
   void tick() {
@@ -60,20 +59,19 @@ class EventLoop {
         deliver(std::move(*inspected));
       }
     }
-    if (monotonic_now() >= node_.next_deadline()) deliver(Tick{});
-    if (coordinator_ && monotonic_now() >= coordinator_->next_deadline()) coordinate(Tick{});
+    if (monotonic_now() >= launcher_.next_deadline()) deliver(event::Tick{});
     if (const Time now = monotonic_now(); now >= live_line_at_) {
-      resources_.console.set_live_line(resources_.reporter.live_line(node_, now - born_));
+      resources_.console.set_live_line(live_line(node(), now - born_));
       live_line_at_ = now + kLiveLineInterval;
     }
   }
 
   /// An event that an action gives rise to waits until the rest of that step's actions are done.
-  void deliver(NodeEvent event) {
+  void deliver(Event event) {
     events_.push_back(std::move(event));
     if (events_.size() > 1) return;
     for (; !events_.empty(); events_.pop_front()) {
-      for (const NodeAction& action : node_.step(monotonic_now(), events_.front())) {
+      for (const Action& action : launcher_.step(monotonic_now(), events_.front())) {
         guarded([&] { std::visit([this](const auto& request) { act(request); }, action); });
       }
     }
@@ -88,27 +86,16 @@ class EventLoop {
     }
   }
 
-  void coordinate(const CoordinatorEvent& event) {
-    for (const Dispatch& dispatch : coordinator_->step(monotonic_now(), event)) {
-      channel_.send_to_node(dispatch.route, encoder_.encode(dispatch.directive));
-    }
-  }
-
   void read_signals() {
     const SignalInbox::News news = resources_.signals.read();
     for (const int signal : news.signals) {
       if (is_stop_request(signal)) {
-        leave_ = finish_.has_value();
-        resources_.hurried = std::exchange(stop_requested_, true);
         deliver(event::StopRequested{signal, signal_name(signal)});
       } else {
         suspend(signal == SIGTSTP);
       }
     }
-    if (news.guardian_died) {
-      resources_.hurried = true;
-      deliver(event::Abandoned{});
-    }
+    if (news.guardian_died) deliver(event::Abandoned{});
     if (news.child_changed) host_.reap();
   }
 
@@ -118,79 +105,94 @@ class EventLoop {
   }
 
   void receive(const Arrival& arrival) {
-    switch (arrival.kind) {
-      case Arrival::Kind::kFromNode: return receive_from_node(arrival);
-      case Arrival::Kind::kFromLeader: return receive_from_leader(arrival);
-      case Arrival::Kind::kFromRole: return control_.on_message(arrival.route, arrival.bytes);
-      case Arrival::Kind::kNodeDropped: return coordinate(event::RouteDropped{arrival.route});
+    const auto& [kind, route, bytes] = arrival;
+    switch (kind) {
+      case Arrival::Kind::kFromNode: {
+        auto message = decode_from_node(bytes);
+        if (auto* report = std::get_if<Report>(&message))
+          deliver(event::Reported{route, std::move(*report)});
+        if (auto* relay = std::get_if<Relay>(&message)) deliver(event::RelayPassing{route, *relay});
+        return;
+      }
+      case Arrival::Kind::kFromLeader: {
+        const auto message = decode_from_leader(bytes, launch_.spec);
+        if (const auto* directive = std::get_if<Directive>(&message))
+          deliver(event::Heard{*directive});
+        if (const auto* relay = std::get_if<Relay>(&message)) deliver(event::Relayed{*relay});
+        return;
+      }
+      case Arrival::Kind::kFromRole: {
+        const auto message = decode_from_role(bytes);
+        if (const auto* said = std::get_if<RoleMessage>(&message))
+          deliver(event::RoleSent{route, *said});
+        if (const auto* question = std::get_if<Question>(&message))
+          deliver(event::Asked{route, *question});
+        return;
+      }
+      case Arrival::Kind::kNodeDropped: return deliver(event::RouteDropped{route});
       case Arrival::Kind::kLeaderDropped: return deliver(event::LinkDropped{});
       case Arrival::Kind::kKeysRefused: return deliver(event::KeysRefused{});
     }
   }
 
-  void receive_from_node(const Arrival& arrival) {
-    auto message = decode_from_node(arrival.bytes);
-    if (auto* report = std::get_if<Report>(&message)) {
-      coordinate(event::Reported{arrival.route, std::move(*report)});
-    } else if (const auto* relay = std::get_if<Relay>(&message)) {
-      const std::optional<Route> route = coordinator_->route_to(relay->to);
-      if (route && coordinator_->route_to(relay->from) == arrival.route) {
-        channel_.send_to_node(*route, arrival.bytes);
-      }
-    }
+  void act(const action::SendToLeader& send) {
+    if (const auto* relay = std::get_if<Relay>(&send.message))
+      return channel_.send_to_leader(encode(*relay));
+    auto report = std::get<Report>(send.message);
+    for (Cause& failure : report.failures) failure.note = launch_.platform.failure_note();
+    channel_.send_to_leader(encode(report));
   }
 
-  void receive_from_leader(const Arrival& arrival) {
-    auto message = decode_from_leader(arrival.bytes, launch_.spec);
-    if (auto* directive = std::get_if<Directive>(&message)) {
-      deliver(event::Heard{std::move(*directive)});
-    } else if (const auto* relay = std::get_if<Relay>(&message)) {
-      control_.on_relay(*relay);
-    }
+  void act(const action::SendToNode& send) {
+    const auto* relay = std::get_if<Relay>(&send.message);
+    channel_.send_to_node(send.route, relay != nullptr
+                                          ? encode(*relay)
+                                          : encoder_.encode(std::get<Directive>(send.message)));
   }
 
-  void act(const action::Send& send) {
-    if (send.report.failures.empty() || !launch_.platform.failure_note) {
-      return channel_.send_to_leader(encode(send.report));
-    }
-    Report noted = send.report;
-    for (Cause& failure : noted.failures) failure.note = launch_.platform.failure_note();
-    channel_.send_to_leader(encode(noted));
+  void act(const action::Answer& request) {
+    const Relay& asked = request.relay;
+    const std::string log_dir = resources_.logs ? resources_.logs->path() : "";
+    deliver(event::Relayed{{.from = asked.to,
+                            .to = asked.from,
+                            .asker = asked.asker,
+                            .answer = answer(*asked.question, launch_.spec, node(), log_dir)}});
   }
 
+  void act(const action::ReadOutput& request) {
+    deliver(event::OutputRead{request.process, host_.output_of(request.process)});
+  }
+
+  void act(const action::SendToRole& send) { channel_.send_to_role(send.route, send.bytes); }
   void act(const action::Redial& /*redial*/) { channel_.redial(); }
   void act(const action::Spawn& request) { host_.spawn(request); }
   void act(const action::Signal& request) { host_.signal(request); }
   void act(const action::ProbeListeners& request) { host_.probe(request); }
   void act(const action::Inspect& request) { inspection_.emplace(request, host_); }
-  void act(const action::PmiReply& reply) { host_.reply(reply); }
-  void act(const action::Finish& finish) { finish_ = finish; }
+  void act(const action::BootstrapReply& reply) { host_.reply(reply); }
+  void act(const action::Finish& finish) { outcome_ = finish.outcome; }
 
   /// In a fan-out, what all nodes would say is left to the leader.
-  bool speaks_for_job() const { return !launch_.in_fanout || coordinator_; }
+  bool speaks_for_job() const { return !launch_.in_fanout || leads_; }
 
-  void act(const action::Notice& notice) const {
-    if (!notice.warning && !speaks_for_job()) return;
-    (notice.warning ? log::warning : log::info)(notice.text);
-  }
-
-  void act(const action::ShowRestart& show) {
-    if (!speaks_for_job() && !launch_.spec.recovery.trainer_only) return;
-    resources_.console.say(resources_.reporter.restart(show.cause, show.what_next));
+  void act(const JobEvent& event) {
+    const Notice notice = notice_of(event, launch_.spec);
+    if (notice.job_wide && !speaks_for_job()) return;
+    if (notice.level == Notice::Level::kBlock) return resources_.console.say(notice.text);
+    (notice.level == Notice::Level::kWarning ? log::warning : log::info)(notice.text);
   }
 
   void act(const action::OpenLogs& request) {
     resources_.logs.emplace(launch_.spec.output.log_dir, cat(request.leader), request.job_id,
                             resources_.health_address());
-    control_.set_log_dir(resources_.logs->path());
   }
 
   void act(const action::ClaimPorts& request) {
     const Machine& machine = launch_.machine;
-    check_devices(launch_.spec, request.rank, machine);
-    check_descriptors(launch_.spec, request.rank, machine, raise_descriptor_limit());
+    check_devices(launch_.spec, request.position, machine);
+    check_descriptors(launch_.spec, request.position, machine, raise_descriptor_limit());
     ports_ = {};
-    Offer offer = make_offer(launch_.spec, request.rank, machine, [&](int port, bool required) {
+    Offer offer = make_offer(launch_.spec, request.position, machine, [&](int port, bool required) {
       if (required) ports_.require(machine.address, port);
       return required || ports_.try_claim(port);
     });
@@ -201,7 +203,7 @@ class EventLoop {
   void act(const action::Prepare& request) {
     AttemptContext context{launch_.spec,           *request.plan,
                            launch_.machine,        request.rank,
-                           node_.job_id(),         resources_.logs->path(),
+                           node().job_id(),        resources_.logs->path(),
                            resources_.private_dir, resources_.health_address(),
                            request.attempt};
     Strings files;
@@ -211,8 +213,8 @@ class EventLoop {
       if (launch_.spec.output.log_max_bytes > 0) files.push_back(Capture::rotated_name(name));
     }
     resources_.logs->claim(files);
-    if (!std::exchange(introduced_, true) && speaks_for_job())
-      resources_.console.say(resources_.reporter.start(context));
+    if (!std::exchange(introduced_, true) && speaks_for_job() && log::shows_info())
+      resources_.console.say(introduction(context));
     host_.prepare(std::move(context));
   }
 
@@ -225,26 +227,23 @@ class EventLoop {
   LauncherResources& resources_;
   Channel& channel_;
   const Time born_ = monotonic_now();
-  Node node_;
-  std::optional<Coordinator> coordinator_;
+  const bool leads_;
+  Launcher launcher_;
   DirectiveEncoder encoder_;
   Poller poller_;
   ProcessHost host_;
-  Control control_;
   PortClaims ports_;
   std::optional<Inspection> inspection_;
-  std::deque<NodeEvent> events_;
-  std::optional<action::Finish> finish_;
+  std::deque<Event> events_;
+  std::shared_ptr<const Outcome> outcome_;
   Time live_line_at_ = launch_.console.live_line ? born_ + kLiveLineInterval : kNever;
   bool introduced_ = false;
-  bool stop_requested_ = false;
-  bool leave_ = false;
 };
 
 }  // namespace
 
-Verdict run_event_loop(const LaunchConfig& launch, LauncherResources& resources, Channel& channel,
-                       const NodeIdentity& identity) {
+Ending run_event_loop(const LaunchConfig& launch, LauncherResources& resources, Channel& channel,
+                      const NodeIdentity& identity) {
   return EventLoop(launch, resources, channel, identity).run();
 }
 

@@ -3,7 +3,7 @@
 #include "health/channel.hpp"
 #include "logging/console.hpp"
 #include "logging/log_folder.hpp"
-#include "orchestrator/wire.hpp"
+#include "report/report.hpp"
 #include "runtime/launch_config.hpp"
 #include "runtime/private_folder.hpp"
 #include "spawner/signals.hpp"
@@ -12,7 +12,6 @@ namespace psrun {
 
 /// What exists before the event loop starts, and is still needed after it.
 struct LauncherResources {
-  const Reporter& reporter;
   std::string private_dir;
   SignalInbox signals;
   Console console;
@@ -22,14 +21,8 @@ struct LauncherResources {
   std::string health_address() const { return health_address_in(private_dir); }
 };
 
-struct Verdict {
-  std::shared_ptr<const Outcome> outcome;
-  std::shared_ptr<const Plan> plan;
-};
-
-/// Turns system calls into events and actions into system calls, until the Node has finished and,
-/// on the leader, the Coordinator too. It decides nothing.
-Verdict run_event_loop(const LaunchConfig& launch, LauncherResources& resources, Channel& channel,
-                       const NodeIdentity& identity);
+/// Turns system calls into events and actions into system calls, until the Launcher has finished.
+Ending run_event_loop(const LaunchConfig& launch, LauncherResources& resources, Channel& channel,
+                      const NodeIdentity& identity);
 
 }  // namespace psrun

@@ -20,7 +20,7 @@ namespace {
 
 constexpr std::size_t kSecretDigits = 64;
 constexpr std::size_t kMaxLineBytes = 128 << 10;
-constexpr std::size_t kMaxReportBytes = 1 << 20;
+constexpr std::size_t kMaxLastWordsBytes = 1 << 20;
 constexpr std::size_t kErrorBytesKept = 4096;
 
 constexpr Duration kCongestionPause = 2ms;
@@ -135,7 +135,7 @@ class FanoutRunner {
 
   void take_error_line(ChildLauncher& launcher, const std::string& line) {
     if (launcher.report) {
-      if (launcher.report->size() < kMaxReportBytes) *launcher.report += line;
+      if (launcher.report->size() < kMaxLastWordsBytes) *launcher.report += line;
     } else if (line == kReportMark) {
       launcher.report.emplace();
     } else {

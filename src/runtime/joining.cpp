@@ -17,12 +17,11 @@ constexpr Duration kNoticeAfter = 1s;
 
 std::optional<Cause> interruption(SignalInbox& signals) {
   const SignalInbox::News news = signals.read();
-  if (news.guardian_died) return Cause{.reason = "psrun was killed"};
+  if (news.guardian_died) return cause_of({kExitCannotGoOn, "psrun was killed"});
   for (const int signal : news.signals) {
     if (!is_stop_request(signal)) continue;
-    return Cause{.kind = Cause::Kind::kStopRequest,
-                 .status = kExitSignalBase + signal,
-                 .reason = "stopped by " + signal_name(signal)};
+    return Cause{Cause::Kind::kStopRequest, kExitSignalBase + signal,
+                 reason::Stopped{signal_name(signal)}};
   }
   return std::nullopt;
 }
@@ -34,11 +33,7 @@ std::optional<Cause> await_names(const Resolver& resolver, const Timeouts& limit
   Time notice_at = monotonic_now() + kNoticeAfter;
   for (Strings names; !(names = resolver.unresolved()).empty();) {
     if (monotonic_now() >= give_up_at) {
-      return Cause{.kind = Cause::Kind::kTimeLimit,
-                   .status = kExitTimedOut,
-                   .reason = cat("gave up after ", format_duration(limit),
-                                 " waiting for the name of ", abridged(names), " to resolve"),
-                   .remedy = "check the spelling and the DNS, or raise --join_timeout"};
+      return Cause{Cause::Kind::kTimeLimit, kExitTimedOut, reason::Unresolved{limit, names}};
     }
     if (monotonic_now() >= notice_at) {
       log::info(cat("waiting for the name of ", abridged(names), " to resolve"));
@@ -54,7 +49,7 @@ std::optional<Cause> await_names(const Resolver& resolver, const Timeouts& limit
 /// Says whether this node leads.
 bool open_channel(LaunchConfig& launch, const Location& location, Channel& channel) {
   const int port = launch.spec.cluster.control_port;
-  if (launch.spec.cluster.node_count == 1) {
+  if (launch.spec.cluster.alone()) {
     channel.lead();
     return true;
   }
@@ -85,7 +80,7 @@ std::variant<NodeIdentity, Cause> join_job(LaunchConfig& launch, Channel& channe
                                            SignalInbox& signals) {
   const ClusterSpec& cluster = launch.spec.cluster;
   Location location{.address = launch.machine.address, .name = launch.machine.address};
-  if (cluster.node_count > 1 || cluster.leader != location.address || !cluster.interface.empty()) {
+  if (!cluster.alone() || cluster.leader != location.address || !cluster.interface.empty()) {
     const auto& known = launch.platform.addresses;
     Strings unknown = hosts_to_resolve(cluster);
     std::erase_if(unknown, [&](const std::string& host) { return known.contains(host); });

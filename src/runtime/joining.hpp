@@ -3,6 +3,7 @@
 #include <variant>
 
 #include "health/channel.hpp"
+#include "orchestrator/node/node.hpp"
 #include "runtime/launch_config.hpp"
 #include "spawner/signals.hpp"
 

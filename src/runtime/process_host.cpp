@@ -8,6 +8,7 @@
 #include <csignal>
 
 #include "logging/messages.hpp"
+#include "planner/frameworks/framework.hpp"
 #include "spawner/procfs.hpp"
 #include "spawner/reaper.hpp"
 #include "spawner/resources.hpp"
@@ -22,7 +23,7 @@ constexpr std::size_t kBusyPipeBytes = 256 << 10;
 /// A pipe holds 1 MiB at most. More than that comes from a grandchild that is still writing.
 constexpr int kReadsToDrain = 6;
 
-constexpr std::size_t kMaxPmiLineBytes = 4096;
+constexpr std::size_t kMaxRequestBytes = 4096;
 
 bool group_exists(pid_t leader) { return ::kill(-leader, 0) == 0; }
 
@@ -92,14 +93,14 @@ pid_t ProcessHost::start(const PlannedProcess& process, int restart_count, Child
 
   const Environment own = process_variables(*context_, process, restart_count);
   Fd rank_end;
-  if (value_or(own, "PMI_FD") == "3") {
+  if (launch_.spec.framework->needs_bootstrap && process.world_rank) {
     std::array<int, 2> ends{};
     if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
       throw system_error("create a socket pair");
     }
-    child.pmi = Fd(ends[0]);
+    child.bootstrap = Fd(ends[0]);
     rank_end = Fd(ends[1]);
-    poller_.watch(child.pmi.get(), [this, id] { read_pmi(id); });
+    poller_.watch(child.bootstrap.get(), [this, id] { read_bootstrap(id); });
   }
 
   return psrun::spawn({.command = context_->role_of(process).command,
@@ -131,39 +132,37 @@ void ProcessHost::drain(Child& child) {
   }
 }
 
-void ProcessHost::read_pmi(ProcessId process) {
+void ProcessHost::read_bootstrap(ProcessId process) {
   Child& child = children_[process];
-  std::array<char, kMaxPmiLineBytes> buffer;
-  const ssize_t count = ::recv(child.pmi.get(), buffer.data(), buffer.size(), MSG_DONTWAIT);
+  std::array<char, kMaxRequestBytes> buffer;
+  const ssize_t count = ::recv(child.bootstrap.get(), buffer.data(), buffer.size(), MSG_DONTWAIT);
   if (count < 0 && errno == EAGAIN) return;
-  if (count <= 0 || child.pmi_input.size() > kMaxPmiLineBytes) return poller_.close(child.pmi);
-  Strings lines = split(child.pmi_input.append(buffer.data(), count), '\n');
-  child.pmi_input = std::move(lines.back());
+  if (count <= 0 || child.bootstrap_input.size() > kMaxRequestBytes)
+    return poller_.close(child.bootstrap);
+  Strings lines = split(child.bootstrap_input.append(buffer.data(), count), '\n');
+  child.bootstrap_input = std::move(lines.back());
   lines.pop_back();
-  for (std::string& line : lines) {
-    std::string output = line.starts_with("cmd=abort") ? output_of(process) : "";
-    deliver_(event::PmiRequest{process, std::move(line), std::move(output)});
-  }
+  for (std::string& line : lines) deliver_(event::BootstrapRequest{process, std::move(line)});
 }
 
-void ProcessHost::reply(const action::PmiReply& reply) {
+void ProcessHost::reply(const action::BootstrapReply& reply) {
   const std::string line = reply.line + "\n";
-  ::send(children_[reply.process].pmi.get(), line.data(), line.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+  ::send(children_[reply.process].bootstrap.get(), line.data(), line.size(),
+         MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
 void ProcessHost::signal(const action::Signal& request) {
   const Child& child = children_[request.process];
   if (child.pid <= 0 || (child.reaped && !lingering_.contains(request.process))) return;
   ::kill(-child.pid, request.signal);
-  // A stopped process could not act on SIGTERM.
-  if (request.signal == SIGTERM) ::kill(-child.pid, SIGCONT);
+  if (request.wake) ::kill(-child.pid, SIGCONT);
 }
 
 void ProcessHost::probe(const action::ProbeListeners& request) {
   const std::set<int> ports = listening_ports(context_->machine.address);
   for (const ProcessId id : request.processes) {
     if (ports.contains(context_->plan.processes[id].endpoint.port)) {
-      deliver_(event::Spoke{id, event::Spoke::Word::kReady});
+      deliver_(event::Listening{id});
     }
   }
 }
@@ -195,7 +194,7 @@ void ProcessHost::reap() {
     deliver_(event::GroupEnded{id});
   }
   for (const auto& [id, news] : exits) {
-    if (children_[id].pmi) read_pmi(id);
+    if (children_[id].bootstrap) read_bootstrap(id);
     if (group_exists(news.pid)) lingering_.insert(id);
     log::debug(cat(context_->plan.processes[id].name, " ", news.exit.describe()));
     std::string output = output_of(id);
@@ -214,7 +213,7 @@ void ProcessHost::release(Child& child) {
   drain(child);
   if (child.capture) child.capture->flush();
   poller_.close(child.output);
-  poller_.close(child.pmi);
+  poller_.close(child.bootstrap);
 }
 
 void ProcessHost::sweep() {

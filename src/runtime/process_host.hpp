@@ -4,15 +4,16 @@
 #include <set>
 
 #include "logging/capture.hpp"
+#include "orchestrator/events.hpp"
 #include "runtime/environment_block.hpp"
 #include "runtime/launch_config.hpp"
 #include "runtime/poller.hpp"
 
 namespace psrun {
 
-using Deliver = std::function<void(NodeEvent)>;
+using Deliver = std::function<void(Event)>;
 
-/// The real processes behind a Crew: their pids, pipes and logs.
+/// The real processes behind a ProcessSet: their pids, pipes and logs.
 class ProcessHost {
  public:
   ProcessHost(const LaunchConfig& launch, Poller& poller, Console& console, Deliver deliver);
@@ -22,7 +23,7 @@ class ProcessHost {
 
   void spawn(const action::Spawn& request);
   void signal(const action::Signal& request);
-  void reply(const action::PmiReply& reply);
+  void reply(const action::BootstrapReply& reply);
   void probe(const action::ProbeListeners& request);
   void reap();
   void sweep();
@@ -38,8 +39,8 @@ class ProcessHost {
     pid_t pid = 0;
     bool reaped = false;
     Fd output;
-    Fd pmi;
-    std::string pmi_input;
+    Fd bootstrap;
+    std::string bootstrap_input;
     std::optional<Capture> capture;
   };
 
@@ -47,7 +48,7 @@ class ProcessHost {
   Console::Source console_source(const PlannedProcess& process) const;
   bool read_output(Child& child);
   void drain(Child& child);
-  void read_pmi(ProcessId process);
+  void read_bootstrap(ProcessId process);
   void release(Child& child);
   bool killed_for_memory(const ExitStatus& exit);
 

@@ -135,7 +135,7 @@ void run_guarded(const Guard& guard, const std::function<int(Fd)>& supervisor) {
     guard.clean_up();
     const std::string reason =
         cat("the supervisor process ", exit.describe(), "; the job has been killed");
-    guard.on_killed(exit.shell_status(), reason);
+    guard.on_killed({exit.shell_status(), reason});
     tell_user(cat("psrun: ", reason, "\n"));
   }
   ::_exit(exit.shell_status());

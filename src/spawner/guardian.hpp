@@ -3,6 +3,7 @@
 #include <functional>
 #include <string>
 
+#include "base/error.hpp"
 #include "base/files.hpp"
 
 namespace psrun {
@@ -15,7 +16,7 @@ struct Guard {
   bool stop_with_parent = false;
 
   /// Runs in the guardian when the supervisor was killed, once the job is swept up.
-  std::function<void(int status, const std::string& reason)> on_killed = [](int, const auto&) {};
+  std::function<void(const Error&)> on_killed = [](const Error&) {};
 
   /// Runs in whichever of the two processes is left at the end, perhaps in both.
   std::function<void()> clean_up = [] {};

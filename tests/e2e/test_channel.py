@@ -78,23 +78,24 @@ def test_another_protocol_version_is_refused_by_name(lab):
     job.start(0, "true")
     with client(job, key_pair("follower", job)) as dealer:
         dealer.connect(f"tcp://127.0.0.1:{job.port}")
-        dealer.send_json({"protocol": 2})
-        assert json.loads(dealer.recv())["protocol"] == 1
-    assert "protocol version is 1 on the leader but 2" in job.expect(125)[0]
+        dealer.send_json({"protocol": 1})
+        assert json.loads(dealer.recv())["protocol"] == 2
+    assert "protocol version is 2 on the leader but 1" in job.expect(125)[0]
 
 
 def test_garbage_with_the_right_keys_harms_nothing(lab):
     job = Job(lab, 2).run_script(UNTIL_GO)
     rng = random.Random(1)
-    garbage = [b"", b"[" * 60_000, b'{"protocol":1,"report":[1]}', b'{"protocol":1,"relay":7}']
-    garbage += [json.dumps({"protocol": 1, "relay": [1, 0, False, "", '{"what":"stop"}']}).encode()]
+    garbage = [b"", b"[" * 60_000, b'{"protocol":2,"state":[1]}', b'{"protocol":2,"relay":7}']
+    relay = {"from": 1, "to": 0, "question": {"what": "stop"}}
+    garbage += [json.dumps({"protocol": 2, "relay": relay}).encode()]
     with client(job, key_pair("follower", job)) as dealer:
         dealer.connect(f"tcp://127.0.0.1:{job.port}")
         for message in garbage + [rng.randbytes(rng.randrange(500)) for _ in range(500)]:
             dealer.send(message)
         dealer.send_multipart([bytes(60_000)] * 200)
-        dealer.send_json({"protocol": 2})
-        assert b"protocol version" in dealer.recv()
+        dealer.send_json({"protocol": 1})
+        assert b"OtherProtocol" in dealer.recv()
     finish(lab, job)
 
 

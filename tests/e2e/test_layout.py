@@ -5,12 +5,13 @@ import re
 import pytest
 from harness import ROOT
 
-PURE = {"base", "planner", "orchestrator"}
+PURE = {"base", "planner", "orchestrator", "report"}
 EFFECTS = {"spawner", "health", "logging"}
 MAY_INCLUDE = {
     "base": set(),
     "planner": {"base"},
     "orchestrator": {"base", "planner"},
+    "report": {"base", "planner", "orchestrator"},
     **{layer: {"base"} for layer in EFFECTS},
     "platforms": PURE,
     "runtime": PURE | EFFECTS | {"platforms"},
@@ -38,11 +39,36 @@ def test_includes_point_one_way(layer):
             assert owner == layer or not name.startswith(library), f"{path}: {name}"
 
 
-@pytest.mark.parametrize("layer", ["planner", "orchestrator"])
+@pytest.mark.parametrize("layer", ["planner", "orchestrator", "report"])
 def test_the_core_has_no_clock_and_no_io(layer):
     for path, name in includes(ROOT / "src" / layer):
         assert not name.endswith(".h") and name not in ("base/files.hpp", "fstream", "thread"), path
         assert "monotonic_now" not in path.read_text(), path
+
+
+OWN_FILES = {
+    "paddle|heter(?!o)|with_gloo": "planner/frameworks/paddle",
+    "torch|master_addr|standalone": "planner/frameworks/torch",
+    "tensorflow|chief": "planner/frameworks/tensorflow",
+    "dmlc|scheduler": "planner/frameworks/dmlc",
+    "(?<![a-z])mpi(?![a-z])": "planner/frameworks/mpi|orchestrator/bootstrap/",
+    "sagemaker|hyperparameter": "platforms/sagemaker/",
+    "slurm|srun(?<!psrun)": "platforms/slurm/",
+    "kubernetes": "platforms/kubernetes",
+}
+TABLES = "planner/frameworks/framework.cpp|platforms/platform.cpp"
+
+
+@pytest.mark.parametrize(("words", "owner"), OWN_FILES.items())
+def test_only_its_own_files_and_a_table_name_a_framework_or_platform(words, owner):
+    # SageMaker's settings name the frameworks that it supports, and --help has examples.
+    allowed = f"{owner}|{TABLES}|platforms/sagemaker/"
+    naming = []
+    for path in (ROOT / "src").rglob("*.?pp"):
+        code = re.sub(r'//.*|(?s:R"\(.*?\)")', "", path.read_text())
+        if re.search(words, code, re.IGNORECASE):
+            naming.append(str(path.relative_to(ROOT / "src")))
+    assert naming and [name for name in naming if not re.match(allowed, name)] == []
 
 
 def test_roles_see_nothing_of_the_launcher():

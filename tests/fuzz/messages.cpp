@@ -1,14 +1,12 @@
 // What reaches a node from other processes. Messages go on into the state machines, one a line.
 
-#include "cli/reports.hpp"
-#include "cli/result_file.hpp"
 #include "fuzz/targets.hpp"
 #include "logging/line_tagger.hpp"
 #include "orchestrator/blame.hpp"
-#include "orchestrator/coordinator.hpp"
-#include "orchestrator/role_messages.hpp"
-#include "orchestrator/wire.hpp"
+#include "orchestrator/launcher.hpp"
+#include "orchestrator/protocol/wire.hpp"
 #include "planner/frameworks/framework.hpp"
+#include "report/report.hpp"
 #include "unit/core/jobs.hpp"
 
 namespace psrun::fuzz {
@@ -23,24 +21,25 @@ JobSpec job_on_two_nodes() {
   return spec;
 }
 
-void report_outcome(const JobSpec& spec, const Outcome& outcome, const Plan* plan) {
-  format_result(spec, {outcome, plan, "logs"});
-  if (!outcome.cause) return;
-  promise(!contains(failure_block(outcome, plan), "\x1b"), "another node's text is made printable");
+void report(const JobSpec& spec, const Ending& ending) {
+  format_result(spec, ending);
+  if (!ending.outcome->cause) return;
+  promise(!contains(failure_block(*ending.outcome, ending.plan.get()), "\x1b"),
+          "another node's text is made printable");
 }
 
 /// A follower whose processes start at once, and end when they are signalled.
 class Follower {
  public:
-  void deliver(const NodeEvent& event) {
-    for (const NodeAction& action : node_.step(now_, event)) act(action);
+  void deliver(const Event& event) {
+    for (const Action& action : launcher_.step(now_, event)) act(action);
   }
 
   void wait() {
     now_ += kPauseBetweenLines;
-    for (int ticks = 0; node_.next_deadline() <= now_; ++ticks) {
+    for (int ticks = 0; launcher_.next_deadline() <= now_; ++ticks) {
       promise(ticks < 100, "a node comes to rest");
-      deliver(Tick{});
+      deliver(event::Tick{});
     }
   }
 
@@ -48,36 +47,37 @@ class Follower {
   bool agreed = false;
 
  private:
-  void act(const NodeAction& action) {
-    if (const auto* send = std::get_if<action::Send>(&action)) {
-      encode(send->report);
+  void act(const Action& action) {
+    if (const auto* send = std::get_if<action::SendToLeader>(&action)) {
+      encode(std::get<Report>(send->message));
     } else if (const auto* claim = std::get_if<action::ClaimPorts>(&action)) {
-      deliver(event::PortsClaimed{imagine_roster(spec, {})[claim->rank]});
+      deliver(event::PortsClaimed{imagine_roster(spec, {})[claim->position.rank]});
     } else if (const auto* signal = std::get_if<action::Signal>(&action)) {
       deliver(event::Exited{signal->process, {.signal = signal->signal}});
     } else if (std::holds_alternative<action::Sweep>(action)) {
       deliver(event::Swept{});
     } else if (const auto* finish = std::get_if<action::Finish>(&action)) {
-      report_outcome(spec, *finish->outcome, node_.plan().get());
+      report(spec, {finish->outcome, launcher_.node().plan()});
       agreed = finish->agreed;
     }
   }
 
   Time now_{};
-  Node node_{spec, {.id = 2, .rank = 1}, now_};
+  Launcher launcher_{spec, {.id = 2, .rank = 1}, "", now_};
 };
 
 }  // namespace
 
 bool reports(std::string_view input) {
   const JobSpec spec = job_on_two_nodes();
-  Coordinator coordinator(spec, 1, "job", {});
+  Actions out;
+  Coordinator coordinator(spec, 1, "job", {}, out);
   DirectiveEncoder encoder;
   Time now{};
-  const auto step = [&](const CoordinatorEvent& event) {
-    for (const Dispatch& dispatch : coordinator.step(now, event)) {
-      encoder.encode(dispatch.directive);
-    }
+  const auto step = [&](const auto& event) {
+    coordinator.step(now, event);
+    for (const Action& sent : std::exchange(out, {}))
+      encoder.encode(std::get<Directive>(std::get<action::SendToNode>(sent).message));
   };
   for (const std::string& line : split(input, '\n')) {
     const auto message = decode_from_node(line);
@@ -89,7 +89,7 @@ bool reports(std::string_view input) {
     now += kPauseBetweenLines;
     for (int ticks = 0; coordinator.next_deadline() <= now; ++ticks) {
       promise(ticks < 100, "the coordinator comes to rest");
-      step(Tick{});
+      step(event::Tick{});
     }
   }
   return coordinator.finished();
@@ -108,8 +108,8 @@ bool directives(std::string_view input) {
 
 bool role_messages(std::string_view input) {
   const auto message = decode_from_role(input);
-  if (const auto* word = std::get_if<RoleWord>(&message)) {
-    const auto [done, total] = word->spoke.progress;
+  if (const auto* word = std::get_if<RoleMessage>(&message)) {
+    const auto [done, total] = word->progress;
     promise(0 <= done && done <= total && total <= kMaxProgress, "progress stays in its range");
     const JobSpec spec = job_on_two_nodes();
     return make_plan(spec, imagine_roster(spec, {})).find(word->name) != nullptr;
@@ -119,17 +119,17 @@ bool role_messages(std::string_view input) {
 
 bool pmi(std::string_view input) {
   const JobSpec spec = job_on_two_nodes();
-  Pmi server(spec, make_plan(spec, imagine_roster(spec, {})), 1);
-  NodeActions replies;
+  Pmi1 server(make_plan(spec, imagine_roster(spec, {})), 1);
+  Actions replies;
   for (const std::string& line : split(input, '\n')) {
     server.handle(0, line, replies);
     if (const auto fence = server.waiting_fence()) server.pass(*fence, replies);
   }
-  for (const NodeAction& reply : replies) {
-    const std::string& line = std::get<action::PmiReply>(reply).line;
+  for (const Action& reply : replies) {
+    const std::string& line = std::get<action::BootstrapReply>(reply).line;
     promise(line.starts_with("cmd=") && !contains(line, "\n"), "a reply is one line");
   }
-  return !server.owes_finalize(0);
+  return !server.desertion(0);
 }
 
 bool role_output(std::string_view input) {
@@ -142,7 +142,7 @@ bool role_output(std::string_view input) {
   const Strings tail = tail_of(input);
   promise(!contains(join(tail, ""), "\x1b"), "a tail is printable");
   looks_like_victim(ExitStatus{1}, tail);
-  remedy_for(tail);
+  remedy_of({.reason = reason::Failed{}, .tail = tail});
   parse_python_stack(input);
   return !error_line(tail).empty();
 }

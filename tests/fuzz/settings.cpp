@@ -1,5 +1,7 @@
 // What users and platforms write to describe a job.
 
+#include <algorithm>
+
 #include "cli/command_line.hpp"
 #include "cli/dry_run.hpp"
 #include "cli/launch_settings.hpp"

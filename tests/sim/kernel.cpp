@@ -2,6 +2,7 @@
 
 #include <csignal>
 
+#include "planner/frameworks/framework.hpp"
 #include "sim/world.hpp"
 
 namespace psrun::sim {
@@ -23,7 +24,7 @@ void World::later(Duration wait, int host, ProcessId id,
   });
 }
 
-NodeEvent World::spawn(int host, const action::Spawn& request) {
+World::Answer World::act(int host, const action::Spawn& request) {
   const ProcessId id = request.process;
   const bool trainer = scenario_.spec.roles[hosts_[host].plan->processes[id].role].awaited;
   const bool chaos = scenario_.story == Story::kChaos;
@@ -34,22 +35,33 @@ NodeEvent World::spawn(int host, const action::Spawn& request) {
                                     .trainer = trainer,
                                     .group_remains = random_.chance(10),
                                     .stubborn = random_.chance(scenario_.stubborn_percent)};
+  const bool bootstraps = scenario_.spec.framework->needs_bootstrap;
   const bool may_fail = chaos || trainer || !scenario_.spec.recovery.trainer_only;
   if (may_fail && failures_left_ > 0 && random_.chance(scenario_.failure_percent)) {
     --failures_left_;
     const char* output = random_.chance(30) ? kPeerError : kOwnError;
-    later(random_.up_to(2s), host, id, [=, this](Process&) { exit(host, id, {3}, output); });
+    later(random_.up_to(2s), host, id, [=, this](Process&) { fail(host, id, output); });
   } else if (trainer || random_.chance(30)) {
     // A node that is lost after the work is done restarts nothing, so the work has to outlast that.
     const Duration work = scenario_.story == Story::kRecovery ? 6s : 3s;
     later(work + random_.up_to(3s), host, id, [=, this](Process& self) {
-      if (!self.doomed && !all_silent_) exit(host, id, {});
+      if (self.doomed || self.exited || all_silent_) return;
+      const bool deserts = chaos && random_.chance(3);
+      if (bootstraps && !deserts) deliver(host, event::BootstrapRequest{id, "cmd=finalize"});
+      exit(host, id, {});
+    });
+  }
+  if (bootstraps) {
+    later(random_.up_to(300ms), host, id, [=, this](Process&) {
+      referee_.entered_barrier(id);
+      deliver(host, event::BootstrapRequest{id, "cmd=barrier_in"});
     });
   }
   if (id == scenario_.culprit) {
     later(500ms, host, id, [=, this](Process& self) {
       if (scenario_.story == Story::kCascade) return begin_cascade(host, id);
       self.frozen = all_silent_ = true;
+      deliver(host, event::Paused{id, SIGSTOP});
     });
   }
   if (scenario_.spec.timeouts.stall != kNever && (!chaos || random_.chance(90)))
@@ -57,11 +69,40 @@ NodeEvent World::spawn(int host, const action::Spawn& request) {
   return event::Started{id, process.pid};
 }
 
+void World::say(int host, ProcessId id, Word word) {
+  deliver(host, event::RoleSent{"", {.name = hosts_[host].plan->processes[id].name, .word = word}});
+}
+
+/// By its status, by saying so, or by aborting. After the last two it may exit 0, or stay.
+void World::fail(int host, ProcessId id, const char* output) {
+  Process& process = hosts_[host].processes.at(id);
+  if (process.exited || random_.chance(70)) return exit(host, id, {3}, output);
+  process.doomed = true;
+  referee_.complained(id);
+  if (random_.chance(50))
+    later(random_.up_to(2s), host, id, [=, this](Process&) { exit(host, id, {}); });
+  if (!scenario_.spec.framework->needs_bootstrap) return say(host, id, Word::kFail);
+  deliver(host, event::BootstrapRequest{id, "cmd=abort exitcode=3"});
+}
+
+World::Answer World::act(int /*host*/, const action::ReadOutput& request) {
+  return event::OutputRead{request.process, random_.chance(30) ? kPeerError : kOwnError};
+}
+
+World::Answer World::act(int /*host*/, const action::ProbeListeners& request) {
+  return random_.chance(50) ? Answer(event::Listening{request.processes.front()}) : Answer();
+}
+
+World::Answer World::act(int /*host*/, const action::BootstrapReply& reply) {
+  if (reply.line.starts_with("cmd=barrier_out")) referee_.passed_barrier();
+  return {};
+}
+
 void World::keep_printing(int host, ProcessId id) {
   later(random_.up_to(300ms), host, id, [=, this](Process& self) {
     if (self.exited || all_silent_) return;
-    deliver(host, event::Printed{id});
     keep_printing(host, id);
+    self.pid % 3 == 0 ? say(host, id, Word::kBeat) : deliver(host, event::Printed{id});
   });
 }
 
@@ -80,6 +121,7 @@ void World::begin_cascade(int culprit_host, ProcessId culprit) {
 }
 
 void World::exit(int host, ProcessId id, ExitStatus status, const std::string& output) {
+  if (!hosts_[host].processes.contains(id)) return;
   const Process process = hosts_[host].processes.at(id);
   if (process.exited) return;
   hosts_[host].processes.at(id).exited = true;
@@ -91,13 +133,15 @@ void World::exit(int host, ProcessId id, ExitStatus status, const std::string& o
   deliver(host, event::Exited{id, status, output, process.group_remains});
 }
 
-void World::signal(int host, const action::Signal& request) {
+World::Answer World::act(int host, const action::Signal& request) {
   const ProcessId id = request.process;
   referee_.signalled(host, id, request.signal);
   const auto found = hosts_[host].processes.find(id);
-  if (found == hosts_[host].processes.end()) return;
+  if (found == hosts_[host].processes.end() || request.signal == SIGSTOP ||
+      request.signal == SIGCONT)
+    return {};
   const bool kill = request.signal == SIGKILL;
-  if (!kill && found->second.stubborn) return;
+  if (!kill && found->second.stubborn) return {};
   ExitStatus status{.signal = request.signal};
   // A handler may turn the signal into any status.
   if (!kill && random_.chance(30))
@@ -111,9 +155,10 @@ void World::signal(int host, const action::Signal& request) {
     referee_.gone(host, id);
     deliver(host, event::GroupEnded{id});
   });
+  return {};
 }
 
-void World::inspect(int host, const action::Inspect& request) {
+World::Answer World::act(int host, const action::Inspect& request) {
   event::Inspected seen;
   for (const ProcessId id : request.processes) {
     seen.observations.push_back({id, hosts_[host].processes.at(id).frozen ? "T" : "S", "futex"});
@@ -121,6 +166,7 @@ void World::inspect(int host, const action::Inspect& request) {
   at(now_ + random_.up_to(200ms), host, [=, this, id = hosts_[host].id] {
     if (hosts_[host].id == id) deliver(host, seen);
   });
+  return {};
 }
 
 }  // namespace psrun::sim

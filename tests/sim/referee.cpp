@@ -4,6 +4,8 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "report/report.hpp"
+
 namespace psrun::sim {
 namespace {
 
@@ -27,8 +29,27 @@ void Referee::expect(bool holds, std::string_view promise, int host) {
   complaints_.push_back(cat("at ", now_ / 1ms, " ms, host ", host, ": ", promise));
 }
 
-void Referee::note(int host, std::size_t what) {
-  trace_ = Random(trace_ ^ (now_.count() * 1024 + host) * 32 ^ what).next();
+void Referee::acted(int host, const Action& action) {
+  action_kinds_ |= 1ULL << action.index();
+  trace_ = Random(trace_ ^ (now_.count() * 1024 + host) * 32 ^ action.index()).next();
+}
+
+void Referee::told(int host, const std::string& text) {
+  narrate(now_, host, "says: " + text);
+  expect(!text.empty(), "every event has words", host);
+}
+
+void Referee::answered(int host, const Route& asker) {
+  if (scenario_.story != Story::kChaos)
+    expect(asker == cat(host), "an answer returns to the psctl that asked", host);
+}
+
+void Referee::passed_barrier() {
+  const auto arrived =
+      std::ranges::count_if(runs_, [](const auto& run) { return run.second.at_barrier; });
+  const std::vector<RoleSpec>& roles = scenario_.spec.roles;
+  expect(arrived == roles[0].count.number + roles[1].count.number,
+         "a barrier opens only once every rank is in it");
 }
 
 void Referee::booted(int host) {
@@ -54,12 +75,13 @@ void Referee::prepared(int host, int attempt, const Plan& plan) {
       expect(other.alive.empty(), "the old attempt is gone first", host);
   }
   hosts_[host].attempt = attempt;
-  hosts_[host].stopping = false;
+  hosts_[host].stopping = hosts_[host].suspended = false;
 }
 
 void Referee::started(int host, ProcessId id, int restart_count, bool trainer) {
   narrate(now_, host, cat("starts ", id));
   expect(!hosts_[host].stopping, "nothing starts after its node began to stop", host);
+  expect(!hosts_[host].suspended, "nothing starts under Ctrl-Z", host);
   expect(hosts_[host].alive.insert(id).second, "a process never runs twice at once", host);
   expect(restart_count > runs_[id].restart_count, "a process starts once an attempt", host);
   runs_[id] = {restart_count, trainer};
@@ -70,6 +92,7 @@ void Referee::signalled(int host, ProcessId id, int signal) {
   narrate(now_, host, cat(signal_name(signal), " to ", id));
   Run& run = runs_[id];
   expect(hosts_[host].alive.contains(id), "no reaped process is signalled", host);
+  if (signal == SIGSTOP || signal == SIGCONT) return;
   if (signal == SIGTERM) hosts_[host].stopping = true;
   if (!run.exit) run.signalled = true;
   if (scenario_.story == Story::kStop && !run.trainer) {
@@ -95,7 +118,7 @@ void Referee::gone(int host, ProcessId id) {
 }
 
 void Referee::dispatched(const Directive& directive) {
-  if (final_cause_ && directive.refusal.empty()) {
+  if (final_cause_ && !directive.refusal) {
     expect(!directive.restarting, "a job that is over is not restarted");
     const Cause* told = directive.cause.get();
     if (directive.outcome && directive.outcome->cause) told = &*directive.outcome->cause;
@@ -103,7 +126,7 @@ void Referee::dispatched(const Directive& directive) {
            "the cause never changes once announced");
   } else if (directive.cause && !directive.restarting) {
     final_cause_ = directive.cause;
-    narrate(now_, 0, cat("announces: ", final_cause_->name, " ", final_cause_->reason));
+    narrate(now_, 0, cat("announces: ", final_cause_->name, " ", reason_of(*final_cause_)));
     check_cause(*final_cause_);
   }
 }
@@ -111,6 +134,7 @@ void Referee::dispatched(const Directive& directive) {
 void Referee::check_cause(const Cause& cause) {
   if (cause.kind != Cause::Kind::kFailure && cause.kind != Cause::Kind::kVictim) return;
   const Run& run = runs_[cause.process];
+  if (run.complained) return;
   expect(run.exit && !run.exit->ok(), "the cause has really failed");
   // Only a bad status while shutting down after success can be held against a stopped process.
   expect(!run.signalled || (cause.exit && cause.exit->signal == 0 && !run.trainer),
@@ -124,7 +148,8 @@ void Referee::struck(const Fault& fault) {
   if (fault.kind == Kind::kFreeze) thawed_at_ = std::max(thawed_at_, now_ + fault.lasts);
   const bool outage = fault.kind == Kind::kPartition || fault.kind == Kind::kFreeze;
   const bool fatal = outage ? hosts_.size() > 1 && fault.lasts > 2 * scenario_.spec.timeouts.node
-                            : fault.kind != Kind::kReset;
+                            : fault.kind == Kind::kCrash || fault.kind == Kind::kGuardianKilled ||
+                                  fault.kind == Kind::kStopRequest;
   if (fatal && hosts_[fault.host].attempt >= 0) doomed_at_ = std::min(doomed_at_, now_);
 }
 
@@ -139,7 +164,7 @@ void Referee::finished(int host, const action::Finish& finish) {
   const Outcome& outcome = *finish.outcome;
   narrate(now_, host,
           cat("finishes with ", outcome.exit_code(), finish.agreed ? "" : " alone",
-              outcome.cause ? ": " + outcome.cause->reason : ""));
+              outcome.cause ? ": " + reason_of(*outcome.cause) : ""));
   expect(hosts_[host].alive.empty(), "no node finishes with a live process", host);
   expect(finish.agreed || outcome.cause, "no node declares success by itself", host);
   if (scenario_.story != Story::kChaos && scenario_.story != Story::kRecovery) {
@@ -157,7 +182,8 @@ void Referee::finished(int host, const action::Finish& finish) {
   if (outcome.cause) return;
   int succeeded = 0;
   for (const auto& [id, run] : runs_) {
-    succeeded += run.trainer && !run.signalled && run.exit == ExitStatus() ? 1 : 0;
+    succeeded +=
+        run.trainer && !run.signalled && !run.complained && run.exit == ExitStatus() ? 1 : 0;
   }
   expect(succeeded == scenario_.spec.roles[1].count.number,
          "success means that every trainer exited 0");

@@ -3,7 +3,7 @@
 #include <map>
 #include <set>
 
-#include "orchestrator/node_events.hpp"
+#include "orchestrator/events.hpp"
 #include "sim/scenario.hpp"
 
 namespace psrun::sim {
@@ -18,7 +18,20 @@ class Referee {
   std::uint64_t trace() const { return trace_; }
   const std::optional<Outcome>& verdict() const { return verdict_; }
 
-  void note(int host, std::size_t what);
+  /// Bit N is set if the variant's alternative N has occurred.
+  std::uint64_t event_kinds() const { return event_kinds_; }
+  std::uint64_t action_kinds() const { return action_kinds_; }
+
+  void delivered(const Event& event) { event_kinds_ |= 1ULL << event.index(); }
+  void acted(int host, const Action& action);
+  void told(int host, const std::string& text);
+  void answered(int host, const Route& asker);
+  void suspended(int host, bool suspended) {
+    hosts_[host].suspended = suspended && hosts_[host].attempt >= 0 && !hosts_[host].alive.empty();
+  }
+  void complained(ProcessId id) { runs_[id].complained = true; }
+  void entered_barrier(ProcessId id) { runs_[id].at_barrier = true; }
+  void passed_barrier();
   void booted(int host);
   void ranked(int host, int rank);
   void prepared(int host, int attempt, const Plan& plan);
@@ -37,11 +50,14 @@ class Referee {
     int restart_count = -1;
     bool trainer = false;
     bool signalled = false;  ///< Before its exit.
+    bool complained = false;
+    bool at_barrier = false;
     std::optional<ExitStatus> exit;
   };
   struct Host {
     bool running = false;
     bool stopping = false;
+    bool suspended = false;
     int attempt = -1;
     std::set<ProcessId> alive;
   };
@@ -63,6 +79,8 @@ class Referee {
   std::optional<Outcome> verdict_;
   Strings complaints_;
   std::uint64_t trace_ = 0;
+  std::uint64_t event_kinds_ = 0;
+  std::uint64_t action_kinds_ = 0;
 };
 
 }  // namespace psrun::sim

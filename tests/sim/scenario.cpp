@@ -1,5 +1,7 @@
 #include "sim/scenario.hpp"
 
+#include "planner/frameworks/framework.hpp"
+
 namespace psrun::sim {
 namespace {
 
@@ -36,9 +38,10 @@ void add_harmless_faults(Scenario& scenario, Random& random) {
   scenario.loss_percent = random.below(6);
   // Far enough apart that they do not add up to a long outage.
   for (Time at = random.up_to(2s); at < 12s; at += 3s + random.up_to(1s)) {
-    constexpr Kind kKinds[] = {Kind::kPartition, Kind::kFreeze, Kind::kReset};
+    constexpr Kind kKinds[] = {Kind::kPartition, Kind::kFreeze, Kind::kReset, Kind::kCtrlZ,
+                               Kind::kQuestion};
     scenario.faults.push_back(
-        {kKinds[random.below(3)], random.below(nodes), at, random.up_to(1500ms)});
+        {kKinds[random.below(5)], random.below(nodes), at, random.up_to(1500ms)});
   }
 }
 
@@ -65,7 +68,7 @@ void add_chaos(Scenario& scenario, Random& random) {
   scenario.failure_percent = random.below(20);
   scenario.failures_allowed = 100;
   for (int count = random.below(4); count > 0; --count) {
-    scenario.faults.push_back({static_cast<Kind>(random.below(6)),
+    scenario.faults.push_back({static_cast<Kind>(random.below(8)),
                                random.below(spec.cluster.node_count), random.up_to(9s),
                                random.chance(25) ? 40s : random.up_to(5s)});
   }
@@ -91,6 +94,8 @@ Scenario make_scenario(std::uint64_t seed, int nodes) {
     case Story::kRecovery: add_recoverable_faults(scenario, random); break;
     case Story::kChaos: add_chaos(scenario, random); break;
   }
+  if (!scenario.spec.recovery.trainer_only && random.chance(25))
+    scenario.spec.framework = &find_framework("mpi");
   return scenario;
 }
 

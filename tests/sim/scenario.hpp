@@ -33,7 +33,9 @@ struct Fault {
     kPartition,
     kFreeze,
     kReset,
-    kStopRequest
+    kStopRequest,
+    kCtrlZ,
+    kQuestion,  ///< psctl asks another node.
   };
   Kind kind;
   int host;

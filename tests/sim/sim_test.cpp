@@ -4,6 +4,7 @@
 
 #include <gtest/gtest.h>
 
+#include <bit>
 #include <cstdlib>
 
 #include "sim/world.hpp"
@@ -34,6 +35,22 @@ TEST(Simulator, ThousandsOfSeedsKeepEveryInvariant) {
   for (const int status : {0, 1, 3, 124, 125, 127, 143}) {
     EXPECT_GT(verdicts[status], 0) << "no seed ends with status " << status;
   }
+}
+
+TEST(Simulator, DeliversEveryKindOfEventAndSeesEveryKindOfAction) {
+  std::uint64_t events = 0;
+  std::uint64_t actions = 0;
+  for (int seed = 0; seed < 1000; ++seed) {
+    const Scenario scenario = make_scenario(seed);
+    World world(scenario);
+    const Referee& referee = world.run();
+    events |= referee.event_kinds();
+    actions |= referee.action_kinds();
+  }
+  EXPECT_EQ(std::countr_one(events), std::variant_size_v<Event>)
+      << "the first kind never delivered";
+  EXPECT_EQ(std::countr_one(actions), std::variant_size_v<Action>)
+      << "the first kind never asked for";
 }
 
 TEST(Simulator, OneSeedGivesOneTrace) {

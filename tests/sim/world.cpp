@@ -4,6 +4,8 @@
 
 #include <csignal>
 
+#include "report/report.hpp"
+
 namespace psrun::sim {
 namespace {
 
@@ -59,27 +61,41 @@ void World::transmit(int follower, int to, const std::function<void()>& arrive) 
   if (!random_.chance(scenario_.duplicate_percent)) return;
   // A copy that turns up long after, perhaps in the next attempt. It dies with its connection.
   at(now_ + random_.up_to(4s), to, [this, follower, arrive, id = hosts_[follower].id] {
-    if (hosts_[follower].node && hosts_[follower].id == id) arrive();
+    if (hosts_[follower].launcher && hosts_[follower].id == id) arrive();
   });
 }
 
-void World::send(int host, const Report& report) {
-  const auto message = std::make_shared<const CoordinatorEvent>(event::Reported{
-      route_of(host),
-      scenario_.through_wire ? std::get<Report>(decode_from_node(encode(report))) : report});
-  transmit(host, 0, [this, message] { coordinate(*message); });
+World::Answer World::act(int host, const action::SendToLeader& send) {
+  if (!hosts_[0].launcher && random_.chance(30)) return event::KeysRefused{};
+  std::visit(
+      [&]<typename Message>(const Message& sent) {
+        const Message message =
+            scenario_.through_wire ? std::get<Message>(decode_from_node(encode(sent))) : sent;
+        using Arrival = std::conditional_t<std::is_same_v<Message, Report>, event::Reported,
+                                           event::RelayPassing>;
+        const auto arrival = std::make_shared<const Event>(Arrival{route_of(host), message});
+        transmit(host, 0, [this, arrival] { deliver(0, *arrival); });
+      },
+      send.message);
+  return {};
 }
 
-void World::send(const Dispatch& dispatch) {
-  referee_.dispatched(dispatch.directive);
-  const int host = std::stoi(dispatch.route);
-  Directive directive = dispatch.directive;
-  if (scenario_.through_wire) {
-    directive = std::get<Directive>(decode_from_leader(encoder_.encode(directive), scenario_.spec));
+World::Answer World::act(int /*leader*/, const action::SendToNode& send) {
+  const int host = std::stoi(send.route);
+  const auto arrival = std::make_shared<Event>();
+  if (const auto* directive = std::get_if<Directive>(&send.message)) {
+    referee_.dispatched(*directive);
+    *arrival = event::Heard{
+        scenario_.through_wire
+            ? std::get<Directive>(decode_from_leader(encoder_.encode(*directive), scenario_.spec))
+            : *directive};
+  } else {
+    *arrival = event::Relayed{std::get<Relay>(send.message)};
   }
-  transmit(host, host, [this, host, route = dispatch.route, directive] {
-    if (route == route_of(host)) deliver(host, event::Heard{directive});
+  transmit(host, host, [this, host, route = send.route, arrival] {
+    if (route == route_of(host)) deliver(host, *arrival);
   });
+  return {};
 }
 
 /// The host's connections close. The other side sees that, after what was sent before it.
@@ -90,7 +106,7 @@ void World::hang_up(int host) {
     at(now_ + scenario_.delay, kNoHost,
        [this, follower, route = route_of(follower), id = hosts_[follower].id] {
          if (route == route_of(follower)) ++hosts_[follower].connection;
-         at(now_, 0, [this, route] { coordinate(event::RouteDropped{route}); });
+         at(now_, 0, [this, route] { deliver(0, event::RouteDropped{route}); });
          at(now_, follower, [this, follower, id] {
            if (hosts_[follower].id == id) deliver(follower, event::LinkDropped{});
          });
@@ -100,87 +116,86 @@ void World::hang_up(int host) {
 
 void World::boot(int host) {
   Host& self = hosts_[host];
-  if (self.node) return;
+  if (self.launcher) return;
   self.id = next_id_++;
   ++self.connection;
   self.tick_at = kNever;
   const bool claims = host == 0 || scenario_.claim_ranks;
-  self.node =
-      std::make_unique<Node>(scenario_.spec,
-                             NodeIdentity{self.id, claims ? std::optional(host) : std::nullopt,
-                                          address_of(host), address_of(host), host == 0},
-                             now_);
-  if (host == 0) coordinator_ = std::make_unique<Coordinator>(scenario_.spec, self.id, "sim", now_);
+  const NodeIdentity identity{self.id, claims ? std::optional(host) : std::nullopt,
+                              address_of(host), address_of(host), host == 0};
+  self.launcher = std::make_unique<Launcher>(scenario_.spec, identity, "sim", now_);
   referee_.booted(host);
-  deliver(host, Tick{});
+  deliver(host, event::Tick{});
 }
 
-void World::deliver(int host, NodeEvent event) {
+void World::deliver(int host, Event event) {
   Host& self = hosts_[host];
-  for (std::deque<NodeEvent> events = {std::move(event)}; self.node && !events.empty();
-       events.pop_front()) {
-    for (const NodeAction& action : self.node->step(now_, events.front()))
-      act(host, action, events);
+  if (!self.launcher) return;
+  std::deque<Event> events;
+  for (events.push_back(std::move(event)); !events.empty(); events.pop_front()) {
+    referee_.delivered(events.front());
+    for (const Action& action : self.launcher->step(now_, events.front())) {
+      referee_.acted(host, action);
+      Answer answer = std::visit([&](const auto& request) { return act(host, request); }, action);
+      if (answer) events.push_back(std::move(*answer));
+    }
   }
-  if (!self.node || self.node->next_deadline() >= self.tick_at) return;
-  self.tick_at = self.node->next_deadline();
+  if (self.launcher->finished()) return end_psrun(host);
+  if (self.launcher->next_deadline() >= self.tick_at) return;
+  self.tick_at = self.launcher->next_deadline();
   at(self.tick_at, host, [this, host, wanted = self.tick_at] {
     if (hosts_[host].tick_at != wanted) return;
     hosts_[host].tick_at = kNever;
-    deliver(host, Tick{});
+    deliver(host, event::Tick{});
   });
 }
 
-void World::coordinate(const CoordinatorEvent& event) {
-  if (!coordinator_) return;
-  for (const Dispatch& dispatch : coordinator_->step(now_, event)) send(dispatch);
-  if (coordinator_->finished()) return end_psrun(0);
-  if (coordinator_->next_deadline() >= coordinator_tick_at_) return;
-  coordinator_tick_at_ = coordinator_->next_deadline();
-  at(coordinator_tick_at_, 0, [this, wanted = coordinator_tick_at_] {
-    if (coordinator_tick_at_ != wanted) return;
-    coordinator_tick_at_ = kNever;
-    coordinate(Tick{});
-  });
+World::Answer World::act(int host, const action::SendToRole& send) {
+  if (!send.route.empty()) referee_.answered(host, send.route);
+  return {};
 }
 
-void World::act(int host, const NodeAction& action, std::deque<NodeEvent>& answers) {
-  Host& self = hosts_[host];
-  referee_.note(host, action.index());
-  if (const auto* sent = std::get_if<action::Send>(&action)) send(host, sent->report);
-  if (const auto* request = std::get_if<action::Spawn>(&action))
-    answers.push_back(spawn(host, *request));
-  if (const auto* request = std::get_if<action::Signal>(&action)) signal(host, *request);
-  if (const auto* request = std::get_if<action::Inspect>(&action)) inspect(host, *request);
-  if (const auto* request = std::get_if<action::ClaimPorts>(&action)) {
-    referee_.ranked(host, request->rank);
-    answers.emplace_back(
-        event::PortsClaimed{make_offer(scenario_.spec, request->rank, {.address = address_of(host)},
-                                       [](int, bool) { return true; })});
-  }
-  if (const auto* request = std::get_if<action::Prepare>(&action)) {
-    self.plan = request->plan;
-    referee_.prepared(host, request->attempt, *request->plan);
-  }
-  if (std::holds_alternative<action::Sweep>(action)) answers.emplace_back(event::Swept{});
-  if (const auto* finish = std::get_if<action::Finish>(&action)) {
-    referee_.finished(host, *finish);
-    // The leader stays until its coordinator has told everyone.
-    if (host != 0 || !finish->agreed) end_psrun(host);
-  }
+World::Answer World::act(int host, const action::Answer& request) {
+  const Relay& asked = request.relay;
+  return event::Relayed{
+      {.from = asked.to, .to = asked.from, .asker = asked.asker, .answer = cat(host)}};
+}
+
+World::Answer World::act(int host, const action::ClaimPorts& request) {
+  referee_.ranked(host, request.position.rank);
+  if (scenario_.story == Scenario::Story::kChaos && random_.chance(1))
+    return event::Trouble{kExitCannotGoOn, "no free port"};
+  return event::PortsClaimed{make_offer(scenario_.spec, request.position,
+                                        {.address = address_of(host)},
+                                        [](int, bool) { return true; })};
+}
+
+World::Answer World::act(int host, const action::Prepare& request) {
+  hosts_[host].plan = request.plan;
+  referee_.prepared(host, request.attempt, *request.plan);
+  return {};
+}
+
+World::Answer World::act(int host, const action::Finish& finish) {
+  referee_.finished(host, finish);
+  return {};
+}
+
+World::Answer World::act(int host, const JobEvent& event) {
+  referee_.told(host, notice_of(event, scenario_.spec).text);
+  return {};
 }
 
 void World::end_psrun(int host) {
-  hosts_[host].node.reset();
+  hosts_[host].launcher.reset();
   hosts_[host].processes.clear();
-  if (host == 0) coordinator_.reset();
   referee_.ended(host);
   hang_up(host);
 }
 
 void World::strike(const Fault& fault) {
   const int host = fault.host;
-  if (!hosts_[host].node) return;
+  if (!hosts_[host].launcher) return;
   referee_.struck(fault);
   switch (fault.kind) {
     case Fault::Kind::kCrash:
@@ -194,7 +209,20 @@ void World::strike(const Fault& fault) {
     case Fault::Kind::kReset: return hang_up(host);
     case Fault::Kind::kStopRequest:
       return at(now_, host, [this, host] {
+        if (random_.chance(30)) return deliver(host, event::Asked{cat(host), {.what = "stop"}});
         deliver(host, event::StopRequested{SIGTERM, "SIGTERM"});
+      });
+    case Fault::Kind::kCtrlZ:
+      for (const bool suspended : {true, false}) {
+        at(now_ + (suspended ? 0s : fault.lasts), host, [this, host, suspended] {
+          referee_.suspended(host, suspended);
+          deliver(host, event::Suspended{suspended});
+        });
+      }
+      return;
+    case Fault::Kind::kQuestion:
+      return at(now_, host, [this, host, other = random_.below(std::ssize(hosts_))] {
+        deliver(host, event::Asked{cat(host), {.what = "processes", .node = other}});
       });
   }
 }

@@ -4,14 +4,13 @@
 #include <functional>
 #include <map>
 
-#include "orchestrator/coordinator.hpp"
-#include "orchestrator/node.hpp"
-#include "orchestrator/wire.hpp"
+#include "orchestrator/launcher.hpp"
+#include "orchestrator/protocol/wire.hpp"
 #include "sim/referee.hpp"
 
 namespace psrun::sim {
 
-/// Runs the real Node and Coordinator on a fake clock, network and kernel.
+/// Runs the real Launcher on a fake clock, network and kernel.
 class World {
  public:
   explicit World(const Scenario& scenario);
@@ -31,7 +30,7 @@ class World {
   };
 
   struct Host {
-    std::unique_ptr<Node> node;  ///< Null before psrun starts and after it has ended.
+    std::unique_ptr<Launcher> launcher;  ///< Null before psrun starts and after it has ended.
     NodeId id = 0;
     int connection = 0;
     Time tick_at = kNever;
@@ -47,26 +46,41 @@ class World {
   // The network.
   Route route_of(int host) const;
   void transmit(int follower, int to, const std::function<void()>& arrive);
-  void send(int host, const Report& report);
-  void send(const Dispatch& dispatch);
   void hang_up(int host);
 
   // psrun.
   void boot(int host);
-  void deliver(int host, NodeEvent event);
-  void coordinate(const CoordinatorEvent& event);
-  void act(int host, const NodeAction& action, std::deque<NodeEvent>& answers);
+  void deliver(int host, Event event);
   void end_psrun(int host);
   void strike(const Fault& fault);
 
+  // What it asks for. An answer that is returned comes before any other event.
+  using Answer = std::optional<Event>;
+  Answer act(int host, const action::SendToLeader& send);
+  Answer act(int host, const action::SendToNode& send);
+  Answer act(int host, const action::SendToRole& send);
+  Answer act(int host, const action::Answer& request);
+  Answer act(int host, const action::ClaimPorts& request);
+  Answer act(int host, const action::Prepare& request);
+  Answer act(int host, const action::Finish& finish);
+  Answer act(int host, const JobEvent& event);
+  static Answer act(int /*host*/, const action::Sweep& /*sweep*/) { return event::Swept{}; }
+  static Answer act(int /*host*/, const action::Redial& /*redial*/) { return {}; }
+  static Answer act(int /*host*/, const action::OpenLogs& /*request*/) { return {}; }
+
   // The kernel.
-  NodeEvent spawn(int host, const action::Spawn& request);
+  Answer act(int host, const action::Spawn& request);
+  Answer act(int host, const action::Signal& request);
+  Answer act(int host, const action::Inspect& request);
+  Answer act(int host, const action::ReadOutput& request);
+  Answer act(int host, const action::ProbeListeners& request);
+  Answer act(int host, const action::BootstrapReply& reply);
+  void fail(int host, ProcessId id, const char* output);
+  void say(int host, ProcessId id, Word word);
   void later(Duration wait, int host, ProcessId id, const std::function<void(Process&)>& work);
   void exit(int host, ProcessId id, ExitStatus status, const std::string& output = "");
-  void signal(int host, const action::Signal& request);
   void keep_printing(int host, ProcessId id);
   void begin_cascade(int host, ProcessId id);
-  void inspect(int host, const action::Inspect& request);
 
   const Scenario& scenario_;
   Random random_;
@@ -74,8 +88,6 @@ class World {
   Time now_{};
   std::multimap<Time, std::pair<int, std::function<void()>>> agenda_;
   std::vector<Host> hosts_;
-  std::unique_ptr<Coordinator> coordinator_;
-  Time coordinator_tick_at_ = kNever;
   DirectiveEncoder encoder_;
   int next_id_ = 1;
   int failures_left_;

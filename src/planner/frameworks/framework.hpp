@@ -24,7 +24,7 @@ struct Framework {
   std::pair<int, int> reserved_ports;  ///< The first and last of those that it binds unasked.
   bool has_servers_by_default = true;
   bool needs_meeting_port = false;
-  bool speaks_pmi = false;
+  bool needs_bootstrap = false;  ///< Each rank finds the others through psrun, on descriptor 3.
 
   /// Inherited variables that would change a role's identity.
   Strings cleared;

@@ -104,7 +104,7 @@ void add_shared_variables(const AttemptContext& context, Environment& variables)
   variables["PADDLE_TRAINER_ENDPOINTS"] = variables["PSRUN_TRAINER_ENDPOINTS"];
   variables["PADDLE_TRAINERS_NUM"] = variables["TRAINER_NUM"];
   variables["POD_IP"] = context.plan.roster[context.rank].address;
-  variables["PADDLE_NNODES"] = cat(context.spec.cluster.node_count);
+  variables["PADDLE_NNODES"] = cat(context.plan.roster.size());
   variables["PADDLE_LOG_DIR"] = context.log_dir;
   // Scripts turn gloo on by themselves, so its settings are always there.
   variables["PADDLE_WITH_GLOO"] = with_gloo(context.spec, context.machine.environment);

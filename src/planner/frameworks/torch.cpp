@@ -1,7 +1,6 @@
 // What torchrun gives its workers. Rank 0 hosts the store.
 
 #include "planner/frameworks/framework.hpp"
-#include "planner/frameworks/world.hpp"
 
 namespace psrun {
 namespace {
@@ -23,13 +22,13 @@ void read_flags(Settings& settings, const Environment& /*environment*/, JobSpec&
 void add_shared_variables(const AttemptContext& context, Environment& variables) {
   variables["MASTER_ADDR"] = context.plan.meeting.host;
   variables["MASTER_PORT"] = cat(context.plan.meeting.port);
-  variables["WORLD_SIZE"] = cat(world_size(context.spec, context.plan));
+  variables["WORLD_SIZE"] = cat(context.plan.world_size);
   variables["GROUP_RANK"] = cat(context.rank);
-  variables["GROUP_WORLD_SIZE"] = cat(context.spec.cluster.node_count);
+  variables["GROUP_WORLD_SIZE"] = cat(context.plan.roster.size());
   variables["TORCHELASTIC_RUN_ID"] = context.job_id;
   variables["TORCHELASTIC_RESTART_COUNT"] = cat(context.attempt);
   variables["TORCHELASTIC_MAX_RESTARTS"] = cat(context.spec.recovery.max_restarts);
-  if (context.spec.cluster.node_count > 1 && !context.machine.interface.empty()) {
+  if (context.plan.roster.size() > 1 && !context.machine.interface.empty()) {
     for (const char* name : {"NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME", "TP_SOCKET_IFNAME"}) {
       set_default(context, variables, name, context.machine.interface);
     }
@@ -38,9 +37,9 @@ void add_shared_variables(const AttemptContext& context, Environment& variables)
 
 void add_process_variables(const AttemptContext& context, const PlannedProcess& process,
                            Environment& variables) {
-  if (process.id >= world_size(context.spec, context.plan)) return;
+  if (!process.world_rank) return;
   const RoleSpec& role = context.role_of(process);
-  variables["RANK"] = cat(process.id);
+  variables["RANK"] = cat(*process.world_rank);
   // Counted within the role, so that a trainer's LOCAL_RANK is its GPU whatever servers there are.
   variables["LOCAL_RANK"] = cat(process.local_index);
   variables["LOCAL_WORLD_SIZE"] = cat(context.local_count(process));

@@ -1,7 +1,7 @@
 #include "platforms/sagemaker/failure_file.hpp"
 
 #include "base/files.hpp"
-#include "platforms/failure_text.hpp"
+#include "report/report.hpp"
 
 namespace psrun::sagemaker {
 namespace {

@@ -10,7 +10,6 @@
 
 #include "base/error.hpp"
 #include "base/files.hpp"
-#include "platforms/failure_text.hpp"
 
 namespace psrun::sagemaker {
 namespace {

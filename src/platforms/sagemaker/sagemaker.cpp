@@ -75,7 +75,7 @@ Strings hosts_without_trainer(const JobSpec& spec) {
   Strings idle;
   for (int rank = 0; rank < spec.cluster.node_count; ++rank) {
     const auto trains_here = [&](const RoleSpec& role) {
-      return role.awaited && count_on_node(spec, role, rank, any_host) > 0;
+      return role.awaited && count_on_node(spec, role, spec.cluster.position(rank), any_host) > 0;
     };
     if (std::ranges::any_of(spec.roles, trains_here)) continue;
     idle.push_back(spec.cluster.hosts.empty() ? cat("node ", rank) : spec.cluster.hosts[rank]);
@@ -169,12 +169,10 @@ Platform describe(const PlatformQuery& query) {
   try {
     Platform platform = describe_any_host(query);
     platform.failure_note = [failure] { return script_note(failure); };
-    platform.on_end = [failure](const Outcome& outcome, const std::string& report) {
-      if (outcome.cause) write_failure(failure, *outcome.cause, report);
-    };
+    platform.on_failure = std::bind_front(write_failure, failure);
     return platform;
   } catch (const Error& error) {
-    write_failure(failure, {.reason = error.what()}, "");
+    write_failure(failure, cause_of(error), "");
     throw;
   }
 }

@@ -2,7 +2,6 @@
 
 #include "base/command_words.hpp"
 #include "base/files.hpp"
-#include "platforms/failure_text.hpp"
 
 namespace psrun::ssh {
 namespace {

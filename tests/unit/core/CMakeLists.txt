@@ -1,3 +1,4 @@
 psrun_add_test(core_test
-               SOURCES base_test.cpp logging_test.cpp orchestrator_test.cpp planner_test.cpp
-               LIBRARIES psrun_orchestrator psrun_logging)
+               SOURCES base_test.cpp logging_test.cpp node_test.cpp leader_test.cpp
+                       planner_test.cpp wire_test.cpp
+               LIBRARIES psrun_report psrun_logging)

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "base/error.hpp"
+#include "planner/frameworks/framework.hpp"
 #include "planner/location.hpp"
 #include "planner/role_environment.hpp"
 #include "sim/scenario.hpp"
@@ -43,19 +44,43 @@ TEST(Placement, AnyJobGetsUniqueEndpointsAndContiguousIndices) {
   }
 }
 
+TEST(Placement, FollowsTheAttemptsSizeAndNotTheOneAskedFor) {
+  const JobSpec spec = job_of(0, 6, 3);
+  const auto any = [](int, bool) { return true; };
+  const Plan plan =
+      make_plan(spec, {make_offer(spec, {0, 2}, {}, any), make_offer(spec, {1, 2}, {}, any)});
+  const Machine machine;
+  Environment variables = shared_variables({spec, plan, machine});
+  EXPECT_EQ(plan.by_node[1].size(), 3U);
+  EXPECT_EQ(variables["PSRUN_NODE_COUNT"], "2");
+  EXPECT_EQ(variables["PADDLE_NNODES"], "2");
+}
+
+TEST(Placement, ARankIsNotAnId) {
+  JobSpec spec = job_of(2, 3, 2);
+  spec.framework = &find_framework("torch");
+  spec.roles[0].in_world = false;
+  const Plan plan = plan_of(spec);
+  const Machine machine;
+  EXPECT_FALSE(process_variables({spec, plan, machine}, plan.processes[1], 0).contains("RANK"));
+  EXPECT_EQ(process_variables({spec, plan, machine}, plan.processes[4], 0)["RANK"], "2");
+  EXPECT_EQ(plan.local_world_sizes, (std::vector{2, 1}));
+}
+
 TEST(Ports, SkipThoseThatAreTakenOrPaddlesOwn) {
   const auto odd = [](int port, bool) { return port % 2 == 1; };
-  EXPECT_EQ(make_offer(job_of(2, 1), 0, {}, odd).ports, (Ports{{6171, 6173}, {6175}}));
+  EXPECT_EQ(make_offer(job_of(2, 1), {}, {}, odd).ports, (Ports{{6171, 6173}, {6175}}));
   const auto late = [](int port, bool) { return port >= 8499; };
-  EXPECT_EQ(make_offer(job_of(1, 1), 0, {}, late).ports, (Ports{{8499}, {9000}}));
-  EXPECT_THROW(make_offer(job_of(1, 1), 0, {}, [](int port, bool) { return port > 32767; }), Error);
+  EXPECT_EQ(make_offer(job_of(1, 1), {}, {}, late).ports, (Ports{{8499}, {9000}}));
+  EXPECT_THROW(make_offer(job_of(1, 1), {}, {}, [](int port, bool) { return port > 32767; }),
+               Error);
 }
 
 TEST(Ports, OnlyServersRequireTheStartPort) {
   JobSpec spec = job_of(2, 1);
   spec.start_port = 7000;
   std::vector<int> required;
-  const Offer offer = make_offer(spec, 0, {}, [&](int port, bool exact) {
+  const Offer offer = make_offer(spec, {}, {}, [&](int port, bool exact) {
     if (exact) required.push_back(port);
     return port != 7002;
   });
@@ -65,10 +90,10 @@ TEST(Ports, OnlyServersRequireTheStartPort) {
 
 TEST(Offers, ThatDoNotFitTheJobAreTold) {
   const JobSpec spec = job_of(1, 1);
-  EXPECT_TRUE(offer_fits(spec, 0, {"10.0.0.1", "", {{1}, {2}}}));
-  EXPECT_FALSE(offer_fits(spec, 0, {"10.0.0.1", "", {{1}, {2, 3}}}));
-  EXPECT_FALSE(offer_fits(spec, 0, {"10.0.0.1", "", {{1}, {70000}}}));
-  EXPECT_FALSE(offer_fits(spec, 0, {"$(reboot)", "", {{1}, {2}}}));
+  EXPECT_TRUE(offer_fits(spec, {}, {"10.0.0.1", "", {{1}, {2}}}));
+  EXPECT_FALSE(offer_fits(spec, {}, {"10.0.0.1", "", {{1}, {2, 3}}}));
+  EXPECT_FALSE(offer_fits(spec, {}, {"10.0.0.1", "", {{1}, {70000}}}));
+  EXPECT_FALSE(offer_fits(spec, {}, {"$(reboot)", "", {{1}, {2}}}));
 }
 
 TEST(RoleEnvironment, SharesCoresAndLetsTheUserWin) {

@@ -7,6 +7,7 @@
 #include <csignal>
 
 #include "base/files.hpp"
+#include "report/report.hpp"
 
 namespace psrun {
 namespace {
@@ -14,6 +15,10 @@ namespace {
 constexpr ExitStatus kFailed{.code = 1};
 constexpr std::string_view kTraceback =
     "Traceback (most recent call last):\n  File \"a.py\", line 1, in f\n    g()\n";
+
+std::string remedy_for(const Strings& tail) {
+  return remedy_of({.reason = reason::Failed{}, .tail = tail});
+}
 
 std::string recorded(const std::string& name) {
   const std::string path = cat(PSRUN_SOURCE_DIR, "/tests/unit/frameworks/outputs/", name, ".txt");

@@ -6,7 +6,7 @@
 
 #include "base/error.hpp"
 #include "base/files.hpp"
-#include "orchestrator/pmi.hpp"
+#include "orchestrator/bootstrap/pmi1.hpp"
 #include "planner/role_environment.hpp"
 #include "spawner/resources.hpp"
 
@@ -103,8 +103,8 @@ TEST(Devices, AreNeededOnlyWhereTheirRoleRuns) {
   JobSpec spec = job(1, 1, 2);
   spec.roles[1].count.per = Count::Per::kGpu;
   spec.roles[1].nodes = {1};
-  EXPECT_NO_THROW(check_devices(spec, 0, {}));
-  EXPECT_THROW(check_devices(spec, 1, {}), Error);
+  EXPECT_NO_THROW(check_devices(spec, {0, 2}, {}));
+  EXPECT_THROW(check_devices(spec, {1, 2}, {}), Error);
 }
 
 TEST(Cores, AreSplitWithoutOverlapAndThreadsFollowTheQuota) {
@@ -118,18 +118,18 @@ TEST(Cores, AreSplitWithoutOverlapAndThreadsFollowTheQuota) {
   EXPECT_EQ(cores, (std::vector<std::vector<int>>{{0, 2}, {4, 6}, {8, 10, 12}}));
   EXPECT_EQ(shared_variables(context)["OMP_NUM_THREADS"], "1");
   spec.roles[1].count.per = Count::Per::kCpu;
-  EXPECT_EQ(count_on_node(spec, spec.roles[1], 0, machine), 4);
+  EXPECT_EQ(count_on_node(spec, spec.roles[1], {}, machine), 4);
 }
 
-std::string ask(Pmi& pmi, ProcessId rank, const std::string& line) {
-  NodeActions out;
+std::string ask(Pmi1& pmi, ProcessId rank, const std::string& line) {
+  Actions out;
   pmi.handle(rank, line, out);
-  return out.empty() ? "" : std::get<action::PmiReply>(out.front()).line;
+  return out.empty() ? "" : std::get<action::BootstrapReply>(out.front()).line;
 }
 
-TEST(Pmi, TheMappingSaysWhichRanksShareANode) {
+TEST(Pmi1, TheMappingSaysWhichRanksShareANode) {
   const auto mapping = [](const JobSpec& spec) {
-    Pmi pmi(spec, plan_of(spec), 0);
+    Pmi1 pmi(plan_of(spec), 0);
     return split(ask(pmi, 0, "cmd=get kvsname=psrun key=PMI_process_mapping"), '=').back();
   };
   EXPECT_EQ(mapping(job(0, 6, 3)), "(vector,(0,3,2))");
@@ -137,16 +137,16 @@ TEST(Pmi, TheMappingSaysWhichRanksShareANode) {
   EXPECT_EQ(mapping(job(2, 4, 2)), "(vector,(0,2,1),(0,2,2))");
 }
 
-TEST(Pmi, ABarrierWaitsForEveryLocalRankAndIsPassedOnce) {
+TEST(Pmi1, ABarrierWaitsForEveryLocalRankAndIsPassedOnce) {
   const JobSpec spec = job(0, 4, 2);
-  Pmi pmi(spec, plan_of(spec), 0);
+  Pmi1 pmi(plan_of(spec), 0);
   ask(pmi, 0, "cmd=put kvsname=psrun key=near value=a b=c");
   EXPECT_EQ(ask(pmi, 0, "cmd=barrier_in"), "");
   EXPECT_FALSE(pmi.waiting_fence());
   ask(pmi, 1, "cmd=barrier_in");
   EXPECT_EQ(pmi.waiting_fence().value_or(Fence()).entries.at(0).second, "a b=c");
 
-  NodeActions out;
+  Actions out;
   const Fence fence{1, {{"far", "d"}}};
   pmi.pass(fence, out);
   EXPECT_TRUE(ask(pmi, 1, "cmd=get key=far").ends_with("value=d"));
@@ -155,16 +155,16 @@ TEST(Pmi, ABarrierWaitsForEveryLocalRankAndIsPassedOnce) {
   EXPECT_EQ(out.size(), 2);
 }
 
-TEST(Pmi, WhatItCannotDoGetsAnAnswerAndNotSilence) {
+TEST(Pmi1, WhatItCannotDoGetsAnAnswerAndNotSilence) {
   const JobSpec spec = job(0, 1);
-  Pmi pmi(spec, plan_of(spec), 0);
+  Pmi1 pmi(plan_of(spec), 0);
   for (const std::string& line :
        Strings{"cmd=init pmi_version=2", "cmd=get key=absent", "cmd=publish_name service=a",
                "endcmd", "cmd=put key=k value=" + std::string(2000, 'v')}) {
     EXPECT_TRUE(contains(ask(pmi, 0, line), "rc=-1")) << line;
   }
-  NodeActions out;
-  EXPECT_EQ(pmi.handle(0, "cmd=abort exitcode=-1", out), 255);
+  Actions out;
+  EXPECT_EQ(pmi.handle(0, "cmd=abort exitcode=-1", out).value_or(reason::Aborted()).code, 255);
 }
 
 }  // namespace

@@ -191,7 +191,7 @@ TEST_F(SageMakerTree, BadFilesAreNamedAlsoInTheFailureFile) {
 TEST_F(SageMakerTree, TheFailureLeadsWithItsCauseHoweverLongItsParts) {
   std::string error = "ValueError: \xff\x1b[31m";
   while (error.size() < 5000) error += "世";
-  const Cause cause{.reason = std::string(5000, 'r'),
+  const Cause cause{.reason = reason::Trouble{std::string(5000, 'r')},
                     .host = std::string(253, 'h'),
                     .name = "trainer.3",
                     .tail = {error}};
@@ -205,7 +205,7 @@ TEST_F(SageMakerTree, TheFailureLeadsWithItsCauseHoweverLongItsParts) {
 TEST_F(SageMakerTree, NoneOfAScriptsOwnTextIsLost) {
   const std::string own = std::string(3000, 'x') + "\nthe end";
   put("output/failure", own);
-  Cause cause{.reason = "why"};
+  Cause cause{.reason = reason::Trouble{"why"}};
   cause.note = script_note(failure_path_);
   EXPECT_LE(cause.note.size(), 2000U);
   ASSERT_TRUE(write_failure(failure_path_, cause, "the report\n"));

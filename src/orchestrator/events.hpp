@@ -1,0 +1,207 @@
+#pragma once
+
+// What happens to a Launcher, and what it asks the runtime to do. The answer to an action is
+// delivered before any other event, except for Inspected.
+
+#include <variant>
+
+#include "orchestrator/job_events.hpp"
+#include "orchestrator/protocol/messages.hpp"
+
+namespace psrun {
+
+namespace event {
+
+/// The time given by next_deadline() has come.
+struct Tick {};
+struct Reported {
+  Route route;
+  Report report;
+};
+/// A follower's connection closed. It may be dead, or may be back in a moment.
+struct RouteDropped {
+  Route route;
+};
+/// On its way through the leader.
+struct RelayPassing {
+  Route route;
+  Relay relay;
+};
+struct Relayed {
+  Relay relay;
+};
+struct Asked {
+  Route route;
+  Question question;
+};
+struct RoleSent {
+  Route route;
+  RoleMessage message;
+};
+struct Heard {
+  Directive directive;
+};
+/// The connection to the leader closed. It may be dead, or may be back in a moment.
+struct LinkDropped {};
+/// Something listens on the leader's port, but not with this job's keys.
+struct KeysRefused {};
+struct PortsClaimed {
+  Offer offer;
+};
+struct Started {
+  ProcessId process;
+  int pid;
+};
+struct StartFailed {
+  ProcessId process;
+  int status;
+  std::string reason;
+};
+struct Exited {
+  ProcessId process;
+  ExitStatus exit;
+  std::string output;  ///< The end of it.
+  bool group_remains = false;
+  bool out_of_memory = false;
+  Duration cpu{};
+  std::int64_t max_rss_bytes = 0;
+};
+/// The last child that outlived the process has ended.
+struct GroupEnded {
+  ProcessId process;
+};
+/// A signal has stopped the process.
+struct Paused {
+  ProcessId process;
+  int signal;
+};
+struct Printed {
+  ProcessId process;
+};
+/// The process listens on its port.
+struct Listening {
+  ProcessId process;
+};
+struct BootstrapRequest {
+  ProcessId process;
+  std::string line;
+};
+struct OutputRead {
+  ProcessId process;
+  std::string output;  ///< The end of it.
+};
+struct Observation {
+  ProcessId process;
+  std::string state;
+  std::string wait_point;
+  std::string output;
+  std::string stack_dump;
+};
+struct Inspected {
+  std::vector<Observation> observations;
+};
+struct Swept {};
+struct StopRequested {
+  int signal;
+  std::string source;  ///< "SIGINT", "psctl stop".
+};
+/// Ctrl-Z, or the `fg` after it.
+struct Suspended {
+  bool suspended;
+};
+/// The process that the user started was killed.
+struct Abandoned {};
+struct Trouble {
+  int status;
+  std::string reason;
+};
+
+using Event =
+    std::variant<Tick, Reported, RouteDropped, RelayPassing, Relayed, Asked, RoleSent, Heard,
+                 LinkDropped, KeysRefused, PortsClaimed, Started, StartFailed, Exited, GroupEnded,
+                 Paused, Printed, Listening, BootstrapRequest, OutputRead, Inspected, Swept,
+                 StopRequested, Suspended, Abandoned, Trouble>;
+
+}  // namespace event
+
+namespace action {
+
+struct SendToLeader {
+  std::variant<Report, Relay> message;
+};
+struct SendToNode {
+  Route route;
+  std::variant<Directive, Relay> message;
+};
+struct SendToRole {
+  Route route;
+  std::string bytes;
+};
+/// Look up what the question asks for. Answered by Relayed.
+struct Answer {
+  Relay relay;
+};
+/// Try a fresh connection beside the silent one, whose retransmissions have backed off.
+struct Redial {};
+/// The leader has taken this node in. Answered only by Trouble.
+struct OpenLogs {
+  NodeId leader;
+  std::string job_id;
+};
+/// Answered by PortsClaimed or Trouble.
+struct ClaimPorts {
+  NodePosition position;
+};
+/// An attempt begins. Answered only by Trouble.
+struct Prepare {
+  std::shared_ptr<const Plan> plan;
+  int rank;
+  int attempt;
+};
+/// Answered by Started or StartFailed.
+struct Spawn {
+  ProcessId process;
+  int restart_count;
+};
+/// To the process and all of its group.
+struct Signal {
+  ProcessId process;
+  int signal;
+  bool wake = false;  ///< SIGCONT follows, since a stopped process could not act on it.
+};
+/// Answered by OutputRead.
+struct ReadOutput {
+  ProcessId process;
+};
+/// Answered by Listening for each that does.
+struct ProbeListeners {
+  std::vector<ProcessId> processes;
+};
+/// Look at all `processes`. Take the Python stacks of the `suspects` and of stopped ones, which
+/// ends them. Answered by Inspected.
+struct Inspect {
+  std::vector<ProcessId> processes;
+  std::vector<ProcessId> suspects;
+};
+struct BootstrapReply {
+  ProcessId process;
+  std::string line;
+};
+/// Kill whatever has escaped its process group. Answered by Swept.
+struct Sweep {};
+struct Finish {
+  std::shared_ptr<const Outcome> outcome;
+  bool agreed;  ///< The coordinator's verdict, and not only this node's view.
+};
+
+using Action = std::variant<SendToLeader, SendToNode, SendToRole, Answer, Redial, OpenLogs,
+                            ClaimPorts, Prepare, Spawn, Signal, ReadOutput, ProbeListeners, Inspect,
+                            BootstrapReply, Sweep, JobEvent, Finish>;
+
+}  // namespace action
+
+using action::Action;
+using event::Event;
+using Actions = std::vector<Action>;
+
+}  // namespace psrun

@@ -1,0 +1,31 @@
+#pragma once
+
+// What a node has to tell its user on the way. report/wording.cpp has the words.
+
+#include "orchestrator/outcome.hpp"
+
+namespace psrun {
+namespace job_event {
+
+// clang-format off
+struct Waiting { std::optional<MissingNodes> missing; };  // None: for the leader.
+struct KeysRefused {};
+struct CutOff { Cause cause; };
+struct StopBegun { std::string source; };
+struct WorkDone { Strings stopping; };
+struct ServersLeft { Strings names; };
+struct ProcessPaused { std::string name; int pid; int signal; };
+struct GraceOver { std::string name; };
+struct Unkillable { std::string name; int pid; };
+struct JobRestart { Cause cause; int restart; };
+struct ProcessRestart { Cause cause; int restart; };
+
+using JobEvent = std::variant<Waiting, KeysRefused, CutOff, StopBegun, WorkDone, ServersLeft,
+                              ProcessPaused, GraceOver, Unkillable, JobRestart, ProcessRestart>;
+// clang-format on
+
+}  // namespace job_event
+
+using job_event::JobEvent;
+
+}  // namespace psrun

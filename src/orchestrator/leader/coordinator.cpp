@@ -1,0 +1,186 @@
+#include "orchestrator/leader/coordinator.hpp"
+
+#include "orchestrator/leader/policies.hpp"
+
+namespace psrun {
+
+using Kind = Cause::Kind;
+
+Coordinator::Coordinator(const JobSpec& spec, NodeId leader, const std::string& job_id, Time now,
+                         Actions& out)
+    : spec_(spec),
+      born_(now),
+      out_(out),
+      now_(now),
+      nodes_(spec, leader),
+      common_{.leader = leader, .job_id = spec.job_id.empty() ? job_id : spec.job_id},
+      // A job on one machine has no link that could fail, and so never wakes up to test it.
+      beat_at_(spec.cluster.alone() ? kNever : now),
+      phase_deadline_(spec.cluster.alone() ? kNever : after(now, spec.timeouts.join)) {}
+
+void Coordinator::enter(Phase phase, Order order, Time deadline) {
+  phase_ = phase;
+  phase_deadline_ = deadline;
+  if (std::exchange(attempt_.order, order) != order) queue_directives();
+  wake_at_ = now_;
+}
+
+void Coordinator::weigh_failure(NodeRecord& node, const Cause& failure) {
+  FailureJudge& judge = attempt_.judge;
+  if (attempt_.cause || restart_alone(node, failure)) return;
+  if (phase_ != Phase::kRunning) {
+    if (failure.kind != Kind::kDeserter && failure.kind != Kind::kHang) conclude(failure);
+  } else if (auto cause = judge.weigh(now_, failure, nodes_)) {
+    conclude(std::move(*cause));
+  } else if (judge.phase() == FailureJudge::Phase::kInspecting) {
+    enter(phase_, Order::kInspect);
+  }
+}
+
+/// Says whether the failure is dealt with by restarting only its process.
+bool Coordinator::restart_alone(NodeRecord& node, const Cause& failure) {
+  if (!attempt_.planned || !policy::restarts_alone(spec_, *plan_, failure)) return false;
+  auto granted = std::ranges::find(node.respawns, failure.process, &Respawn::process);
+  if (granted != node.respawns.end() && granted->life > failure.life) return true;
+  if (phase_ != Phase::kRunning || attempt_.judge.suspect() || !restart_left()) return false;
+  ++restarts_used_;
+  if (granted == node.respawns.end()) granted = node.respawns.emplace(granted);
+  *granted = {failure.process, failure.life + 1};
+  queue_directive(node);
+  return true;
+}
+
+void Coordinator::conclude(Cause cause) {
+  if (phase_ >= Phase::kAnnouncing) return;
+  const bool curable = policy::new_attempt_can_cure(spec_, cause) && !attempt_.work_done;
+  if (attempt_.cause && (!attempt_.restarting || curable)) return;
+  // Before the start, a lost node just leaves its seat for whoever comes next.
+  if (phase_ == Phase::kGathering && curable && (restart_left() || attempt_.number > 0)) return;
+
+  if (never_began() && cause.kind == Kind::kTrouble) latecomers_until_ = now_ + kLatecomerWait;
+  attempt_.cause_replaced = attempt_.cause != nullptr;
+  attempt_.restarting = curable && restart_left();
+  attempt_.cause = std::make_shared<Cause>(std::move(cause));
+  enter(Phase::kStopping, std::max(policy::first_stop_order(*attempt_.cause), attempt_.order));
+  queue_directives();
+}
+
+Time Coordinator::job_due() const {
+  return phase_ <= Phase::kLingering || attempt_.restarting ? after(born_, spec_.timeouts.job)
+                                                            : kNever;
+}
+
+Time Coordinator::phase_due() const {
+  if (phase_ == Phase::kRunning) return attempt_.judge.next_deadline();
+  if (phase_ == Phase::kAnnouncing && now_ < latecomers_until_) return latecomers_until_;
+  const bool gathered =
+      phase_ == Phase::kGathering && nodes_.complete() && nodes_.all(&NodeState::offered);
+  return gathered ? attempt_.not_before : phase_deadline_;
+}
+
+void Coordinator::advance() {
+  if (now_ >= job_due() && phase_ != Phase::kLingering) {
+    const bool settling =
+        phase_ == Phase::kRunning && attempt_.judge.phase() == FailureJudge::Phase::kSettling;
+    const MissingNodes missing = phase_ == Phase::kGathering ? nodes_.missing() : MissingNodes();
+    conclude(settling ? *attempt_.judge.suspect()
+                      : Cause{Kind::kTimeLimit, kExitTimedOut,
+                              reason::TimedOut{spec_.timeouts.job, missing}});
+  }
+  switch (phase_) {
+    case Phase::kGathering: return gather();
+    case Phase::kRunning: return run();
+    case Phase::kLingering:
+      if (nodes_.all(&NodeState::all_exited) || now_ >= std::min(phase_deadline_, job_due()))
+        enter(Phase::kStopping, Order::kStopAll);
+      return;
+    case Phase::kStopping: return stop();
+    case Phase::kAnnouncing: {
+      const bool all_told =
+          std::ssize(nodes_.records()) + refused_ >= nodes_.size() || now_ >= latecomers_until_;
+      if (all_told && std::ranges::none_of(nodes_.records(), &NodeRecord::present))
+        phase_ = Phase::kFinished;
+      return;
+    }
+    case Phase::kFinished: return;
+  }
+}
+
+void Coordinator::gather() {
+  if (nodes_.complete() && nodes_.assign_ranks()) queue_directives();
+  if (now_ < phase_due()) return;
+  if (!nodes_.complete() || !nodes_.all(&NodeState::offered)) {
+    const bool again = attempt_.number > 0;
+    return conclude({Kind::kTimeLimit, again ? kExitCannotGoOn : kExitTimedOut,
+                     reason::NotJoined{spec_.timeouts.join, nodes_.missing(),
+                                       spec_.cluster.control_port, again}});
+  }
+  Roster roster;
+  for (int rank = 0; rank < nodes_.size(); ++rank) roster.push_back(nodes_.at_rank(rank)->offer);
+  plan_ = std::make_shared<Plan>(make_plan(spec_, std::move(roster)));
+  const auto awaited = [&](const PlannedProcess& p) { return spec_.roles[p.role].awaited; };
+  if (std::ranges::none_of(plan_->processes, awaited))
+    return conclude({.reason = reason::NoTrainer{}});
+  for (NodeRecord& node : nodes_.records()) node.records.clear();
+  attempt_.planned = true;
+  started_at_ = std::min(started_at_, now_);
+  enter(Phase::kRunning, Order::kRun);
+}
+
+void Coordinator::run() {
+  if (attempt_.judge.suspect() || !policy::work_is_done(nodes_)) {
+    if (auto cause = attempt_.judge.advance(now_, nodes_)) conclude(std::move(*cause));
+    return;
+  }
+  attempt_.work_done = true;
+  // With nothing left to wait for, going straight on saves a round of messages.
+  if (nodes_.all(&NodeState::all_exited)) return enter(Phase::kStopping, Order::kStopAll);
+  enter(Phase::kLingering, Order::kLinger, after(now_, spec_.timeouts.server_wait));
+}
+
+void Coordinator::stop() {
+  if (attempt_.order == Order::kStopTrainers && nodes_.all(&NodeState::trainers_gone))
+    enter(Phase::kStopping, Order::kStopAll);
+  if (!nodes_.all(&NodeState::gone)) return;
+  if (!attempt_.restarting) return announce();
+  ++restarts_used_;
+  const int next = attempt_.number + 1;
+  attempt_ = {FailureJudge(spec_.timeouts.settle), next, now_ + restart_pause(next)};
+  for (NodeRecord& node : nodes_.records()) {
+    node.state = {.attempt = next};
+    node.offer = {};
+    node.progress = {};
+  }
+  enter(Phase::kGathering, Order::kWait, after(attempt_.not_before, spec_.timeouts.join));
+  queue_directives();
+}
+
+void Coordinator::announce() {
+  Outcome outcome{.job_id = common_.job_id,
+                  .attempts = attempt_.planned ? attempt_.number + 1 : std::max(attempt_.number, 1),
+                  .elapsed = now_ - (started_at_ == kNever ? born_ : started_at_)};
+  for (const NodeRecord& node : nodes_.records()) {
+    for (const ProcessRecord& record : node.records) {
+      const bool its_own =
+          plan_ && plan_->has(record.process) && plan_->processes[record.process].node == node.rank;
+      if (its_own) outcome.records.push_back(record);
+    }
+  }
+  std::ranges::sort(outcome.records, {}, &ProcessRecord::process);
+  if (attempt_.cause) outcome.cause = *attempt_.cause;
+  if (outcome.cause && outcome.cause->kind == Kind::kHang)
+    outcome.stuck = attempt_.judge.findings();
+  auto* late = outcome.cause && attempt_.planned
+                   ? std::get_if<reason::TimedOut>(&outcome.cause->reason)
+                   : nullptr;
+  for (const ProcessRecord& record : outcome.records) {
+    const PlannedProcess& process = plan_->processes[record.process];
+    if (late != nullptr && record.stopped_by_psrun && spec_.roles[process.role].awaited)
+      late->still_running.push_back(process.name);
+  }
+  common_.outcome = std::make_shared<Outcome>(std::move(outcome));
+  enter(Phase::kAnnouncing, attempt_.order);
+  queue_directives();
+}
+
+}  // namespace psrun

@@ -1,0 +1,117 @@
+// The coordinator's dealings with its nodes: reports in, directives out.
+
+#include "orchestrator/leader/coordinator.hpp"
+
+namespace psrun {
+
+void Coordinator::on(const event::Tick& /*tick*/) {
+  wake_at_ = kNever;
+  const bool beat = now_ >= beat_at_;
+  if (beat || now_ >= nodes_.next_check()) {
+    for (Cause& loss : nodes_.check(now_)) conclude(std::move(loss));
+  }
+  advance();
+  if (beat) {
+    beat_at_ = now_ + heartbeat_interval(spec_.timeouts);
+    common_.missing = phase_ == Phase::kGathering ? nodes_.missing() : MissingNodes();
+    common_.progress = {};
+    for (const NodeRecord& node : nodes_.records()) common_.progress += node.progress;
+    queue_directives();
+  }
+  for (NodeRecord* node : std::exchange(queued_, {})) {
+    node->directive_queued = false;
+    out_.emplace_back(action::SendToNode{node->route, directive_for(*node)});
+  }
+  wake_at_ =
+      std::max(now_, std::min({wake_at_, beat_at_, nodes_.next_check(), job_due(), phase_due()}));
+}
+
+void Coordinator::on(const event::Reported& event) {
+  const Report& report = event.report;
+  NodeRecord* node = report.protocol == kProtocolVersion ? nodes_.find(report.node) : nullptr;
+  if (node == nullptr) node = greet(event);
+  if (node == nullptr || report.sequence <= node->sequence) return;
+  node->sequence = report.sequence;
+  node->heard_at = now_;
+  if (node->route != event.route || !node->present) queue_directive(*node);
+  if (node->route != event.route) nodes_.reroute(*node, event.route);
+  if (phase_ == Phase::kGathering && !report.state.finished && node->dropped_at == kNever)
+    node->present = true;
+  if (node->present) absorb(*node, report);
+}
+
+NodeRecord* Coordinator::greet(const event::Reported& event) {
+  const Report& report = event.report;
+  if (report.state.finished) return nullptr;
+  // A job that failed before it began still takes nodes in, to tell them why.
+  const auto admission = nodes_.admit(report, phase_ == Phase::kGathering || never_began());
+  if (NodeRecord* const* node = std::get_if<NodeRecord*>(&admission)) {
+    if (*node != nullptr) common_.missing = {};
+    return *node;
+  }
+  const auto& refusal = std::get<Reason>(admission);
+  out_.emplace_back(action::SendToNode{event.route, Directive{.refusal = refusal}});
+  if (never_began() && (report.hello || report.protocol != kProtocolVersion)) {
+    ++refused_;
+    conclude({.reason = refusal});
+  }
+  return nullptr;
+}
+
+void Coordinator::absorb(NodeRecord& node, const Report& report) {
+  if (std::optional<Cause> ending = report.ending) {
+    // The job can go on after any node is lost but the leader.
+    if (ending->kind == Cause::Kind::kNodeLost && node.id == common_.leader)
+      ending->kind = Cause::Kind::kTrouble;
+    if (ending->kind == Cause::Kind::kStopRequest) latecomers_until_ = {};
+    conclude(std::move(*ending));
+  }
+  if (report.state.wants_kill && phase_ == Phase::kStopping) enter(phase_, Order::kKill);
+  if (report.state.attempt == attempt_.number && !common_.outcome) {
+    const NodeState before = std::exchange(node.state, report.state);
+    if (report.offer && node.rank && offer_fits(spec_, {*node.rank, nodes_.size()}, *report.offer))
+      node.offer = *report.offer;
+    if (node.offer.ports.empty()) node.state.offered = false;
+    const bool at_fence = plan_ && report.fence && node.state.fence_entered > before.fence_entered;
+    if (at_fence && attempt_.fences.enter(*report.fence, *plan_)) queue_directives();
+    if (node.state.inspected && !before.inspected && phase_ == Phase::kRunning)
+      attempt_.judge.add(report.findings);
+    if (node.state.gone && node.state.has_plan) node.records = report.records;
+    node.progress = report.progress;
+    for (const Cause& failure : report.failures) weigh_failure(node, failure);
+  }
+  if (report.state.finished) node.present = false;
+}
+
+void Coordinator::queue_directive(NodeRecord& node) {
+  if (!std::exchange(node.directive_queued, true)) queued_.push_back(&node);
+}
+
+void Coordinator::queue_directives() {
+  for (NodeRecord& node : nodes_.records()) {
+    if (node.present) queue_directive(node);
+  }
+}
+
+Directive Coordinator::directive_for(const NodeRecord& node) {
+  ++common_.sequence;
+  Directive directive = common_;
+  directive.heard = node.sequence;
+  if (node.rank) directive.position = {*node.rank, nodes_.size()};
+  directive.attempt = attempt_.number;
+  directive.order = attempt_.order;
+  directive.restarting = attempt_.restarting;
+  directive.respawns = node.respawns;
+  directive.fence = attempt_.fences.news_for(node.state);
+  if (attempt_.planned && !node.state.has_plan) directive.plan = plan_;
+  if (!common_.outcome && (!node.state.knows_cause || attempt_.cause_replaced))
+    directive.cause = attempt_.cause;
+  return directive;
+}
+
+std::optional<Route> Coordinator::route_to(int rank) const {
+  const NodeRecord* node = nodes_.at_rank(rank);
+  return node != nullptr && node->present ? std::optional(node->route) : std::nullopt;
+}
+
+}  // namespace psrun

@@ -1,0 +1,171 @@
+#include "orchestrator/leader/membership.hpp"
+
+namespace psrun {
+namespace {
+
+std::int64_t address_order(const std::string& address) {
+  std::int64_t order = 0;
+  if (!is_numeric_address(address)) return order;
+  for (const std::string& part : split(address, '.')) order = order * 256 + *parse_integer(part);
+  return order;
+}
+
+}  // namespace
+
+Membership::Membership(const JobSpec& spec, NodeId leader)
+    : spec_(spec), description_(describe_job(spec)), leader_(leader) {
+  nodes_.reserve(spec.cluster.node_count);
+  seats_.resize(spec.cluster.node_count);
+}
+
+NodeRecord* Membership::find(NodeId id) const {
+  const auto found = by_id_.find(id);
+  return found == by_id_.end() ? nullptr : found->second;
+}
+
+NodeRecord* Membership::at_rank(int rank) const {
+  return rank >= 0 && rank < std::ssize(seats_) ? seats_[rank] : nullptr;
+}
+
+std::optional<Reason> Membership::disagreement(const Report& report) const {
+  if (report.protocol != kProtocolVersion)
+    return reason::OtherProtocol{kProtocolVersion, report.protocol, true};
+  if (!report.hello) return reason::Stranger{};
+  const JobDescription& theirs = report.hello->description;
+  for (const auto& [setting, value] : description_) {
+    const auto found = std::ranges::find(theirs, setting, &JobDescription::value_type::first);
+    const std::string other = found == theirs.end() ? "" : found->second;
+    if (other != value)
+      return reason::Disagreement{report.hello->name, setting, printable(value, 300),
+                                  printable(other, 300)};
+  }
+  return std::nullopt;
+}
+
+std::variant<NodeRecord*, Reason> Membership::admit(const Report& report, bool open) {
+  if (nodes_.empty() && report.node != leader_) return nullptr;
+  if (auto refusal = disagreement(report)) return *refusal;
+  const Hello& hello = *report.hello;
+  if (hello.rank && (*hello.rank < 0 || *hello.rank >= size()))
+    return reason::NoSuchRank{hello.name, *hello.rank};
+  NodeRecord* holder = hello.rank ? seats_[*hello.rank] : nullptr;
+  if (holder != nullptr && holder->present) {
+    // Its psrun may have been started again before the leader has given up on the last one.
+    if (holder->dropped_at != kNever) return nullptr;
+    return reason::RankTaken{hello.name, *hello.rank, holder->name};
+  }
+  NodeRecord* vacated = holder != nullptr ? holder : vacancy(hello);
+  if (vacated == nullptr && everyone_came()) {
+    const auto leaving = [](const NodeRecord& node) { return node.dropped_at != kNever; };
+    if (std::ranges::any_of(nodes_, leaving)) return nullptr;
+    return reason::TooMany{hello.name, size()};
+  }
+  return open ? &seat(vacated, report.node, hello) : nullptr;
+}
+
+/// The place of a lost node that had claimed no rank: the newcomer's own earlier one, if possible.
+NodeRecord* Membership::vacancy(const Hello& hello) {
+  if (hello.rank && !everyone_came()) return nullptr;
+  NodeRecord* any = nullptr;
+  for (NodeRecord& node : nodes_) {
+    if (node.present || node.claimed_rank) continue;
+    if (node.address == hello.address) return &node;
+    any = &node;
+  }
+  return any;
+}
+
+NodeRecord& Membership::seat(NodeRecord* vacated, NodeId id, const Hello& hello) {
+  NodeRecord& node = vacated != nullptr ? *vacated : nodes_.emplace_back();
+  if (vacated != nullptr) by_id_.erase(node.id);
+  node = {.id = id,
+          .rank = hello.rank ? hello.rank : node.rank,
+          .claimed_rank = hello.rank.has_value(),
+          .address = hello.address,
+          .name = hello.name,
+          .records = std::move(node.records)};
+  by_id_[id] = &node;
+  if (node.rank) seats_[*node.rank] = &node;
+  return node;
+}
+
+bool Membership::assign_ranks() {
+  if (ranked_ || !everyone_came()) return false;
+  ranked_ = true;
+  std::vector<std::pair<std::int64_t, NodeRecord*>> unranked;
+  for (NodeRecord& node : nodes_) {
+    if (!node.rank) unranked.emplace_back(address_order(node.address), &node);
+  }
+  std::ranges::sort(unranked);
+  int rank = 0;
+  for (const auto& [order, node] : unranked) {
+    while (seats_[rank] != nullptr) ++rank;
+    seats_[rank] = node;
+    node->rank = rank;
+  }
+  return !unranked.empty();
+}
+
+void Membership::reroute(NodeRecord& node, const Route& route) {
+  by_route_.erase(std::exchange(node.route, route));
+  by_route_[route] = &node;
+  node.dropped_at = kNever;
+}
+
+void Membership::dropped(Time now, const Route& route) {
+  const auto entry = by_route_.extract(route);
+  // The seat may have gone to another node since.
+  if (!entry || entry.mapped()->route != route) return;
+  entry.mapped()->dropped_at = now;
+  check_at_ = std::min(check_at_, now + kReconnectWait);
+}
+
+std::vector<Cause> Membership::check(Time now) {
+  std::vector<Cause> losses;
+  check_at_ = kNever;
+  for (NodeRecord& node : nodes_) {
+    if (!node.present || node.id == leader_) continue;
+    const Time dead_at = after(node.dropped_at, kReconnectWait);
+    const Time lost_at = std::min(dead_at, after(node.heard_at, silence_limit(spec_.timeouts)));
+    node.present = now < lost_at;
+    if (node.present) check_at_ = std::min(check_at_, lost_at);
+    if (node.present || node.state.gone) continue;
+    const auto silence = now < dead_at ? std::optional(spec_.timeouts.node) : std::nullopt;
+    losses.push_back(
+        {.kind = Cause::Kind::kNodeLost, .reason = reason::NodeLost{silence}, .host = node.name});
+  }
+  return losses;
+}
+
+bool Membership::all(bool NodeState::*holds) const {
+  return std::ranges::all_of(nodes_,
+                             [holds](auto& node) { return !node.present || node.state.*holds; });
+}
+
+bool Membership::any(bool NodeState::*holds) const {
+  return std::ranges::any_of(nodes_,
+                             [holds](auto& node) { return node.present && node.state.*holds; });
+}
+
+MissingNodes Membership::missing() const {
+  constexpr std::size_t kMaxNames = 10;
+  const Strings& hosts = spec_.cluster.hosts;
+  const bool all_claim = std::ranges::all_of(nodes_, &NodeRecord::claimed_rank);
+  const bool known = !hosts.empty() || ranked_ || (all_claim && nodes_.size() > 1);
+  MissingNodes missing{.count = size(), .of = size()};
+  for (const NodeRecord& node : nodes_) {
+    if (!node.present) continue;
+    --missing.count;
+    if (!known && missing.here.size() < kMaxNames) missing.here.push_back(node.name);
+  }
+  for (int rank = 0; known && rank < size() && missing.names.size() < kMaxNames; ++rank) {
+    const NodeRecord* node = seats_[rank];
+    if (node != nullptr && node->present) continue;
+    missing.names.push_back(node != nullptr ? node->name
+                            : hosts.empty() ? cat("rank ", rank)
+                                            : hosts[rank]);
+  }
+  return missing;
+}
+
+}  // namespace psrun

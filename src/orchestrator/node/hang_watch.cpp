@@ -1,0 +1,113 @@
+#include "orchestrator/node/hang_watch.hpp"
+
+#include <csignal>
+
+#include "orchestrator/blame.hpp"
+
+namespace psrun {
+namespace {
+
+constexpr Duration kProbeInterval = 100ms;
+constexpr std::size_t kMaxFindings = 24;
+
+}  // namespace
+
+Time HangWatch::ready_deadline(const LocalProcess& process) const {
+  // A role of the user's own, such as a dashboard, has no way to be ready.
+  const bool watched = !process.ready && (process.role->serves || process.role->awaited);
+  return watched ? after(std::max(process.start_at, resumed_at_), limits_.ready) : kNever;
+}
+
+Time HangWatch::stall_deadline(const LocalProcess& process) const {
+  const bool watched = process.role->awaited && !process.role->serves;
+  return watched ? after(process.last_sign, limits_.stall) : kNever;
+}
+
+std::optional<Cause> HangWatch::check(Time now, Actions& out) {
+  action::ProbeListeners probe;
+  for (const LocalProcess& process : processes_) {
+    if (!process.running() || process.blamed) continue;
+    if (now >= std::min(ready_deadline(process), stall_deadline(process)))
+      return hang_of(now, process);
+    if (process.role->serves && ready_deadline(process) != kNever)
+      probe.processes.push_back(process.id());
+  }
+  if (!probe.processes.empty() && now >= probe_at_) {
+    out.emplace_back(std::move(probe));
+    probe_at_ = now + kProbeInterval;
+  }
+  return std::nullopt;
+}
+
+Time HangWatch::next_deadline() const {
+  Time first = kNever;
+  for (const LocalProcess& process : processes_) {
+    if (!process.running() || process.blamed) continue;
+    const bool probed = process.role->serves && ready_deadline(process) != kNever;
+    first = std::min(
+        {first, ready_deadline(process), stall_deadline(process), probed ? probe_at_ : kNever});
+  }
+  return first;
+}
+
+void HangWatch::resume(Time now) {
+  resumed_at_ = now;
+  for (LocalProcess& process : processes_) process.last_sign = now;
+}
+
+/// Those who wait for a hung process fall silent a little after it, so half the limit is enough.
+bool HangWatch::suspect(Time now, const LocalProcess& process) const {
+  const auto near = [now](Time deadline, Duration limit) {
+    return deadline != kNever && deadline - limit / 2 <= now;
+  };
+  return near(ready_deadline(process), limits_.ready) ||
+         near(stall_deadline(process), limits_.stall);
+}
+
+Cause HangWatch::hang_of(Time now, const LocalProcess& process) const {
+  Reason why = reason::Stalled{limits_.stall, std::max<Duration>(now - process.last_sign, 0s),
+                               process.beats};
+  if (ready_deadline(process) < stall_deadline(process))
+    why = reason::NotReady{limits_.ready, process.role->serves};
+  return process.cause(Cause::Kind::kHang, kExitTimedOut, std::move(why));
+}
+
+void HangWatch::inspect(Time now, Actions& out) {
+  if (inspected_at_) return;
+  inspected_at_ = now;
+  action::Inspect request;
+  for (LocalProcess& process : processes_) {
+    if (!process.running()) continue;
+    request.processes.push_back(process.id());
+    if (suspect(now, process)) request.suspects.push_back(process.id());
+    // Taking stacks ends some processes, and their peers may follow. None of that is a failure.
+    if (process.signal_sent == 0) process.signal_sent = SIGABRT;
+    process.record.stopped_by_psrun = true;
+  }
+  out.emplace_back(std::move(request));
+}
+
+void HangWatch::judge(const event::Inspected& event) {
+  if (!inspected_at_) return;
+  std::vector<Finding> findings;
+  for (const event::Observation& seen : event.observations) {
+    const LocalProcess* process = find_process(processes_, seen.process);
+    if (process == nullptr) continue;
+    Finding finding{.state = seen.state,
+                    .wait_point = seen.wait_point,
+                    .stack = parse_python_stack(seen.stack_dump),
+                    .silent = std::max<Duration>(*inspected_at_ - process->last_sign, 0s),
+                    .serves = process->role->serves};
+    if (!finding.frozen() && !suspect(*inspected_at_, *process)) continue;
+    finding.cause = hang_of(*inspected_at_, *process);
+    finding.cause.exit.reset();
+    finding.cause.tail = tail_of(seen.output);
+    if (finding.frozen()) finding.cause.reason = reason::Frozen{};
+    findings.push_back(std::move(finding));
+  }
+  rank_findings(findings);
+  findings.resize(std::min(findings.size(), kMaxFindings));
+  findings_ = std::move(findings);
+}
+
+}  // namespace psrun

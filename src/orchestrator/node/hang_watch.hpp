@@ -1,0 +1,39 @@
+#pragma once
+
+#include "orchestrator/node/local_process.hpp"
+
+namespace psrun {
+
+/// Notices a process that never gets ready or falls silent, and looks at what it is doing.
+class HangWatch {
+ public:
+  HangWatch(const Timeouts& limits, LocalProcesses& processes)
+      : limits_(limits), processes_(processes) {}
+
+  /// Gives the first process that is over its limit.
+  std::optional<Cause> check(Time now, Actions& out);
+  Time next_deadline() const;
+
+  /// Time in which the job was held up is nobody's fault.
+  void resume(Time now);
+
+  void inspect(Time now, Actions& out);
+  void judge(const event::Inspected& event);
+  bool inspecting() const { return inspected_at_.has_value(); }
+  const std::optional<std::vector<Finding>>& findings() const { return findings_; }
+
+ private:
+  Time ready_deadline(const LocalProcess& process) const;
+  Time stall_deadline(const LocalProcess& process) const;
+  bool suspect(Time now, const LocalProcess& process) const;
+  Cause hang_of(Time now, const LocalProcess& process) const;
+
+  const Timeouts& limits_;
+  LocalProcesses& processes_;
+  Time resumed_at_{};
+  Time probe_at_{};
+  std::optional<Time> inspected_at_;
+  std::optional<std::vector<Finding>> findings_;
+};
+
+}  // namespace psrun

@@ -1,0 +1,269 @@
+#include "orchestrator/node/node.hpp"
+
+namespace psrun {
+namespace {
+
+using Kind = Cause::Kind;
+
+/// After killing its processes, how long a node still waits for the coordinator's outcome.
+constexpr Duration kFarewellWait = 1s;
+
+constexpr Duration kFirstWaitingNotice = 500ms;
+constexpr Duration kWaitingNoticeInterval = 2s;
+
+}  // namespace
+
+Node::Node(const JobSpec& spec, NodeIdentity identity, Time now, Actions& out)
+    : spec_(spec),
+      identity_(std::move(identity)),
+      born_(now),
+      out_(out),
+      now_(now),
+      link_(spec.timeouts, now),
+      told_{.job_id = spec.job_id},
+      attempt_{.say_waiting_at = now + kFirstWaitingNotice} {}
+
+void Node::on(const event::Tick& /*tick*/) {
+  watch_leader();
+  obey();
+  if (phase_ == Phase::kLeaving && idle()) return finish();
+  if (now_ >= waiting_notice_due()) {
+    attempt_.said_waiting_for.emplace(awaited());
+    attempt_.say_waiting_at = now_ + kWaitingNoticeInterval;
+    out_.emplace_back(job_event::Waiting{awaited()});
+  }
+  if (state() != reported_ || (!identity_.leads && now_ >= link_.beat_at())) send_report();
+  wake_at_ = std::max(now_, earliest_deadline());
+}
+
+Time Node::earliest_deadline() const {
+  Time first = std::min(waiting_notice_due(), processes() ? processes()->next_deadline() : kNever);
+  if (!identity_.leads) first = std::min(first, link_.beat_at());
+  if (phase_ == Phase::kLeaving) return first;
+  if (!identity_.leads) first = std::min({first, link_.redial_at(), link_.dead_at(), leader_due()});
+  return std::min(first, give_up_at_);
+}
+
+void Node::on(const event::Heard& event) {
+  const Directive& directive = event.directive;
+  if (phase_ == Phase::kLeaving) return;
+  if (directive.protocol != kProtocolVersion || directive.refusal) {
+    // To a node that is already in, this comes from a new job on its dead leader's port.
+    if (link_.joined()) return lose_leader(std::nullopt, true);
+    want_end(
+        Kind::kTrouble, kExitCannotGoOn,
+        directive.refusal.value_or(reason::OtherProtocol{directive.protocol, kProtocolVersion}));
+    phase_ = Phase::kLeaving;
+    return;
+  }
+  if (!link_.accept(now_, directive)) return;
+  if (phase_ == Phase::kJoining) {
+    attempt_.number = directive.attempt;
+    if (!kill_) give_up_at_ = kNever;
+    out_.emplace_back(action::OpenLogs{directive.leader, directive.job_id});
+  }
+  phase_ = directive.outcome ? Phase::kLeaving : Phase::kWorking;
+  learn(directive);
+}
+
+void Node::learn(const Directive& directive) {
+  const auto known_cause = directive.attempt > told_.attempt ? nullptr : told_.cause;
+  told_ = directive;
+  if (!told_.cause) told_.cause = known_cause;
+  if (told_.cause && !known_cause && told_.restarting) {
+    out_.emplace_back(job_event::JobRestart{*told_.cause, told_.attempt + 1});
+  }
+  if (told_.attempt != attempt_.number) return;
+
+  if (told_.plan && !processes() && attempt_.offer && told_.position) {
+    plan_ = told_.plan;
+    attempt_.processes = std::make_unique<ProcessSet>(spec_, *plan_, rank(), attempt(), out_);
+    if (order() == Order::kRun) out_.emplace_back(action::Prepare{plan_, rank(), attempt()});
+  }
+  if (!processes()) return;
+  if (told_.fence) attempt_.processes->pass_fence(*told_.fence);
+  if (order() != Order::kRun) return;
+  for (const Respawn& respawn : told_.respawns) attempt_.processes->respawn(now_, respawn);
+}
+
+void Node::on(const event::KeysRefused& /*event*/) {
+  // Once or twice may be a leader that was just ending.
+  if (!link_.joined() && ++keys_refused_ == 3) out_.emplace_back(job_event::KeysRefused{});
+}
+
+void Node::on(const event::StopRequested& event) {
+  if (++stop_requests_ > 1) {
+    kill_ = true;
+    give_up_at_ = std::min(give_up_at_, now_ + kFarewellWait);
+    return;
+  }
+  want_end(Kind::kStopRequest, kExitSignalBase + event.signal,
+           reason::Stopped{event.source, own_name()});
+  if (processes() && processes()->anything_alive())
+    out_.emplace_back(job_event::StopBegun{event.source});
+  if (!link_.joined() && !identity_.leads) phase_ = Phase::kLeaving;
+}
+
+void Node::on(const event::Abandoned& /*event*/) {
+  want_end(Kind::kNodeLost, kExitCannotGoOn, reason::Killed{});
+  kill_ = true;
+  // Only the leader has something left to do: its coordinator must tell the others.
+  give_up_at_ = std::min(give_up_at_, identity_.leads ? now_ + kFarewellWait : now_);
+}
+
+void Node::on(const event::Trouble& event) {
+  want_end(Kind::kTrouble, event.status, reason::Trouble{event.reason, own_name()});
+  if (!link_.joined()) give_up_at_ = std::min(give_up_at_, now_ + kLatecomerWait);
+}
+
+void Node::want_end(Kind kind, int status, Reason reason) {
+  if (!ending_) ending_ = {kind, status, std::move(reason), identity_.name};
+}
+
+/// When the leader will have been silent for too long.
+Time Node::leader_due() const {
+  if (phase_ == Phase::kJoining)
+    return after(born_, std::min(spec_.timeouts.join, spec_.timeouts.job));
+  return phase_ == Phase::kCutOff ? rejoin_by_ : link_.silent_at();
+}
+
+void Node::watch_leader() {
+  if (now_ >= give_up_at_) phase_ = Phase::kLeaving;
+  if (phase_ == Phase::kLeaving || identity_.leads) return;
+  if (now_ >= link_.redial_at()) {
+    link_.redialled(now_);
+    out_.emplace_back(action::Redial{});
+  }
+  if (now_ >= link_.dead_at()) return lose_leader(std::nullopt);
+  if (now_ < leader_due()) return;
+  const Timeouts& limits = spec_.timeouts;
+  if (phase_ != Phase::kJoining) return lose_leader(limits.node);
+  want_end(Kind::kTimeLimit, kExitTimedOut,
+           reason::NoAnswer{std::min(limits.join, limits.job), spec_.cluster.leader_endpoint(),
+                            limits.job < limits.join});
+  phase_ = Phase::kLeaving;
+}
+
+void Node::lose_leader(std::optional<Duration> silence, bool replaced) {
+  const Cause cause{
+      .kind = Kind::kNodeLost,
+      .reason = reason::LeaderLost{spec_.cluster.leader_endpoint(), silence, replaced},
+      .host = identity_.name};
+  const Recovery& recovery = spec_.recovery;
+  const bool restart_left = !recovery.trainer_only &&
+                            (attempt() < recovery.max_restarts || (attempt() > 0 && !processes()));
+  const bool job_over =
+      ending_ || ((told_.cause || told_.order >= Order::kLinger) && !told_.restarting);
+  if (!silence || phase_ == Phase::kCutOff || !restart_left || job_over) {
+    if (!ending_) ending_ = cause;
+    phase_ = Phase::kLeaving;
+    return;
+  }
+  phase_ = Phase::kCutOff;
+  rejoin_by_ = after(now_, std::min<Duration>(spec_.timeouts.join, 24h));
+  out_.emplace_back(job_event::CutOff{cause});
+  if (processes()) attempt_.cut_off = cause;
+}
+
+Order Node::order() const {
+  if (kill_ || told_.attempt > attempt()) return Order::kKill;
+  Order own = Order::kWait;
+  if (ending_) own = stop_requests_ > 0 ? Order::kStopTrainers : Order::kStopAll;
+  if (phase_ >= Phase::kLeaving || attempt_.cut_off) own = Order::kStopAll;
+  return std::max(own, told_.order);
+}
+
+void Node::obey() {
+  if (told_.attempt > attempt() && idle()) attempt_ = {told_.attempt, now_ + kFirstWaitingNotice};
+  if (order() == Order::kWait && told_.position && !std::exchange(attempt_.claiming, true)) {
+    out_.emplace_back(action::ClaimPorts{*told_.position});
+  }
+  if (!processes()) return;
+  ProcessSet& set = *attempt_.processes;
+  switch (order()) {
+    case Order::kWait:
+    case Order::kRun: break;
+    case Order::kInspect: set.inspect(now_); break;
+    case Order::kLinger: set.wind_down(); break;
+    case Order::kStopTrainers:
+    case Order::kStopAll: {
+      const bool requested =
+          told_.cause ? told_.cause->kind == Kind::kStopRequest : stop_requests_ > 0;
+      const bool success = !failing() && !attempt_.cut_off && !has_verdict();
+      if (success) set.wind_down();
+      set.stop(now_,
+               order() == Order::kStopAll ? ProcessSet::Who::kEveryone : ProcessSet::Who::kTrainers,
+               requested ? spec_.timeouts.grace_after_request : spec_.timeouts.grace, success);
+      break;
+    }
+    case Order::kKill: set.kill(now_); break;
+  }
+  set.advance(now_);
+  if (order() >= Order::kStopAll && attempt_.sweep == Attempt::Sweep::kNotYet &&
+      !set.anything_alive()) {
+    attempt_.sweep = Attempt::Sweep::kAsked;
+    out_.emplace_back(action::Sweep{});
+  }
+}
+
+std::optional<MissingNodes> Node::awaited() const {
+  return link_.joined() ? std::optional(told_.missing) : std::nullopt;
+}
+
+Time Node::waiting_notice_due() const {
+  if (spec_.cluster.alone() || order() != Order::kWait) return kNever;
+  if (link_.joined() && told_.missing.count == 0) return kNever;
+  const auto& said = attempt_.said_waiting_for;
+  return said && *said == awaited() ? kNever : attempt_.say_waiting_at;
+}
+
+void Node::finish() {
+  phase_ = Phase::kFinished;
+  send_report();
+  const auto own = std::make_shared<const Outcome>(
+      Outcome{.job_id = job_id(),
+              .cause = told_.cause && !told_.restarting ? *told_.cause : ending_,
+              .attempts = attempt() + 1,
+              .elapsed = now_ - born_,
+              .records = processes() ? processes()->records() : std::vector<ProcessRecord>()});
+  out_.emplace_back(action::Finish{has_verdict() ? told_.outcome : own, has_verdict()});
+}
+
+NodeState Node::state() const {
+  NodeState state{.attempt = attempt(),
+                  .offered = attempt_.offer.has_value(),
+                  .has_plan = processes() != nullptr};
+  if (processes()) {
+    processes()->describe(state);
+  } else if (order() >= Order::kStopTrainers) {
+    state.all_exited = state.trainers_gone = true;
+  }
+  if (attempt_.cut_off) ++state.failures_seen;
+  state.gone = order() >= Order::kStopAll && idle();
+  state.knows_cause = told_.cause != nullptr;
+  state.wants_end = ending_.has_value();
+  state.wants_kill = kill_ && stop_requests_ > 1;
+  state.finished = phase_ == Phase::kFinished;
+  return state;
+}
+
+void Node::send_report() {
+  Report report{
+      .node = identity_.id, .sequence = link_.send(now_), .state = state(), .ending = ending_};
+  reported_ = report.state;
+  if (!link_.joined())
+    report.hello = {describe_job(spec_), identity_.rank, identity_.address, identity_.name};
+  if (!processes()) report.offer = attempt_.offer;
+  if (attempt_.cut_off) report.failures.push_back(*attempt_.cut_off);
+  if (processes() && !has_verdict()) {
+    processes()->describe(report);
+    if (report.state.gone) report.records = processes()->records();
+  }
+  out_.emplace_back(action::SendToLeader{std::move(report)});
+}
+
+Progress Node::progress() const {
+  return spec_.cluster.alone() && processes() ? processes()->progress() : told_.progress;
+}
+
+}  // namespace psrun

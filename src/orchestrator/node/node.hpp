@@ -1,0 +1,123 @@
+#pragma once
+
+#include "orchestrator/node/leader_link.hpp"
+#include "orchestrator/node/process_set.hpp"
+
+namespace psrun {
+
+struct NodeIdentity {
+  NodeId id = 0;
+  std::optional<int> rank;  ///< The one it claims. The leader claims 0.
+  std::string address;
+  std::string name;
+  bool leads = false;  ///< The coordinator is in the same process, so their link cannot fail.
+};
+
+/// One host's side of the job.
+///
+///  joining   it says hello until the leader takes it in.
+///  working   for each attempt it offers ports, runs the plan that comes back, reports what happens
+///            and does as it is ordered.
+///  cut off   the leader is silent but may restart the job: it stops its processes and waits.
+///  leaving   it has the outcome, or knows that none will come, and stops what is left.
+///
+/// An event only changes state. Reports go out on the next Tick, so that the coordinator judges
+/// exits that were seen together as a whole.
+class Node {
+ public:
+  enum class Phase : std::uint8_t { kJoining, kWorking, kCutOff, kLeaving, kFinished };
+
+  /// Its actions go to `out`.
+  Node(const JobSpec& spec, NodeIdentity identity, Time now, Actions& out);
+
+  template <typename Happening>
+  void step(Time now, const Happening& event) {
+    if (phase_ == Phase::kFinished) return;
+    now_ = now;
+    // Output only ever postpones a deadline, and is too frequent to earn a Tick.
+    if (!std::is_same_v<Happening, event::Printed>) wake_at_ = now;
+    on(event);
+  }
+  Time next_deadline() const { return phase_ == Phase::kFinished ? kNever : wake_at_; }
+
+  Phase phase() const { return phase_; }
+  bool has_verdict() const { return told_.outcome != nullptr; }
+  bool failing() const { return told_.cause || ending_; }
+
+  /// The coordinator's, or a stronger one where this node cannot wait for it.
+  Order order() const;
+
+  /// The latest, or null before the first.
+  const std::shared_ptr<const Plan>& plan() const { return plan_; }
+  const ProcessSet* processes() const { return attempt_.processes.get(); }
+  const std::string& job_id() const { return told_.job_id; }
+  int rank() const { return told_.position ? told_.position->rank : -1; }
+  int attempt() const { return attempt_.number; }
+  Progress progress() const;
+
+ private:
+  /// What a restart forgets.
+  struct Attempt {
+    enum class Sweep : std::uint8_t { kNotYet, kAsked, kDone };
+
+    int number = 0;
+    Time say_waiting_at{};
+    std::optional<std::optional<MissingNodes>> said_waiting_for;
+    bool claiming = false;
+    std::optional<Offer> offer;
+    std::unique_ptr<ProcessSet> processes;
+    std::optional<Cause> cut_off;
+    Sweep sweep = Sweep::kNotYet;
+  };
+
+  void on(const event::Tick& tick);
+  void on(const event::Heard& event);
+  void on(const event::LinkDropped& /*event*/) { link_.dropped(now_); }
+  void on(const event::KeysRefused& event);
+  void on(const event::PortsClaimed& event) { attempt_.offer = event.offer; }
+  void on(const event::Swept& /*event*/) { attempt_.sweep = Attempt::Sweep::kDone; }
+  void on(const event::StopRequested& event);
+  void on(const event::Abandoned& event);
+  void on(const event::Trouble& event);
+  void on(const auto& about_processes) {
+    if (attempt_.processes) attempt_.processes->on(now_, about_processes);
+  }
+
+  void learn(const Directive& directive);
+  void want_end(Cause::Kind kind, int status, Reason reason);
+  void watch_leader();
+  void lose_leader(std::optional<Duration> silence, bool replaced = false);
+  void obey();
+  void finish();
+  void send_report();
+  NodeState state() const;
+  Time earliest_deadline() const;
+  Time leader_due() const;
+  Time waiting_notice_due() const;
+  std::optional<MissingNodes> awaited() const;
+  bool idle() const { return !processes() || attempt_.sweep == Attempt::Sweep::kDone; }
+  std::string own_name() const { return spec_.cluster.alone() ? "" : identity_.name; }
+
+  const JobSpec& spec_;
+  const NodeIdentity identity_;
+  const Time born_;
+  Actions& out_;
+  Time now_;
+  Time wake_at_{};
+
+  Phase phase_ = Phase::kJoining;
+  LeaderLink link_;
+  Directive told_;  ///< The latest, with its attempt's cause even after that is left out.
+  std::optional<NodeState> reported_;
+  std::shared_ptr<const Plan> plan_;
+  Attempt attempt_;
+
+  std::optional<Cause> ending_;  ///< Why this node itself wants the job over.
+  int stop_requests_ = 0;
+  int keys_refused_ = 0;
+  bool kill_ = false;
+  Time give_up_at_ = kNever;
+  Time rejoin_by_ = kNever;
+};
+
+}  // namespace psrun

@@ -1,0 +1,84 @@
+#pragma once
+
+#include "orchestrator/bootstrap/pmi1.hpp"
+#include "orchestrator/node/hang_watch.hpp"
+
+namespace psrun {
+
+/// One node's processes during one attempt: starts them, judges their exits and stops them. Once it
+/// is halted, by a stop or by a failure that ends the attempt, nothing more starts.
+class ProcessSet {
+ public:
+  enum class Who : std::uint8_t { kTrainers, kEveryone };
+
+  /// The plan and `out`, which takes its actions, must outlive it.
+  ProcessSet(const JobSpec& spec, const Plan& plan, int rank, int attempt, Actions& out);
+
+  void on(Time now, const event::Started& event);
+  void on(Time now, const event::StartFailed& event);
+  void on(Time now, const event::Exited& event);
+  void on(Time now, const event::GroupEnded& event);
+  void on(Time now, const event::Paused& event);
+  void on(Time now, const event::Printed& event);
+  void on(Time now, const event::Listening& event);
+  void on(Time now, const event::RoleSent& event);
+  void on(Time now, const event::BootstrapRequest& event);
+  void on(Time now, const event::OutputRead& event);
+  void on(Time now, const event::Inspected& event);
+  void on(Time now, const event::Suspended& event);
+
+  /// Does what is due.
+  void advance(Time now);
+  Time next_deadline() const;
+
+  void respawn(Time now, const Respawn& respawn);
+  void pass_fence(const Fence& fence);
+  void inspect(Time now);
+
+  /// The job's work is done: from now on, ending by SIGTERM is ending normally.
+  void wind_down() { winding_down_ = true; }
+
+  /// SIGTERM now, SIGKILL after `grace`. With `success`, a bad exit still fails the job.
+  void stop(Time now, Who who, Duration grace, bool success);
+  void kill(Time now);
+
+  /// Fills in what it knows.
+  void describe(NodeState& state) const;
+  void describe(Report& report) const;
+
+  bool anything_alive() const { return std::ranges::any_of(processes_, &LocalProcess::alive); }
+  std::vector<ProcessRecord> records() const;
+  Progress progress() const;
+  const LocalProcesses& all() const { return processes_; }
+
+  /// Null unless it is one of these.
+  const LocalProcess* named(std::string_view name) const;
+
+ private:
+  LocalProcess& at(ProcessId id) { return *find_process(processes_, id); }
+  void blame(LocalProcess& process, Cause cause);
+  void judge(Time now, LocalProcess& process, const event::Exited& event);
+  void send_signal(Time now, LocalProcess& process, int signal, Duration grace);
+  void retire(Time now, LocalProcess& process);
+  void start_some(Time now);
+  void enforce_grace(Time now, LocalProcess& process);
+  bool may_start() const { return !halted_ && !suspended_; }
+  bool watching() const { return may_start() && !winding_down_; }
+
+  const JobSpec& spec_;
+  const Plan& plan_;
+  const int attempt_;
+  Actions& out_;
+  LocalProcesses processes_;
+  HangWatch hangs_{spec_.timeouts, processes_};
+  std::optional<Pmi1> bootstrap_;
+  std::vector<Cause> failures_;
+  int failures_seen_ = 0;
+  bool halted_ = false;
+  bool winding_down_ = false;
+  bool suspended_ = false;
+  Strings early_servers_;
+  Time early_warning_at_ = kNever;
+};
+
+}  // namespace psrun

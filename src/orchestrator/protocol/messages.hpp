@@ -1,0 +1,162 @@
+#pragma once
+
+// What nodes and the coordinator tell each other. A message carries its sender's whole state and is
+// repeated with every heartbeat, so loss and duplication are harmless. Bulky parts are left out
+// once the other side has shown that it has them.
+
+#include <algorithm>
+#include <utility>
+
+#include "orchestrator/outcome.hpp"
+
+namespace psrun {
+
+constexpr int kProtocolVersion = 2;
+
+/// How long a dropped connection may stay down before the peer counts as killed.
+constexpr Duration kReconnectWait = 2s;
+
+/// How long a job that failed before it began waits for nodes that have yet to hear why.
+constexpr Duration kLatecomerWait = 2s;
+
+constexpr Duration heartbeat_interval(const Timeouts& timeouts) {
+  return std::clamp<Duration>(timeouts.node / 10, 20ms, 400ms);
+}
+
+/// Silence begins up to one heartbeat before an outage, and ends a reconnection after it.
+constexpr Duration silence_limit(const Timeouts& timeouts) {
+  return after(timeouts.node, heartbeat_interval(timeouts) + 300ms);
+}
+
+/// The wait before restart number `restart`, counted from 1.
+constexpr Duration restart_pause(int restart) {
+  return std::min<Duration>(500ms * (1 << std::clamp(restart - 1, 0, 6)), 30s);
+}
+
+/// Tells one run of psrun from every other.
+using NodeId = std::uint64_t;
+
+/// The transport's name for the connection that a message came over.
+using Route = std::string;
+
+/// A role's larger numbers are scaled down to this, so that the job's sum cannot overflow.
+constexpr std::int64_t kMaxProgress = 100'000'000'000;
+
+struct Progress {
+  std::int64_t done = 0;
+  std::int64_t total = 0;
+
+  void operator+=(const Progress& other) { *this = {done + other.done, total + other.total}; }
+};
+
+/// The values that ranks put before barrier number `epoch`.
+struct Fence {
+  int epoch = 0;
+  std::vector<std::pair<std::string, std::string>> entries;
+};
+
+struct Hello {
+  JobDescription description;
+  std::optional<int> rank;
+  std::string address;
+  std::string name;
+};
+
+/// A change in any of these is reported at once.
+struct NodeState {
+  int attempt = 0;
+  bool offered = false;
+  bool has_plan = false;
+  bool awaited_done = false;   ///< Every process that the job waits for exited 0 by itself.
+  bool all_exited = false;     ///< No process is left that could still fail.
+  bool trainers_gone = false;  ///< Only servers are left.
+  bool gone = false;           ///< Stopped, and nothing is left at all.
+  bool inspected = false;
+  bool bootstrapped = false;
+  bool knows_cause = false;
+  bool wants_end = false;
+  bool wants_kill = false;
+  bool finished = false;
+  int failures_seen = 0;
+  int fence_entered = 0;
+  int fence_passed = 0;
+
+  bool operator==(const NodeState&) const = default;
+};
+
+struct Report {
+  int protocol = kProtocolVersion;
+  NodeId node = 0;
+  std::uint64_t sequence = 0;
+  NodeState state;
+  std::optional<Hello> hello;
+  std::optional<Offer> offer;
+  std::optional<Cause> ending;  ///< Why this node wants the job over, whatever the attempt.
+  std::vector<Cause> failures;
+  std::vector<Finding> findings;
+  std::vector<ProcessRecord> records;
+  std::optional<Fence> fence;
+  Progress progress;
+};
+
+/// Within an attempt, orders only ever move down this list.
+enum class Order : std::uint8_t { kWait, kRun, kInspect, kLinger, kStopTrainers, kStopAll, kKill };
+
+struct Respawn {
+  ProcessId process = kNoProcess;
+  int life = 0;
+};
+
+struct Directive {
+  int protocol = kProtocolVersion;
+  std::optional<Reason> refusal;  ///< The node is not part of the job, and nothing else is set.
+  NodeId leader = 0;
+  std::string job_id;
+  std::uint64_t sequence = 0;
+  std::uint64_t heard = 0;  ///< The newest report that this answers.
+  std::optional<NodePosition> position;
+  int attempt = 0;
+  Order order = Order::kWait;
+  MissingNodes missing;
+  std::shared_ptr<const Plan> plan;
+  std::shared_ptr<const Cause> cause;
+  bool restarting = false;  ///< The cause ends only this attempt.
+  std::vector<Respawn> respawns;
+  std::shared_ptr<const Fence> fence;
+  Progress progress;
+  std::shared_ptr<const Outcome> outcome;  ///< The last word.
+};
+
+// The next two are the public format of PSRUN_HEALTH.
+
+enum class Word : std::uint8_t { kReady, kBeat, kProgress, kFail };
+
+struct RoleMessage {
+  std::string name;
+  std::optional<int> restart_count;
+  bool wants_answer = false;
+  Word word = Word::kReady;
+  Progress progress;
+  std::string reason;
+};
+
+/// From psctl.
+struct Question {
+  std::string what;
+  std::int64_t ticket = 0;
+  std::optional<int> node;  ///< Absent: the one that is asked.
+  std::string name;
+  std::int64_t offset = 0;
+  int signal = 0;
+};
+
+/// A question, or else its answer, on the way between two ranks. Sent once, and may be lost.
+struct Relay {
+  int from = 0;
+  int to = 0;
+  Route asker;
+  std::optional<Question> question;
+  std::string answer;
+};
+
+}  // namespace psrun

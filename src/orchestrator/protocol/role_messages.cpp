@@ -1,0 +1,64 @@
+#include <nlohmann/json.hpp>
+
+#include "orchestrator/protocol/wire.hpp"
+
+namespace psrun {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr std::size_t kMaxMessageBytes = 8192;
+
+template <typename Number>
+std::optional<Number> whole_number(const Json& message, const char* key) {
+  if (!message.contains(key)) return std::nullopt;
+  const Json& number = message[key];
+  if (!number.is_number_integer() || number != number.get<Number>()) throw std::range_error(key);
+  return number.get<Number>();
+}
+
+Progress progress_in(const Json& message) {
+  const double total = std::max(message.at("total").get<double>(), 0.0);
+  const double done = std::clamp(message.at("done").get<double>(), 0.0, total);
+  const double scale = total > kMaxProgress ? kMaxProgress / total : 1;
+  return {static_cast<std::int64_t>(done * scale), static_cast<std::int64_t>(total * scale)};
+}
+
+RoleMessage read_word(const Json& message) {
+  static const std::map<std::string, Word> words = {{"ready", Word::kReady},
+                                                    {"beat", Word::kBeat},
+                                                    {"progress", Word::kProgress},
+                                                    {"fail", Word::kFail}};
+  const Word word = words.at(message.at("type"));
+  return {.name = message.at("name"),
+          .restart_count = whole_number<int>(message, "restart_count"),
+          .wants_answer = word == Word::kFail || message.contains("ack"),
+          .word = word,
+          .progress = word == Word::kProgress ? progress_in(message) : Progress(),
+          .reason = word == Word::kFail ? message.value("reason", "") : ""};
+}
+
+Question read_question(const Json& message) {
+  return {.what = message.at("what"),
+          .ticket = whole_number<std::int64_t>(message, "ticket").value(),
+          .node = whole_number<int>(message, "node"),
+          .name = message.value("name", ""),
+          .offset = whole_number<std::int64_t>(message, "offset").value_or(0),
+          .signal = whole_number<int>(message, "signal").value_or(0)};
+}
+
+}  // namespace
+
+std::variant<std::monostate, RoleMessage, Question> decode_from_role(std::string_view bytes) {
+  if (bytes.size() > kMaxMessageBytes) return {};
+  try {
+    const Json message = Json::parse(bytes);
+    if (message.at("format") != 1) return {};
+    if (message.at("type") == "ask") return read_question(message);
+    return read_word(message);
+  } catch (const std::exception&) {
+    return {};
+  }
+}
+
+}  // namespace psrun

@@ -1,0 +1,87 @@
+#pragma once
+
+// The names under which things travel between nodes. A change needs a new protocol version.
+
+#include <array>
+#include <tuple>
+
+#include "orchestrator/protocol/messages.hpp"
+
+namespace psrun::schema {
+
+/// Lists a type's fields in their order. It does not compile if one is left out.
+#define PSRUN_FIELDS(Type, ...)                                    \
+  inline auto fields([[maybe_unused]] Type& value) {               \
+    __VA_OPT__(auto& [__VA_ARGS__] = value;)                       \
+    return std::tuple(#Type, #__VA_ARGS__, std::tie(__VA_ARGS__)); \
+  }
+
+using namespace reason;
+
+PSRUN_FIELDS(Report, protocol, node, sequence, state, hello, offer, ending, failures, findings,
+             records, fence, progress)
+PSRUN_FIELDS(Directive, protocol, refusal, leader, job_id, sequence, heard, position, attempt,
+             order, missing, plan, cause, restarting, respawns, fence, progress, outcome)
+PSRUN_FIELDS(Relay, from, to, asker, question, answer)
+
+PSRUN_FIELDS(Cause, kind, status, reason, host, process, life, name, pid, exit, command, log, tail,
+             note)
+PSRUN_FIELDS(ExitStatus, code, signal)
+PSRUN_FIELDS(Fence, epoch, entries)
+PSRUN_FIELDS(Finding, cause, state, wait_point, stack, silent, serves)
+PSRUN_FIELDS(Hello, description, rank, address, name)
+PSRUN_FIELDS(JobDescription::value_type, name, text)
+PSRUN_FIELDS(MissingNodes, count, of, names, here)
+PSRUN_FIELDS(NodePosition, rank, of)
+PSRUN_FIELDS(NodeState, attempt, offered, has_plan, awaited_done, all_exited, trainers_gone, gone,
+             inspected, bootstrapped, knows_cause, wants_end, wants_kill, finished, failures_seen,
+             fence_entered, fence_passed)
+PSRUN_FIELDS(Offer, address, name, ports, meeting_port, log_dir)
+PSRUN_FIELDS(Outcome, job_id, cause, attempts, elapsed, records, stuck)
+PSRUN_FIELDS(ProcessRecord, process, pid, exit, stopped_by_psrun, victim, last_words, restarts,
+             elapsed, cpu, max_rss_bytes)
+PSRUN_FIELDS(Progress, done, total)
+PSRUN_FIELDS(Question, what, ticket, node, name, offset, signal)
+PSRUN_FIELDS(Respawn, process, life)
+
+PSRUN_FIELDS(Aborted, call, code)
+PSRUN_FIELDS(Deserted, missing_call)
+PSRUN_FIELDS(Disagreement, node, setting, on_leader, on_node)
+PSRUN_FIELDS(Failed, complaint, while_stopping, out_of_memory)
+PSRUN_FIELDS(Frozen)
+PSRUN_FIELDS(Killed)
+PSRUN_FIELDS(LeaderLost, leader, silence, replaced)
+PSRUN_FIELDS(NoAnswer, limit, leader, job_limit)
+PSRUN_FIELDS(NodeLost, silence)
+PSRUN_FIELDS(NoSuchRank, node, rank)
+PSRUN_FIELDS(NotJoined, limit, missing, port, again)
+PSRUN_FIELDS(NoTrainer)
+PSRUN_FIELDS(NotReady, limit, serves)
+PSRUN_FIELDS(NotStarted, error)
+PSRUN_FIELDS(OtherProtocol, on_leader, on_node, said_by_leader)
+PSRUN_FIELDS(RankTaken, node, rank, holder)
+PSRUN_FIELDS(Stalled, limit, silent, beats)
+PSRUN_FIELDS(Stopped, source, on)
+PSRUN_FIELDS(Stranger)
+PSRUN_FIELDS(TimedOut, limit, missing, still_running)
+PSRUN_FIELDS(TooMany, node, size)
+PSRUN_FIELDS(Trouble, error, on)
+PSRUN_FIELDS(Unresolved, limit, names)
+
+/// Every node derives the rest of a plan.
+inline auto fields(Plan& plan) { return std::tuple("Plan", "roster", std::tie(plan.roster)); }
+
+constexpr auto names(Order /*any*/) {
+  return std::array{"wait", "run", "inspect", "linger", "stop_trainers", "stop_all", "kill"};
+}
+constexpr auto names(Cause::Kind /*any*/) {
+  return std::array{"failure",   "victim",  "deserter",   "hang",
+                    "node_lost", "trouble", "time_limit", "stop_request"};
+}
+
+/// Such fields arrive byte for byte, as hexadecimal digits. All other text is made printable.
+inline bool is_exact(std::string_view key) {
+  return key == "command" || key == "note" || key == "entries" || key == "asker";
+}
+
+}  // namespace psrun::schema

@@ -1,0 +1,65 @@
+#pragma once
+
+// Why a job or an attempt ends, as facts. report/wording.cpp has the words for them.
+// A field named `on` holds a node's name, or nothing if the job has only one.
+
+#include <variant>
+
+#include "base/text.hpp"
+#include "base/time.hpp"
+
+namespace psrun {
+
+/// The nodes that a job still waits for. Both lists are cut short.
+struct MissingNodes {
+  int count = 0;
+  int of = 0;
+  Strings names;  ///< Empty if they are not known.
+  Strings here;
+
+  bool operator==(const MissingNodes&) const = default;
+};
+
+namespace reason {
+
+// clang-format off
+// Of a process.
+struct NotStarted { std::string error; };
+struct Failed { std::optional<std::string> complaint; bool while_stopping = false; bool out_of_memory = false; };
+struct Aborted { std::string call; int code = 0; };
+struct Deserted { std::string missing_call; };
+struct NotReady { Duration limit{}; bool serves = false; };
+struct Stalled { Duration limit{}; Duration silent{}; bool beats = false; };
+struct Frozen {};
+
+// Of the job.
+struct Trouble { std::string error; std::string on; };
+struct Stopped { std::string source; std::string on; };
+struct Killed {};
+struct NoTrainer {};
+struct TimedOut { Duration limit{}; MissingNodes missing; Strings still_running; };
+struct Unresolved { Duration limit{}; Strings names; };
+struct NotJoined { Duration limit{}; MissingNodes missing; int port = 0; bool again = false; };
+struct NoAnswer { Duration limit{}; std::string leader; bool job_limit = false; };
+struct NodeLost { std::optional<Duration> silence; };  // Without silence, its connection closed.
+struct LeaderLost { std::string leader; std::optional<Duration> silence; bool replaced = false; };
+
+// Of a node that the leader turns away.
+struct OtherProtocol { int on_leader = 0; int on_node = 0; bool said_by_leader = false; };
+struct Disagreement { std::string node, setting, on_leader, on_node; };
+struct NoSuchRank { std::string node; int rank = 0; };
+struct RankTaken { std::string node; int rank = 0; std::string holder; };
+struct TooMany { std::string node; int size = 0; };
+struct Stranger {};
+
+using Reason = std::variant<Trouble, NotStarted, Failed, Aborted, Deserted, NotReady, Stalled, Frozen,
+                            Stopped, Killed, NoTrainer, TimedOut, Unresolved, NotJoined, NoAnswer,
+                            NodeLost, LeaderLost, OtherProtocol, Disagreement, NoSuchRank, RankTaken,
+                            TooMany, Stranger>;
+// clang-format on
+
+}  // namespace reason
+
+using reason::Reason;
+
+}  // namespace psrun

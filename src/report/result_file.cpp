@@ -1,0 +1,94 @@
+#include "report/json.hpp"
+#include "report/report.hpp"
+
+namespace psrun {
+namespace {
+
+using json::or_null;
+
+constexpr int kResultFormat = 1;
+
+const char* status_of(const Outcome& outcome) {
+  if (!outcome.cause) return "succeeded";
+  if (outcome.cause->kind == Cause::Kind::kStopRequest) return "stopped";
+  const bool late =
+      outcome.cause->kind == Cause::Kind::kHang ||
+      (outcome.cause->kind == Cause::Kind::kTimeLimit && outcome.exit_code() == kExitTimedOut);
+  return late ? "timed_out" : "failed";
+}
+
+json::Value describe(const Cause& cause, const std::vector<Finding>& stuck) {
+  const bool of_process = !cause.name.empty();
+  json::Value object = {{"process", or_null(of_process, cause.name)},
+                        {"host", or_null(!cause.host.empty(), cause.host)},
+                        {"reason", reason_of(cause)},
+                        {"command", cause.command}};
+  json::add_exit(cause.exit, object);
+  object["log"] = or_null(of_process, cause.log);
+  object["tail"] = cause.tail;
+  object["remedy"] = or_null(!remedy_of(cause).empty(), remedy_of(cause));
+  for (const Finding& finding : stuck) {
+    object["stuck"].push_back({{"process", finding.cause.name},
+                               {"state", finding.state},
+                               {"wait_point", finding.wait_point},
+                               {"stack", finding.stack}});
+  }
+  return object;
+}
+
+json::Value describe_processes(const JobSpec& spec, const Plan& plan, const Outcome& outcome) {
+  json::Value rows = json::Value::array();
+  for (const PlannedProcess& process : plan.processes) {
+    const auto found =
+        std::ranges::lower_bound(outcome.records, process.id, {}, &ProcessRecord::process);
+    const bool known = found != outcome.records.end() && found->process == process.id;
+    const ProcessRecord record = known ? *found : ProcessRecord();
+    json::Value& row = rows.emplace_back(json::identity_of(spec, plan, process));
+    row["pid"] = or_null(record.pid != 0, record.pid);
+    json::add_exit(record.exit, row);
+    row["stopped_by_psrun"] = record.stopped_by_psrun;
+    row["restarts"] = record.restarts;
+    row["seconds"] = to_seconds(record.elapsed);
+    row["cpu_seconds"] = to_seconds(record.cpu);
+    row["max_rss_bytes"] = record.max_rss_bytes;
+  }
+  return rows;
+}
+
+}  // namespace
+
+json::Value json::identity_of(const JobSpec& spec, const Plan& plan,
+                              const PlannedProcess& process) {
+  Value object = Value::object();
+  // Growing would copy every entry, since keys are const.
+  object.get_ref<Value::object_t&>().reserve(16);
+  object["name"] = process.name;
+  object["role"] = spec.roles[process.role].name;
+  object["index"] = process.index;
+  object["host"] = plan.roster[process.node].name;
+  object["endpoint"] = process.endpoint.text();
+  object["log"] = plan.log_of(process);
+  return object;
+}
+
+void json::add_exit(const std::optional<ExitStatus>& exit, Value& object) {
+  object["exit_code"] = exit && exit->signal == 0 ? Value(exit->code) : Value();
+  object["signal"] = exit && exit->signal != 0 ? Value(exit->signal) : Value();
+}
+
+std::string json::indented(const Value& value) {
+  return value.dump(2, ' ', false, Value::error_handler_t::replace) + "\n";
+}
+
+std::string format_result(const JobSpec& spec, const Ending& ending) {
+  const Outcome& outcome = *ending.outcome;
+  json::Value result = {{"format", kResultFormat},      {"job_id", outcome.job_id},
+                        {"status", status_of(outcome)}, {"exit_code", outcome.exit_code()},
+                        {"attempts", outcome.attempts}, {"seconds", to_seconds(outcome.elapsed)}};
+  result["cause"] = outcome.cause ? describe(*outcome.cause, outcome.stuck) : json::Value();
+  result["processes"] = json::Value::array();
+  if (ending.plan) result["processes"] = describe_processes(spec, *ending.plan, outcome);
+  return json::indented(result);
+}
+
+}  // namespace psrun

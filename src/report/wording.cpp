@@ -1,0 +1,225 @@
+// The words for every reason and every event.
+
+#include "orchestrator/blame.hpp"
+#include "planner/frameworks/framework.hpp"
+#include "report/report.hpp"
+
+namespace psrun {
+namespace {
+
+using namespace reason;
+using Level = Notice::Level;
+
+constexpr Advice kAdvice[] = {
+    {"address already in use",
+     "another program holds that port: bind the one in PSRUN_ENDPOINT, or move --start_port"},
+    {"no module named",
+     "install the module for this interpreter, or choose another interpreter with --python"},
+    {"no space left on device", "the disk is full: free some space, or write somewhere else"},
+    {"disk quota exceeded", "the disk quota is used up: free some space, or write somewhere else"},
+    {"error while loading shared libraries", "install that library, or set LD_LIBRARY_PATH"},
+    {"cuda out of memory", "use a smaller batch, or fewer processes on each GPU"},
+};
+
+/// Nothing without a `text`.
+std::string around(std::string_view before, const std::string& text, std::string_view behind = "") {
+  return text.empty() ? "" : cat(before, text, behind);
+}
+
+std::string limit(std::string_view flag, Duration value) {
+  return cat(flag, " (", format_duration(value), ")");
+}
+
+std::string loss(const std::optional<Duration>& silence) {
+  return silence ? "nothing heard for " + limit("--node_timeout", *silence) : "its psrun is gone";
+}
+
+std::string who(const MissingNodes& missing) {
+  if (missing.count == 0) return "";
+  if (!missing.names.empty()) return abridged(missing.names, 10, missing.count);
+  return cat(counted(missing.count, "more node"), " of ", missing.of,
+             " (here so far: ", abridged(missing.here, 6, missing.of - missing.count), ")");
+}
+
+struct ReasonWords {
+  const Cause& cause;
+
+  auto operator()(const NotStarted& r) const { return "could not start: " + r.error; }
+  auto operator()(const Failed& r) const {
+    return cat(cause.exit && !cause.exit->ok() ? cause.exit->describe() : "reported a failure",
+               r.complaint ? ": " + *r.complaint : "",
+               r.while_stopping ? " while shutting down" : "",
+               r.out_of_memory ? ": the kernel killed it because it ran out of memory" : "");
+  }
+  auto operator()(const Aborted& r) const { return cat("called ", r.call, " with code ", r.code); }
+  auto operator()(const Deserted& r) const {
+    return cat("exited without calling ", r.missing_call, " while other ranks were running");
+  }
+  auto operator()(const NotReady& r) const {
+    return cat("was not ready within ", limit("--ready_timeout", r.limit), ": it ",
+               r.serves ? "does not listen on its port" : "never said so");
+  }
+  auto operator()(const Stalled& r) const {
+    return cat("stalled: no ", r.beats ? "beat" : "output", " for ", format_duration(r.silent),
+               ", with --stall_timeout at ", format_duration(r.limit));
+  }
+  auto operator()(Frozen) const {
+    return cat("is frozen (stopped by a signal or a debugger), and the job stalled");
+  }
+
+  auto operator()(const Trouble& r) const { return around("on ", r.on, ": ") + r.error; }
+  auto operator()(const Stopped& r) const {
+    return cat("stopped by ", r.source, around(" on ", r.on));
+  }
+  auto operator()(Killed) const { return cat("psrun on ", cause.host, " was killed"); }
+  auto operator()(NoTrainer) const {
+    return cat("no node has a trainer to run; check the counts and the GPUs");
+  }
+  auto operator()(const TimedOut& r) const {
+    return cat("the job did not end within ", limit("--timeout", r.limit),
+               around("; it was waiting for ", who(r.missing)),
+               around("; still running: ", abridged(r.still_running)));
+  }
+  auto operator()(const Unresolved& r) const {
+    return cat("gave up after ", format_duration(r.limit), " waiting for the name of ",
+               abridged(r.names), " to resolve");
+  }
+  auto operator()(const NotJoined& r) const {
+    return cat("gave up after ", limit("--join_timeout", r.limit), " waiting for ",
+               r.missing.count == 0 ? "the nodes' ports" : who(r.missing),
+               r.again ? " to come back" : "");
+  }
+  auto operator()(const NoAnswer& r) const {
+    return cat("the leader at ", r.leader, " did not answer within ",
+               limit(r.job_limit ? "--timeout" : "--join_timeout", r.limit),
+               "; check that it runs with the same secret and --job_id, and that its port is open");
+  }
+  auto operator()(const NodeLost& r) const {
+    return cat("lost the node ", cause.host, ": ", loss(r.silence));
+  }
+  auto operator()(const LeaderLost& r) const {
+    // The leader may yet hear this, so it says whose view it is.
+    return cat(cause.host, " lost the leader at ", r.leader, ": ",
+               r.replaced ? "another job has its port" : loss(r.silence));
+  }
+
+  auto operator()(const OtherProtocol& r) const {
+    return cat("the nodes disagree: the protocol version is ", r.on_leader, " on the leader but ",
+               r.on_node, r.said_by_leader ? " on another node" : " here",
+               "; install the same psrun");
+  }
+  auto operator()(const Disagreement& r) const {
+    const auto shown = [](const std::string& value) { return value.empty() ? "not given" : value; };
+    return cat("the nodes disagree: ", r.setting, " is ", shown(r.on_leader), " on the leader but ",
+               shown(r.on_node), " on ", r.node, "; run the same command on every node");
+  }
+  auto operator()(const NoSuchRank& r) const {
+    return cat(r.node, " claims rank ", r.rank, ", which the job does not have");
+  }
+  auto operator()(const RankTaken& r) const {
+    return cat("two nodes claim rank ", r.rank, ": ", r.holder, " and ", r.node,
+               "; give each node its own --node_ip or --rank");
+  }
+  auto operator()(const TooMany& r) const {
+    return cat(r.node, " is one node too many: the job already has its ", r.size);
+  }
+  auto operator()(Stranger) const { return cat("the leader does not know this node"); }
+};
+
+struct EventWords {
+  const JobSpec& spec;
+  std::string leader = "the leader at " + spec.cluster.leader_endpoint();
+
+  static Notice info(const auto&... pieces) { return {Level::kInfo, cat(pieces...), true}; }
+  static Notice warning(const auto&... pieces) { return {Level::kWarning, cat(pieces...)}; }
+
+  Notice operator()(const job_event::Waiting& e) const {
+    return info("waiting for ", e.missing ? who(*e.missing) : leader);
+  }
+  Notice operator()(job_event::KeysRefused) const {
+    return warning(leader,
+                   " refuses this node's keys: its secret or --job_id differs, or another program "
+                   "has that port; still trying");
+  }
+  Notice operator()(const job_event::CutOff& e) const {
+    return warning(reason_of(e.cause), "; waiting for it to restart the job");
+  }
+  Notice operator()(const job_event::StopBegun& e) const {
+    return info(e.source,
+                ": stopping the trainers, then the servers; a second signal kills them at once");
+  }
+  Notice operator()(const job_event::WorkDone& e) const {
+    return info("the job's work is done; stopping ", abridged(e.stopping), ", as intended");
+  }
+  Notice operator()(const job_event::ServersLeft& e) const {
+    return warning(abridged(e.names),
+                   " exited with status 0, but trainers are still running and may wait for ever");
+  }
+  Notice operator()(const job_event::ProcessPaused& e) const {
+    return warning(e.name, " (pid ", e.pid, ") was stopped by ", signal_name(e.signal),
+                   ", and the job may wait for it; `kill -CONT ", e.pid, "` resumes it");
+  }
+  Notice operator()(const job_event::GraceOver& e) const {
+    return warning(e.name, " did not end within --grace; killing it");
+  }
+  Notice operator()(const job_event::Unkillable& e) const {
+    return warning(e.name, " (pid ", e.pid, ") outlives SIGKILL; leaving it behind");
+  }
+  Notice operator()(const job_event::JobRestart& e) const {
+    const std::string next =
+        cat("restarting the job in ", format_duration(restart_pause(e.restart)), " (restart ",
+            e.restart, " of ", spec.recovery.max_restarts, ")");
+    return {Level::kBlock, restart_block(e.cause, next), true};
+  }
+  Notice operator()(const job_event::ProcessRestart& e) const {
+    return {Level::kBlock, restart_block(e.cause, cat("restarting ", e.cause.name, " in ",
+                                                      format_duration(restart_pause(e.restart))))};
+  }
+};
+
+std::string_view advice_on(const Strings& last_words) {
+  const std::string error = error_text(last_words);
+  for (const Advice& advice : kAdvice) {
+    if (contains(error, advice.sign)) return advice.remedy;
+  }
+  // A framework may bury its sign under boilerplate.
+  for (const Framework& framework : frameworks()) {
+    for (const Advice& advice : framework.advice) {
+      if (contains(join(last_words, "\n"), advice.sign)) return advice.remedy;
+    }
+  }
+  return "";
+}
+
+}  // namespace
+
+std::string reason_of(const Cause& cause) { return std::visit(ReasonWords{cause}, cause.reason); }
+
+std::string remedy_of(const Cause& cause) {
+  if (const auto* failed = std::get_if<Failed>(&cause.reason)) {
+    return cat(failed->out_of_memory
+                   ? "use less memory in each process, run fewer of them, or raise the limit"
+                   : advice_on(last_words_of(cause)));
+  }
+  if (const auto* late = std::get_if<NotJoined>(&cause.reason)) {
+    return cat("run the same command there, with the same secret, and open port ", late->port,
+               " on the leader");
+  }
+  if (std::holds_alternative<NotReady>(cause.reason))
+    return "a role is ready once it runs `psctl notify ready` or, as a server, listens";
+  if (std::holds_alternative<Unresolved>(cause.reason))
+    return "check the spelling and the DNS, or raise --join_timeout";
+  return "";
+}
+
+Notice notice_of(const JobEvent& event, const JobSpec& spec) {
+  return std::visit(EventWords{spec}, event);
+}
+
+std::string_view activity_of(const Node& node) {
+  if (node.order() == Order::kWait) return "waiting";
+  if (node.order() == Order::kRun) return "running";
+  return node.failing() || node.order() == Order::kInspect ? "stopping" : "finishing";
+}
+
+}  // namespace psrun

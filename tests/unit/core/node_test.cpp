@@ -1,0 +1,128 @@
+// Single decisions of a node. Whole jobs under faults are in tests/sim.
+
+#include <gtest/gtest.h>
+
+#include <csignal>
+
+#include "orchestrator/launcher.hpp"
+#include "unit/core/jobs.hpp"
+
+namespace psrun {
+namespace {
+
+constexpr ProcessId kServer = 0;
+constexpr ProcessId kTrainer = 1;
+
+class ProcessSetTest : public testing::Test {
+ protected:
+  ProcessSetTest() { set_.advance(0s); }
+
+  NodeState state() const {
+    NodeState state;
+    set_.describe(state);
+    return state;
+  }
+  std::vector<Cause> failures() const {
+    Report report;
+    set_.describe(report);
+    return report.failures;
+  }
+
+  JobSpec spec_ = job_of(1, 1);
+  Plan plan_ = make_plan(spec_, imagine_roster(spec_, {}));
+  Actions out_;
+  ProcessSet set_{spec_, plan_, 0, 0, out_};
+};
+
+TEST_F(ProcessSetTest, NeedsNoWakeUpWhileAllIsWell) {
+  set_.advance(1s);
+  EXPECT_EQ(set_.next_deadline(), kNever);
+}
+
+TEST_F(ProcessSetTest, ATrainerThatExits0OnSigtermHasNotFinishedItsWork) {
+  set_.stop(1s, ProcessSet::Who::kTrainers, 5s, false);
+  set_.on(2s, event::Exited{kTrainer, {}});
+  EXPECT_FALSE(state().awaited_done);
+  EXPECT_TRUE(state().trainers_gone);
+  EXPECT_TRUE(failures().empty());
+}
+
+TEST_F(ProcessSetTest, AGroupThatOutlivesItsLeaderGetsTheWholeGrace) {
+  set_.stop(1s, ProcessSet::Who::kTrainers, 5s, false);
+  set_.on(1s, event::Exited{kTrainer, {.signal = SIGTERM}, "", true});
+  set_.advance(1s);
+  EXPECT_FALSE(state().trainers_gone);
+  ASSERT_EQ(set_.next_deadline(), 6s);
+  set_.advance(6s);
+  EXPECT_EQ(std::get<action::Signal>(out_.back()).signal, SIGKILL);
+}
+
+TEST_F(ProcessSetTest, GivesUpOnWhatOutlivesSigkill) {
+  set_.kill(1s);
+  set_.advance(1s);
+  set_.advance(set_.next_deadline());
+  EXPECT_FALSE(set_.anything_alive());
+}
+
+TEST_F(ProcessSetTest, Status143IsAFailureOnlyBeforeTheWorkIsDone) {
+  set_.on(1s, event::Exited{kTrainer, {143}});
+  set_.wind_down();
+  set_.on(1s, event::Exited{kServer, {143}});
+  ASSERT_EQ(failures().size(), 1U);
+  EXPECT_EQ(failures()[0].name, "trainer.0");
+}
+
+TEST_F(ProcessSetTest, AStackDumpIsNoSignOfLife) {
+  spec_.timeouts.stall = 2s;
+  set_.inspect(3s);
+  set_.on(3s, event::Printed{kTrainer});
+  set_.on(3s, event::Inspected{{{kServer, "S"}, {kTrainer, "S"}}});
+  Report report;
+  set_.describe(report);
+  ASSERT_EQ(report.findings.size(), 1U);
+  EXPECT_EQ(report.findings[0].silent, 3s);
+}
+
+TEST_F(ProcessSetTest, AMessageFromAnEarlierLifeIsIgnored) {
+  set_.on(1s, event::RoleSent{"", {.name = "trainer.0", .restart_count = 7, .word = Word::kFail}});
+  EXPECT_EQ(set_.next_deadline(), kNever);
+  set_.on(1s, event::RoleSent{"", {.name = "trainer.0", .restart_count = 0, .word = Word::kFail}});
+  set_.advance(set_.next_deadline());
+  EXPECT_EQ(failures().size(), 1U);
+}
+
+TEST(LeaderLink, ADropIsForgottenOnlyOnceALaterReportIsAnswered) {
+  const Timeouts limits;
+  LeaderLink link(limits, 0s);
+  ASSERT_TRUE(link.accept(0s, {.leader = 7, .sequence = 1, .heard = link.send(0s)}));
+  link.dropped(1s);
+  ASSERT_TRUE(link.accept(1s, {.leader = 7, .sequence = 2, .heard = 1}));
+  EXPECT_EQ(link.dead_at(), 1s + kReconnectWait);
+  EXPECT_FALSE(link.accept(2s, {.leader = 8, .sequence = 9, .heard = 9}));
+  EXPECT_FALSE(link.accept(2s, {.leader = 7, .sequence = 2, .heard = 9}));
+  ASSERT_TRUE(link.accept(2s, {.leader = 7, .sequence = 3, .heard = link.send(2s)}));
+  EXPECT_EQ(link.dead_at(), kNever);
+}
+
+TEST(Launcher, AnswersItsOwnQuestionsAndPassesOthersOn) {
+  const JobSpec spec = job_of(1, 1, 2);
+  Launcher launcher(spec, {.id = 2, .rank = 1}, "job", 0s);
+  launcher.step(0s, event::Heard{{.leader = 1, .sequence = 1, .position = {{1, 2}}}});
+  EXPECT_TRUE(std::holds_alternative<action::Answer>(
+      launcher.step(0s, event::Asked{"psctl", {.what = "job"}}).at(0)));
+  const Actions passed = launcher.step(0s, event::Asked{"psctl", {.what = "stop", .node = 0}});
+  EXPECT_EQ(std::get<Relay>(std::get<action::SendToLeader>(passed.at(0)).message).to, 0);
+  EXPECT_FALSE(launcher.node().failing());
+}
+
+TEST(Launcher, IsHurriedByASecondRequest) {
+  const JobSpec spec = job_of(1, 1);
+  Launcher launcher(spec, {.id = 1, .rank = 0, .leads = true}, "job", 0s);
+  launcher.step(0s, event::StopRequested{SIGINT});
+  EXPECT_FALSE(launcher.hurried());
+  launcher.step(0s, event::StopRequested{SIGINT});
+  EXPECT_TRUE(launcher.hurried());
+}
+
+}  // namespace
+}  // namespace psrun
