@@ -1,17 +1,22 @@
 """Both SDKs, through twin probes, against a stand-in for psrun's socket and against psrun."""
 
 import json
+import os
 import re
+import signal
+import socket
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import pytest
 import zmq
-from harness import BUILD, PATIENCE, ROOT
+from harness import BUILD, PATIENCE, ROOT, read, state, wait_until
 
 PYTHON_PROBE = """
     import os, sys, threading
+    sys.modules["zmq"] = None  # As in a Python without pyzmq.
     import psrun_sdk as sdk
 
     def print_identity(i):
@@ -35,6 +40,10 @@ PYTHON_PROBE = """
             thread = threading.Thread(target=sdk.ready)
             thread.start()
             thread.join()
+        elif call == "wait":
+            sys.stdin.read(1)
+        elif call == "fail_aside":
+            threading.Thread(target=sdk.fail, args=["aside"], daemon=True).start()
         elif call == "fork":
             assert os.fork() == 0 or os.wait()[1] == 0
         else:
@@ -73,11 +82,11 @@ class Listener:
 @pytest.fixture
 def listener():
     # pytest's own folders can be too long for a socket's path.
-    with tempfile.TemporaryDirectory() as folder, zmq.Context().socket(zmq.ROUTER) as socket:
-        socket.rcvtimeo = PATIENCE * 1000
-        socket.linger = 0
-        socket.bind(f"ipc://{folder}/health")
-        yield Listener(socket, f"ipc://{folder}/health")
+    with tempfile.TemporaryDirectory() as folder, zmq.Context().socket(zmq.ROUTER) as router:
+        router.rcvtimeo = PATIENCE * 1000
+        router.linger = 0
+        router.bind(f"ipc://{folder}/health")
+        yield Listener(router, f"ipc://{folder}/health")
 
 
 @pytest.mark.parametrize("answer", [True, False])
@@ -89,7 +98,47 @@ def test_the_messages(lab, probe, listener, answer):
         {"type": "progress", "done": 3, "total": 10},
         {"type": "fail", "reason": "no data"},
     ]
+    if not answer:
+        listener.socket.close()
     assert run.expect(0).err == ""
+
+
+def test_reports_outlive_a_process_that_exits_at_once(lab, probe, listener):
+    lab.spawn(*probe, "ready", "progress", env=listener.env).expect(0)
+    frames = [listener.socket.recv_multipart()[1] for _ in range(2)]
+    assert [json.loads(frame)["type"] for frame in frames] == ["ready", "progress"]
+
+
+def test_other_reports_do_not_wait_behind_an_unanswered_fail(lab, probe, listener):
+    calls = ("fail_aside", "wait", "progress")
+    run = lab.spawn(*probe, *calls, env=listener.env, stdin=subprocess.PIPE)
+    listener.until_fail(answer=False)
+    run.process.stdin.close()
+    assert json.loads(listener.socket.recv_multipart()[1])["type"] == "progress"
+    run.expect(0)
+
+
+def test_a_peer_that_never_reads_holds_up_nothing(lab, probe):
+    with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as deaf:
+        deaf.bind(f"{folder}/health")
+        deaf.listen()
+        env = {"PSRUN_HEALTH": f"ipc://{folder}/health"}
+        lab.spawn(*probe, *("ready",) * 5000, "flood", env=env).expect(0)
+
+
+@pytest.mark.parametrize("calls", [("progress",), ("fail", "late")])
+def test_a_dropped_connection_is_made_again(lab, probe, calls):
+    with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as server:
+        server.bind(f"{folder}/health")
+        server.listen()
+        server.settimeout(PATIENCE)
+        env = {"PSRUN_HEALTH": f"ipc://{folder}/health"}
+        run = lab.spawn(*probe, "ready", "wait", *calls, env=env, stdin=subprocess.PIPE)
+        for word in ("ready", calls[0]):
+            with server.accept()[0] as connection:
+                wait_until(lambda w=word: w.encode() in connection.recv(8192, socket.MSG_PEEK))
+            run.process.stdin.close()
+    run.expect(0)
 
 
 def test_any_reason_arrives_as_valid_json(lab, probe, listener):
@@ -151,15 +200,16 @@ def test_under_psrun_fail_gives_the_job_its_reason(lab, probe):
     assert "the data is stale" in lab.result()["cause"]["reason"]
 
 
-def test_without_pyzmq_the_python_sdk_warns_once_and_still_knows_who_it_is(lab):
-    script = """
-        import sys
-        sys.modules["zmq"] = None
-        import psrun_sdk
-        psrun_sdk.ready(), psrun_sdk.beat()
-        print(psrun_sdk.identity().name)
-        """
-    env = {"PYTHONPATH": str(ROOT / "roles/sdk/python")}
-    lab.psrun(lab.write("role.py", script), env=env).expect(0)
-    warning, name = lab.log("workerlog.1").splitlines()
-    assert "install pyzmq" in warning and name == "trainer.1"
+@pytest.mark.parametrize("first", ["identity", "ready"], ids=["new connection", "old connection"])
+def test_fail_waits_for_a_psrun_that_is_held_up(lab, probe, first):
+    os.mkfifo(lab.dir / "gate")
+    role = ("sh", "-c", 'echo $$ up; exec "$@" <gate', "-", *probe, first, "wait", "fail", "stale")
+    run = lab.psrun("--server_num", 0, "--worker_num", 1, *role).wait_for(" up\n")
+    pid, supervisor = int(lab.log("workerlog.0").split()[0]), run.supervisor
+    with open(lab.dir / "gate", "w"):
+        wait_until(lambda: "pipe" in read(f"/proc/{pid}/wchan"), "the role to read the gate")
+        os.kill(supervisor, signal.SIGSTOP)
+        wait_until(lambda: state(supervisor) == "T")
+    wait_until(lambda: "unix_stream" in read(f"/proc/{pid}/wchan"), "the role to await the answer")
+    os.kill(supervisor, signal.SIGCONT)
+    assert "stale" in run.expect(1).err

@@ -43,6 +43,8 @@ int main(int argc, char** argv) {
     if (call == "fail") psrun::fail(argv[++i]);
     if (call == "flood") flood();
     if (call == "thread") std::thread(psrun::ready).join();
+    if (call == "wait") std::getchar();
+    if (call == "fail_aside") std::thread(psrun::fail, "aside").detach();
     // Parent and child both make the remaining calls, the child first.
     if (int status = 0; call == "fork" && fork() > 0 && wait(&status) > 0 && status != 0) return 1;
   }

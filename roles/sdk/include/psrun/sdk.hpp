@@ -11,8 +11,8 @@
 #include <mutex>
 #include <string>
 #include <string_view>
-#include <zmq.hpp>
 
+#include <psrun/connection.hpp>
 #include <psrun/identity.hpp>
 
 namespace psrun {
@@ -53,17 +53,12 @@ inline std::string json_string(std::string_view text) {
   return json + '"';
 }
 
-// One process's connection to psrun.
+// One process's reports to psrun.
 class Health {
  public:
   static Health& instance() {
     static std::atomic<Health*> current;
-    static const struct Closer {
-      ~Closer() {
-        if (Health* last = current; last != nullptr && last->owner_ == getpid()) last->close();
-      }
-    } closer;
-    // After fork() the parent's object is abandoned: its threads are gone, its mutex may be held.
+    // After fork() the parent's object is abandoned: its mutex may be held.
     Health* health = current;
     if (health != nullptr && health->owner_ == getpid()) return *health;
     auto fresh = std::make_unique<Health>();
@@ -90,17 +85,12 @@ class Health {
   }
 
   void fail(std::string_view reason) {
-    const std::lock_guard lock(mutex_);
-    if (!send("fail", ",\"reason\":" + json_string(reason))) return;
-    zmq::message_t answer;
-    zmq_msg_recv(answer.handle(), socket_.handle(), 0);
+    take_connection().deliver(address_, message("fail", ",\"reason\":" + json_string(reason)));
   }
 
  private:
   using Clock = std::chrono::steady_clock;
   static constexpr std::chrono::milliseconds kInterval{100};
-  static constexpr int kAnswerMs = 200;
-  static constexpr int kLingerMs = 50;
 
   static bool due(Clock::time_point& next) {
     const auto now = Clock::now();
@@ -109,31 +99,18 @@ class Health {
     return true;
   }
 
-  bool send(const std::string& type, const std::string& fields = {}) {
-    if (address_.empty()) return false;
-    const std::string json = R"({"format":1,"type":")" + type + "\"," + sender_ + fields + "}";
-    try {
-      if (!context_) connect();
-      return socket_.send(zmq::buffer(json), zmq::send_flags::dontwait).has_value();
-    } catch (const zmq::error_t& error) {
-      if (error.num() != EINTR) address_.clear();  // Reports are optional: the role goes on.
-      return false;
-    }
+  std::string message(const std::string& type, const std::string& fields) const {
+    return R"({"format":1,"type":")" + type + "\"," + sender_ + fields + "}";
   }
 
-  void connect() {
-    socket_ = zmq::socket_t(context_.emplace(), zmq::socket_type::dealer);
-    socket_.set(zmq::sockopt::linger, kLingerMs);
-    socket_.set(zmq::sockopt::rcvtimeo, kAnswerMs);
-    socket_.set(zmq::sockopt::reconnect_ivl_max, 10'000);
-    socket_.connect(address_);
+  void send(const std::string& type, const std::string& fields = {}) {
+    connection_.post(address_, message(type, fields));
   }
 
-  void close() {
+  // Earlier reports stay ahead of the failure, and other threads' do not wait behind it.
+  Connection take_connection() {
     const std::lock_guard lock(mutex_);
-    address_.clear();
-    socket_.close();
-    context_.reset();
+    return std::move(connection_);
   }
 
   const pid_t owner_ = getpid();
@@ -141,10 +118,9 @@ class Health {
   const std::string sender_ =
       "\"name\":" + json_string(variable("PSRUN_NAME")) +
       ",\"restart_count\":" + std::to_string(number("PSRUN_RESTART_COUNT", 0));
+  const std::string address_ = variable("PSRUN_HEALTH");
   std::mutex mutex_;
-  std::string address_ = variable("PSRUN_HEALTH");
-  std::optional<zmq::context_t> context_;
-  zmq::socket_t socket_;
+  Connection connection_;
   Clock::time_point next_beat_;
   Clock::time_point next_progress_;
   bool finished_ = false;
@@ -163,7 +139,7 @@ inline void progress(uint64_t done, uint64_t total) {
   sdk_detail::Health::instance().progress(done, total);
 }
 
-// Fails the job with a reason; exit next. Waits up to 200 ms for psrun to confirm.
+// Fails the job with a reason; exit next. Waits until psrun has confirmed it, or is gone.
 inline void fail(std::string_view reason) { sdk_detail::Health::instance().fail(reason); }
 
 }  // namespace psrun

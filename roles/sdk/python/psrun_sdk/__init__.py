@@ -6,24 +6,27 @@ The reports work from any thread and after fork(), and do nothing outside psrun.
 from __future__ import annotations
 
 import atexit
+import contextlib
 import json
 import os
-import sys
+import socket
+import struct
 import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    import zmq
 
 __all__ = ["Identity", "beat", "fail", "identity", "progress", "ready"]
 
 _INTERVAL_SECONDS = 0.1
-_ANSWER_MS = 200
-_LINGER_MS = 50
 _MAX_REASON_BYTES = 7000  # As JSON; psrun takes messages of 8192 bytes.
+
+# psrun's socket is a ZeroMQ ROUTER. ZMTP 2.0 has no handshake to wait for, so a report needs no
+# thread and survives an exit. This is its signature, revision 1, DEALER, and an empty identity.
+_GREETING = b"\xff" + bytes(8) + b"\x7f\1\5\0\0"
+_LONG_FRAME = 2
+# A living psrun may drop a connection: some ZeroMQs time out the handshake that 2.0 lacks.
+_TRIES = 3
 
 
 @dataclass(frozen=True)
@@ -72,13 +75,13 @@ def identity() -> Identity | None:
 
 def ready() -> None:
     """Start-up is over."""
-    _health.send("ready")
+    _health.post("ready")
 
 
 def beat() -> None:
     """A sign of life. Call it as often as you like: ten a second are sent."""
     if _health.due("beat"):
-        _health.send("beat")
+        _health.post("beat")
 
 
 def progress(done: int, total: int) -> None:
@@ -86,15 +89,15 @@ def progress(done: int, total: int) -> None:
     just_finished = done == total and not _health.finished
     if _health.due("progress") or just_finished:
         _health.finished = done == total
-        _health.send("progress", done=max(int(done), 0), total=max(int(total), 0))
+        _health.post("progress", done=max(int(done), 0), total=max(int(total), 0))
 
 
 def fail(reason: object) -> None:
-    """Fails the job with a reason; exit next. Waits up to 200 ms for psrun to confirm."""
+    """Fails the job with a reason; exit next. Waits until psrun has confirmed it, or is gone."""
     text = str(reason)[:_MAX_REASON_BYTES].encode(errors="replace").decode()
     while len(_encode(text)) > _MAX_REASON_BYTES:
         text = text[: len(text) * 9 // 10]
-    _health.send("fail", reason=text)
+    _health.deliver("fail", reason=text)
 
 
 def _variable(name: str) -> str:
@@ -116,6 +119,12 @@ def _encode(value: object) -> bytes:
     return json.dumps(value, ensure_ascii=False).encode(errors="replace")
 
 
+def _frame(kind: str, **fields: object) -> bytes:
+    sender = {"name": _variable("PSRUN_NAME"), "restart_count": _number("PSRUN_RESTART_COUNT", 0)}
+    message = _encode({"format": 1, "type": kind, **sender, **fields})
+    return struct.pack(">BQ", _LONG_FRAME, len(message)) + message
+
+
 class _Health:
     """One process's connection to psrun."""
 
@@ -123,7 +132,8 @@ class _Health:
         self.finished = False
         self._lock = threading.RLock()  # A signal handler may report in the middle of a report.
         self._address = _variable("PSRUN_HEALTH")
-        self._socket: zmq.Socket[bytes] | None = None
+        self._tries = _TRIES if self._address.startswith("ipc://") else 0
+        self._socket: socket.socket | None = None
         self._next: dict[str, float] = {}
 
     def due(self, kind: str) -> bool:
@@ -133,54 +143,55 @@ class _Health:
         self._next[kind] = now + _INTERVAL_SECONDS
         return True
 
-    def send(self, kind: str, **fields: object) -> None:
+    def post(self, kind: str, **fields: object) -> None:
+        """Never waits: what psrun cannot take is dropped."""
         with self._lock:
-            if not self._address:
-                return
-            try:
-                import zmq
-            except ImportError:
-                self._address = ""
-                print("psrun_sdk: reports do not reach psrun; install pyzmq", file=sys.stderr)
-                return
-            sender = {
-                "name": _variable("PSRUN_NAME"),
-                "restart_count": _number("PSRUN_RESTART_COUNT", 0),
-            }
-            try:
-                socket = self._socket or self._connect()
-                socket.send(_encode({"format": 1, "type": kind, **sender, **fields}), zmq.DONTWAIT)
-                if kind == "fail":
-                    socket.recv()
-            except zmq.Again:
-                pass  # psrun is not listening just now.
-            except zmq.ZMQError:
-                self._address = ""  # Reports are optional: the role goes on.
+            for _ in range(self._tries):
+                try:
+                    with contextlib.suppress(BlockingIOError):
+                        self._socket = connection = self._socket or self._dial(blocking=False)
+                        # Linux takes so few bytes whole or not at all.
+                        connection.sendall(_frame(kind, **fields), socket.MSG_NOSIGNAL)
+                    return
+                except OSError:
+                    self.hang_up()
 
-    def close(self) -> None:
+    def deliver(self, kind: str, **fields: object) -> None:
+        """Waits until psrun has answered or is gone."""
+        # Earlier reports stay ahead of this one, and other threads' do not wait behind it.
         with self._lock:
-            self._address = ""
-            if self._socket:
-                self._socket.context.destroy(_LINGER_MS)
+            taken, self._socket = self._socket, None
+        for _ in range(self._tries):
+            with contextlib.suppress(OSError), taken or self._dial(blocking=True) as connection:
+                taken = None
+                connection.setblocking(True)
+                connection.sendall(_frame(kind, **fields), socket.MSG_NOSIGNAL)
+                while received := connection.recv(64):
+                    if b"}" in received:  # The answer is JSON, and psrun's greeting has no brace.
+                        return
 
-    def _connect(self) -> zmq.Socket[bytes]:
-        import zmq
+    def hang_up(self) -> None:
+        connection, self._socket = self._socket, None
+        if connection:
+            connection.close()
 
-        self._socket = zmq.Context().socket(zmq.DEALER)
-        self._socket.setsockopt(zmq.RCVTIMEO, _ANSWER_MS)
-        self._socket.setsockopt(zmq.RECONNECT_IVL_MAX, 10_000)
-        self._socket.connect(self._address)
-        return self._socket
+    def _dial(self, blocking: bool) -> socket.socket:
+        with contextlib.ExitStack() as on_error:
+            connection = on_error.enter_context(socket.socket(socket.AF_UNIX))
+            connection.setblocking(blocking)
+            connection.connect(self._address[len("ipc://") :])
+            connection.sendall(_GREETING, socket.MSG_NOSIGNAL)
+            on_error.pop_all()
+        return connection
 
 
 def _start_afresh() -> None:
-    """ZeroMQ's threads do not survive fork(), so the child leaves the parent's socket alone."""
+    """After fork() the lock may be held, and an answer must reach the process that awaits it."""
     global _health
-    _inherited.append(_health)
+    _health.hang_up()
     _health = _Health()
 
 
 _health = _Health()
-_inherited: list[_Health] = []
 os.register_at_fork(after_in_child=_start_afresh)
-atexit.register(lambda: _health.close())
+atexit.register(lambda: _health.hang_up())
