@@ -18,6 +18,17 @@ void raise_descriptor_limit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+// Better now than at the first restart, hours in.
+void check_restart_policy(const Options& options) {
+  const char* policy = std::getenv("PSRUN_RESTART");
+  const bool alone = policy != nullptr && std::string_view(policy) == "trainer";
+  if (alone && options.mode == ps::Mode::kSync && options.epochs > 0) {
+    throw std::runtime_error(
+        "--restart trainer cannot work in sync mode; use --mode async, or "
+        "--restart job with --checkpoint_dir");
+  }
+}
+
 int run_server(const Identity& self) {
   ps::Server server(self);
   ready();
@@ -34,6 +45,7 @@ int run(const std::vector<std::string>& arguments) {
     return 0;
   }
   if (!self) throw UsageError("start it through psrun: psrun --server_num 2 --worker_num 4 train");
+  check_restart_policy(options);
   raise_descriptor_limit();
   return self->is_server ? run_server(*self) : run_trainer(options, *self);
 }

@@ -8,7 +8,7 @@ import time
 
 import pytest
 from harness import PATIENCE, free_port, read, wait_until
-from test_train import predict, scores, start, train
+from test_train import TRAIN, predict, scores, start, train
 
 SMALL = ("--rows", 6000, "--model", "fm")
 SAVING = (*SMALL, "--checkpoint_dir", "saves")
@@ -181,8 +181,14 @@ def test_async_mode_goes_on_after_the_restart_of_another_trainer(lab, number):
     assert "[trainer.0] rejoined" not in run.expect(143).out
 
 
-def test_sync_mode_refuses_the_restart_of_a_trainer(lab):
-    run = start(lab, *SMALL, *ENDLESS, trainers=1, flags=RESTART).wait_for("epoch 1/")
+def test_sync_mode_refuses_trainer_restarts_before_any_training(lab):
+    run = start(lab, *SMALL, flags=[*RESTART, "--env", "PSRUN_RESTART=trainer"]).expect(1)
+    assert "use --mode async" in run.err and "training " not in run.out
+
+
+def test_sync_mode_refuses_a_restart_that_was_not_announced(lab):
+    program = ("env", "-u", "PSRUN_RESTART", TRAIN, *SMALL, *ENDLESS)
+    run = lab.psrun("--worker_num", 1, *RESTART, *program).wait_for("epoch 1/")
     os.kill(pid_of(lab, "trainer.0"), signal.SIGKILL)
     assert "use --mode async" in run.expect(1).out
 
