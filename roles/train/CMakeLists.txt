@@ -1,7 +1,7 @@
 add_library(psrun_train STATIC
-  atomic_file.cpp batch.cpp checkpoints.cpp clicks.cpp dataset.cpp fm.cpp inputs.cpp liblinear.cpp
-  libsvm.cpp line_reader.cpp model.cpp options.cpp sagemaker.cpp scores.cpp shuffle.cpp
-  snapshot.cpp storage.cpp trainer.cpp)
+  atomic_file.cpp batch.cpp checkpoints.cpp clicks.cpp dataset.cpp divergence.cpp fm.cpp
+  folder_lock.cpp inputs.cpp liblinear.cpp libsvm.cpp line_reader.cpp model.cpp options.cpp
+  origin.cpp sagemaker.cpp scores.cpp shuffle.cpp snapshot.cpp storage.cpp trainer.cpp)
 target_link_libraries(psrun_train PUBLIC psrun_ps PRIVATE ZLIB::ZLIB nlohmann_json::nlohmann_json)
 
 add_executable(train main.cpp)

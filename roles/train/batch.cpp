@@ -1,6 +1,8 @@
 #include "train/batch.hpp"
 
 #include <bit>
+#include <cmath>
+#include <numeric>
 
 #include "ps/hash.hpp"
 
@@ -16,6 +18,9 @@ bool Batch::fill(RowReader& reader, size_t rows) {
     starts_.push_back(features_.size());
   }
   number_the_ids();
+  magnitude_ =
+      std::transform_reduce(terms_.begin(), terms_.end(), static_cast<double>(size()), std::plus(),
+                            [](Term term) { return std::abs(double{term.value}); });
   return size() > 0;
 }
 

@@ -22,6 +22,9 @@ class Batch {
   std::span<const uint64_t> keys() const { return keys_; }
   bool positive(size_t row) const { return positive_[row]; }
 
+  // The sum of all absolute values, with 1 for each row's bias.
+  double magnitude() const { return magnitude_; }
+
   std::span<const Term> terms(size_t row) const {
     return std::span(terms_).subspan(starts_[row], starts_[row + 1] - starts_[row]);
   }
@@ -35,6 +38,7 @@ class Batch {
   std::vector<Term> terms_;
   std::vector<uint64_t> keys_;
   std::vector<uint32_t> slots_;
+  double magnitude_ = 0;
 };
 
 }  // namespace psrun::train

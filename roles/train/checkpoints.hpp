@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "train/folder_lock.hpp"
 #include "train/snapshot.hpp"
 
 namespace psrun::train {
@@ -11,17 +12,21 @@ class Checkpoints {
  public:
   explicit Checkpoints(std::string folder);
 
+  // Call it before anything that leads to save().
+  void lock() { lock_.emplace(folder_); }
+
   // The newest sound one. Damaged ones are named, and it is an error if there are only those.
   std::optional<Snapshot> newest();
 
   // Returns the new file's path.
-  std::string save(const SnapshotHeader& header, const Model& model);
+  std::string save(const SnapshotHeader& header, const Origin& origin, Model& model);
 
  private:
   std::vector<uint64_t> numbers_newest_first() const;
   std::string path_of(uint64_t number) const;
 
   std::string folder_;
+  std::optional<FolderLock> lock_;
   uint64_t last_sound_ = 0;
 };
 

@@ -13,12 +13,14 @@ class Dataset {
  public:
   Dataset() = default;
 
-  // Reads the share once, so that a bad line is found before any training.
+  // Reads the share once, so that a bad line is found before any training. A later reader
+  // throws at the end of a file that has changed since.
   static Dataset from_files(const std::string& path, Share share);
   static Dataset generated(uint64_t rows, uint64_t seed, Share share);
 
   std::unique_ptr<RowReader> read() const { return open_(share_); }
-  uint64_t rows() const { return rows_; }
+  uint64_t rows() const { return fingerprint_.rows; }
+  const Fingerprint& fingerprint() const { return fingerprint_; }
   int negative_label() const { return negative_label_; }
 
  private:
@@ -28,7 +30,7 @@ class Dataset {
 
   Open open_;
   Share share_;
-  uint64_t rows_ = 0;
+  Fingerprint fingerprint_;
   int negative_label_ = -1;
 };
 

@@ -7,7 +7,9 @@
 #include <filesystem>
 #include <optional>
 
+#include "ps/hash.hpp"
 #include "train/line_reader.hpp"
+#include "train/spoiled.hpp"
 
 namespace psrun::train {
 namespace {
@@ -41,8 +43,8 @@ std::string quote(std::string_view word) {
 
 class LibsvmReader final : public RowReader {
  public:
-  LibsvmReader(std::vector<std::string> files, Share share)
-      : files_(std::move(files)), share_(share) {}
+  LibsvmReader(std::vector<std::string> files, Share share, std::shared_ptr<FileDigests> digests)
+      : files_(std::move(files)), share_(share), digests_(std::move(digests)) {}
 
   bool next(Row& row) override {
     for (std::string_view line; next_line(line);) {
@@ -51,6 +53,7 @@ class LibsvmReader final : public RowReader {
       if (first.empty()) continue;
       row.label = label(first);  // Of every row: a third class may be in another share.
       if (ordinal_++ % share_.count != share_.index) continue;
+      digest_ = ps::mix(digest_ + row.label) + std::hash<std::string_view>()(line);
       read_features(line);
       row.features = features_;
       return true;
@@ -61,10 +64,18 @@ class LibsvmReader final : public RowReader {
  private:
   bool next_line(std::string_view& line) {
     while (!lines_ || !lines_->next(line)) {
+      if (lines_) finish_file();
       if (next_file_ == files_.size()) return false;
       lines_ = std::make_unique<LineReader>(files_[next_file_++]);
     }
     return true;
+  }
+
+  void finish_file() {
+    lines_.reset();
+    digest_ += ordinal_;  // Other shares' rows count too, or the next file would take the blame.
+    if (digests_->size() < next_file_) digests_->push_back(digest_);
+    if ((*digests_)[next_file_ - 1] != digest_) throw data_change(files_[next_file_ - 1]);
   }
 
   int label(std::string_view word) {
@@ -112,6 +123,8 @@ class LibsvmReader final : public RowReader {
 
   std::vector<std::string> files_;
   Share share_;
+  std::shared_ptr<FileDigests> digests_;
+  size_t digest_ = 0;
   size_t next_file_ = 0;
   std::unique_ptr<LineReader> lines_;
   uint64_t ordinal_ = 0;
@@ -143,8 +156,9 @@ std::vector<std::string> list_parts(const std::string& path) {
   return files;
 }
 
-std::unique_ptr<RowReader> read_libsvm(std::vector<std::string> files, Share share) {
-  return std::make_unique<LibsvmReader>(std::move(files), share);
+std::unique_ptr<RowReader> read_libsvm(std::vector<std::string> files, Share share,
+                                       std::shared_ptr<FileDigests> digests) {
+  return std::make_unique<LibsvmReader>(std::move(files), share, std::move(digests));
 }
 
 }  // namespace psrun::train

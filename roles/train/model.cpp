@@ -1,10 +1,19 @@
 #include "train/model.hpp"
 
+#include <psrun/sdk.hpp>
+
+#include "train/divergence.hpp"
+#include "train/scores.hpp"
+
 namespace psrun::train {
 namespace {
 
 // Factors that all start at zero have no gradient.
 constexpr float kInitRange = 0.05F;
+
+constexpr size_t kSampleRows = 1024;
+constexpr uint32_t kVerdictLength = 1024;
+constexpr ps::Key kVerdictKey[] = {0};
 
 ps::Optimizer without_penalties(ps::Optimizer optimizer) {
   optimizer.l1 = optimizer.l2 = 0;
@@ -20,6 +29,7 @@ Model::Model(ps::Client& client, uint32_t factors, const ps::Optimizer& optimize
                                           .init_range = factors > 0 ? kInitRange : 0,
                                           .seed = seed})),
       bias_(client.dense("bias", 1, without_penalties(optimizer))),
+      verdict_(client.table("verdict", {.width = kVerdictLength, .optimizer = {ps::Rule::kSgd}})),
       weights_{.factors = factors} {}
 
 double Model::learn(const Batch& batch, float scale) {
@@ -27,7 +37,7 @@ double Model::learn(const Batch& batch, float scale) {
   const double loss = backpropagate(batch, weights_, scale, gradients_);
   const auto squarable = [](float gradient) { return std::isfinite(gradient * gradient); };
   if (!std::isfinite(loss) || !std::ranges::all_of(gradients_.rows, squarable)) {
-    throw std::runtime_error("training diverged; lower --lr, or scale the features down");
+    throw divergence("a step overflowed");
   }
   client_.start_push(features_, batch.keys(), gradients_.rows);
   client_.start_push(bias_, {&gradients_.bias, 1});
@@ -37,6 +47,36 @@ double Model::learn(const Batch& batch, float scale) {
 std::vector<float> Model::predict(const Batch& batch) {
   pull(batch);
   return logits(batch, weights_);
+}
+
+void Model::keep_sample(RowReader& rows) { sample_.fill(rows, kSampleRows); }
+
+void Model::scan(const Visit& visit) {
+  const auto finite = [](float value) { return std::isfinite(value); };
+  for (const bool is_bias : {true, false}) {
+    client_.scan(is_bias ? bias_ : features_, [&](auto keys, auto rows) {
+      if (!std::ranges::all_of(rows, finite)) throw divergence("a weight is not finite");
+      visit(is_bias, keys, rows);
+      beat();
+    });
+  }
+  // These come last because in async mode the others train on meanwhile.
+  throw_if_condemned();
+  Scores scores;  // No training loss has seen the latest step.
+  scores.add(sample_, predict(sample_));
+  scores.check("a sample of the training rows");
+}
+
+void Model::condemn(std::string_view reason) {
+  std::vector<float> text(reason.begin(), reason.end());
+  text.resize(kVerdictLength);
+  client_.assign(verdict_, kVerdictKey, text);
+}
+
+void Model::throw_if_condemned() {
+  std::vector<float> text(kVerdictLength);
+  client_.pull(verdict_, kVerdictKey, text);
+  if (text[0] != 0) throw Spoiled(std::string(text.begin(), std::ranges::find(text, 0)));
 }
 
 void Model::pull(const Batch& batch) {

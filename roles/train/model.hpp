@@ -15,6 +15,17 @@ class Model {
   double learn(const Batch& batch, float scale);
   std::vector<float> predict(const Batch& batch);
 
+  // Some training rows, on which scan() tries the weights.
+  void keep_sample(RowReader& rows);
+
+  // Visits every stored row. Throws Spoiled, at the latest afterwards, if they must not be saved.
+  using Visit = std::function<void(bool is_bias, ps::Client::Keys, ps::Client::Floats)>;
+  void scan(const Visit& visit);
+
+  // The reason stays on the servers, for a trainer that is about to save or has been restarted.
+  void condemn(std::string_view reason);
+  void throw_if_condemned();
+
   uint32_t factors() const { return weights_.factors; }
   ps::Client& client() const { return client_; }
   const ps::Table& features() const { return features_; }
@@ -26,6 +37,8 @@ class Model {
   ps::Client& client_;
   ps::Table features_;
   ps::Table bias_;
+  ps::Table verdict_;  // One row of text, a character a float.
+  Batch sample_;
   Parameters weights_;
   Parameters gradients_;
 };

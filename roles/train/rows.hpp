@@ -24,6 +24,16 @@ struct Share {
   uint64_t count = 1;
 };
 
+// Tells one set of rows from another, however they are stored. Each field is a sum over the rows,
+// so the shares' fingerprints add up to the whole's.
+struct Fingerprint {
+  uint64_t rows = 0;
+  uint32_t content = 0;
+  uint32_t order = 0;
+
+  bool operator==(const Fingerprint&) const = default;
+};
+
 class RowReader {
  public:
   virtual ~RowReader() = default;

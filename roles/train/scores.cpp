@@ -2,15 +2,15 @@
 
 #include <array>
 #include <cstdio>
-#include <stdexcept>
 
+#include "train/divergence.hpp"
 #include "train/fm.hpp"
 
 namespace psrun::train {
 namespace {
 
-// After three totals come a negative and a positive count for each bin of logits.
-enum Cell : size_t { kRows, kLoss, kCorrect, kHistogram };
+// After four totals come a negative and a positive count for each bin of logits.
+enum Cell : size_t { kRows, kLoss, kCorrect, kMagnitude, kHistogram };
 constexpr size_t kBins = 1 << 16;
 
 // Unlike the sigmoid, this squashing still tells large logits apart.
@@ -25,11 +25,20 @@ Scores::Scores() : sums(kHistogram + 2 * kBins) {}
 
 void Scores::add(float logit, bool positive) {
   if (!std::isfinite(logit))
-    throw std::runtime_error("a score overflowed; scale the features down");
+    throw Spoiled("a score overflowed; lower --lr, or scale the features down");
   sums[kRows] += 1;
   sums[kLoss] += log_loss(logit, positive);
   sums[kCorrect] += (logit > 0) == positive ? 1 : 0;
   sums[kHistogram + 2 * bin_of(logit) + (positive ? 1 : 0)] += 1;
+}
+
+void Scores::add(const Batch& batch, std::span<const float> logits) {
+  for (size_t i = 0; i < batch.size(); ++i) add(logits[i], batch.positive(i));
+  sums[kMagnitude] += batch.magnitude();
+}
+
+void Scores::check(const std::string& what) const {
+  if (rows() > 0) check_loss(sums[kLoss] / rows(), sums[kMagnitude] / rows(), what);
 }
 
 double Scores::rows() const { return sums[kRows]; }

@@ -3,6 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "train/batch.hpp"
+
 namespace psrun::train {
 
 // AUC, log loss and accuracy in constant memory. Several trainers' `sums` add up.
@@ -10,6 +12,10 @@ struct Scores {
   Scores();
 
   void add(float logit, bool positive);
+  void add(const Batch& batch, std::span<const float> logits);
+
+  // Throws if the loss on the batches, which `what` names, has exploded.
+  void check(const std::string& what) const;
 
   double rows() const;
   double auc() const;  // NaN unless both classes were seen.

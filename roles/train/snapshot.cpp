@@ -15,7 +15,9 @@ namespace {
 using ps::Bytes, ps::bytes_of;
 
 constexpr std::string_view kMagic = "psrunmdl";
-static_assert(sizeof(SnapshotHeader) == 40, "the header is stored as it is in memory");
+constexpr uint32_t kPlainFormat = 1;
+constexpr uint32_t kOriginFormat = 2;
+static_assert(sizeof(SnapshotHeader) == 40 && sizeof(Origin) == 48, "they are stored as in memory");
 
 struct Piece {
   uint32_t is_bias = 0;
@@ -47,22 +49,24 @@ class Input {
     return array<T>(1).front();
   }
 
-  SnapshotHeader header() {
-    file_.seekg(0);
+  std::pair<SnapshotHeader, std::optional<Origin>> head() {
     require(std::ranges::equal(array<char>(kMagic.size()), kMagic), "train did not write it");
-    return one<SnapshotHeader>();
+    const auto header = one<SnapshotHeader>();
+    return {header, header.version == kOriginFormat ? std::optional(one<Origin>()) : std::nullopt};
   }
 
-  void verify_checksum() {
-    size_t left = static_cast<size_t>(file_.seekg(0, std::ios::end).tellg()) - sizeof(uint32_t);
+  // Call it after head(). Returns the checksum of the pieces alone.
+  uint32_t verify_checksum() {
+    const size_t head_bytes = file_.tellg();
+    const size_t file_bytes = file_.seekg(0, std::ios::end).tellg();
+    require(file_bytes >= head_bytes + sizeof(uint32_t), "it is cut short");
+    const size_t piece_bytes = file_bytes - head_bytes - sizeof(uint32_t);
     file_.seekg(0);
-    uint32_t checksum = 0;
-    while (left > 0) {
-      const auto bytes = array<std::byte>(std::min(left, ps::kPieceBytes));
-      checksum = extend_checksum(checksum, bytes);
-      left -= bytes.size();
-    }
-    require(one<uint32_t>() == checksum, "its checksum is wrong");
+    const uint32_t of_head = checksum_of_next(head_bytes);
+    const uint32_t of_pieces = checksum_of_next(piece_bytes);
+    require(one<uint32_t>() == crc32_combine(of_head, of_pieces, piece_bytes),
+            "its checksum is wrong");
+    return of_pieces;
   }
 
   void require(bool condition, const char* problem) const {
@@ -70,6 +74,16 @@ class Input {
   }
 
  private:
+  uint32_t checksum_of_next(size_t left) {
+    uint32_t checksum = 0;
+    while (left > 0) {
+      const auto bytes = array<std::byte>(std::min(left, ps::kPieceBytes));
+      checksum = extend_checksum(checksum, bytes);
+      left -= bytes.size();
+    }
+    return checksum;
+  }
+
   std::string path_;
   std::ifstream file_;
 };
@@ -87,9 +101,9 @@ std::vector<float> without_state(std::span<const float> rows, size_t stored_widt
 
 Snapshot::Snapshot(std::string path) : path_(std::move(path)) {
   Input input(path_);
-  header_ = input.header();
-  input.verify_checksum();
-  if (header_.version != SnapshotHeader().version) {
+  std::tie(header_, origin_) = input.head();
+  weights_checksum_ = input.verify_checksum();
+  if (header_.version != kPlainFormat && header_.version != kOriginFormat) {
     throw std::runtime_error(path_ + " has format " + std::to_string(header_.version) +
                              ", which needs a newer psrun");
   }
@@ -97,7 +111,9 @@ Snapshot::Snapshot(std::string path) : path_(std::move(path)) {
                 "its header describes no model");
 }
 
-void Snapshot::save(const std::string& path, const SnapshotHeader& header, const Model& model) {
+void Snapshot::save(const std::string& path, SnapshotHeader header,
+                    const std::optional<Origin>& origin, Model& model) {
+  header.version = origin ? kOriginFormat : kPlainFormat;
   AtomicFile file(path);
   uint32_t checksum = 0;
   const auto put = [&](Bytes bytes) {
@@ -106,14 +122,12 @@ void Snapshot::save(const std::string& path, const SnapshotHeader& header, const
   };
   put(ps::text_bytes(kMagic));
   put(bytes_of(header));
-  for (const bool is_bias : {true, false}) {
-    model.client().scan(is_bias ? model.bias() : model.features(), [&](auto keys, auto rows) {
-      put(bytes_of(Piece{is_bias, static_cast<uint32_t>(keys.size())}));
-      put(std::as_bytes(keys));
-      put(std::as_bytes(rows));
-      beat();
-    });
-  }
+  if (origin) put(bytes_of(*origin));
+  model.scan([&](bool is_bias, auto keys, auto rows) {
+    put(bytes_of(Piece{is_bias, static_cast<uint32_t>(keys.size())}));
+    put(std::as_bytes(keys));
+    put(std::as_bytes(rows));
+  });
   put(bytes_of(Piece{}));
   file.write(ps::as_text(bytes_of(checksum)));
   file.commit();
@@ -121,7 +135,7 @@ void Snapshot::save(const std::string& path, const SnapshotHeader& header, const
 
 void Snapshot::load_into(const Model& model) const {
   Input input(path_);
-  input.header();
+  input.head();
   for (auto piece = input.one<Piece>(); piece.rows > 0; piece = input.one<Piece>()) {
     const ps::Table& table = piece.is_bias ? model.bias() : model.features();
     const size_t width = ps::TableSpec{table.spec.width, {header_.rule}}.stored_width();

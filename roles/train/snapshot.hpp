@@ -2,10 +2,12 @@
 // streams it from or to the servers, so it depends neither on their number nor on their disks.
 #pragma once
 
+#include <optional>
 #include <stdexcept>
 #include <string>
 
 #include "train/model.hpp"
+#include "train/origin.hpp"
 
 namespace psrun::train {
 
@@ -15,7 +17,7 @@ struct Position {
 };
 
 struct SnapshotHeader {
-  uint32_t version = 1;
+  uint32_t version = 1;  // In format 2 an Origin follows.
   uint32_t factors = 0;
   ps::Rule rule = ps::Rule::kSgd;
   int32_t negative_label = -1;
@@ -33,10 +35,14 @@ class Snapshot {
  public:
   explicit Snapshot(std::string path);
 
-  static void save(const std::string& path, const SnapshotHeader& header, const Model& model);
+  // Leaves what was there if the model is spoiled.
+  static void save(const std::string& path, SnapshotHeader header,
+                   const std::optional<Origin>& origin, Model& model);
 
   const std::string& path() const { return path_; }
   const SnapshotHeader& header() const { return header_; }
+  const std::optional<Origin>& origin() const { return origin_; }
+  uint32_t weights_checksum() const { return weights_checksum_; }
 
   // A model with another optimiser takes only the weights.
   void load_into(const Model& model) const;
@@ -44,6 +50,8 @@ class Snapshot {
  private:
   std::string path_;
   SnapshotHeader header_;
+  std::optional<Origin> origin_;
+  uint32_t weights_checksum_ = 0;
 };
 
 }  // namespace psrun::train

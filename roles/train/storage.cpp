@@ -14,6 +14,7 @@ namespace fs = std::filesystem;
 constexpr uint32_t kDefaultFactors = 8;
 constexpr const char* kModelName = "model.bin";
 constexpr const char* kLiblinearName = "model.liblinear";
+constexpr const char* kRuleNames[] = {"sgd", "adagrad", "ftrl"};
 
 uint32_t choose_factors(const Options& options, const std::optional<Snapshot>& start) {
   const uint32_t saved = start ? start->header().factors : 0;
@@ -30,14 +31,17 @@ uint32_t choose_factors(const Options& options, const std::optional<Snapshot>& s
 
 }  // namespace
 
-Storage::Storage(const Options& options, int trainers) : options_(options) {
+Storage::Storage(const Options& options, int trainers)
+    : options_(options), origin_(origin_of(options)) {
   if (!options.model_dir.empty()) prepare_folder(options.model_dir);
-  if (!options.checkpoint_dir.empty())
-    start_ = checkpoints_.emplace(options.checkpoint_dir).newest();
-  resuming_ = start_.has_value();
-  if (const fs::path given = options.init_model; !resuming_ && !given.empty()) {
-    start_.emplace(fs::is_directory(given) ? given / kModelName : given);
+  if (!options.checkpoint_dir.empty()) {
+    checkpoints_.emplace(options.checkpoint_dir);
+    if (options.epochs > 0) checkpoints_->lock();  // Scoring alone may read a running job's folder.
+    start_ = checkpoints_->newest();
   }
+  resuming_ = start_.has_value();
+  if (resuming_ && start_->origin()) origin_.initial_weights = start_->origin()->initial_weights;
+  if (!options.init_model.empty()) open_initial_model();
   header_ = {
       .factors = choose_factors(options, start_),
       .rule = options.optimizer.rule,
@@ -47,44 +51,101 @@ Storage::Storage(const Options& options, int trainers) : options_(options) {
   };
 }
 
-Position Storage::restore(const Model& model) {
-  if (!start_) {
-    if (options_.epochs == 0)
-      std::fputs("warning: no --init_model, so nothing is learnt\n", stderr);
-    return {};
+void Storage::open_initial_model() {
+  fs::path path = options_.init_model;
+  if (fs::is_directory(path)) path /= kModelName;
+  // A resumed job needs no such file, and may have saved its own model over it.
+  std::error_code ignored;
+  const bool replaced = !options_.model_dir.empty() &&
+                        fs::equivalent(path, fs::path(options_.model_dir) / kModelName, ignored);
+  if (resuming_ && (replaced || !fs::exists(path))) return;
+  const Snapshot initial(path);
+  origin_.initial_weights = initial.weights_checksum();
+  if (!resuming_) start_ = initial;
+}
+
+Position Storage::restore(const Model& model) const {
+  if (start_) start_->load_into(model);
+  if (!resuming_) return {};
+  const Position saved = start_->header().position;
+  return {saved.epoch, same_batches() ? saved.batch : 0};
+}
+
+void Storage::accept(const Fingerprint& data) {
+  origin_.data = data;
+  if (!resuming_ || options_.epochs == 0) return;
+  if (const std::string how = objection(); !how.empty()) {
+    throw std::runtime_error(start_->path() + " was made " + how +
+                             "; give the same, or another --checkpoint_dir (--init_model " +
+                             start_->path() + " keeps its weights)");
   }
-  start_->load_into(model);
+}
+
+std::string Storage::objection() const {
   const SnapshotHeader& saved = start_->header();
-  if (!resuming_) {
-    std::printf("loaded %s\n", start_->path().c_str());
-    return {};
+  const std::optional<Origin>& origin = start_->origin();
+  if (saved.rule != header_.rule && (origin || finished())) {
+    return std::string("with --optimizer ") + kRuleNames[static_cast<size_t>(saved.rule)];
   }
-  Position position = saved.position;
+  // The batch size and the mode may change on the way, but with no step left they would be ignored.
+  if (finished() && saved.trainers == header_.trainers && !same_batches()) {
+    return "with --batch_size " + std::to_string(saved.batch_size);
+  }
+  if (!origin) return {};
+  if (finished() && origin->asynchronous != origin_.asynchronous) {
+    return origin->asynchronous ? "with --mode async" : "with --mode sync";
+  }
+  if (origin_.initial_weights != origin->initial_weights &&
+      origin_.initial_weights != start_->weights_checksum()) {
+    return "without the weights now in --init_model " + options_.init_model;
+  }
+  return difference(*origin, origin_);
+}
+
+bool Storage::same_batches() const {
+  const SnapshotHeader& saved = start_->header();
+  return saved.trainers == header_.trainers && saved.batch_size == header_.batch_size;
+}
+
+void Storage::describe_start() const {
+  if (!resuming_) {
+    if (start_) {
+      std::printf("loaded %s\n", start_->path().c_str());
+    } else if (options_.epochs == 0) {
+      std::fputs("warning: no --init_model, so nothing is learnt\n", stderr);
+    }
+    return;
+  }
+  const SnapshotHeader& saved = start_->header();
   std::printf("resumed from %s, after %" PRIu64 " epochs and %" PRIu64 " batches\n",
-              start_->path().c_str(), position.epoch, position.batch);
-  const bool same_batches =
-      saved.trainers == header_.trainers && saved.batch_size == header_.batch_size;
-  if (position.batch > 0 && !same_batches) {
+              start_->path().c_str(), saved.position.epoch, saved.position.batch);
+  if (options_.epochs == 0) return;
+  if (!start_->origin()) {
+    std::fputs("warning: it has format 1, so its data and settings cannot be checked\n", stderr);
+  }
+  if (finished()) {
+    std::printf("nothing left to train: --epochs %" PRIu64
+                " counts the checkpoint's too; raise it to go on\n",
+                options_.epochs);
+  } else if (saved.position.batch > 0 && !same_batches()) {
     std::puts("the trainer count or batch size has changed, so this epoch starts again");
-    position.batch = 0;
   }
   if (saved.rule != header_.rule)
     std::puts("the optimiser has changed, so its state starts afresh");
-  return position;
 }
 
-void Storage::save_checkpoint(const Model& model, Position position) {
+void Storage::save_checkpoint(Model& model, Position position) {
   if (!checkpoints_) return;
   header_.position = position;
-  std::printf("saved %s\n", checkpoints_->save(header_, model).c_str());
+  std::printf("saved %s\n", checkpoints_->save(header_, origin_, model).c_str());
 }
 
-void Storage::save_model(const Model& model, Position position) {
+void Storage::save_model(Model& model, Position position) {
   if (options_.model_dir.empty()) return;
   const fs::path path = fs::path(options_.model_dir) / kModelName;
   const fs::path linear = fs::path(options_.model_dir) / kLiblinearName;
   header_.position = position;
-  Snapshot::save(path, header_, model);
+  Snapshot::save(path, header_, std::nullopt, model);
   std::printf("saved %s\n", path.c_str());
   fs::remove(linear);  // An earlier model's must not pass for this one's.
   if (save_liblinear(linear, model, header_.negative_label)) {

@@ -15,14 +15,24 @@ class Storage {
   void set_negative_label(int label) { header_.negative_label = label; }
 
   // Loads the newest checkpoint, or else --init_model, and returns where training goes on.
-  Position restore(const Model& model);
+  Position restore(const Model& model) const;
 
-  void save_checkpoint(const Model& model, Position position);
-  void save_model(const Model& model, Position position);
+  // Takes note of the job's rows. Throws if the checkpoint comes from other rows or settings.
+  void accept(const Fingerprint& data);
+  void describe_start() const;
+
+  void save_checkpoint(Model& model, Position position);
+  void save_model(Model& model, Position position);
 
  private:
+  void open_initial_model();
+  std::string objection() const;
+  bool same_batches() const;
+  bool finished() const { return start_->header().position.epoch >= options_.epochs; }
+
   const Options& options_;
   SnapshotHeader header_;
+  Origin origin_;
   std::optional<Checkpoints> checkpoints_;
   std::optional<Snapshot> start_;
   bool resuming_ = false;

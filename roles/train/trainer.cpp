@@ -2,7 +2,6 @@
 // barrier that adds up their reports, from which each concludes the same about what comes next.
 #include "train/trainer.hpp"
 
-#include <array>
 #include <atomic>
 #include <bit>
 #include <cinttypes>
@@ -10,7 +9,9 @@
 #include <psrun/sdk.hpp>
 
 #include "train/atomic_file.hpp"
+#include "train/divergence.hpp"
 #include "train/inputs.hpp"
+#include "train/report.hpp"
 #include "train/scores.hpp"
 #include "train/shuffle.hpp"
 #include "train/storage.hpp"
@@ -29,33 +30,6 @@ constexpr int kStoppedStatus = 128 + SIGTERM;
 
 std::atomic<bool> stop_requested;
 
-struct Report {
-  double epoch = 0;  // Only trainer 0 fills in these three.
-  double batch = 0;
-  double factors = 0;
-  double rows = 0;       // In an epoch.
-  double rows_done = 0;  // Of this epoch.
-  double loss = 0;       // Summed over `loss_rows`, which leaves out those before a restart.
-  double loss_rows = 0;
-  double zero_labels = 0;  // Trainers whose negative class is 0 rather than -1.
-  double stopping = 0;
-
-  bool ends_epoch() const { return rows > 0 && rows_done == rows; }
-
-  Position next() const {
-    if (ends_epoch()) return {static_cast<uint64_t>(epoch) + 1, 0};
-    return {static_cast<uint64_t>(epoch), static_cast<uint64_t>(batch)};
-  }
-};
-
-using PackedReport = std::array<double, sizeof(Report) / sizeof(double)>;
-
-Report unpack(const std::vector<double>& sums) {
-  PackedReport packed{};
-  std::copy_n(sums.begin(), std::min(sums.size(), packed.size()), packed.begin());
-  return std::bit_cast<Report>(packed);
-}
-
 class Trainer {
  public:
   Trainer(const Options& options, const Identity& self, const Inputs& inputs, Storage* storage)
@@ -66,21 +40,44 @@ class Trainer {
         client_(self, {.mode = options.mode}) {}
 
   int run() {
+    try {
+      return train_and_score();
+    } catch (const Spoiled& fault) {
+      if (model_) model_->condemn(fault.what());
+      throw;
+    }
+  }
+
+ private:
+  int train_and_score() {
     join();
     ready();
     // In sync mode a checkpoint needs everyone to stop after the same step.
     const bool delays_stop = options_.saves() && (leads() || synchronous());
     if (delays_stop) std::signal(SIGTERM, [](int) { stop_requested = true; });
-    while (position_.epoch < options_.epochs && !stopping_) train_epoch();
+    const bool trains = position_.epoch < options_.epochs || (rejoined_ && learns());
+    while (!done()) train_epoch();
+
+    // Scoring may still show divergence, so the last checkpoint and the model wait for it.
+    Scores scores;
+    if (learns() && !stopping_) scores = vet();
+    if (leads() && trains) storage_->save_checkpoint(*model_, position_);
     if (leads()) storage_->save_model(*model_, position_);
     if (delays_stop) std::signal(SIGTERM, SIG_DFL);
     if (stopping_ || stop_requested) return kStoppedStatus;
-    score();
+
+    if (!learns()) {
+      scores = add_other_hosts(score(inputs_.predictions));
+    } else if (!inputs_.predictions.empty()) {
+      score(inputs_.predictions);
+    }
+    if (leads()) print(scores);
     client_.finish();
     return 0;
   }
 
- private:
+  bool learns() const { return options_.epochs > 0; }
+  bool done() const { return position_.epoch >= options_.epochs || stopping_; }
   bool leads() const { return storage_ != nullptr; }
   bool synchronous() const { return options_.mode == ps::Mode::kSync; }
 
@@ -89,23 +86,28 @@ class Trainer {
   }
 
   void join() {
-    const bool under_way = !client_.barrier_before_joining().empty();
-    if (under_way && synchronous()) {
+    rejoined_ = !client_.barrier_before_joining().empty();
+    if (rejoined_ && synchronous()) {
       throw std::runtime_error("a trainer cannot restart alone in sync mode; use --mode async");
     }
-    if (leads() && !under_way) {
+    if (leads() && !rejoined_) {
       open_model(storage_->factors());
       position_ = storage_->restore(*model_);
     }
     const Report all =
-        unpack(under_way ? client_.barrier_before_joining() : meet(report(position_)));
+        unpack(rejoined_ ? client_.barrier_before_joining() : meet(report(position_)));
     position_ = all.next();
+    data_ = all.data();
     open_model(static_cast<uint32_t>(all.factors));
-    if (all.rows == 0 && options_.epochs > 0) {
-      throw std::runtime_error(options_.train.path + " has no rows");
+    if (rejoined_) model_->throw_if_condemned();
+    if (all.rows == 0 && learns()) throw std::runtime_error(options_.train.path + " has no rows");
+    if (leads()) storage_->accept(data_);
+    if (leads() && !rejoined_) storage_->describe_start();
+    if (leads() && learns()) {
+      storage_->set_negative_label(all.zero_labels > 0 ? 0 : -1);
+      model_->keep_sample(*inputs_.train.read());
     }
-    if (leads() && all.rows > 0) storage_->set_negative_label(all.zero_labels > 0 ? 0 : -1);
-    if (under_way) {
+    if (rejoined_) {
       std::printf("rejoined in epoch %" PRIu64 "\n", position_.epoch + 1);
     } else if (leads() && position_.epoch < options_.epochs) {
       std::printf("training %s on %.0f %srows\n",
@@ -119,7 +121,7 @@ class Trainer {
     const auto rows = shuffle(inputs_.train.read(), seed);
     for (uint64_t i = 0; i < position_.batch && batch_.fill(*rows, options_.batch_size); ++i)
       beat();
-    loss_ = loss_rows_ = 0;
+    loss_ = loss_rows_ = magnitude_ = 0;
     const auto start = Clock::now();
     Report all;
     while (!all.ends_epoch() && !stopping_) {
@@ -133,7 +135,7 @@ class Trainer {
       std::printf("epoch %" PRIu64 "/%" PRIu64 " loss=%.4f rows/s=%.0f\n", position_.epoch,
                   options_.epochs, all.loss / all.loss_rows, all.loss_rows / took.count());
     }
-    storage_->save_checkpoint(*model_, position_);
+    if (!done()) storage_->save_checkpoint(*model_, position_);
   }
 
   Report play_round(RowReader& rows) {
@@ -145,14 +147,26 @@ class Trainer {
       if (stops_alone()) return stop_report();
       loss_ += model_->learn(batch_, scale);
       loss_rows_ += batch_.size();
+      magnitude_ += batch_.magnitude();
       const uint64_t share = inputs_.train.rows();
       progress(position_.epoch * share + rows_in(i + 1), options_.epochs * share);
     }
     beat();
     Report mine = report(end);
     mine.rows_done = rows_in(end.batch);
+    // Only at its end does a file show that it has changed.
+    while (mine.rows_done == mine.rows && batch_.fill(rows, kScoringBatchRows)) beat();
     const auto sums = meet(mine);
-    return sums.empty() ? stop_report() : unpack(sums);
+    return sums.empty() ? stop_report() : checked(unpack(sums));
+  }
+
+  Report checked(const Report& all) const {
+    if (all.data() != data_) throw data_change(options_.train.path);  // While a trainer restarted.
+    // The rows to come count as no loss, so that a rough start is not taken for divergence.
+    if (all.loss_rows > 0) {
+      check_loss(all.loss / all.rows, all.magnitude / all.loss_rows, "the training rows");
+    }
+    return all;
   }
 
   // In async mode trainer 0 saves without waiting for the others, and the round is played again.
@@ -170,8 +184,11 @@ class Trainer {
 
   Report report(Position position) const {
     Report mine{.rows = static_cast<double>(inputs_.train.rows()),
+                .content = static_cast<double>(inputs_.train.fingerprint().content),
+                .order = static_cast<double>(inputs_.train.fingerprint().order),
                 .loss = loss_,
                 .loss_rows = loss_rows_,
+                .magnitude = magnitude_,
                 .zero_labels = inputs_.train.negative_label() == 0 ? 1.0 : 0.0,
                 .stopping = stop_requested && synchronous() ? 1.0 : 0.0};
     if (leads()) {
@@ -199,33 +216,49 @@ class Trainer {
     return {};
   }
 
-  void score() {
+  Scores vet() {
+    if (leads()) model_->scan([](bool, auto, auto) {});
+    Scores scores = add_other_hosts(score({}));
+    if (!stopping_ && !stop_requested) scores.check("the scored rows");
+    return scores;
+  }
+
+  // A stop request cuts it short.
+  Scores score(const std::string& predictions_path) {
     Scores scores;
-    if (inputs_.test) score_rows(*inputs_.test->read(), scores);
-    if (inputs_.test_per_host) {
-      scores.sums = meet(report(position_), scores.sums);
-      scores.sums.erase(scores.sums.begin(), scores.sums.begin() + PackedReport().size());
+    if (!inputs_.test) return scores;
+    std::optional<AtomicFile> predictions;
+    if (!predictions_path.empty()) predictions.emplace(predictions_path);
+    const auto rows = inputs_.test->read();
+    while (!stop_requested && batch_.fill(*rows, kScoringBatchRows)) {
+      const auto logits = model_->predict(batch_);
+      scores.add(batch_, logits);
+      for (size_t i = 0; predictions && i < logits.size(); ++i) {
+        predictions->write_line(sigmoid(logits[i]));
+      }
+      beat();
     }
-    if (!leads()) return;
+    if (predictions) predictions->commit();
+    return scores;
+  }
+
+  Scores add_other_hosts(Scores scores) {
+    if (!inputs_.test_per_host) return scores;
+    constexpr size_t kReportSize = PackedReport().size();
+    // A trainer may have been restarted after this barrier, which the others do not repeat.
+    std::vector<double> sums = client_.barrier_before_joining();
+    if (sums.size() <= kReportSize) sums = meet(report(position_), scores.sums);
+    stopping_ = sums.empty() || unpack(sums).stopping > 0;
+    if (!stopping_) scores.sums.assign(sums.begin() + kReportSize, sums.end());
+    return scores;
+  }
+
+  void print(const Scores& scores) const {
     if (scores.rows() == 0) throw std::runtime_error(inputs_.test_path + " has no rows");
     if (options_.test.path.empty() && !options_.generates_data()) {
       std::puts("there is no --test, so these are the training rows' scores");
     }
     std::printf("test %s\n", scores.summary().c_str());
-  }
-
-  void score_rows(RowReader& rows, Scores& scores) {
-    std::optional<AtomicFile> predictions;
-    if (!inputs_.predictions.empty()) predictions.emplace(inputs_.predictions);
-    while (batch_.fill(rows, kScoringBatchRows)) {
-      const auto logits = model_->predict(batch_);
-      for (size_t i = 0; i < logits.size(); ++i) {
-        scores.add(logits[i], batch_.positive(i));
-        if (predictions) predictions->write_line(sigmoid(logits[i]));
-      }
-      beat();
-    }
-    if (predictions) predictions->commit();
   }
 
   const Options& options_;
@@ -238,8 +271,16 @@ class Trainer {
   Position position_;
   double loss_ = 0;
   double loss_rows_ = 0;
+  double magnitude_ = 0;
+  Fingerprint data_;  // Of all shares.
+  bool rejoined_ = false;
   bool stopping_ = false;
 };
+
+int stop_without_saving(const std::exception& reason) {
+  std::printf("stopped without saving: %s\n", reason.what());
+  return kStoppedStatus;
+}
 
 }  // namespace
 
@@ -255,8 +296,10 @@ int run_trainer(const Options& options, const Identity& self) {
     return Trainer(options, self, inputs, storage.get()).run();
   } catch (const ps::PeerLost& loss) {
     if (!stop_requested) throw;
-    std::printf("stopped without saving: %s\n", loss.what());
-    return kStoppedStatus;
+    return stop_without_saving(loss);
+  } catch (const Spoiled& fault) {
+    if (!stop_requested) throw;
+    return stop_without_saving(fault);
   }
 }
 

@@ -5,6 +5,7 @@ import random
 import signal
 import struct
 import time
+import zlib
 
 import pytest
 from harness import PATIENCE, free_port, read, wait_until
@@ -25,6 +26,13 @@ def checkpoints(lab):
 def position(path):
     """Finished epochs and batches, from the header that docs/train.md describes."""
     return struct.unpack_from("<QQ", path.read_bytes(), 24)
+
+
+def as_model(checkpoint):
+    """The same in format 1, which lacks the origin."""
+    content = checkpoint.read_bytes()
+    body = content[:8] + struct.pack("<I", 1) + content[12:48] + content[96:-4]
+    return body + struct.pack("<I", zlib.crc32(body))
 
 
 def pid_of(lab, name):
@@ -71,7 +79,7 @@ def stop_within_an_epoch(lab, *args, **options):
 def test_sigterm_saves_the_very_step(lab):
     steps = ("--batch_size", 16)
     epoch = stop_within_an_epoch(lab, *SAVING, *steps, "--model_dir", "m", trainers=3)
-    assert (lab.dir / "m/model.bin").read_bytes() == checkpoints(lab)[-1].read_bytes()
+    assert (lab.dir / "m/model.bin").read_bytes() == as_model(checkpoints(lab)[-1])
     rest = (*steps, "--epochs", epoch + 1)
     assert predict(lab, *SAVING, *rest, trainers=3) == predict(lab, *SMALL, *rest, trainers=3)
 

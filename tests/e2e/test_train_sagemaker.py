@@ -1,5 +1,6 @@
 """The bundled train takes its defaults from SageMaker's variables."""
 
+import functools
 import json
 
 import pytest
@@ -57,6 +58,33 @@ def test_a_sharded_channel_is_split_within_each_host(lab, first):
     assert not list(lab.dir.glob("host2/model/*"))
     whole = train(lab, "--init_model", "host1/model", "--epochs", 0, "--test", "held_out")
     assert scores(lab, "host1/logs") == whole and whole["auc"] > 0.8
+
+
+def test_a_sharded_checkpoint_follows_the_rows_of_all_hosts(lab):
+    rows = make_rows(900)
+    for home in ("host1", "host2"):
+        write_channels(lab, home, [], make_rows(100, 1))
+    (lab.dir / "host1/checkpoints").mkdir()
+
+    def run(epochs, status, *shards):
+        for host, shard in enumerate(shards, 1):
+            lab.write(f"host{host}/input/data/train/part", "".join(shard))
+        env = functools.partial(variables, distribution="ShardedByS3Key")
+        for each in start_hosts(lab, "--epochs", epochs, env=env):
+            each.expect(status)
+        return lab.log("workerlog.0", "host1/logs")
+
+    run(1, 0, rows[:300], rows[300:])
+    assert "resumed from" in run(2, 0, rows[300:], rows[:300])
+    assert "from other rows" in run(3, 1, rows[300:], make_rows(300, 2))
+
+
+def test_divergence_in_another_hosts_scores_leaves_no_model(lab):
+    write_channels(lab, "host1", make_rows(900), make_rows(100, 1))
+    write_channels(lab, "host2", make_rows(900), ["1 1:1e20\n"])
+    for run in start_hosts(lab, env=lambda home: variables(home, "ShardedByS3Key")):
+        assert "diverged" in run.expect(1).err
+    assert not list(lab.dir.glob("host1/model/*"))
 
 
 def test_a_replicated_channel_is_split_across_hosts(lab):

@@ -7,7 +7,9 @@
 #include "ps/hash.hpp"
 #include "train/clicks.hpp"
 #include "train/dataset.hpp"
+#include "train/divergence.hpp"
 #include "train/fm.hpp"
+#include "train/folder_lock.hpp"
 #include "train/options.hpp"
 #include "train/scores.hpp"
 #include "train/shuffle.hpp"
@@ -140,18 +142,74 @@ TEST_F(Files, UnreadableDataIsNamed) {
   EXPECT_TRUE(has(error_of([&] { read("/dev/null"); }), "not a file or folder"));
 }
 
+TEST_F(Files, AFingerprintFollowsTheRowsAndNotTheirStorage) {
+  const auto of = [&](const std::string& text, Share share = {}) {
+    return Dataset::from_files(write("rows", text), share).fingerprint();
+  };
+  const std::string text = "1 1:1 2:3\n0 2:1\n1 4:1\n";
+  const Fingerprint whole = of(text);
+  EXPECT_EQ(of("+1 2:3.0 1:1 # note\r\n\r\n-1 2:1 7:0\r\n1 4:1"), whole);
+
+  const Fingerprint even = of(text, {0, 2});
+  const Fingerprint odd = of(text, {1, 2});
+  EXPECT_EQ(whole, (Fingerprint{3, even.content + odd.content, even.order + odd.order}));
+
+  for (const char* other : {"0 1:1 2:3\n1 2:1\n1 4:1\n", "1 1:3 2:1\n0 2:1\n1 4:1\n",
+                            "1 1:1 2:3\n0 2:1\n1 5:1\n", "1 1:1\n0 2:1\n1 2:3 4:1\n"}) {
+    EXPECT_NE(of(other).content, whole.content) << other;
+  }
+  const Fingerprint reordered = of("1 4:1\n0 2:1\n1 1:1 2:3\n");
+  EXPECT_EQ(reordered.content, whole.content);
+  EXPECT_NE(reordered.order, whole.order);
+}
+
+TEST_F(Files, OnlyThePartThatChangedIsNamed) {
+  for (const char* text : {"1 1:1\n0 2:1\n", "1 1:1\n0 2:1\n1 3:1\n1 3:1\n", "",
+                           "0 1:1\n1 2:1\n0 3:1\n", "1 1:2\n0 2:2\n1 3:1\n"}) {
+    for (const uint64_t index : {0, 1}) {
+      for (const char* name : {"a", "b", "c"}) write(name, "1 1:1\n0 2:1\n1 3:1\n");
+      const Dataset data = Dataset::from_files(folder_, {index, 2});
+      write("a", "1 1:1\n0 2:1\n1 3:1\n", true);
+      EXPECT_EQ(drain(*data.read()).size(), data.rows());
+      const std::string changed = write("b", text);
+      EXPECT_TRUE(has(error_of([&] { drain(*data.read()); }), changed + " changed")) << text;
+    }
+  }
+}
+
+TEST_F(Files, AFolderHasOneHolderAtATimeAndKeepsNoTrace) {
+  {
+    const FolderLock first(folder_);
+    EXPECT_TRUE(has(error_of([&] { const FolderLock second(folder_); }), "is in use"));
+    EXPECT_TRUE(has(error_of([&] { const FolderLock third(folder_ + "/."); }), "is in use"));
+  }
+  EXPECT_TRUE(fs::is_empty(folder_));
+  EXPECT_NO_THROW(FolderLock{folder_});
+}
+
+TEST(Divergence, TheLimitGrowsWithTheValuesButNotForEver) {
+  EXPECT_NO_THROW(check_loss(15, 2, "rows"));
+  EXPECT_NO_THROW(check_loss(5e4, 1e6, "rows"));
+  EXPECT_THROW(check_loss(5e4, 8, "rows"), Spoiled);
+  EXPECT_THROW(check_loss(1e12, 1e15, "rows"), Spoiled);
+  EXPECT_THROW(check_loss(NAN, 8, "rows"), Spoiled);
+}
+
 TEST_F(Files, AnyDamageToASnapshotIsNoticed) {
-  const std::string sound = slurp(PSRUN_SOURCE_DIR "/tests/fixtures/train/format1/model.bin");
-  EXPECT_EQ(Snapshot(write("model", sound)).header().factors, 2U);
-  for (size_t i = 0; i < sound.size(); ++i) {
-    std::string flipped = sound;
-    flipped[i] ^= 1;
-    EXPECT_THROW(Snapshot(write("model", flipped)), DamagedFile) << i;
-    EXPECT_THROW(Snapshot(write("model", sound.substr(0, i))), DamagedFile) << i;
+  std::string sound;
+  for (const char* name : {"format2/checkpoints/checkpoint-000002.bin", "format1/model.bin"}) {
+    sound = slurp(PSRUN_SOURCE_DIR "/tests/fixtures/train/"s + name);
+    EXPECT_EQ(Snapshot(write("model", sound)).header().factors, 2U);
+    for (size_t i = 0; i < sound.size(); ++i) {
+      std::string flipped = sound;
+      flipped[i] ^= 1;
+      EXPECT_THROW(Snapshot(write("model", flipped)), DamagedFile) << i;
+      EXPECT_THROW(Snapshot(write("model", sound.substr(0, i))), DamagedFile) << i;
+    }
   }
 
   std::string newer = sound.substr(0, sound.size() - 4);
-  newer[8] = 2;
+  newer[8] = 3;
   const uint32_t checksum = crc32(0, reinterpret_cast<const Bytef*>(newer.data()), newer.size());
   newer.append(reinterpret_cast<const char*>(&checksum), 4);
   EXPECT_TRUE(has(error_of([&] { Snapshot(write("model", newer)); }), "needs a newer psrun"));

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "train/snapshot.hpp"
+
+namespace psrun::train {
+
+// What a trainer brings to a barrier. It gets back the sum of everyone's.
+struct Report {
+  double epoch = 0;  // Only trainer 0 fills in these three.
+  double batch = 0;
+  double factors = 0;
+  double rows = 0;  // In an epoch. With the next two, a Fingerprint.
+  double content = 0;
+  double order = 0;
+  double rows_done = 0;  // Of this epoch.
+  double loss = 0;       // Summed over `loss_rows`, which leaves out those before a restart.
+  double loss_rows = 0;
+  double magnitude = 0;    // Of those rows.
+  double zero_labels = 0;  // Trainers whose negative class is 0 rather than -1.
+  double stopping = 0;
+
+  bool ends_epoch() const { return rows > 0 && rows_done == rows; }
+
+  Fingerprint data() const {
+    const auto wrap = [](double sum) { return static_cast<uint32_t>(static_cast<uint64_t>(sum)); };
+    return {static_cast<uint64_t>(rows), wrap(content), wrap(order)};
+  }
+
+  Position next() const {
+    if (ends_epoch()) return {static_cast<uint64_t>(epoch) + 1, 0};
+    return {static_cast<uint64_t>(epoch), static_cast<uint64_t>(batch)};
+  }
+};
+
+using PackedReport = std::array<double, sizeof(Report) / sizeof(double)>;
+
+inline Report unpack(const std::vector<double>& sums) {
+  PackedReport packed{};
+  std::copy_n(sums.begin(), std::min(sums.size(), packed.size()), packed.begin());
+  return std::bit_cast<Report>(packed);
+}
+
+}  // namespace psrun::train
