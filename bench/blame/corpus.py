@@ -1,0 +1,109 @@
+"""The cases: each runtime's faults in each of its culprits, with victims and hosts taking turns.
+
+Faults:
+  exit          prints an error and exits 1 at once, so the kernel closes its sockets
+  error         an exception, which closes its sockets as it unwinds
+  eof, refused  the same, from a cut-off file or an absent service, while its peers are well
+  early         closes its sockets and exits 0 in the middle of training
+  ...-slow      cleans up for 0.1 to 1.5 s between closing its sockets and exiting
+  segv, abort   crashes; with MPI, abort is MPI_Abort
+  kill          SIGKILL, as from the kernel when memory runs out
+
+Victims are `loud` with their runtime's own error, `silent` with only status 1, or `slow`: loud, and
+cleaning up as a slow culprit does. Failures come in chains: a server that loses a trainer fails,
+and then so do the other trainers.
+"""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+JOBS = Path(__file__).resolve().parent / "jobs"
+PYTHON = "/usr/bin/python3"
+FRAMEWORKS = os.environ["PSRUN_FRAMEWORKS"] + "/bin/python3"
+
+
+@dataclass
+class Runtime:
+    name: str
+    tool: str  # Runs the program, or compiles it.
+    program: str
+    faults: str = "exit error-slow eof eof-slow refused-slow segv kill early early-slow"
+    culprits: str = "pserver.1 trainer.1"
+    victims: tuple[str, ...] = ("loud", "silent", "slow")
+    framework: str = "paddle"
+    servers: int = 2
+    trainers: int = 3
+
+
+RUNTIMES = [
+    Runtime("sockets", PYTHON, "blocking.py"),
+    Runtime("asyncio", PYTHON, "streams.py"),
+    Runtime("multiprocessing", PYTHON, "connections.py"),
+    Runtime("node", "node", "net.js"),
+    Runtime("http", PYTHON, "stateless.py", "error-slow eof-slow kill early", "pserver.1"),
+    Runtime(
+        "mpich",
+        "mpicc.mpich",
+        "reduce.c",
+        faults="exit refused abort segv kill early",
+        culprits="pserver.0 trainer.1",
+        victims=("loud",),  # Its default error handler aborts, if it notices the loss at all.
+        framework="mpi",
+        servers=1,
+        trainers=2,
+    ),
+    Runtime(
+        "gloo",
+        FRAMEWORKS,
+        "ddp.py",
+        faults="error-slow eof abort early",
+        culprits="trainer.0 trainer.2",  # The first also has the store.
+        framework="torch",
+        servers=0,
+    ),
+    Runtime(
+        "rpc",
+        FRAMEWORKS,
+        "remote_calls.py",
+        faults="error-slow segv early",
+        culprits="pserver.0 trainer.1",
+        framework="torch",
+        servers=1,
+        trainers=2,
+    ),
+    Runtime(
+        "tensorflow",
+        FRAMEWORKS,
+        "strategy.py",
+        faults="refused kill early",  # Its server has no way to close before the process ends.
+        culprits="pserver.0 chief.0",
+        framework="tensorflow",
+        servers=1,
+        trainers=1,
+    ),
+]
+
+
+@dataclass
+class Case:
+    runtime: Runtime
+    fault: str
+    culprit: str
+    victims: str
+    hosts: int
+
+    def __str__(self) -> str:
+        return f"{self.runtime.name}_{self.fault}_{self.culprit}_{self.victims}_{self.hosts}host"
+
+
+# The whole product is six times as long. Each runtime starts the turns at another place.
+CASES = [
+    Case(run, fault, culprit, run.victims[(r + f + 2 * c) % len(run.victims)], 1 + (r + f + c) % 2)
+    for r, run in enumerate(RUNTIMES)
+    for f, fault in enumerate(run.faults.split())
+    for c, culprit in enumerate(run.culprits.split())
+    if (fault, culprit) != ("early", "chief.0")  # That is how such a job succeeds.
+]
