@@ -17,7 +17,7 @@ psrun_add_layer(health PUBLIC psrun_base PRIVATE psrun_zmq PkgConfig::sodium)
 psrun_add_layer(logging PUBLIC psrun_base PRIVATE spdlog::spdlog_header_only)
 psrun_add_layer(platforms PUBLIC psrun_report)
 psrun_add_layer(runtime PUBLIC psrun_platforms psrun_spawner psrun_health psrun_logging)
-psrun_add_layer(cli PUBLIC psrun_runtime Boost::program_options PRIVATE ${YAML_CPP_LIBRARIES})
+psrun_add_layer(cli PUBLIC psrun_runtime Boost::program_options PRIVATE psrun::sdk ${YAML_CPP_LIBRARIES})
 
 foreach(program psrun psctl)
   add_executable(${program} cli/${program}_main.cpp)

@@ -57,6 +57,7 @@ class OneHost:
 
     def wake_ups(self) -> float:
         own = self.stage.launcher_processes(*self.start_waiting(6))
+        time.sleep(1)  # psrun lists the job's sockets once, shortly after the start.
         before = context_switches(own)
         time.sleep(10)
         return context_switches(own) - before

@@ -27,6 +27,9 @@ inline Error usage_error(const std::string& text) { return {kExitUsage, text}; }
 /// The system's words for an errno value.
 std::string errno_text(int number);
 
+/// For a process, thread or allocation that the system has refused.
+Error out_of_resources(const std::string& problem);
+
 /// "cannot WHAT: " and the words for the current errno.
 Error system_error(const std::string& what);
 

@@ -53,6 +53,13 @@ ExitStatus ExitStatus::from_wait(int wait_status) {
   return {.code = WEXITSTATUS(wait_status)};
 }
 
+bool ExitStatus::by_force() const {
+  if (signal != 0) return signal != SIGABRT && signal != SIGPIPE;
+  const int passed_on = code - kExitSignalBase;
+  return passed_on == SIGKILL || passed_on == SIGSEGV || passed_on == SIGBUS ||
+         passed_on == SIGILL || passed_on == SIGFPE;
+}
+
 std::string ExitStatus::describe() const {
   if (signal == 0) return cat("exited with status ", code);
   const KnownSignal* known = find_signal(signal);

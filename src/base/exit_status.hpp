@@ -17,6 +17,9 @@ struct ExitStatus {
   bool ok() const { return code == 0 && signal == 0; }
   int shell_status() const { return signal != 0 ? kExitSignalBase + signal : code; }
 
+  /// By a signal that is no answer to a lost peer, or with the status that a shell makes of one.
+  bool by_force() const;
+
   /// "exited with status 3", "was killed by SIGSEGV (segmentation fault)".
   std::string describe() const;
 

@@ -9,6 +9,8 @@
 #include <cerrno>
 #include <cstdio>
 #include <filesystem>
+#include <future>
+#include <thread>
 
 #include "base/error.hpp"
 
@@ -145,6 +147,15 @@ std::string parent_folder(const std::string& path) {
 }
 
 std::string base_name(const std::string& path) { return path.substr(path.rfind('/') + 1); }
+
+void try_for(Duration patience, std::function<void()> work) try {
+  std::packaged_task<void()> task(std::move(work));
+  const std::future<void> done = task.get_future();
+  std::thread(std::move(task)).detach();
+  done.wait_for(patience);
+} catch (const std::system_error&) {
+  // With no thread to spare, the work is left out as well.
+}
 
 std::string own_executable() {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): without /proc, this is how the kernel tells.

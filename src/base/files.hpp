@@ -1,11 +1,13 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 
 #include "base/text.hpp"
+#include "base/time.hpp"
 
 namespace psrun {
 
@@ -70,6 +72,9 @@ std::string find_on_path(const std::string& name, const std::string& path);
 std::string absolute_path(const std::string& path);
 std::string parent_folder(const std::string& path);
 std::string base_name(const std::string& path);
+
+/// Runs `work` on a thread that is left behind if it blocks, as it may on a dead network mount.
+void try_for(Duration patience, std::function<void()> work);
 
 /// The running program's own file.
 std::string own_executable();

@@ -7,6 +7,7 @@
 #include "logging/messages.hpp"
 #include "report/report.hpp"
 #include "runtime/fanout.hpp"
+#include "runtime/result_store.hpp"
 #include "runtime/supervisor.hpp"
 #include "spawner/port_claims.hpp"
 #include "spawner/resources.hpp"
@@ -89,11 +90,15 @@ class Psrun {
   int fail(const Error& error) const {
     const std::string report = failure_block({.cause = cause_of(error)}, nullptr);
     if (!settings_.has("dry_run")) launch_.platform.on_failure(cause_of(error), report);
+    if (!settings_.has("dry_run") && exists(cat(log_dir(), "/", kResultFile)))
+      store_bare_result(log_dir(), error.status(), error.what());
     write_all(STDERR_FILENO, cat(launch_.in_fanout ? kReportMark : "", report));
     return error.status();
   }
 
  private:
+  std::string log_dir() const { return settings_.text("log_dir", Output().log_dir); }
+
   void read_config() {
     if (settings_.has("config")) file_ = read_job_file(settings_.text("config"), settings_);
   }
@@ -105,7 +110,7 @@ class Psrun {
     if (!fanout) return;
     // Long enough for trainers and then servers to use all of their grace.
     const Duration grace = settings_.has("grace") ? settings_.duration("grace") : 1min;
-    run_fanout(*fanout, launch_.machine.environment, after(after(grace, grace), 15s));
+    run_fanout(*fanout, launch_.machine.environment, after(after(grace, grace), 15s), log_dir());
   }
 
   void adopt_platform() {
@@ -135,5 +140,7 @@ int main(int argc, char** argv) {
     return program.run({argv + 1, argv + argc});
   } catch (const psrun::Error& error) {
     return program.fail(error);
+  } catch (const std::bad_alloc&) {
+    return program.fail(psrun::out_of_resources("out of memory"));
   }
 }

@@ -151,6 +151,8 @@ Channel::Channel(const std::string& role_address, std::size_t max_from_node,
   sockets_->max_from_leader = max_from_leader;
   sockets_->roles = open_socket(sockets_->context, zmq::socket_type::router, kLingerMilliseconds);
   sockets_->roles.set(zmq::sockopt::backlog, 4096);
+  // The SDKs speak ZMTP 2.0, which has no handshake to end this timer.
+  sockets_->roles.set(zmq::sockopt::handshake_ivl, 0);
   sockets_->roles.bind(role_address);
 }
 

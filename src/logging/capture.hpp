@@ -1,42 +1,32 @@
 #pragma once
 
-#include <string>
-
-#include "logging/console.hpp"
+#include "logging/log_file.hpp"
+#include "logging/log_writer.hpp"
 
 namespace psrun {
 
-/// One process's output: the file first, then the console. A full disk is a warning.
+/// One process's output: the file first, then the console. Its end is kept in memory.
 class Capture {
  public:
-  /// Appends to `path`. Without `source` the console shows nothing. With `max_bytes`, a full log is
-  /// renamed to rotated_name(path) and a new one begun. Throws Error.
-  Capture(std::string path, std::int64_t max_bytes, Console& console, Console::Source source);
+  /// Without `source` the console shows nothing.
+  Capture(LogFile file, LogWriter& writer, Console& console, Console::Source source);
 
   void add(std::string_view bytes);
 
   /// No more will come for now.
   void flush();
 
-  /// Nothing more will come. Gives up the descriptor, which would slow every later spawn.
-  void close();
-
-  /// The end of what was added.
-  std::string tail() const;
-
-  static std::string rotated_name(const std::string& name) { return name + ".old"; }
+  /// The end of what was added, cut where it paused.
+  Strings tail() const;
 
  private:
-  void open();
-  void append(std::string_view bytes);
-  void rotate();
-
-  std::string path_;
-  std::int64_t max_bytes_;
+  std::shared_ptr<LogFile> file_;
+  LogWriter& writer_;
   Console& console_;
   Console::Source source_;
-  FileSpan written_;          ///< What this process has put into the current file.
-  std::string earlier_tail_;  ///< What came before that and is in no open file.
+  std::string tail_;
+  std::vector<std::size_t> bursts_;  ///< The sizes of the last few.
+  Time added_at_{};
   bool unflushed_ = false;
 };
 

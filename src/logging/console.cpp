@@ -6,7 +6,6 @@
 
 #include <condition_variable>
 #include <deque>
-#include <future>
 #include <mutex>
 #include <thread>
 
@@ -77,6 +76,10 @@ class Console::Writer {
     changed.notify_all();
   }
 
+  Time blocked_since() const {
+    return std::min({out.blocked_since(), errors.blocked_since(), reading_since.load()});
+  }
+
   /// With the mutex held.
   void push(Item item) {
     queued_bytes += item.cost();
@@ -93,6 +96,7 @@ class Console::Writer {
   bool closing = false;
   bool abandoned = false;
   bool done = false;
+  std::atomic<Time> reading_since = kNever;  ///< A log can block too.
   Outlet out{STDOUT_FILENO};
   Outlet errors{STDERR_FILENO};
 
@@ -129,8 +133,10 @@ class Console::Writer {
       case Item::Kind::kBacklog: {
         if (out.broken()) break;
         scratch_.resize(kWriteBytes);
+        reading_since = monotonic_now();
         const ssize_t count =
             ::pread(span.file->get(), scratch_.data(), span.end - span.begin, span.begin);
+        reading_since = kNever;
         if (count > 0) item.source->tagger.feed({scratch_.data(), std::size_t(count)}, pending_);
         break;
       }
@@ -226,7 +232,11 @@ void Console::set_live_line(std::string text) {
   writer_->changed.notify_all();
 }
 
-void Console::finish(std::string report, const std::function<bool()>& interrupted) {
+bool Console::moving() const {
+  return monotonic_now() < after(writer_->blocked_since(), kReaderPatience);
+}
+
+void Console::finish(std::string report, const std::function<Patience()>& ask) {
   Writer& writer = *writer_;
   std::unique_lock lock(writer.mutex);
   writer.live_line.clear();
@@ -238,13 +248,14 @@ void Console::finish(std::string report, const std::function<bool()>& interrupte
   }
   writer.closing = true;
   writer.changed.notify_all();
-  while (!writer.changed.wait_for(lock, 50ms, [&] { return writer.done; })) {
-    const Time blocked = std::min(writer.out.blocked_since(), writer.errors.blocked_since());
+  for (Time renewed_at{}; !writer.changed.wait_for(lock, 50ms, [&] { return writer.done; });) {
     // The caller may have more to show meanwhile.
     lock.unlock();
-    const bool patient = monotonic_now() < after(blocked, kReaderPatience) && !interrupted();
+    const Patience patience = ask();
     lock.lock();
-    if (patient) continue;
+    if (patience == Patience::kRenewed) renewed_at = monotonic_now();
+    if (patience != Patience::kOver && (moving() || monotonic_now() < renewed_at + kReaderPatience))
+      continue;
     writer.abandoned = true;
     break;
   }
@@ -259,10 +270,7 @@ void Console::finish(std::string report, const std::function<bool()>& interrupte
   }
   rest += "psrun: warning: gave up on the console's reader; the logs have all the output\n";
   rest += std::exchange(writer.last_words, {});
-  std::packaged_task<void()> task([rest] { Outlet(STDERR_FILENO).write(rest); });
-  const std::future<void> written = task.get_future();
-  std::thread(std::move(task)).detach();
-  written.wait_for(kLastWordsPatience);
+  try_for(kLastWordsPatience, [rest] { Outlet(STDERR_FILENO).write(rest); });
 }
 
 }  // namespace psrun

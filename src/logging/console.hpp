@@ -48,9 +48,13 @@ class Console {
   /// Kept below all output, on a terminal. Empty: none.
   void set_live_line(std::string text);
 
-  /// Shows what is left, then `report`. Gives up on a reader that takes nothing for 5 s, or as soon
-  /// as `interrupted` says so.
-  void finish(std::string report, const std::function<bool()>& interrupted);
+  /// Whether the reader has taken something in the last 5 s, or has had nothing to take.
+  bool moving() const;
+
+  enum class Patience : std::uint8_t { kAsUsual, kRenewed, kOver };
+
+  /// Shows what is left, then `report`. Gives up on a reader that takes nothing for 5 s.
+  void finish(std::string report, const std::function<Patience()>& ask);
 
  private:
   class Writer;

@@ -168,16 +168,23 @@ bool LogFolder::enter(const std::string& run, const std::string& job_id,
   check_writable(path_);
   ledger_ = Fd(::open((path_ + kLedger).c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
   if (!ledger_) throw unwritable(path_);
+  heading_ = cat("format 1\nrun ", run, "\njob ", job_id, "\n");
   const EditLock lock(ledger_.get());
   if (!has(entries(path_, "run"), run)) {
     if (in_use(ledger_.get())) return false;
     archive(path_);
     if (::ftruncate(ledger_.get(), 0) != 0) throw unwritable(path_);
-    write_all(ledger_.get(), cat("format 1\nrun ", run, "\njob ", job_id, "\n"));
+    write_all(ledger_.get(), heading_);
   }
   try_lock(ledger_.get(), kInUse, F_RDLCK);
   write_all(ledger_.get(), cat("node ", health_address, "\n"));
   return true;
+}
+
+void LogFolder::restore() {
+  if (exists(path_ + kLedger) || !make_folders(path_)) return;
+  ledger_ = Fd(::open((path_ + kLedger).c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+  write_all(ledger_.get(), heading_);
 }
 
 void LogFolder::claim(const Strings& names) {

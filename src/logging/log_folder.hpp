@@ -33,6 +33,9 @@ class LogFolder {
   /// Absolute.
   const std::string& path() const { return path_; }
 
+  /// Makes the folder again, if it was deleted.
+  void restore();
+
   /// Call before writing files. Someone else's file under one of the names is renamed, not lost.
   void claim(const Strings& names);
 
@@ -43,6 +46,7 @@ class LogFolder {
   bool enter(const std::string& run, const std::string& job_id, const std::string& health_address);
 
   std::string path_;
+  std::string heading_;  ///< This run's lines of the ledger.
   Fd ledger_;
   std::set<std::string> claimed_;  ///< A full disk may have kept them out of the ledger.
 };

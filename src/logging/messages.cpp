@@ -1,10 +1,11 @@
 #include "logging/messages.hpp"
 
-#include <spdlog/details/null_mutex.h>
 #include <spdlog/logger.h>
 #include <spdlog/pattern_formatter.h>
 #include <spdlog/sinks/base_sink.h>
 #include <unistd.h>
+
+#include <mutex>
 
 #include "base/files.hpp"
 
@@ -15,7 +16,7 @@ using Level = spdlog::level::level_enum;
 
 std::function<void(std::string)> redirection;
 
-class Sink : public spdlog::sinks::base_sink<spdlog::details::null_mutex> {
+class Sink : public spdlog::sinks::base_sink<std::mutex> {
   void sink_it_(const spdlog::details::log_msg& message) override {
     spdlog::memory_buf_t line;
     (message.level == Level::info ? plain_ : labelled_).format(message, line);

@@ -1,145 +1,14 @@
 #include "orchestrator/blame.hpp"
 
-#include <algorithm>
-#include <cctype>
 #include <csignal>
-#include <map>
+#include <set>
+
+#include "orchestrator/last_words.hpp"
 
 namespace psrun {
 namespace {
 
-constexpr std::size_t kPlainTailLines = 10;
-constexpr std::size_t kMaxTailLines = 80;
-constexpr std::size_t kLinesAfterException = 40;
-constexpr std::size_t kMaxCrashLines = 20;
-constexpr std::size_t kMaxLineBytes = 500;
-constexpr std::size_t kErrorLines = 3;
-constexpr std::size_t kMaxStackLines = 12;
-
-constexpr std::string_view kTracebackTitle = "Traceback (most recent call last)";
-
-constexpr std::string_view kLostPeerSigns[] = {
-    "connection closed",     "connection reset",
-    "connection refused",    "connection aborted",
-    "broken pipe",           "unavailableerror",
-    "socket closed",         "ncclremoteerror",
-    "remote process exited", "connection was likely closed",
-    "lost connection",       "connection lost",
-};
-
-/// PyTorch puts "[rank1]: " before each line of a traceback.
-std::string_view without_rank(std::string_view line) {
-  const std::size_t end = line.find("]:");
-  if (!line.starts_with("[rank") || end == std::string_view::npos) return line;
-  line.remove_prefix(end + 2);
-  return line.substr(line.starts_with(' ') ? 1 : 0);
-}
-
-/// "ValueError: text", "socket.timeout" or "KeyboardInterrupt", but not "INFO: text" or "done".
-bool names_exception(std::string_view line) {
-  const std::string_view name = line.substr(0, line.find(": "));
-  const auto allowed = [](unsigned char c) {
-    return std::isalnum(c) != 0 || c == '_' || c == '.' || c == '<' || c == '>';
-  };
-  return std::ranges::all_of(name, allowed) && name != upper(name) &&
-         (name != lower(name) || contains(name, "."));
-}
-
-/// Where a record of PyTorch's C++ log, such as "[W1225 07:22:50.17 file.cpp:7] text", begins.
-std::size_t find_log_record(std::string_view line) {
-  for (std::size_t at = line.find('['); at != line.npos; at = line.find('[', at + 1)) {
-    const std::string_view rest = without_rank(line.substr(at));
-    const std::size_t colon = rest.find_first_not_of("0123456789 ", 2);
-    const bool timed = (colon == 8 || colon == 9) && rest[colon] == ':';
-    if (timed && rest[0] == '[' && contains("IWEF", rest.substr(1, 1))) return at;
-  }
-  return line.npos;
-}
-
-/// Python writes a traceback in small pieces, so another thread's log record may land in the middle
-/// of a line. Such records are left out.
-Strings mended_lines(std::string_view output) {
-  Strings lines;
-  bool in_traceback = false;
-  bool torn = false;
-  for (const std::string& piece : split(output, '\n')) {
-    std::string& line = torn ? lines.back() : lines.emplace_back();
-    const std::size_t record = in_traceback ? find_log_record(piece) : piece.npos;
-    line += piece.substr(0, record);
-    torn = record != piece.npos;
-    if (torn) continue;
-    in_traceback =
-        contains(line, kTracebackTitle) || (in_traceback && !names_exception(without_rank(line)));
-  }
-  return lines;
-}
-
-/// Where a failure's last lines hold what. A position is the number of lines if there is none.
-struct Landmarks {
-  std::size_t traceback;  ///< The last one's first line, or that of the first it is chained to.
-  std::size_t exception;  ///< The line that ends the last traceback.
-  std::size_t crash;      ///< Where Python's dump on a fatal signal begins.
-};
-
-/// The position after the threads and frames that follow a "Fatal Python error" line.
-std::size_t end_of_dump(const Strings& lines, std::size_t crash) {
-  const auto in_dump = [](std::string_view line) {
-    return line.starts_with("  ") || contains(line, "(most recent call first)");
-  };
-  if (crash == lines.size()) return crash;
-  return std::find_if_not(lines.begin() + crash + 1, lines.end(), in_dump) - lines.begin();
-}
-
-Landmarks find_landmarks(const Strings& lines) {
-  const std::size_t none = lines.size();
-  Landmarks found{none, none, none};
-  for (std::size_t i = 0; i < lines.size(); ++i) {
-    if (lines[i].starts_with("Fatal Python error:")) found.crash = i;
-    if (!contains(lines[i], kTracebackTitle)) continue;
-    const std::string_view before = i == 0 ? "" : without_rank(lines[i - 1]);
-    if (before.starts_with("Exception ignored")) continue;
-    if (found.traceback == none || !contains(before, "above exception")) found.traceback = i;
-    found.exception = i + 1;
-    while (found.exception < none && !names_exception(without_rank(lines[found.exception]))) {
-      ++found.exception;
-    }
-    found.crash = none;
-  }
-  // With that much output after either, the program went on.
-  if (end_of_dump(lines, found.crash) + kPlainTailLines < none) found.crash = none;
-  if (found.exception + kLinesAfterException < found.crash) {
-    found.traceback = found.exception = none;
-  }
-  return found;
-}
-
-/// C++ frames (PyTorch's and ps-lite's) and lists of modules would push the error itself out of
-/// sight.
-bool is_clutter(std::string_view line) {
-  line = trim(without_rank(line));
-  return line.empty() || line.starts_with("frame #") || line.starts_with("[bt] (") ||
-         line.starts_with("Extension modules:");
-}
-
-bool contains_word(std::string_view text, std::string_view word) {
-  const auto letter = [&](std::size_t i) {
-    return i < text.size() && (std::isalnum(static_cast<unsigned char>(text[i])) != 0);
-  };
-  for (std::size_t at = text.find(word); at != text.npos; at = text.find(word, at + 1)) {
-    if ((at == 0 || !letter(at - 1)) && !letter(at + word.size())) return true;
-  }
-  return false;
-}
-
-bool shows_lost_peer(std::string_view text) {
-  return contains_word(text, "eof") ||
-         std::ranges::any_of(kLostPeerSigns, [&](auto sign) { return contains(text, sign); });
-}
-
-/// `File "x.py", line 3 in f` as `x.py:3 in f`.
-std::string compact_frame(std::string_view frame) {
-  return replace_all(frame.substr(frame.find('"') + 1), "\", line ", ":");
-}
+constexpr Duration kLivedThrough = 100ms;
 
 std::string whereabouts(const Finding& finding) {
   return finding.stack.empty() ? finding.wait_point : finding.stack.front();
@@ -162,77 +31,52 @@ int suspicion(const Finding& finding, const std::map<std::string, int>& crowds, 
 
 }  // namespace
 
-Strings tail_of(std::string_view output) {
-  Strings lines;
-  for (const std::string& raw : mended_lines(output)) {
-    // Of a progress bar, only what was drawn last is still on a screen.
-    std::string_view drawn = raw;
-    drawn = drawn.substr(0, drawn.find_last_not_of("\r ") + 1);
-    std::string line = printable(drawn.substr(drawn.rfind('\r') + 1), kMaxLineBytes);
-    if (!is_clutter(line)) lines.push_back(std::move(line));
+Standing standing_of(const std::vector<Closure>& closures, Time since) {
+  Time first = kNever;
+  for (const Closure& closure : closures) {
+    if (closure.at > since) first = std::min(first, closure.at);
   }
-  const auto [traceback, exception, crash] = find_landmarks(lines);
-  // Of a dump of many threads only the end is kept: the main thread comes last.
-  if (const std::size_t end = end_of_dump(lines, crash); end > crash + kMaxCrashLines) {
-    lines.erase(lines.begin() + crash + 1, lines.begin() + (end - kMaxCrashLines + 1));
+  std::set<Standing> seen;
+  int surplus_later = 0;
+  for (const Closure& closure : closures) {
+    if (closure.at == first) seen.insert(closure.how);
+    if (closure.at >= first) surplus_later += closure.at - first > kLivedThrough ? 1 : -1;
   }
-  std::size_t first = lines.size() - std::min(lines.size(), kPlainTailLines);
-  first = std::min({first, traceback, crash - std::min(crash, kErrorLines)});
-  if (lines.size() - first > kMaxTailLines) {
-    // The innermost frames say most, and the first line shows that they are a traceback.
-    first = lines.size() - kMaxTailLines;
-    lines[first] = cat(kTracebackTitle, ", shortened:");
-  }
-  return {lines.begin() + first, lines.end()};
+  if (seen.empty()) return Standing::kNoSign;
+  Standing standing = *seen.begin();
+  if (seen.size() > 1 && seen.contains(Standing::kClosedFirst))
+    standing = standing == Standing::kLostPeer ? Standing::kPartlyLost : Standing::kPartlyFirst;
+  // A few that ended long before the rest may have been start-up's.
+  const bool doubtful =
+      surplus_later > 0 && standing_of(closures, first + kLivedThrough) != standing;
+  return doubtful ? Standing::kClosed : standing;
 }
 
-std::string error_line(const Strings& tail) {
-  if (tail.empty()) return "";
-  const auto [traceback, exception, crash] = find_landmarks(tail);
-  return printable(trim(without_rank(tail[std::min({exception, crash, tail.size() - 1})])), 300);
-}
+void assess(Cause& failure, const Bursts& output) {
+  Strings words = last_words_of(failure);
+  const bool explains_itself = words != failure.tail || has_traceback(words);
+  // What it printed before its last pause, it lived through.
+  if (!explains_itself && !output.empty()) words = tail_of(output.back());
+  const bool says_lost = looks_like_victim(failure.exit, words);
+  const bool forced = failure.exit && failure.exit->by_force() && !says_lost;
+  const bool killed = forced && failure.exit->shell_status() == kExitSignalBase + SIGKILL;
+  const Standing standing =
+      failure.standing == Standing::kNoSign || (killed && failure.standing < Standing::kClosed)
+          ? Standing::kClosed
+          : failure.standing;
+  const bool first = standing > Standing::kClosed;
+  const bool lost = standing < Standing::kClosed;
 
-bool looks_like_victim(const std::optional<ExitStatus>& exit, const Strings& tail) {
-  if (exit && exit->shell_status() == kExitSignalBase + SIGPIPE) return true;
-  // An uncaught C++ exception aborts, and Python may crash on its way out after a traceback. Any
-  // other signal has nothing to do with the last output.
-  const auto [traceback, exception, crash] = find_landmarks(tail);
-  const bool crashed_after_traceback = exception < crash && crash < tail.size();
-  if (exit && exit->signal != 0 && exit->signal != SIGABRT && !crashed_after_traceback) {
-    return false;
-  }
-  return shows_lost_peer(error_text(tail));
-}
-
-Strings last_words_of(const Cause& cause) {
-  const auto* failed = std::get_if<reason::Failed>(&cause.reason);
-  return failed != nullptr && failed->complaint ? Strings{*failed->complaint} : cause.tail;
-}
-
-std::string error_text(const Strings& tail) {
-  const auto [traceback, exception, crash] = find_landmarks(tail);
-  std::size_t first = crash - std::min(crash, kErrorLines);
-  std::size_t end = crash;
-  if (exception < crash) {
-    // A library's own exception, such as torch.distributed.DistBackendError, explains itself below.
-    const std::string_view line = without_rank(tail[exception]);
-    const bool from_library = contains(line.substr(0, line.find(':')), ".");
-    first = exception;
-    end = std::min(crash, exception + (from_library ? kErrorLines : 1));
-  }
-  return lower(join({tail.begin() + first, tail.begin() + end}, "\n"));
-}
-
-Strings parse_python_stack(std::string_view dump) {
-  Strings stack;
-  for (const std::string& line : split(dump, '\n')) {
-    // The main thread comes last.
-    if (contains(line, "(most recent call first)")) stack.clear();
-    if (line.starts_with("  File \"") && stack.size() < kMaxStackLines) {
-      stack.push_back(printable(compact_frame(line), kMaxLineBytes));
-    }
-  }
-  return stack;
+  // The kernel's word counts most, then a signal, then the process's own.
+  failure.suspicion = 3 * (static_cast<int>(standing) - 1) +
+                      (killed   ? 12
+                       : forced ? 5
+                                : 0) +
+                      (says_lost         ? 0
+                       : explains_itself ? 3
+                                         : 2);
+  const bool victim = (lost && !forced) || (says_lost && !first);
+  failure.kind = victim ? Cause::Kind::kVictim : Cause::Kind::kFailure;
 }
 
 void rank_findings(std::vector<Finding>& findings) {

@@ -1,32 +1,16 @@
 #pragma once
 
-// Reading a failure: what its output says, and whether it is the cause or only an echo of it.
+// Whether a failure is the cause, or only the echo of another.
 
-#include <string_view>
-#include <vector>
-
-#include "orchestrator/outcome.hpp"
+#include "orchestrator/events.hpp"
 
 namespace psrun {
 
-/// The lines worth showing: the whole last Python traceback where it fits, else the last few.
-Strings tail_of(std::string_view output);
+/// From the first closures after `since`. Only one process's own times are ever compared.
+Standing standing_of(const std::vector<Closure>& closures, Time since);
 
-/// The one line that best says what went wrong.
-std::string error_line(const Strings& tail);
-
-/// Whether the end of a failure shows that a peer had gone first.
-bool looks_like_victim(const std::optional<ExitStatus>& exit, const Strings& tail);
-
-/// What the process said with `fail`, or else the tail of its output.
-Strings last_words_of(const Cause& cause);
-
-/// The lines that state the error, in small letters: the exception, which is believed over whatever
-/// clean-up printed after it, or else the program's last words.
-std::string error_text(const Strings& tail);
-
-/// The main thread's calls in a dump by Python's faulthandler, innermost first.
-Strings parse_python_stack(std::string_view dump);
+/// Sets the kind and the suspicion of a failure that has its exit, tail and standing.
+void assess(Cause& failure, const Bursts& output);
 
 /// Puts first the process that the others are most likely waiting for.
 void rank_findings(std::vector<Finding>& findings);

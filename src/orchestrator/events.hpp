@@ -10,6 +10,15 @@
 
 namespace psrun {
 
+/// The end of a process's output, cut where it paused for a moment. The newest piece comes last.
+using Bursts = Strings;
+
+/// When one of a process's connections ended, and how. Those that were seen together have one time.
+struct Closure {
+  Time at;
+  Standing how;
+};
+
 namespace event {
 
 /// The time given by next_deadline() has come.
@@ -60,14 +69,19 @@ struct StartFailed {
 struct Exited {
   ProcessId process;
   ExitStatus exit;
-  std::string output;  ///< The end of it.
+  Bursts output;
   bool group_remains = false;
+  bool filter_remains = false;  ///< Its output may still be on its way, as through `tee`.
   bool out_of_memory = false;
   Duration cpu{};
   std::int64_t max_rss_bytes = 0;
 };
 /// The last child that outlived the process has ended.
 struct GroupEnded {
+  ProcessId process;
+};
+/// Those that got Signal::To::kMain have ended, and others of the group remain.
+struct MainEnded {
   ProcessId process;
 };
 /// A signal has stopped the process.
@@ -88,22 +102,47 @@ struct BootstrapRequest {
 };
 struct OutputRead {
   ProcessId process;
-  std::string output;  ///< The end of it.
+  Bursts output;
+};
+struct Sighting {
+  ProcessId process;
+  bool exiting = false;
+  Time connected_at{};  ///< When it last made a lasting connection.
+  std::vector<Closure> closures;
+};
+struct Examined {
+  std::vector<Sighting> sightings;
+};
+/// Of a process and its descendants.
+struct Usage {
+  ProcessId process;
+  std::int64_t cpu_nanoseconds = 0;
+  std::int64_t bytes_written = 0;
+  bool ignores_sigterm = false;
+};
+struct Measured {
+  std::vector<Usage> usages;
 };
 struct Observation {
   ProcessId process;
   std::string state;
   std::string wait_point;
-  std::string output;
+  Bursts output;
   std::string stack_dump;
 };
 struct Inspected {
   std::vector<Observation> observations;
 };
-struct Swept {};
+struct Swept {
+  std::vector<int> survivors;  ///< Pids that outlive SIGKILL.
+};
 struct StopRequested {
   int signal;
   std::string source;  ///< "SIGINT", "psctl stop".
+};
+/// SIGUSR1 or SIGUSR2.
+struct UserSignal {
+  int signal;
 };
 /// Ctrl-Z, or the `fg` after it.
 struct Suspended {
@@ -116,11 +155,11 @@ struct Trouble {
   std::string reason;
 };
 
-using Event =
-    std::variant<Tick, Reported, RouteDropped, RelayPassing, Relayed, Asked, RoleSent, Heard,
-                 LinkDropped, KeysRefused, PortsClaimed, Started, StartFailed, Exited, GroupEnded,
-                 Paused, Printed, Listening, BootstrapRequest, OutputRead, Inspected, Swept,
-                 StopRequested, Suspended, Abandoned, Trouble>;
+using Event = std::variant<Tick, Reported, RouteDropped, RelayPassing, Relayed, Asked, RoleSent,
+                           Heard, LinkDropped, KeysRefused, PortsClaimed, Started, StartFailed,
+                           Exited, GroupEnded, MainEnded, Examined, Measured, UserSignal, Paused,
+                           Printed, Listening, BootstrapRequest, OutputRead, Inspected, Swept,
+                           StopRequested, Suspended, Abandoned, Trouble>;
 
 }  // namespace event
 
@@ -163,11 +202,23 @@ struct Spawn {
   ProcessId process;
   int restart_count;
 };
-/// To the process and all of its group.
 struct Signal {
+  enum class To : std::uint8_t {
+    kGroup,
+    kProgram,  ///< What does the work, behind any shells.
+    kMain,     ///< That and those shells.
+    kHelpers,  ///< Those of the group that have not had it yet, but for filters of its output.
+    kRest,     ///< With the filters.
+  };
   ProcessId process;
   int signal;
-  bool wake = false;  ///< SIGCONT follows, since a stopped process could not act on it.
+  To to = To::kGroup;
+};
+/// Who is exiting, and whose connections have closed. Answered by Examined.
+struct Examine {};
+/// Answered by Measured.
+struct Measure {
+  std::vector<ProcessId> processes;
 };
 /// Answered by OutputRead.
 struct ReadOutput {
@@ -195,8 +246,8 @@ struct Finish {
 };
 
 using Action = std::variant<SendToLeader, SendToNode, SendToRole, Answer, Redial, OpenLogs,
-                            ClaimPorts, Prepare, Spawn, Signal, ReadOutput, ProbeListeners, Inspect,
-                            BootstrapReply, Sweep, JobEvent, Finish>;
+                            ClaimPorts, Prepare, Spawn, Signal, ReadOutput, Examine, Measure,
+                            ProbeListeners, Inspect, BootstrapReply, Sweep, JobEvent, Finish>;
 
 }  // namespace action
 

@@ -14,6 +14,16 @@ namespace psrun {
 
 constexpr ProcessId kNoProcess = -1;
 
+/// What the kernel says of a process's connections to the rest of the job.
+enum class Standing : std::uint8_t {
+  kNoSign,
+  kLostPeer,    ///< A peer closed first.
+  kPartlyLost,  ///< On some connections, while it was first on others: the middle of a chain.
+  kClosed,      ///< It closed, and the order is not known.
+  kPartlyFirst,
+  kClosedFirst,
+};
+
 /// A reason to end the job, with all that a report needs to show.
 struct Cause {
   enum class Kind : std::uint8_t {
@@ -40,7 +50,11 @@ struct Cause {
   Strings command;  ///< Only ever shown.
   std::string log;
   Strings tail;
-  std::string note;  ///< What the program left for its platform.
+  Standing standing = Standing::kNoSign;
+  int suspicion = 0;   ///< Of several failures, the highest is the cause.
+  Strings candidates;  ///< With this one, if they cannot be told apart.
+  Strings left_early;  ///< Those whose exit with status 0 it may have failed on.
+  std::string note;    ///< What the program left for its platform.
 };
 
 inline Cause cause_of(const Error& error) {

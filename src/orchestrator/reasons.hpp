@@ -31,6 +31,7 @@ struct Deserted { std::string missing_call; };
 struct NotReady { Duration limit{}; bool serves = false; };
 struct Stalled { Duration limit{}; Duration silent{}; bool beats = false; };
 struct Frozen {};
+struct CutShort { Duration grace{}; };
 
 // Of the job.
 struct Trouble { std::string error; std::string on; };
@@ -42,6 +43,8 @@ struct Unresolved { Duration limit{}; Strings names; };
 struct NotJoined { Duration limit{}; MissingNodes missing; int port = 0; bool again = false; };
 struct NoAnswer { Duration limit{}; std::string leader; bool job_limit = false; };
 struct NodeLost { std::optional<Duration> silence; };  // Without silence, its connection closed.
+struct LeaderHeldUp { Duration lasted{}; };
+struct Unkillable { int pid = 0; };
 struct LeaderLost { std::string leader; std::optional<Duration> silence; bool replaced = false; };
 
 // Of a node that the leader turns away.
@@ -52,10 +55,10 @@ struct RankTaken { std::string node; int rank = 0; std::string holder; };
 struct TooMany { std::string node; int size = 0; };
 struct Stranger {};
 
-using Reason = std::variant<Trouble, NotStarted, Failed, Aborted, Deserted, NotReady, Stalled, Frozen,
+using Reason = std::variant<Trouble, NotStarted, Failed, Aborted, Deserted, NotReady, Stalled, Frozen, CutShort,
                             Stopped, Killed, NoTrainer, TimedOut, Unresolved, NotJoined, NoAnswer,
-                            NodeLost, LeaderLost, OtherProtocol, Disagreement, NoSuchRank, RankTaken,
-                            TooMany, Stranger>;
+                            NodeLost, LeaderHeldUp, Unkillable, LeaderLost, OtherProtocol, Disagreement,
+                            NoSuchRank, RankTaken, TooMany, Stranger>;
 // clang-format on
 
 }  // namespace reason

@@ -47,7 +47,7 @@ RoleSpec make_role(std::string_view name) {
             .log_stem = "workerlog",
             .training_role = "TRAINER",
             .in_world = true,
-            .restarts_alone = true};
+            .trains = true};
   for (const Framework& framework : frameworks()) {
     const auto known = std::ranges::find(framework.roles, name, &RoleSpec::name);
     if (known != framework.roles.end()) return *known;

@@ -46,8 +46,11 @@ struct RoleSpec {
   bool awaited = true;          ///< The job succeeds once all such processes have exited 0.
   bool serves = false;          ///< Ready once it listens, and stopped after the others.
   bool in_world = false;        ///< It has a rank, in frameworks with one flat list of them.
-  bool restarts_alone = false;  ///< Under `--restart trainer`.
+  bool trains = false;          ///< It may be restarted alone.
   bool picks_devices = false;   ///< It sees every GPU, even when the trainers are dealt theirs.
+
+  /// It is expected to make progress, and gets the user's own signals.
+  bool works() const { return trains || (awaited && !serves); }
 };
 
 /// A node's rank, and the number of nodes in the attempt.

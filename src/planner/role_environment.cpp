@@ -57,6 +57,7 @@ Environment shared_variables(const AttemptContext& context, Environment platform
   variables["PSRUN_TRAINER_ENDPOINTS"] = endpoint_list(context.of_role(kTrainerRole));
   variables["PSRUN_NODE_RANK"] = cat(context.rank);
   variables["PSRUN_NODE_COUNT"] = cat(context.plan.roster.size());
+  variables["PSRUN_RESTART"] = spec.recovery.trainer_only ? "trainer" : "job";
   variables["PSRUN_JOB_ID"] = context.job_id;
   variables["PSRUN_LOG_DIR"] = context.log_dir;
   variables["PSRUN_HEALTH"] = context.health_address;

@@ -1,6 +1,6 @@
 #include <csignal>
 
-#include "orchestrator/blame.hpp"
+#include "orchestrator/last_words.hpp"
 #include "report/report.hpp"
 
 namespace psrun {
@@ -66,30 +66,53 @@ bool failed_by_itself(const ProcessRecord& record) {
   return !record.stopped_by_psrun || (signal != SIGTERM && signal != SIGKILL);
 }
 
+std::string fate_of(const std::string& name, const ProcessRecord& record) {
+  return cat(name, " ", record.exit.value_or(ExitStatus()).describe(),
+             record.last_words.empty() ? "" : ": ", record.last_words);
+}
+
+std::string doubts(const Cause& cause) {
+  std::string text;
+  if (!cause.candidates.empty())
+    text = field("unsure",
+                 cat("psrun cannot tell which failed first: ", join(cause.candidates, " or ")));
+  if (!cause.left_early.empty()) {
+    return text + field("note", cat(abridged(cause.left_early),
+                                    " exited with status 0 before this, perhaps too early"));
+  }
+  if (cause.kind != Cause::Kind::kVictim) return text;
+  return text +
+         field(
+             "note",
+             "only victims were seen: it lost a peer, and no other failure showed within --settle");
+}
+
 /// What became of the processes that are not the cause.
 std::string the_others(const Outcome& outcome, const Plan& plan) {
   const Cause& cause = *outcome.cause;
   const auto own = std::ranges::find(outcome.records, cause.process, &ProcessRecord::process);
+  std::string rivals;
   Strings same, victims, failed, stopped;
   for (const ProcessRecord& record : outcome.records) {
     if (record.process == cause.process || record.pid == 0) continue;
     if (!plan.has(record.process)) continue;
     const std::string& name = plan.processes[record.process].name;
-    const bool bad = failed_by_itself(record);
-    if (bad && own != outcome.records.end() && record.exit == own->exit &&
-        record.last_words == own->last_words && !own->stopped_by_psrun) {
+    const bool bad = failed_by_itself(record) && !(record.stopped_by_psrun && cause.name.empty());
+    if (bad && has(cause.candidates, name)) {
+      rivals += field("or", fate_of(name, record));
+    } else if (bad && own != outcome.records.end() && record.exit == own->exit &&
+               record.last_words == own->last_words && !own->stopped_by_psrun) {
       same.push_back(name);
     } else if (bad && record.victim && cause.kind != Cause::Kind::kHang) {
       victims.push_back(name);
     } else if (record.stopped_by_psrun) {
       stopped.push_back(name);
     } else if (bad) {
-      failed.push_back(cat(name, " ", record.exit->describe(),
-                           record.last_words.empty() ? "" : ": ", record.last_words));
+      failed.push_back(fate_of(name, record));
     }
   }
   std::string text =
-      field("likewise", same.empty() ? "" : abridged(same) + " failed in the same way");
+      rivals + field("likewise", same.empty() ? "" : abridged(same) + " failed in the same way");
   for (std::size_t i = 0; i < std::min(failed.size(), kOtherFailuresShown); ++i)
     text += field("also", failed[i]);
   if (failed.size() > kOtherFailuresShown) {
@@ -106,10 +129,7 @@ std::string failure_block(const Outcome& outcome, const Plan* plan, bool colour)
   const Cause& cause = *outcome.cause;
   std::string first = cat("psrun: ", cause.name.empty() ? "" : "job failed: ", headline(cause));
   if (colour) first = cat("\x1b[1;31m", first, "\x1b[0m");
-  const std::string only_victims =
-      "only victims were seen: it lost a peer, and no other failure showed within --settle";
-  return cat(first, "\n", whereabouts(cause), stuck_processes(outcome.stuck),
-             field("note", cause.kind == Cause::Kind::kVictim ? only_victims : ""),
+  return cat(first, "\n", whereabouts(cause), stuck_processes(outcome.stuck), doubts(cause),
              field("remedy", remedy_of(cause)), plan != nullptr ? the_others(outcome, *plan) : "",
              field("attempts", outcome.attempts > 1 ? cat(outcome.attempts) : ""));
 }

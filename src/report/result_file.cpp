@@ -27,6 +27,8 @@ json::Value describe(const Cause& cause, const std::vector<Finding>& stuck) {
   object["log"] = or_null(of_process, cause.log);
   object["tail"] = cause.tail;
   object["remedy"] = or_null(!remedy_of(cause).empty(), remedy_of(cause));
+  if (!cause.candidates.empty()) object["candidates"] = cause.candidates;
+  if (!cause.left_early.empty()) object["left_early"] = cause.left_early;
   for (const Finding& finding : stuck) {
     object["stuck"].push_back({{"process", finding.cause.name},
                                {"state", finding.state},

@@ -1,6 +1,6 @@
 // The words for every reason and every event.
 
-#include "orchestrator/blame.hpp"
+#include "orchestrator/last_words.hpp"
 #include "planner/frameworks/framework.hpp"
 #include "report/report.hpp"
 
@@ -63,6 +63,10 @@ struct ReasonWords {
     return cat("stalled: no ", r.beats ? "beat" : "output", " for ", format_duration(r.silent),
                ", with --stall_timeout at ", format_duration(r.limit));
   }
+  auto operator()(const CutShort& r) const {
+    return cat("was still busy at the end of ", limit("--grace", r.grace),
+               " and had to be killed, so what it was saving may be incomplete");
+  }
   auto operator()(Frozen) const {
     return cat("is frozen (stopped by a signal or a debugger), and the job stalled");
   }
@@ -96,6 +100,14 @@ struct ReasonWords {
   }
   auto operator()(const NodeLost& r) const {
     return cat("lost the node ", cause.host, ": ", loss(r.silence));
+  }
+  auto operator()(const LeaderHeldUp& r) const {
+    return cat("the leader's psrun on ", cause.host, " was held up for ", format_duration(r.lasted),
+               ", which is over --node_timeout, and the other nodes gave up on it");
+  }
+  auto operator()(const Unkillable& r) const {
+    return cat("pid ", r.pid, " on ", cause.host,
+               " outlives SIGKILL, so the job cannot start again");
   }
   auto operator()(const LeaderLost& r) const {
     // The leader may yet hear this, so it says whose view it is.
@@ -207,6 +219,8 @@ std::string remedy_of(const Cause& cause) {
   }
   if (std::holds_alternative<NotReady>(cause.reason))
     return "a role is ready once it runs `psctl notify ready` or, as a server, listens";
+  if (std::holds_alternative<CutShort>(cause.reason))
+    return "raise --grace, or let the server end by itself within --server_wait";
   if (std::holds_alternative<Unresolved>(cause.reason))
     return "check the spelling and the DNS, or raise --join_timeout";
   return "";
@@ -219,7 +233,7 @@ Notice notice_of(const JobEvent& event, const JobSpec& spec) {
 std::string_view activity_of(const Node& node) {
   if (node.order() == Order::kWait) return "waiting";
   if (node.order() == Order::kRun) return "running";
-  return node.failing() || node.order() == Order::kInspect ? "stopping" : "finishing";
+  return node.failing() || node.order() < Order::kLinger ? "stopping" : "finishing";
 }
 
 }  // namespace psrun

@@ -13,7 +13,7 @@ constexpr std::size_t kLogPieceBytes = 256 << 10;
 const char* state_of(const LocalProcess& process, bool frozen) {
   if (process.phase == LocalProcess::Phase::kPending) return "pending";
   if (!process.running()) return process.record.exit == ExitStatus() ? "done" : "ended";
-  if (process.signal_sent != 0) return "stopping";
+  if (process.stop.signal != 0) return "stopping";
   if (frozen) return "frozen";
   return process.ready ? "ready" : "running";
 }

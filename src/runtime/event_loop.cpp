@@ -25,14 +25,17 @@ class EventLoop {
         channel_(channel),
         leads_(identity.leads),
         launcher_(launch.spec, identity, random_hex(8), born_),
-        host_(launch, poller_, resources.console, [this](Event e) { deliver(std::move(e)); }) {
+        host_(launch, poller_, resources.writer, resources.console,
+              [this](Event e) { deliver(std::move(e)); }) {
     poller_.watch(resources.signals.fd(), [this] { read_signals(); });
   }
 
   Ending run() {
     guarded([this] {
       if (launch_.trouble) throw Error(*launch_.trouble);
-      LogFolder::check_writable(launch_.spec.output.log_dir);
+      const std::string& path = launch_.spec.output.log_dir;
+      if (!launch_.spec.cluster.alone())
+        resources_.in_log_folder(path, [path] { LogFolder::check_writable(path); });
     });
     while (true) {
       tick();
@@ -47,9 +50,9 @@ class EventLoop {
  private:
   const Node& node() const { return launcher_.node(); }
 
-  Time next_deadline() const {
-    return std::min({launcher_.next_deadline(), inspection_ ? inspection_->next_poll() : kNever,
-                     live_line_at_});
+  Time next_deadline() {
+    return std::min({host_.attend(), launcher_.next_deadline(),
+                     inspection_ ? inspection_->next_poll() : kNever, live_line_at_});
   }
 
   void tick() {
@@ -91,6 +94,8 @@ class EventLoop {
     for (const int signal : news.signals) {
       if (is_stop_request(signal)) {
         deliver(event::StopRequested{signal, signal_name(signal)});
+      } else if (signal == SIGUSR1 || signal == SIGUSR2) {
+        deliver(event::UserSignal{signal});
       } else {
         suspend(signal == SIGTSTP);
       }
@@ -152,7 +157,8 @@ class EventLoop {
 
   void act(const action::Answer& request) {
     const Relay& asked = request.relay;
-    const std::string log_dir = resources_.logs ? resources_.logs->path() : "";
+    const std::string log_dir =
+        resources_.logs && !resources_.writer.stuck() ? resources_.logs->path() : "";
     deliver(event::Relayed{{.from = asked.to,
                             .to = asked.from,
                             .asker = asked.asker,
@@ -164,6 +170,9 @@ class EventLoop {
   }
 
   void act(const action::SendToRole& send) { channel_.send_to_role(send.route, send.bytes); }
+  void act(const action::Examine& /*request*/) { deliver(host_.examine()); }
+  void act(const action::Measure& request) { deliver(host_.measure(request)); }
+  void act(const action::Sweep& /*sweep*/) { deliver(host_.sweep()); }
   void act(const action::Redial& /*redial*/) { channel_.redial(); }
   void act(const action::Spawn& request) { host_.spawn(request); }
   void act(const action::Signal& request) { host_.signal(request); }
@@ -178,13 +187,21 @@ class EventLoop {
   void act(const JobEvent& event) {
     const Notice notice = notice_of(event, launch_.spec);
     if (notice.job_wide && !speaks_for_job()) return;
-    if (notice.level == Notice::Level::kBlock) return resources_.console.say(notice.text);
+    if (notice.level == Notice::Level::kBlock) {
+      // After the output that it is about.
+      return resources_.writer.post(
+          {.show = [&console = resources_.console, notice](bool) { console.say(notice.text); }});
+    }
     (notice.level == Notice::Level::kWarning ? log::warning : log::info)(notice.text);
   }
 
   void act(const action::OpenLogs& request) {
-    resources_.logs.emplace(launch_.spec.output.log_dir, cat(request.leader), request.job_id,
-                            resources_.health_address());
+    const std::string& path = launch_.spec.output.log_dir;
+    const auto opened = std::make_shared<std::optional<LogFolder>>();
+    resources_.in_log_folder(path, [=, address = resources_.health_address()] {
+      opened->emplace(path, cat(request.leader), request.job_id, address);
+    });
+    resources_.logs = {opened, &opened->value()};
   }
 
   void act(const action::ClaimPorts& request) {
@@ -210,17 +227,12 @@ class EventLoop {
     for (const ProcessId id : context.plan.by_node[context.rank]) {
       const std::string& name = context.plan.processes[id].log_name;
       files.push_back(name);
-      if (launch_.spec.output.log_max_bytes > 0) files.push_back(Capture::rotated_name(name));
+      if (launch_.spec.output.log_max_bytes > 0) files.push_back(LogFile::rotated_name(name));
     }
-    resources_.logs->claim(files);
+    resources_.writer.post({[logs = resources_.logs, files] { logs->claim(files); }});
     if (!std::exchange(introduced_, true) && speaks_for_job() && log::shows_info())
       resources_.console.say(introduction(context));
     host_.prepare(std::move(context));
-  }
-
-  void act(const action::Sweep& /*sweep*/) {
-    host_.sweep();
-    deliver(event::Swept{});
   }
 
   const LaunchConfig& launch_;

@@ -3,6 +3,7 @@
 #include "health/channel.hpp"
 #include "logging/console.hpp"
 #include "logging/log_folder.hpp"
+#include "logging/log_writer.hpp"
 #include "report/report.hpp"
 #include "runtime/launch_config.hpp"
 #include "runtime/private_folder.hpp"
@@ -15,10 +16,18 @@ struct LauncherResources {
   std::string private_dir;
   SignalInbox signals;
   Console console;
-  std::optional<LogFolder> logs;
-  bool hurried = false;  ///< The user has killed psrun, or has asked twice.
+  LogWriter writer;
+  std::shared_ptr<LogFolder> logs;  ///< Only the writer's thread may call more than path().
+  bool hurried = false;             ///< The user has killed psrun, or has asked twice.
 
   std::string health_address() const { return health_address_in(private_dir); }
+
+  /// Waits for work in the log folder. Throws Error, also if the folder does not answer.
+  void in_log_folder(const std::string& path, std::function<void()> work) {
+    if (writer.run(std::move(work))) return;
+    throw Error(kExitCannotGoOn, cat("the log folder ", shell_quote(path),
+                                     " does not answer; choose another with --log_dir"));
+  }
 };
 
 /// Turns system calls into events and actions into system calls, until the Launcher has finished.

@@ -6,10 +6,12 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
+#include <future>
 
 #include "logging/console.hpp"
 #include "platforms/fanout_result.hpp"
 #include "runtime/poller.hpp"
+#include "runtime/result_store.hpp"
 #include "spawner/guardian.hpp"
 #include "spawner/reaper.hpp"
 #include "spawner/signals.hpp"
@@ -35,6 +37,17 @@ struct ChildLauncher {
   std::optional<std::string> report;
 };
 
+constexpr Duration kReassuranceInterval = 1s;
+
+std::string result_in(const std::string& log_dir) {
+  const auto promise = std::make_shared<std::promise<std::string>>();
+  std::future<std::string> text = promise->get_future();
+  try_for(5s, [=] {
+    promise->set_value(read_file(cat(log_dir, "/", kResultFile), 1 << 30).value_or(""));
+  });
+  return text.wait_for(0s) == std::future_status::ready ? text.get() : "";
+}
+
 class FanoutRunner {
  public:
   FanoutRunner(const Fanout& fanout, Fd lifeline, Duration patience)
@@ -45,7 +58,8 @@ class FanoutRunner {
     events_.watch(signals_.fd(), [this] { read_signals(); });
   }
 
-  int run(const Environment& environment) {
+  int run(const Environment& environment, const std::string& log_dir) {
+    const std::string earlier_result = result_in(log_dir);
     const std::string secret = random_hex(kSecretDigits) + "\n";
     try {
       for (std::size_t i = 0; i < children_.size(); ++i) {
@@ -58,9 +72,14 @@ class FanoutRunner {
     while (running_ > 0 && monotonic_now() < after(last_news_at_, patience_)) turn();
     sweep_descendants();
     const int status = result_.status().value_or(kExitCannotGoOn);
+    // The nodes may have other folders, or may never have started.
+    if (!earlier_result.empty() && result_in(log_dir) == earlier_result) {
+      store_bare_result(log_dir, status,
+                        replace_all(split(result_.report(), '\n').front(), "psrun: ", ""));
+    }
     console_.finish(result_.report() + (fanout_.epilogue ? fanout_.epilogue(status) : ""), [this] {
       read_signals();
-      return hurried_;
+      return hurried_ ? Console::Patience::kOver : Console::Patience::kAsUsual;
     });
     return status;
   }
@@ -98,16 +117,26 @@ class FanoutRunner {
 
   void turn() {
     const bool congested = console_.congested();
-    const Time deadline =
-        std::min({stopping_ ? kNever : result_.stop_at(), after(last_news_at_, patience_),
-                  congested ? monotonic_now() + kCongestionPause : kNever});
+    if (congested && console_.moving() && monotonic_now() >= reassured_at_ + kReassuranceInterval)
+      reassure();
+    const Time deadline = std::min({stopping_ ? kNever : stop_at(), after(last_news_at_, patience_),
+                                    congested ? monotonic_now() + kCongestionPause : kNever});
     std::array<pollfd, 2> watched = {
         {{events_.fd(), POLLIN}, {congested ? -1 : outputs_.fd(), POLLIN}}};
     ::poll(watched.data(), watched.size(), poll_timeout(deadline));
     if (!congested) outputs_.dispatch();
     events_.dispatch();
-    if (!stopping_ && monotonic_now() >= result_.stop_at()) forward(SIGTERM);
+    if (!stopping_ && monotonic_now() >= stop_at()) forward(SIGTERM);
   }
+
+  /// Nodes that wait only for a slow reader must neither give up on it, nor be given up on.
+  void reassure() {
+    reassured_at_ = monotonic_now();
+    if (last_news_at_ != kNever) last_news_at_ = reassured_at_;
+    forward(kReaderIsAlive);
+  }
+
+  Time stop_at() const { return std::max(result_.stop_at(), reassured_at_ + kStragglerWait); }
 
   /// Empty if there is nothing for now, or for good.
   std::string_view read_some(Poller& poller, Fd& fd) {
@@ -191,16 +220,18 @@ class FanoutRunner {
   int running_ = 0;
   FanoutResult result_;
   Time last_news_at_ = kNever;
+  Time reassured_at_{};
   bool stopping_ = false;
   bool hurried_ = false;
 };
 
 }  // namespace
 
-void run_fanout(const Fanout& fanout, const Environment& environment, Duration patience) {
+void run_fanout(const Fanout& fanout, const Environment& environment, Duration patience,
+                const std::string& log_dir) {
   raise_descriptor_limit();
   run_guarded({}, [&](Fd lifeline) {
-    return FanoutRunner(fanout, std::move(lifeline), patience).run(environment);
+    return FanoutRunner(fanout, std::move(lifeline), patience).run(environment, log_dir);
   });
 }
 

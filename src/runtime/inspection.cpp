@@ -20,10 +20,8 @@ pid_t worker_of(const std::vector<pid_t>& tree) {
   if (const auto python = std::ranges::find_if(tree, dumps_python_stack); python != tree.end()) {
     return *python;
   }
-  for (const pid_t pid : tree) {
-    if (const auto info = process_info(pid); info && !info->is_shell()) return pid;
-  }
-  return tree.front();
+  const auto program = std::ranges::find_if_not(tree, is_shell);
+  return program == tree.end() ? tree.front() : *program;
 }
 
 }  // namespace
@@ -57,7 +55,7 @@ std::optional<event::Inspected> Inspection::poll() {
   const auto alive = [](const auto& entry) { return process_info(entry.second).has_value(); };
   if (now < give_up_at_ && std::ranges::any_of(dumping_, alive)) return std::nullopt;
   for (event::Observation& seen : observations_) {
-    if (dumping_.contains(seen.process)) seen.stack_dump = host_.output_of(seen.process);
+    if (dumping_.contains(seen.process)) seen.stack_dump = join(host_.output_of(seen.process), "");
   }
   return event::Inspected{std::move(observations_)};
 }

@@ -18,6 +18,11 @@ void Poller::watch(int fd, std::function<void()> on_readable) {
   handlers_[fd] = std::move(on_readable);
 }
 
+void Poller::pause(int fd, bool paused) {
+  epoll_event event{.events = paused ? 0U : EPOLLIN, .data = {.fd = fd}};
+  ::epoll_ctl(epoll_.get(), EPOLL_CTL_MOD, fd, &event);
+}
+
 void Poller::close(Fd& fd) {
   if (handlers_.erase(fd.get()) > 0) ::epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd.get(), nullptr);
   fd = {};

@@ -17,6 +17,8 @@ class Poller {
 
   void watch(int fd, std::function<void()> on_readable);
 
+  void pause(int fd, bool paused);
+
   /// Stops watching the descriptor, and closes it.
   void close(Fd& fd);
 

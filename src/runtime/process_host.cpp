@@ -9,6 +9,7 @@
 
 #include "logging/messages.hpp"
 #include "planner/frameworks/framework.hpp"
+#include "spawner/process_group.hpp"
 #include "spawner/procfs.hpp"
 #include "spawner/reaper.hpp"
 #include "spawner/resources.hpp"
@@ -23,6 +24,8 @@ constexpr std::size_t kBusyPipeBytes = 256 << 10;
 /// A pipe holds 1 MiB at most. More than that comes from a grandchild that is still writing.
 constexpr int kReadsToDrain = 6;
 
+constexpr Duration kCongestionPause = 1ms;
+
 constexpr std::size_t kMaxRequestBytes = 4096;
 
 bool group_exists(pid_t leader) { return ::kill(-leader, 0) == 0; }
@@ -34,15 +37,30 @@ std::string coloured(const std::string& tag, ProcessId process) {
 
 }  // namespace
 
-ProcessHost::ProcessHost(const LaunchConfig& launch, Poller& poller, Console& console,
-                         Deliver deliver)
-    : launch_(launch), poller_(poller), console_(console), deliver_(std::move(deliver)) {}
+ProcessHost::ProcessHost(const LaunchConfig& launch, Poller& poller, LogWriter& writer,
+                         Console& console, Deliver deliver)
+    : launch_(launch),
+      poller_(poller),
+      writer_(writer),
+      console_(console),
+      deliver_(std::move(deliver)) {
+  poller_.watch(outputs_.fd(), [this] { outputs_.dispatch(); });
+}
+
+Time ProcessHost::attend() {
+  if (monotonic_now() >= connections_.next_listing()) connections_.list_sockets();
+  const bool congested = writer_.congested();
+  if (std::exchange(outputs_paused_, congested) != congested)
+    poller_.pause(outputs_.fd(), congested);
+  return congested ? monotonic_now() + kCongestionPause : connections_.next_listing();
+}
 
 void ProcessHost::prepare(AttemptContext context) {
   children_.clear();
   context_.emplace(std::move(context));
   no_input_ = Fd(::open("/dev/null", O_RDONLY | O_CLOEXEC));
   if (!no_input_) no_input_ = Pipe::open().read;
+  connections_.reset(context_->plan.roster);
   memory_kills_seen_ = out_of_memory_kills();
 
   Environment variables = shared_variables(
@@ -76,18 +94,20 @@ void ProcessHost::spawn(const action::Spawn& request) {
     return deliver_(event::StartFailed{id, error.status(), error.what()});
   }
   running_[child.pid] = id;
+  connections_.add(id, child.pid);
   log::debug(cat("started ", process.name, " as pid ", child.pid));
   deliver_(event::Started{id, child.pid});
 }
 
 pid_t ProcessHost::start(const PlannedProcess& process, int restart_count, Child& child) {
   const ProcessId id = process.id;
-  child.capture.emplace(cat(context_->log_dir, "/", process.log_name),
-                        launch_.spec.output.log_max_bytes, console_, console_source(process));
+  child.capture.emplace(
+      LogFile(cat(context_->log_dir, "/", process.log_name), launch_.spec.output.log_max_bytes),
+      writer_, console_, console_source(process));
   Pipe output = Pipe::open();
   child.output = std::move(output.read);
   ::fcntl(child.output.get(), F_SETFL, O_NONBLOCK);
-  poller_.watch(child.output.get(), [this, id] {
+  outputs_.watch(child.output.get(), [this, id] {
     if (read_output(children_[id])) deliver_(event::Printed{id});
   });
 
@@ -117,12 +137,13 @@ bool ProcessHost::read_output(Child& child) {
   if (!child.output) return false;
   const ssize_t count = ::read(child.output.get(), buffer.data(), buffer.size());
   if (count == 0) {
-    poller_.close(child.output);
+    outputs_.close(child.output);
     child.capture->flush();
   }
   if (count <= 0) return false;
   // Pipe memory is rationed by user, so only those that fill up get more.
   if (count == kDefaultPipeBytes) ::fcntl(child.output.get(), F_SETPIPE_SZ, int{kBusyPipeBytes});
+  connections_.note_activity();
   child.capture->add({buffer.data(), static_cast<std::size_t>(count)});
   return true;
 }
@@ -152,10 +173,47 @@ void ProcessHost::reply(const action::BootstrapReply& reply) {
 }
 
 void ProcessHost::signal(const action::Signal& request) {
-  const Child& child = children_[request.process];
+  using To = action::Signal::To;
+  Child& child = children_[request.process];
   if (child.pid <= 0 || (child.reaped && !lingering_.contains(request.process))) return;
-  ::kill(-child.pid, request.signal);
-  if (request.wake) ::kill(-child.pid, SIGCONT);
+  std::vector<pid_t> targets = {-child.pid};
+  if (request.to == To::kProgram || request.to == To::kMain) {
+    const auto [shells, programs, sleepers] = main_processes_of(child.pid);
+    targets = programs.empty() ? std::vector{shells.back()} : programs;
+    if (request.to == To::kMain) {
+      // Shells first, or one might go on to its next command.
+      child.main = shells;
+      for (const auto& more : {programs, sleepers})
+        child.main.insert(child.main.end(), more.begin(), more.end());
+      targets = child.main;
+    }
+  } else if (request.to != To::kGroup) {
+    targets = members_of(child.pid);
+    std::erase_if(targets, [&](pid_t pid) {
+      return child.terminated.contains(pid) || (request.to == To::kHelpers && is_filter(pid));
+    });
+  }
+  for (const pid_t pid : targets) ::kill(pid, request.signal);
+  if (request.to < To::kMain) return;
+  child.terminated.insert(targets.begin(), targets.end());
+  // A stopped process could not act on it.
+  ::kill(-child.pid, SIGCONT);
+}
+
+event::Measured ProcessHost::measure(const action::Measure& request) {
+  event::Measured measured;
+  for (const ProcessId id : request.processes) {
+    const Child& child = children_[id];
+    event::Usage usage{id};
+    for (const pid_t pid : child.reaped ? members_of(child.pid) : process_tree(child.pid)) {
+      usage.cpu_nanoseconds += cpu_nanoseconds(pid);
+      usage.bytes_written += bytes_written(pid);
+    }
+    usage.ignores_sigterm = std::ranges::all_of(
+        child.main, [](pid_t pid) { return !process_info(pid) || ignores_signal(pid, SIGTERM); });
+    measured.usages.push_back(usage);
+  }
+  return measured;
 }
 
 void ProcessHost::probe(const action::ProbeListeners& request) {
@@ -186,6 +244,7 @@ void ProcessHost::reap() {
     }
     exits.emplace_back(found->second, *news);
     children_[found->second].reaped = true;
+    connections_.remove(found->second);
     running_.erase(found);
   }
   for (const ProcessId id : std::set(lingering_)) {
@@ -197,33 +256,45 @@ void ProcessHost::reap() {
     if (children_[id].bootstrap) read_bootstrap(id);
     if (group_exists(news.pid)) lingering_.insert(id);
     log::debug(cat(context_->plan.processes[id].name, " ", news.exit.describe()));
-    std::string output = output_of(id);
-    if (Child& child = children_[id]; child.capture && !child.output) child.capture->close();
+    const bool remains = lingering_.contains(id);
     deliver_(event::Exited{.process = id,
                            .exit = news.exit,
-                           .output = std::move(output),
-                           .group_remains = lingering_.contains(id),
+                           .output = output_of(id),
+                           .group_remains = remains,
+                           .filter_remains = remains && children_[id].terminated.empty() &&
+                                             std::ranges::any_of(members_of(news.pid), is_filter),
                            .out_of_memory = killed_for_memory(news.exit),
                            .cpu = news.cpu,
                            .max_rss_bytes = news.max_rss_bytes});
+  }
+  for (const ProcessId id : std::set(lingering_)) {
+    std::vector<pid_t>& main = children_[id].main;
+    if (main.empty() ||
+        std::ranges::any_of(main, [](pid_t pid) { return process_info(pid).has_value(); }))
+      continue;
+    main.clear();
+    deliver_(event::MainEnded{id});
   }
 }
 
 void ProcessHost::release(Child& child) {
   drain(child);
   if (child.capture) child.capture->flush();
-  poller_.close(child.output);
+  outputs_.close(child.output);
   poller_.close(child.bootstrap);
 }
 
-void ProcessHost::sweep() {
-  for (const pid_t pid : sweep_descendants()) {
+event::Swept ProcessHost::sweep() {
+  event::Swept swept{sweep_descendants()};
+  for (const pid_t pid : swept.survivors) {
     log::warning(cat("pid ", pid, " outlives SIGKILL; leaving it behind"));
   }
   for (auto& [id, child] : children_) release(child);
   children_.clear();
   running_.clear();
   lingering_.clear();
+  connections_.reset({});
+  return swept;
 }
 
 pid_t ProcessHost::pid_of(ProcessId process) const {
@@ -231,9 +302,9 @@ pid_t ProcessHost::pid_of(ProcessId process) const {
   return found == children_.end() || found->second.reaped ? 0 : found->second.pid;
 }
 
-std::string ProcessHost::output_of(ProcessId process) {
+Bursts ProcessHost::output_of(ProcessId process) {
   const auto found = children_.find(process);
-  if (found == children_.end() || !found->second.capture) return "";
+  if (found == children_.end() || !found->second.capture) return {};
   drain(found->second);
   return found->second.capture->tail();
 }

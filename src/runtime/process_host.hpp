@@ -5,6 +5,7 @@
 
 #include "logging/capture.hpp"
 #include "orchestrator/events.hpp"
+#include "runtime/connection_watch.hpp"
 #include "runtime/environment_block.hpp"
 #include "runtime/launch_config.hpp"
 #include "runtime/poller.hpp"
@@ -16,7 +17,8 @@ using Deliver = std::function<void(Event)>;
 /// The real processes behind a ProcessSet: their pids, pipes and logs.
 class ProcessHost {
  public:
-  ProcessHost(const LaunchConfig& launch, Poller& poller, Console& console, Deliver deliver);
+  ProcessHost(const LaunchConfig& launch, Poller& poller, LogWriter& writer, Console& console,
+              Deliver deliver);
 
   /// Begins an attempt. The context's plan must outlive it.
   void prepare(AttemptContext context);
@@ -26,18 +28,25 @@ class ProcessHost {
   void reply(const action::BootstrapReply& reply);
   void probe(const action::ProbeListeners& request);
   void reap();
-  void sweep();
+  event::Swept sweep();
+  event::Measured measure(const action::Measure& request);
+  event::Examined examine() { return connections_.examine(); }
+
+  /// Does what is due of its own housekeeping, and says when to call it again.
+  Time attend();
 
   /// 0 once it has been reaped.
   pid_t pid_of(ProcessId process) const;
 
   /// The end of its output, up to this moment.
-  std::string output_of(ProcessId process);
+  Bursts output_of(ProcessId process);
 
  private:
   struct Child {
     pid_t pid = 0;
     bool reaped = false;
+    std::set<pid_t> terminated;
+    std::vector<pid_t> main;  ///< Of those, until they have ended.
     Fd output;
     Fd bootstrap;
     std::string bootstrap_input;
@@ -54,6 +63,10 @@ class ProcessHost {
 
   const LaunchConfig& launch_;
   Poller& poller_;
+  Poller outputs_;
+  bool outputs_paused_ = false;
+  ConnectionWatch connections_;
+  LogWriter& writer_;
   Console& console_;
   Deliver deliver_;
   Fd no_input_;

@@ -5,6 +5,7 @@
 #include "runtime/event_loop.hpp"
 #include "runtime/fanout.hpp"
 #include "runtime/joining.hpp"
+#include "runtime/result_store.hpp"
 #include "spawner/guardian.hpp"
 #include "spawner/reaper.hpp"
 #include "spawner/spawn.hpp"
@@ -12,14 +13,14 @@
 namespace psrun {
 namespace {
 
-constexpr const char* kResultFile = "result.json";
-
 Ending take_part(LaunchConfig& launch, LauncherResources& resources) {
   const JobSpec& spec = launch.spec;
   const Time start = monotonic_now();
   Cause cause;
   try {
-    if (spec.cluster.alone()) LogFolder::check_writable(spec.output.log_dir);
+    const std::string& path = spec.output.log_dir;
+    if (spec.cluster.alone())
+      resources.in_log_folder(path, [path] { LogFolder::check_writable(path); });
     check_descriptors(spec, spec.cluster.position(spec.cluster.alone() ? 0 : -1), launch.machine,
                       raise_descriptor_limit());
     Channel channel(resources.health_address(), kMaxReportBytes, kMaxDirectiveBytes);
@@ -33,7 +34,7 @@ Ending take_part(LaunchConfig& launch, LauncherResources& resources) {
   } catch (const Error& error) {
     cause = cause_of(error);
   } catch (const std::exception& error) {
-    cause = cause_of({kExitCannotGoOn, cat("cannot go on: ", error.what())});
+    cause = cause_of(out_of_resources(cat("cannot go on: ", error.what())));
   }
   sweep_descendants();
   cause.host = launch.machine.label();
@@ -41,40 +42,37 @@ Ending take_part(LaunchConfig& launch, LauncherResources& resources) {
       Outcome{.job_id = spec.job_id, .cause = cause, .elapsed = monotonic_now() - start})};
 }
 
-void write_result(const JobSpec& spec, const std::string& address, std::optional<LogFolder>& logs,
-                  Ending& ending) {
-  try {
-    if (!logs && ending.outcome->exit_code() == kExitUsage) return;
-    if (!logs) logs.emplace(spec.output.log_dir, random_hex(16), random_hex(8), address);
-  } catch (const Error&) {
-    // Either that is the cause that is being reported, or a greater one is.
-    return;
-  }
-  ending.log_dir = logs->path();
-  logs->claim({kResultFile});
-  const std::string path = cat(ending.log_dir, "/", kResultFile);
-  if (!write_file_atomically(path, format_result(spec, ending))) {
-    log::warning(system_error("write " + shell_quote(path)).what());
-  }
+void tell_platform(const LaunchConfig& launch, const Ending& ending) {
+  const Outcome& outcome = *ending.outcome;
+  if (!outcome.cause) return;
+  try_for(5s, [&launch, cause = *outcome.cause, block = failure_block(outcome, ending.plan.get())] {
+    launch.platform.on_failure(cause, block);
+  });
 }
 
-/// Writes result.json and what the platform keeps. Lets go of the folder, so that the next job
-/// does not have to wait for a slow console.
-void record(const LaunchConfig& launch, const std::string& address, std::optional<LogFolder> logs,
-            Ending& ending) {
-  write_result(launch.spec, address, logs, ending);
-  const Outcome& outcome = *ending.outcome;
-  if (outcome.cause)
-    launch.platform.on_failure(*outcome.cause, failure_block(outcome, ending.plan.get()));
+/// Lets go of the folder too, so that the next job does not have to wait for a slow console.
+void record(const LaunchConfig& launch, LauncherResources& resources, Ending& ending) {
+  const auto folder = std::make_shared<std::string>();
+  const bool answered = resources.writer.run([=, &launch, logs = std::move(resources.logs),
+                                              address = resources.health_address()]() mutable {
+    *folder = store_result(launch.spec, ending, std::exchange(logs, {}).get(), address);
+  });
+  if (answered) ending.log_dir = *folder;
+  if (!answered)
+    log::warning("the log folder does not answer, so it lacks result.json and the last output");
+  tell_platform(launch, ending);
 }
 
 /// In the guardian, which knows nothing of the processes.
 void record_killing(const LaunchConfig& launch, const std::string& address, const Error& error) {
-  std::optional<LogFolder> logs = LogFolder::left_by(launch.spec.output.log_dir, address);
-  if (logs && logs->holds(kResultFile)) return;
-  Ending ending{std::make_shared<Outcome>(
-      Outcome{logs ? logs->job_id() : launch.spec.job_id, cause_of(error)})};
-  record(launch, address, std::move(logs), ending);
+  try_for(5s, [=, &launch] {
+    std::optional<LogFolder> logs = LogFolder::left_by(launch.spec.output.log_dir, address);
+    if (logs && logs->holds(kResultFile)) return;
+    const Ending ending{std::make_shared<Outcome>(
+        Outcome{logs ? logs->job_id() : launch.spec.job_id, cause_of(error)})};
+    store_result(launch.spec, ending, logs ? &*logs : nullptr, address);
+    tell_platform(launch, ending);
+  });
 }
 
 std::string last_words(const LaunchConfig& launch, const Ending& ending) {
@@ -89,12 +87,15 @@ int supervise(LaunchConfig& launch, const std::string& private_dir, Fd lifeline)
   LauncherResources resources{.private_dir = private_dir,
                               .signals = SignalInbox(std::move(lifeline))};
   Ending ending = take_part(launch, resources);
-  record(launch, resources.health_address(), std::exchange(resources.logs, {}), ending);
+  record(launch, resources, ending);
   resources.console.finish(cat(launch.in_fanout ? kReportMark : "", last_words(launch, ending)),
                            [&resources] {
+                             using enum Console::Patience;
                              const SignalInbox::News news = resources.signals.read();
-                             return resources.hurried || news.guardian_died ||
-                                    std::ranges::any_of(news.signals, is_stop_request);
+                             if (resources.hurried || news.guardian_died ||
+                                 std::ranges::any_of(news.signals, is_stop_request))
+                               return kOver;
+                             return news.reader_is_alive ? kRenewed : kAsUsual;
                            });
   return ending.outcome->exit_code();
 }

@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -23,7 +24,7 @@ std::vector<pid_t> ancestors_through_shells() {
     const auto info = process_info(pid);
     if (!info) break;
     ancestors.push_back(pid);
-    pid = info->is_shell() ? info->parent : 0;
+    pid = is_shell(pid) ? info->parent : 0;
   }
   return ancestors;
 }
@@ -101,6 +102,23 @@ void tell_user(const std::string& text) {
   if (::poll(&errors, 1, 0) == 1) write_all(STDERR_FILENO, text);
 }
 
+/// The guardian reports an abort, whether it comes from here or from inside a library.
+int run_or_abort(const std::function<int(Fd)>& supervisor, Fd lifeline) try {
+  return supervisor(std::move(lifeline));
+} catch (const std::exception& error) {
+  tell_user(cat("psrun: cannot go on: ", error.what(), "\n"));
+  const rlimit no_core{0, 0};
+  ::setrlimit(RLIMIT_CORE, &no_core);
+  std::abort();
+}
+
+Error explain_death(const ExitStatus& exit) {
+  const std::string text =
+      cat("the supervisor process ", exit.describe(), "; the job has been killed");
+  if (exit.signal != SIGABRT) return {exit.shell_status(), text};
+  return out_of_resources(text + ". That happens when it cannot get a thread or memory");
+}
+
 }  // namespace
 
 void run_guarded(const Guard& guard, const std::function<int(Fd)>& supervisor) {
@@ -114,14 +132,14 @@ void run_guarded(const Guard& guard, const std::function<int(Fd)>& supervisor) {
   Fd signals = open_signal_fd();
 
   const pid_t child = ::fork();
-  if (child < 0) throw system_error("create a process");
+  if (child < 0) throw out_of_resources(system_error("create a process").what());
   if (child == 0) {
     lifeline.write = {};
     signals = {};
     // Out of the foreground group, so that what kills the guardian's group leaves one to sweep.
     ::setpgid(0, 0);
     ::prctl(PR_SET_CHILD_SUBREAPER, 1);
-    const int status = supervisor(std::move(lifeline.read));
+    const int status = run_or_abort(supervisor, std::move(lifeline.read));
     sweep_descendants();
     guard.clean_up();
     ::_exit(status);
@@ -130,15 +148,13 @@ void run_guarded(const Guard& guard, const std::function<int(Fd)>& supervisor) {
   lifeline.read = {};
   Guardian guardian(guard, std::move(signals), std::move(lifeline.write), std::move(ancestors));
   const ExitStatus exit = guardian.wait_for(child);
-  if (exit.signal != 0) {
-    sweep_descendants(spared);
-    guard.clean_up();
-    const std::string reason =
-        cat("the supervisor process ", exit.describe(), "; the job has been killed");
-    guard.on_killed({exit.shell_status(), reason});
-    tell_user(cat("psrun: ", reason, "\n"));
-  }
-  ::_exit(exit.shell_status());
+  if (exit.signal == 0) ::_exit(exit.code);
+  sweep_descendants(spared);
+  guard.clean_up();
+  const Error death = explain_death(exit);
+  guard.on_killed(death);
+  tell_user(cat("psrun: ", death.what(), "\n"));
+  ::_exit(death.status());
 }
 
 }  // namespace psrun

@@ -1,6 +1,7 @@
 #include "spawner/procfs.hpp"
 
 #include <arpa/inet.h>
+#include <netinet/tcp.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -33,35 +34,35 @@ std::uint64_t hex_number(const std::string& text) {
   return std::strtoull(text.c_str(), nullptr, 16);
 }
 
-struct TcpSocket {
-  std::string address;  ///< In the kernel's hexadecimal.
-  int port;
-  bool listening;
-  std::string inode;
-};
-
-std::vector<TcpSocket> tcp_sockets() {
-  std::vector<TcpSocket> sockets;
-  for (const char* table : {"/proc/net/tcp", "/proc/net/tcp6"}) {
-    for (const std::string& line : split(read_file(table).value_or(""), '\n')) {
-      const Strings columns = split_list(line, ' ');
-      const Strings local = columns.size() > 9 ? split(columns[1], ':') : Strings();
-      if (local.size() != 2) continue;
-      sockets.push_back(
-          {local[0], static_cast<int>(hex_number(local[1])), columns[3] == "0A", columns[9]});
-    }
-  }
-  return sockets;
+/// From the kernel's hexadecimal. An IPv6 socket may serve IPv4, whose address is its last word.
+std::string endpoint_of(const std::string& column) {
+  const std::size_t colon = column.find(':');
+  const in_addr address{static_cast<in_addr_t>(hex_number(column.substr(colon - 8, 8)))};
+  return cat(::inet_ntoa(address), ":", hex_number(column.substr(colon + 1)));
 }
 
-std::string owner_of(const Strings& inodes) {
-  Strings links;
-  for (const std::string& inode : inodes) links.push_back(cat("socket:[", inode, "]"));
+int port_of(const std::string& endpoint) {
+  return std::stoi(endpoint.substr(endpoint.find(':') + 1));
+}
+
+/// What follows `key` in one of the process's files, to the end of that line.
+std::string entry_field(pid_t pid, std::string_view entry, std::string_view key) {
+  const std::string text = read_entry(pid, entry);
+  const std::size_t at = text.find(key);
+  return at == text.npos ? "" : text.substr(at + key.size(), text.find('\n', at) - at - key.size());
+}
+
+bool in_mask(pid_t pid, std::string_view mask, int signal) {
+  return (hex_number(entry_field(pid, "status", mask)) >> (signal - 1) & 1) != 0;
+}
+
+std::string program_name(pid_t pid) { return base_name(link_target(cat("/proc/", pid, "/exe"))); }
+
+std::string owner_of(const Strings& links) {
   if (links.empty()) return "";
   for (const pid_t pid : numbers_in(list_folder("/proc"))) {
-    const std::string folder = cat("/proc/", pid, "/fd/");
-    for (const std::string& fd : list_folder(folder)) {
-      if (!has(links, link_target(folder + fd))) continue;
+    for (const std::string& fd : list_folder(cat("/proc/", pid, "/fd"))) {
+      if (!has(links, open_file(pid, fd))) continue;
       return cat(printable(trim(read_entry(pid, "comm"))), " (pid ", pid, ")");
     }
   }
@@ -70,7 +71,40 @@ std::string owner_of(const Strings& inodes) {
 
 }  // namespace
 
-bool ProcessInfo::is_shell() const { return has({"sh", "bash", "dash", "ash", "zsh"}, name); }
+bool is_shell(pid_t pid) {
+  return has({"sh", "bash", "dash", "ash", "zsh", "ksh"}, program_name(pid));
+}
+
+bool ignores_signal(pid_t pid, int signal) { return in_mask(pid, "SigIgn:", signal); }
+
+std::string open_file(pid_t pid, std::string_view descriptor) {
+  return link_target(cat("/proc/", pid, "/fd/", descriptor));
+}
+
+std::int64_t cpu_nanoseconds(pid_t pid) {
+  clockid_t clock = 0;
+  timespec used{};
+  if (::clock_getcpuclockid(pid, &clock) == 0) ::clock_gettime(clock, &used);
+  return used.tv_sec * 1'000'000'000 + used.tv_nsec;
+}
+
+std::int64_t bytes_written(pid_t pid) {
+  return parse_integer(entry_field(pid, "io", "wchar:")).value_or(0);
+}
+
+std::vector<TcpSocket> tcp_sockets() {
+  std::vector<TcpSocket> sockets;
+  for (const char* table : {"/proc/net/tcp", "/proc/net/tcp6"}) {
+    for (const std::string& line : split(read_file(table).value_or(""), '\n')) {
+      const Strings columns = split_list(line, ' ');
+      if (columns.size() < 10 || !contains(columns[1], ":")) continue;
+      sockets.push_back({endpoint_of(columns[1]), endpoint_of(columns[2]),
+                         static_cast<int>(hex_number(columns[3])),
+                         cat("socket:[", columns[9], "]")});
+    }
+  }
+  return sockets;
+}
 
 std::optional<ProcessInfo> process_info(pid_t pid) {
   const std::string stat = read_entry(pid, "stat");
@@ -80,12 +114,14 @@ std::optional<ProcessInfo> process_info(pid_t pid) {
   const Strings fields = split_list(std::string_view(stat).substr(close + 1), ' ');
   if (fields.size() < 22 || fields[0] == "Z") return std::nullopt;
   const auto number = [&](std::size_t i) { return parse_integer(fields[i]).value_or(0); };
+  constexpr int kExitingOrSignalled = 0x404;
   const auto ticks = number(11) + number(12) + number(13) + number(14);
   return ProcessInfo{.name = stat.substr(open + 1, close - open - 1),
                      .state = fields[0][0],
                      .parent = static_cast<pid_t>(number(1)),
                      .cpu = Duration(ticks * 1'000'000 / ::sysconf(_SC_CLK_TCK)),
-                     .rss_bytes = number(21) * ::sysconf(_SC_PAGESIZE)};
+                     .rss_bytes = number(21) * ::sysconf(_SC_PAGESIZE),
+                     .exiting = (number(6) & kExitingOrSignalled) != 0};
 }
 
 std::vector<pid_t> children_of(pid_t pid) {
@@ -120,33 +156,29 @@ std::string wait_point(pid_t pid) {
 }
 
 bool dumps_python_stack(pid_t pid) {
-  if (!base_name(link_target(cat("/proc/", pid, "/exe"))).starts_with("python")) return false;
-  const std::string status = read_entry(pid, "status");
-  const std::size_t caught = status.find("SigCgt:");
-  return caught != std::string::npos &&
-         (hex_number(status.substr(caught + 7, 20)) >> (SIGABRT - 1) & 1) != 0;
+  return program_name(pid).starts_with("python") && in_mask(pid, "SigCgt:", SIGABRT);
 }
 
 std::set<int> listening_ports(const std::string& address) {
-  const in_addr_t wanted = ::inet_addr(address.c_str());
   std::set<int> ports;
   for (const TcpSocket& socket : tcp_sockets()) {
-    // An IPv6 socket may serve IPv4, whose address is then the last word.
-    const std::uint64_t bound = hex_number(socket.address.substr(socket.address.size() - 8));
-    if (socket.listening && (bound == INADDR_ANY || bound == wanted)) ports.insert(socket.port);
+    const bool serves =
+        socket.local.starts_with("0.0.0.0:") || socket.local.starts_with(address + ":");
+    if (socket.state == TCP_LISTEN && serves) ports.insert(port_of(socket.local));
   }
   return ports;
 }
 
 std::string holder_of(int port, const Strings& unix_names) {
-  Strings inodes;
+  Strings files;
   for (const TcpSocket& socket : tcp_sockets()) {
-    if (socket.port == port && socket.inode != "0") inodes.push_back(socket.inode);
+    if (port_of(socket.local) == port) files.push_back(socket.file);
   }
-  if (std::string owner = owner_of(inodes); !owner.empty()) return owner;
+  if (std::string owner = owner_of(files); !owner.empty()) return owner;
   for (const std::string& line : split(read_file("/proc/net/unix").value_or(""), '\n')) {
     const Strings columns = split_list(line, ' ');
-    if (columns.size() == 8 && has(unix_names, columns[7])) return owner_of({columns[6]});
+    if (columns.size() == 8 && has(unix_names, columns[7]))
+      return owner_of({cat("socket:[", columns[6], "]")});
   }
   return "";
 }

@@ -121,6 +121,8 @@ Error explain_exec_error(const std::string& program, int number) {
     return {kExitNotExecutable, cat(name, " is not a program for this machine; a script must ",
                                     "begin with a line such as #!/bin/sh, with nothing before it")};
   }
+  if (number == ENOMEM || number == EAGAIN)
+    return out_of_resources(cat("cannot execute ", name, ": ", errno_text(number)));
   if (number == E2BIG) {
     return {kExitCannotGoOn,
             "its arguments and variables are over the system's limit; shorten "

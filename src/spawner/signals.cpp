@@ -22,7 +22,8 @@ bool is_ignored(int number) {
 sigset_t watched_signals() {
   sigset_t set;
   ::sigemptyset(&set);
-  for (const int number : {SIGCHLD, SIGTERM, SIGINT, SIGTSTP}) ::sigaddset(&set, number);
+  for (const int number : {SIGCHLD, SIGTERM, SIGINT, SIGQUIT, SIGTSTP, SIGUSR1, SIGUSR2})
+    ::sigaddset(&set, number);
   if (!is_ignored(SIGHUP)) ::sigaddset(&set, SIGHUP);
   return set;
 }
@@ -52,7 +53,7 @@ int read_signal(int signal_fd) {
 }
 
 bool is_stop_request(int signal) {
-  return signal == SIGTERM || signal == SIGINT || signal == SIGHUP;
+  return signal == SIGTERM || signal == SIGINT || signal == SIGQUIT || signal == SIGHUP;
 }
 
 SignalInbox::SignalInbox(Fd lifeline)
@@ -81,8 +82,13 @@ SignalInbox::News SignalInbox::read() {
       news.guardian_died = true;
       lifeline_ = {};
     }
-    if (is_stop_request(number)) count(number, forwarded_requests_, news);
-    if (number == SIGTSTP || number == SIGCONT) news.signals.push_back(number);
+    if (is_stop_request(number)) {
+      count(number, forwarded_requests_, news);
+    } else if (number == kReaderIsAlive) {
+      news.reader_is_alive = true;
+    } else if (number != 0) {
+      news.signals.push_back(number);
+    }
   }
   // The kernel hangs up on a stopped process whose parent dies. Nobody asked for that.
   if (news.guardian_died) std::erase(news.signals, SIGHUP);

@@ -16,13 +16,17 @@ Fd open_signal_fd();
 /// The next pending signal, or 0.
 int read_signal(int signal_fd);
 
+/// A fan-out sends this among the signals, while its own console is slow but moving.
+constexpr int kReaderIsAlive = 100;
+
 /// The supervisor's signals: its own, and those that the guardian passes on.
 class SignalInbox {
  public:
   struct News {
     bool child_changed = false;
     bool guardian_died = false;  ///< Told once.
-    std::vector<int> signals;    ///< Stop requests, SIGTSTP and SIGCONT, in order.
+    bool reader_is_alive = false;
+    std::vector<int> signals;  ///< In order.
   };
 
   explicit SignalInbox(Fd lifeline);

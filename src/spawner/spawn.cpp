@@ -167,10 +167,7 @@ pid_t spawn(SpawnRequest request) {
   bp::child child(ChildSetup(request, ignored, errors), bp::posix::use_vfork, vfork_error);
   child.detach();
   if (const auto error = errors.receive()) throw explain(*error, request.command.front());
-  if (vfork_error) {
-    throw Error(kExitCannotGoOn, cat("cannot create a process: ", vfork_error.message(),
-                                     "; run fewer, or raise `ulimit -u` or the container's limit"));
-  }
+  if (vfork_error) throw out_of_resources("cannot create a process: " + vfork_error.message());
   return child.id();
 }
 

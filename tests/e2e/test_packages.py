@@ -272,7 +272,7 @@ def test_portable_archive_runs_with_nothing_but_the_oldest_glibc(lab):
 @slow
 @pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
 def test_pip(lab, source):
-    prefix = conda(lab.dir / "python", "python", "pip", "scikit-build-core", "pyzmq")
+    prefix = conda(lab.dir / "python", "python", "pip", "scikit-build-core")
     python = prefix / "bin/python"
     install = (python, "-m", "pip", "install", "--no-index")
     options = ("--no-build-isolation", "--config-settings=build-dir=build")

@@ -13,16 +13,18 @@ JOBS = int(os.environ.get("PSRUN_SOAK_JOBS", 48))
 
 # A process has printed all its numbers before it says that it is up, so a lost line would show.
 ROLE = """
-    #!/bin/sh
+    #!/bin/bash
     . ./plan.$PSRUN_NAME
     [ $daemon = 1 ] && (setsid sleep 600 &)
     [ $stubborn = 1 ] && trap '' TERM
+    [ $filtered = 1 ] && exec > >(cat) 2>&1
     seq $lines
     echo $PSRUN_NODE_RANK > node.$PSRUN_NAME
     echo $$ > up.$PSRUN_NAME
     [ $flood = 1 ] && yes flood | head -n 1000000 &
     [ $PSRUN_ROLE = pserver ] && exec sleep 600
     until [ -e go ]; do sleep 0.01; done
+    [ -e complain.$PSRUN_NAME ] && psctl notify fail on purpose
     exit $(cat status.$PSRUN_NAME)
     """
 SMALL_DISK = 'mkdir "$0" && mount -t tmpfs -o size=64k none "$0" && exec "$@"'
@@ -38,7 +40,7 @@ class Soak:
         self.lines = {n: rng.choice([0, 3, 1000, 100_000]) for n in self.servers + self.trainers}
         lab.write("role", ROLE)
         for name, lines in self.lines.items():
-            odds = {"daemon": 0.3, "stubborn": 0.15, "flood": 0.1}
+            odds = {"daemon": 0.3, "stubborn": 0.15, "flood": 0.1, "filtered": 0.2}
             traits = [f"{trait}={int(rng.random() < chance)}" for trait, chance in odds.items()]
             lab.write(f"plan.{name}", " ".join([*traits, f"lines={lines}"]))
             lab.write(f"status.{name}", "0")
@@ -80,13 +82,18 @@ class Soak:
     def role_exits_among_frozen_ones(self):
         return self.role_exits(frozen=True)
 
+    def role_says_fail(self):
+        self.lab.write(f"complain.{self.rng.choice(self.trainers)}", "")
+        self.no_fault()
+        return 1
+
     def role_is_killed(self):
         number = self.rng.choice([signal.SIGKILL, signal.SIGSEGV, signal.SIGUSR1])
         self.signal_role(self.rng.choice(list(self.lines)), number)
         return 128 + number
 
     def psrun_is_stopped(self):
-        number = self.rng.choice([signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
+        number = self.rng.choice([signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT])
         self.job.nodes[self.rank].send(number)
         return 128 + number
 
@@ -110,6 +117,14 @@ class Soak:
         with self.frozen_node():
             status = self.rng.choice([self.no_fault, self.role_exits])()
             self.let_time_pass(0.5)
+        return status
+
+    def machine_pauses(self):
+        paused = self.lab.survivors()
+        self.lab.spawn("kill", "-STOP", *paused).process.wait()
+        status = self.rng.choice([self.no_fault, self.role_exits])()
+        self.let_time_pass(0.5)
+        self.lab.spawn("kill", "-CONT", *self.rng.sample(paused, len(paused))).process.wait()
         return status
 
     def node_freezes(self):
@@ -146,11 +161,13 @@ FAULTS = [
     Soak.no_fault,
     Soak.role_exits,
     Soak.role_exits_among_frozen_ones,
+    Soak.role_says_fail,
     Soak.role_is_killed,
     Soak.psrun_is_stopped,
     Soak.psrun_is_killed,
     Soak.supervisor_is_killed,
     Soak.node_pauses,
+    Soak.machine_pauses,
     Soak.node_freezes,
     *CUTS,
 ]

@@ -2,7 +2,7 @@
 
 #include "fuzz/targets.hpp"
 #include "logging/line_tagger.hpp"
-#include "orchestrator/blame.hpp"
+#include "orchestrator/last_words.hpp"
 #include "orchestrator/launcher.hpp"
 #include "orchestrator/protocol/wire.hpp"
 #include "planner/frameworks/framework.hpp"
@@ -144,6 +144,7 @@ bool role_output(std::string_view input) {
   looks_like_victim(ExitStatus{1}, tail);
   remedy_of({.reason = reason::Failed{}, .tail = tail});
   parse_python_stack(input);
+  since_healthy(split(input, '\n'));
   return !error_line(tail).empty();
 }
 

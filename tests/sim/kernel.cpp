@@ -64,8 +64,9 @@ World::Answer World::act(int host, const action::Spawn& request) {
       deliver(host, event::Paused{id, SIGSTOP});
     });
   }
-  if (scenario_.spec.timeouts.stall != kNever && (!chaos || random_.chance(90)))
-    keep_printing(host, id);
+  const bool prints = scenario_.one_prints ? id == std::ssize(hosts_[host].plan->processes) - 1
+                                           : !chaos || random_.chance(90);
+  if (scenario_.spec.timeouts.stall != kNever && prints) keep_printing(host, id);
   return event::Started{id, process.pid};
 }
 
@@ -85,8 +86,28 @@ void World::fail(int host, ProcessId id, const char* output) {
   deliver(host, event::BootstrapRequest{id, "cmd=abort exitcode=3"});
 }
 
+World::Answer World::act(int host, const action::Examine& /*request*/) {
+  event::Examined examined;
+  for (const auto& [id, closure] : hosts_[host].closures)
+    examined.sightings.push_back({.process = id, .closures = {closure}});
+  return examined;
+}
+
+World::Answer World::act(int host, const action::Measure& request) {
+  event::Measured measured;
+  for (const ProcessId id : request.processes) {
+    const Process& process = hosts_[host].processes.at(id);
+    // In a hang, those that are not frozen spin.
+    const bool computes = scenario_.story != Story::kChaos && !process.frozen;
+    const bool saves = scenario_.story == Story::kChaos && process.pid % 2 == 0;
+    if (saves) referee_.saving(id);
+    measured.usages.push_back({id, computes ? now_.count() : 0, 0, !saves});
+  }
+  return measured;
+}
+
 World::Answer World::act(int /*host*/, const action::ReadOutput& request) {
-  return event::OutputRead{request.process, random_.chance(30) ? kPeerError : kOwnError};
+  return event::OutputRead{request.process, {random_.chance(30) ? kPeerError : kOwnError}};
 }
 
 World::Answer World::act(int /*host*/, const action::ProbeListeners& request) {
@@ -112,10 +133,14 @@ void World::begin_cascade(int culprit_host, ProcessId culprit) {
     for (auto& [id, process] : hosts_[host].processes) {
       const bool is_culprit = host == culprit_host && id == culprit;
       process.doomed = true;
+      if (scenario_.kernel_tells)
+        hosts_[host].closures[id] = {now_,
+                                     is_culprit ? Standing::kClosedFirst : Standing::kLostPeer};
       if (!is_culprit && random_.chance(40)) continue;
-      later(random_.up_to(is_culprit ? 2s : 100ms), host, id, [=, this, id = id](Process&) {
-        exit(host, id, {1}, is_culprit ? kOwnError : kPeerError);
-      });
+      // Where the kernel tells, words may mislead.
+      const char* words = is_culprit != scenario_.kernel_tells ? kOwnError : kPeerError;
+      later(random_.up_to(is_culprit ? 2s : 100ms), host, id,
+            [=, this, id = id](Process&) { exit(host, id, {1}, words); });
     }
   }
 }
@@ -130,15 +155,19 @@ void World::exit(int host, ProcessId id, ExitStatus status, const std::string& o
     hosts_[host].processes.erase(id);
     referee_.gone(host, id);
   }
-  deliver(host, event::Exited{id, status, output, process.group_remains});
+  deliver(host, event::Exited{id,
+                              status,
+                              {output},
+                              process.group_remains,
+                              process.group_remains && scenario_.story == Story::kChaos});
 }
 
 World::Answer World::act(int host, const action::Signal& request) {
   const ProcessId id = request.process;
-  referee_.signalled(host, id, request.signal);
+  referee_.signalled(host, request);
   const auto found = hosts_[host].processes.find(id);
-  if (found == hosts_[host].processes.end() || request.signal == SIGSTOP ||
-      request.signal == SIGCONT)
+  if (found == hosts_[host].processes.end() ||
+      (request.signal != SIGTERM && request.signal != SIGKILL))
     return {};
   const bool kill = request.signal == SIGKILL;
   if (!kill && found->second.stubborn) return {};
@@ -149,7 +178,10 @@ World::Answer World::act(int host, const action::Signal& request) {
   later(random_.up_to(kill ? 5ms : 300ms), host, id, [=, this](Process& self) {
     if (!self.exited) {
       self.group_remains = self.group_remains && !kill;
-      return exit(host, id, status);
+      const bool helpers_remain = self.group_remains;
+      exit(host, id, status);
+      if (helpers_remain) deliver(host, event::MainEnded{id});
+      return;
     }
     hosts_[host].processes.erase(id);
     referee_.gone(host, id);

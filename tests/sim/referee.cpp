@@ -88,11 +88,24 @@ void Referee::started(int host, ProcessId id, int restart_count, bool trainer) {
   trainers_alive_ += trainer ? 1 : 0;
 }
 
-void Referee::signalled(int host, ProcessId id, int signal) {
+void Referee::signalled(int host, const action::Signal& request) {
+  using To = action::Signal::To;
+  const auto [id, signal, to] = request;
   narrate(now_, host, cat(signal_name(signal), " to ", id));
   Run& run = runs_[id];
   expect(hosts_[host].alive.contains(id), "no reaped process is signalled", host);
-  if (signal == SIGSTOP || signal == SIGCONT) return;
+  if (signal == SIGUSR1)
+    expect(run.trainer && to == To::kProgram, "a user's signal reaches only trainers", host);
+  if (signal != SIGTERM && signal != SIGKILL) return;
+  if (to == To::kMain) run.terminated_at = now_;
+  if (signal == SIGTERM && to != To::kMain && !run.exit) {
+    expect(now_ >= after(run.terminated_at, scenario_.spec.timeouts.grace / 2),
+           "helpers outlast the main process, or half the grace", host);
+  }
+  run.cut_short = run.cut_short || (signal == SIGKILL && run.saving && !run.exit && !run.trainer);
+  if (scenario_.story == Story::kCascade && !run.trainer && runs_[scenario_.culprit].trainer) {
+    expect(trainers_alive_ == 0, "after a trainer's crash, servers outlive all trainers", host);
+  }
   if (signal == SIGTERM) hosts_[host].stopping = true;
   if (!run.exit) run.signalled = true;
   if (scenario_.story == Story::kStop && !run.trainer) {
@@ -134,7 +147,8 @@ void Referee::dispatched(const Directive& directive) {
 void Referee::check_cause(const Cause& cause) {
   if (cause.kind != Cause::Kind::kFailure && cause.kind != Cause::Kind::kVictim) return;
   const Run& run = runs_[cause.process];
-  if (run.complained) return;
+  if (run.complained || (run.saving && std::holds_alternative<reason::CutShort>(cause.reason)))
+    return;
   expect(run.exit && !run.exit->ok(), "the cause has really failed");
   // Only a bad status while shutting down after success can be held against a stopped process.
   expect(!run.signalled || (cause.exit && cause.exit->signal == 0 && !run.trainer),
@@ -182,6 +196,7 @@ void Referee::finished(int host, const action::Finish& finish) {
   if (outcome.cause) return;
   int succeeded = 0;
   for (const auto& [id, run] : runs_) {
+    expect(!run.cut_short, "no success if a server was killed while it saved");
     succeeded +=
         run.trainer && !run.signalled && !run.complained && run.exit == ExitStatus() ? 1 : 0;
   }
@@ -195,7 +210,9 @@ void Referee::check_story(const Outcome& outcome) {
     case Story::kHarmless: return expect(!outcome.cause, "a short outage does not end the job");
     case Story::kRecovery: return expect(!outcome.cause, "restarts cure what they can");
     case Story::kCascade:
-      return expect(named == scenario_.culprit, "the culprit is named, not a victim");
+      expect(named == scenario_.culprit, "the culprit is named, not a victim");
+      return expect(outcome.cause && outcome.cause->candidates.empty(),
+                    "clear evidence leaves no doubt");
     case Story::kStop:
       return expect(outcome.exit_code() == 128 + SIGTERM, "a stop request is the cause");
     case Story::kHang:

@@ -29,6 +29,7 @@ class Referee {
   void suspended(int host, bool suspended) {
     hosts_[host].suspended = suspended && hosts_[host].attempt >= 0 && !hosts_[host].alive.empty();
   }
+  void saving(ProcessId id) { runs_[id].saving = true; }
   void complained(ProcessId id) { runs_[id].complained = true; }
   void entered_barrier(ProcessId id) { runs_[id].at_barrier = true; }
   void passed_barrier();
@@ -36,7 +37,7 @@ class Referee {
   void ranked(int host, int rank);
   void prepared(int host, int attempt, const Plan& plan);
   void started(int host, ProcessId id, int restart_count, bool trainer);
-  void signalled(int host, ProcessId id, int signal);
+  void signalled(int host, const action::Signal& request);
   void exited(int host, ProcessId id, ExitStatus status);
   void gone(int host, ProcessId id);
   void dispatched(const Directive& directive);
@@ -51,6 +52,9 @@ class Referee {
     bool trainer = false;
     bool signalled = false;  ///< Before its exit.
     bool complained = false;
+    bool saving = false;
+    bool cut_short = false;
+    Time terminated_at = kNever;
     bool at_barrier = false;
     std::optional<ExitStatus> exit;
   };

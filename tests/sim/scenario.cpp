@@ -36,12 +36,15 @@ int shape_job(Scenario& scenario, Random& random, int nodes) {
 void add_harmless_faults(Scenario& scenario, Random& random) {
   const int nodes = scenario.spec.cluster.node_count;
   scenario.loss_percent = random.below(6);
+  scenario.one_prints = random.chance(30);
+  // Longer than an outage, during which a node cannot know that the job moves.
+  if (scenario.one_prints) scenario.spec.timeouts.stall = 2800ms;
   // Far enough apart that they do not add up to a long outage.
   for (Time at = random.up_to(2s); at < 12s; at += 3s + random.up_to(1s)) {
-    constexpr Kind kKinds[] = {Kind::kPartition, Kind::kFreeze, Kind::kReset, Kind::kCtrlZ,
-                               Kind::kQuestion};
+    constexpr Kind kKinds[] = {Kind::kPartition, Kind::kFreeze,   Kind::kReset,
+                               Kind::kCtrlZ,     Kind::kQuestion, Kind::kUserSignal};
     scenario.faults.push_back(
-        {kKinds[random.below(5)], random.below(nodes), at, random.up_to(1500ms)});
+        {kKinds[random.below(6)], random.below(nodes), at, random.up_to(1500ms)});
   }
 }
 
@@ -68,7 +71,7 @@ void add_chaos(Scenario& scenario, Random& random) {
   scenario.failure_percent = random.below(20);
   scenario.failures_allowed = 100;
   for (int count = random.below(4); count > 0; --count) {
-    scenario.faults.push_back({static_cast<Kind>(random.below(8)),
+    scenario.faults.push_back({static_cast<Kind>(random.below(9)),
                                random.below(spec.cluster.node_count), random.up_to(9s),
                                random.chance(25) ? 40s : random.up_to(5s)});
   }
@@ -83,6 +86,7 @@ Scenario make_scenario(std::uint64_t seed, int nodes) {
   const int drawn = 1 + random.below(5);
   const int processes = shape_job(scenario, random, nodes > 0 ? nodes : drawn);
   scenario.stubborn_percent = random.chance(30) ? 20 : 0;
+  scenario.kernel_tells = random.chance(50);
   switch (scenario.story) {
     case Story::kHarmless: add_harmless_faults(scenario, random); break;
     case Story::kHang: scenario.spec.timeouts.stall = 1500ms; [[fallthrough]];

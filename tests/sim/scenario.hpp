@@ -36,6 +36,7 @@ struct Fault {
     kStopRequest,
     kCtrlZ,
     kQuestion,  ///< psctl asks another node.
+    kUserSignal,
   };
   Kind kind;
   int host;
@@ -60,6 +61,8 @@ struct Scenario {
   JobSpec spec;
   bool claim_ranks = true;
   bool through_wire = false;  ///< Messages are encoded and decoded, as in a real job.
+  bool kernel_tells = false;  ///< Who closed first is known, and victims print nothing.
+  bool one_prints = false;    ///< The others compute in silence.
   std::vector<Time> arrivals;
   Duration delay = 1ms;
   int loss_percent = 0;

@@ -172,6 +172,7 @@ World::Answer World::act(int host, const action::ClaimPorts& request) {
 
 World::Answer World::act(int host, const action::Prepare& request) {
   hosts_[host].plan = request.plan;
+  hosts_[host].closures.clear();
   referee_.prepared(host, request.attempt, *request.plan);
   return {};
 }
@@ -220,6 +221,8 @@ void World::strike(const Fault& fault) {
         });
       }
       return;
+    case Fault::Kind::kUserSignal:
+      return at(now_, host, [this, host] { deliver(host, event::UserSignal{SIGUSR1}); });
     case Fault::Kind::kQuestion:
       return at(now_, host, [this, host, other = random_.below(std::ssize(hosts_))] {
         deliver(host, event::Asked{cat(host), {.what = "processes", .node = other}});

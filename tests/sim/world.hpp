@@ -38,6 +38,7 @@ class World {
     Time frozen_until{};
     std::shared_ptr<const Plan> plan;
     std::map<ProcessId, Process> processes;
+    std::map<ProcessId, Closure> closures;
   };
 
   // The clock.
@@ -72,6 +73,8 @@ class World {
   Answer act(int host, const action::Spawn& request);
   Answer act(int host, const action::Signal& request);
   Answer act(int host, const action::Inspect& request);
+  Answer act(int host, const action::Examine& request);
+  Answer act(int host, const action::Measure& request);
   Answer act(int host, const action::ReadOutput& request);
   Answer act(int host, const action::ProbeListeners& request);
   Answer act(int host, const action::BootstrapReply& reply);

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <nlohmann/json.hpp>
+#include <psrun/sdk.hpp>
 #include <set>
 #include <thread>
 
@@ -215,9 +216,10 @@ void notify(const Strings& words, const Environment& environment) {
   Json message = {
       {"format", 1}, {"type", word}, {"name", value_or(environment, "PSRUN_NAME")}, {"ack", true}};
   if (word == "fail" && words.size() > 1) {
-    message["reason"] = printable(join({words.begin() + 1, words.end()}, " "), kMaxReasonBytes);
-  } else if (word == "progress" && words.size() == 3 && parse_integer(words[1]) >= 0 &&
-             parse_integer(words[2]) >= 0) {
+    return psrun::fail(printable(join({words.begin() + 1, words.end()}, " "), kMaxReasonBytes));
+  }
+  if (word == "progress" && words.size() == 3 && parse_integer(words[1]) >= 0 &&
+      parse_integer(words[2]) >= 0) {
     message.update({{"done", *parse_integer(words[1])}, {"total", *parse_integer(words[2])}});
   } else if ((word != "ready" && word != "beat") || words.size() != 1) {
     throw usage_error(

@@ -26,14 +26,12 @@ void Coordinator::enter(Phase phase, Order order, Time deadline) {
 }
 
 void Coordinator::weigh_failure(NodeRecord& node, const Cause& failure) {
-  FailureJudge& judge = attempt_.judge;
   if (attempt_.cause || restart_alone(node, failure)) return;
-  if (phase_ != Phase::kRunning) {
-    if (failure.kind != Kind::kDeserter && failure.kind != Kind::kHang) conclude(failure);
-  } else if (auto cause = judge.weigh(now_, failure, nodes_)) {
-    conclude(std::move(*cause));
-  } else if (judge.phase() == FailureJudge::Phase::kInspecting) {
-    enter(phase_, Order::kInspect);
+  if (phase_ == Phase::kRunning && failure.kind != Kind::kTrouble &&
+      failure.kind != Kind::kNodeLost) {
+    attempt_.judge.weigh(now_, failure);
+  } else if (failure.kind != Kind::kDeserter && failure.kind != Kind::kHang) {
+    conclude(failure);
   }
 }
 
@@ -42,7 +40,7 @@ bool Coordinator::restart_alone(NodeRecord& node, const Cause& failure) {
   if (!attempt_.planned || !policy::restarts_alone(spec_, *plan_, failure)) return false;
   auto granted = std::ranges::find(node.respawns, failure.process, &Respawn::process);
   if (granted != node.respawns.end() && granted->life > failure.life) return true;
-  if (phase_ != Phase::kRunning || attempt_.judge.suspect() || !restart_left()) return false;
+  if (phase_ != Phase::kRunning || judging() || !restart_left()) return false;
   ++restarts_used_;
   if (granted == node.respawns.end()) granted = node.respawns.emplace(granted);
   *granted = {failure.process, failure.life + 1};
@@ -52,6 +50,7 @@ bool Coordinator::restart_alone(NodeRecord& node, const Cause& failure) {
 
 void Coordinator::conclude(Cause cause) {
   if (phase_ >= Phase::kAnnouncing) return;
+  if (cause.kind == Kind::kNodeLost && own_fault_ && now_ < own_fault_until_) cause = *own_fault_;
   const bool curable = policy::new_attempt_can_cure(spec_, cause) && !attempt_.work_done;
   if (attempt_.cause && (!attempt_.restarting || curable)) return;
   // Before the start, a lost node just leaves its seat for whoever comes next.
@@ -61,7 +60,8 @@ void Coordinator::conclude(Cause cause) {
   attempt_.cause_replaced = attempt_.cause != nullptr;
   attempt_.restarting = curable && restart_left();
   attempt_.cause = std::make_shared<Cause>(std::move(cause));
-  enter(Phase::kStopping, std::max(policy::first_stop_order(*attempt_.cause), attempt_.order));
+  enter(Phase::kStopping,
+        std::max(policy::first_stop_order(spec_, plan_.get(), *attempt_.cause), attempt_.order));
   queue_directives();
 }
 
@@ -75,7 +75,11 @@ Time Coordinator::phase_due() const {
   if (phase_ == Phase::kAnnouncing && now_ < latecomers_until_) return latecomers_until_;
   const bool gathered =
       phase_ == Phase::kGathering && nodes_.complete() && nodes_.all(&NodeState::offered);
-  return gathered ? attempt_.not_before : phase_deadline_;
+  if (!gathered) return phase_deadline_;
+  Time start_at = attempt_.not_before;
+  for (int rank = 0; rank < nodes_.size() && attempt_.number > 0; ++rank)
+    start_at = std::max(start_at, nodes_.at_rank(rank)->busy_until);
+  return start_at;
 }
 
 void Coordinator::advance() {
@@ -83,7 +87,7 @@ void Coordinator::advance() {
     const bool settling =
         phase_ == Phase::kRunning && attempt_.judge.phase() == FailureJudge::Phase::kSettling;
     const MissingNodes missing = phase_ == Phase::kGathering ? nodes_.missing() : MissingNodes();
-    conclude(settling ? *attempt_.judge.suspect()
+    conclude(settling ? attempt_.judge.verdict(nodes_)
                       : Cause{Kind::kTimeLimit, kExitTimedOut,
                               reason::TimedOut{spec_.timeouts.job, missing}});
   }
@@ -128,8 +132,11 @@ void Coordinator::gather() {
 }
 
 void Coordinator::run() {
-  if (attempt_.judge.suspect() || !policy::work_is_done(nodes_)) {
-    if (auto cause = attempt_.judge.advance(now_, nodes_)) conclude(std::move(*cause));
+  if (judging() || !policy::work_is_done(nodes_)) {
+    if (auto cause = attempt_.judge.advance(now_, nodes_)) return conclude(std::move(*cause));
+    const Order order = attempt_.judge.phase() == FailureJudge::Phase::kSettling ? Order::kExamine
+                                                                                 : Order::kInspect;
+    if (judging() && order != attempt_.order) enter(phase_, order);
     return;
   }
   attempt_.work_done = true;
@@ -150,6 +157,7 @@ void Coordinator::stop() {
     node.state = {.attempt = next};
     node.offer = {};
     node.progress = {};
+    node.closing = node.left_early = {};
   }
   enter(Phase::kGathering, Order::kWait, after(attempt_.not_before, spec_.timeouts.join));
   queue_directives();
@@ -173,10 +181,15 @@ void Coordinator::announce() {
   auto* late = outcome.cause && attempt_.planned
                    ? std::get_if<reason::TimedOut>(&outcome.cause->reason)
                    : nullptr;
-  for (const ProcessRecord& record : outcome.records) {
+  for (ProcessRecord& record : outcome.records) {
     const PlannedProcess& process = plan_->processes[record.process];
     if (late != nullptr && record.stopped_by_psrun && spec_.roles[process.role].awaited)
       late->still_running.push_back(process.name);
+    // It ended because psrun had stopped a peer.
+    const bool followed = record.exit && !record.exit->ok() &&
+                          !attempt_.judge.knows(record.process) && !spec_.recovery.trainer_only;
+    if (followed && outcome.cause && policy::is_clean_stop(*outcome.cause))
+      record.stopped_by_psrun = true;
   }
   common_.outcome = std::make_shared<Outcome>(std::move(outcome));
   enter(Phase::kAnnouncing, attempt_.order);

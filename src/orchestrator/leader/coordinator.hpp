@@ -25,6 +25,7 @@ class Coordinator {
   template <typename Happening>
   void step(Time now, const Happening& event) {
     if (finished()) return;
+    if (now > after(wake_at_, lateness_limit(spec_.timeouts))) resume(now);
     now_ = wake_at_ = now;
     on(event);
   }
@@ -62,6 +63,7 @@ class Coordinator {
   void on(const event::Tick& tick);
   void on(const event::Reported& event);
   void on(const event::RouteDropped& event) { nodes_.dropped(now_, event.route); }
+  void resume(Time now);
   NodeRecord* greet(const event::Reported& event);
   void absorb(NodeRecord& node, const Report& report);
   void queue_directive(NodeRecord& node);
@@ -78,6 +80,7 @@ class Coordinator {
   void stop();
   void announce();
   void enter(Phase phase, Order order, Time deadline = kNever);
+  bool judging() const { return attempt_.judge.phase() != FailureJudge::Phase::kWatching; }
   Time phase_due() const;
   Time job_due() const;
   bool never_began() const { return !attempt_.planned && attempt_.number == 0; }
@@ -87,12 +90,15 @@ class Coordinator {
   const Time born_;
   Actions& out_;
   Time now_;
-  Time wake_at_{};
+  Time wake_at_ = now_;
 
   Membership nodes_;
   Directive common_;  ///< What all nodes are told alike, whatever the attempt.
   std::vector<NodeRecord*> queued_;
   Time beat_at_;
+  Time last_sign_{};
+  std::optional<Cause> own_fault_;  ///< It was held up for so long that followers may have left.
+  Time own_fault_until_{};
 
   Phase phase_ = Phase::kGathering;
   Time phase_deadline_;

@@ -26,6 +26,16 @@ void Coordinator::on(const event::Tick& /*tick*/) {
       std::max(now_, std::min({wake_at_, beat_at_, nodes_.next_check(), job_due(), phase_due()}));
 }
 
+void Coordinator::resume(Time now) {
+  nodes_.resume(now);
+  const NodeRecord* own = nodes_.find(common_.leader);
+  if (own == nullptr || now - now_ < spec_.timeouts.node) return;
+  own_fault_ = {.kind = Cause::Kind::kNodeLost,
+                .reason = reason::LeaderHeldUp{now - now_},
+                .host = own->name};
+  own_fault_until_ = after(now, after(silence_limit(spec_.timeouts), kReconnectWait));
+}
+
 void Coordinator::on(const event::Reported& event) {
   const Report& report = event.report;
   NodeRecord* node = report.protocol == kProtocolVersion ? nodes_.find(report.node) : nullptr;
@@ -78,6 +88,11 @@ void Coordinator::absorb(NodeRecord& node, const Report& report) {
       attempt_.judge.add(report.findings);
     if (node.state.gone && node.state.has_plan) node.records = report.records;
     node.progress = report.progress;
+    node.closing = report.closing;
+    node.left_early = report.left_early;
+    if (report.quiet) last_sign_ = std::max(last_sign_, now_ - *report.quiet);
+    // It is back by itself, and offers ports only once its old processes are gone.
+    if (node.id == node.lost_id) node.busy_until = {};
     for (const Cause& failure : report.failures) weigh_failure(node, failure);
   }
   if (report.state.finished) node.present = false;
@@ -101,6 +116,7 @@ Directive Coordinator::directive_for(const NodeRecord& node) {
   directive.attempt = attempt_.number;
   directive.order = attempt_.order;
   directive.restarting = attempt_.restarting;
+  if (!spec_.cluster.alone()) directive.quiet = now_ - last_sign_;
   directive.respawns = node.respawns;
   directive.fence = attempt_.fences.news_for(node.state);
   if (attempt_.planned && !node.state.has_plan) directive.plan = plan_;

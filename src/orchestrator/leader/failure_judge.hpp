@@ -7,7 +7,8 @@ namespace psrun {
 /// Names the cause among one attempt's failures.
 ///
 ///  watching    nothing has failed, or a rank has left early and may have harmed nobody.
-///  settling    the only failures so far look like victims: wait for the culprit.
+///  settling    something has failed. Every node examines its processes, and the verdict waits for
+///              any that may turn out to have failed first.
 ///  inspecting  a process hangs: every node looks at its own, and the likeliest one is named.
 class FailureJudge {
  public:
@@ -15,22 +16,35 @@ class FailureJudge {
 
   explicit FailureJudge(Duration settle) : settle_(settle) {}
 
-  // Each of these gives the cause, once it is known.
-  std::optional<Cause> weigh(Time now, const Cause& failure, const Membership& nodes);
-  std::optional<Cause> advance(Time now, const Membership& nodes);
-  Time next_deadline() const { return deadline_; }
-
+  /// A failure that is known already takes the new evidence.
+  void weigh(Time now, const Cause& failure);
   void add(const std::vector<Finding>& findings);
 
+  /// Gives the cause, once it is known.
+  std::optional<Cause> advance(Time now, const Membership& nodes);
+  Time next_deadline() const { return std::min(deadline_, examined_by_); }
+
+  /// While settling: the best that can be said now.
+  Cause verdict(const Membership& nodes) const;
+
   Phase phase() const { return phase_; }
-  const std::optional<Cause>& suspect() const { return suspect_; }
+  bool knows(ProcessId process) const {
+    return std::ranges::count(failures_, process, &Cause::process) > 0;
+  }
   const std::vector<Finding>& findings() const { return findings_; }
 
  private:
+  const Cause& likeliest() const {
+    return *std::ranges::max_element(failures_, {}, &Cause::suspicion);
+  }
+  bool explained_by_deserter(const Membership& nodes) const;
+  bool settled(const Membership& nodes) const;
+
   Duration settle_;
   Phase phase_ = Phase::kWatching;
   Time deadline_ = kNever;
-  std::optional<Cause> suspect_;  ///< The first victim, or the process that hung first.
+  Time examined_by_ = kNever;
+  std::vector<Cause> failures_;  ///< In the order of their arrival.
   std::optional<Cause> deserter_;
   std::vector<Finding> findings_;
 };

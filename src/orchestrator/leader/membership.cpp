@@ -1,5 +1,7 @@
 #include "orchestrator/leader/membership.hpp"
 
+#include "orchestrator/leader/policies.hpp"
+
 namespace psrun {
 namespace {
 
@@ -83,6 +85,7 @@ NodeRecord& Membership::seat(NodeRecord* vacated, NodeId id, const Hello& hello)
           .claimed_rank = hello.rank.has_value(),
           .address = hello.address,
           .name = hello.name,
+          .busy_until = node.busy_until,
           .records = std::move(node.records)};
   by_id_[id] = &node;
   if (node.rank) seats_[*node.rank] = &node;
@@ -131,10 +134,24 @@ std::vector<Cause> Membership::check(Time now) {
     if (node.present) check_at_ = std::min(check_at_, lost_at);
     if (node.present || node.state.gone) continue;
     const auto silence = now < dead_at ? std::optional(spec_.timeouts.node) : std::nullopt;
+    if (silence)
+      std::tie(node.lost_id, node.busy_until) =
+          std::pair(node.id, after(now, policy::lease(spec_.timeouts)));
     losses.push_back(
         {.kind = Cause::Kind::kNodeLost, .reason = reason::NodeLost{silence}, .host = node.name});
   }
   return losses;
+}
+
+void Membership::resume(Time now) {
+  for (NodeRecord& node : nodes_) node.heard_at = now;
+}
+
+Strings Membership::collect(Strings NodeRecord::*names) const {
+  Strings all;
+  for (const NodeRecord& node : nodes_)
+    all.insert(all.end(), (node.*names).begin(), (node.*names).end());
+  return all;
 }
 
 bool Membership::all(bool NodeState::*holds) const {

@@ -20,10 +20,14 @@ struct NodeRecord {
   Time heard_at{};
   Time dropped_at = kNever;
   bool directive_queued = false;
+  NodeId lost_id = 0;  ///< It had this seat and fell silent, and may have processes until the next.
+  Time busy_until{};
 
   NodeState state;  ///< In the current attempt, as are the rest.
   Offer offer;
   Progress progress;
+  Strings closing;
+  Strings left_early;
   std::vector<Respawn> respawns;
   std::vector<ProcessRecord> records;
 };
@@ -46,11 +50,14 @@ class Membership {
 
   /// Gives up on those that are dead or silent, and lists the ones that still had work.
   std::vector<Cause> check(Time now);
+  /// The leader was held up, so nobody could be heard.
+  void resume(Time now);
   Time next_check() const { return check_at_; }
 
   NodeRecord* find(NodeId id) const;
   NodeRecord* at_rank(int rank) const;
   std::vector<NodeRecord>& records() { return nodes_; }
+  Strings collect(Strings NodeRecord::*names) const;
 
   /// The number of nodes that an attempt has.
   int size() const { return static_cast<int>(seats_.size()); }

@@ -20,14 +20,23 @@ inline bool new_attempt_can_cure(const JobSpec& spec, const Cause& cause) {
 inline bool restarts_alone(const JobSpec& spec, const Plan& plan, const Cause& failure) {
   const bool exited = failure.kind == Cause::Kind::kFailure || failure.kind == Cause::Kind::kVictim;
   return spec.recovery.trainer_only && exited && plan.has(failure.process) &&
-         spec.roles[plan.processes[failure.process].role].restarts_alone;
+         spec.roles[plan.processes[failure.process].role].trains;
+}
+
+inline bool is_clean_stop(const Cause& cause) {
+  return cause.kind == Cause::Kind::kStopRequest || cause.kind == Cause::Kind::kTimeLimit;
 }
 
 /// Trainers go first, so that they can still save through their servers.
-inline Order first_stop_order(const Cause& cause) {
-  const bool in_order =
-      cause.kind == Cause::Kind::kStopRequest || cause.kind == Cause::Kind::kTimeLimit;
-  return in_order ? Order::kStopTrainers : Order::kStopAll;
+inline Order first_stop_order(const JobSpec& spec, const Plan* plan, const Cause& cause) {
+  const bool of_trainer = plan != nullptr && plan->has(cause.process) &&
+                          !spec.roles[plan->processes[cause.process].role].serves;
+  return of_trainer || is_clean_stop(cause) ? Order::kStopTrainers : Order::kStopAll;
+}
+
+/// By then a node that has fallen silent has noticed that too, and has stopped its processes.
+inline Duration lease(const Timeouts& limits) {
+  return after(limits.grace, 2 * heartbeat_interval(limits) + 1s);
 }
 
 }  // namespace psrun::policy

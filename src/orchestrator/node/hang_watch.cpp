@@ -3,6 +3,7 @@
 #include <csignal>
 
 #include "orchestrator/blame.hpp"
+#include "orchestrator/last_words.hpp"
 
 namespace psrun {
 namespace {
@@ -19,19 +20,45 @@ Time HangWatch::ready_deadline(const LocalProcess& process) const {
 }
 
 Time HangWatch::stall_deadline(const LocalProcess& process) const {
-  const bool watched = process.role->awaited && !process.role->serves;
-  return watched ? after(process.last_sign, limits_.stall) : kNever;
+  const Time since = std::max(process.liveness.last_sign, process.liveness.excused_at);
+  return process.role->works() ? after(since, limits_.stall) : kNever;
+}
+
+Time HangWatch::measure_at(const LocalProcess& process) const {
+  const Time deadline = stall_deadline(process);
+  const Time half_way = deadline == kNever ? kNever : deadline - limits_.stall / 2;
+  return process.liveness.measured_at < half_way ? half_way : deadline;
+}
+
+void HangWatch::measured(Time now, const event::Usage& usage) {
+  LocalProcess& process = *find_process(processes_, usage.process);
+  LocalProcess::Liveness& life = process.liveness;
+  const bool worked =
+      std::exchange(life.cpu_nanoseconds, usage.cpu_nanoseconds) != usage.cpu_nanoseconds;
+  if (worked && !life.beats && now >= stall_deadline(process))
+    life.excused_at = std::min(now, std::max(last_sign(), sign_elsewhere_));
+  life.measured_at = now;
+}
+
+Time HangWatch::last_sign() const {
+  Time latest{};
+  for (const LocalProcess& process : processes_)
+    latest = std::max(latest, process.liveness.last_sign);
+  return latest;
 }
 
 std::optional<Cause> HangWatch::check(Time now, Actions& out) {
   action::ProbeListeners probe;
+  action::Measure measure;
   for (const LocalProcess& process : processes_) {
     if (!process.running() || process.blamed) continue;
-    if (now >= std::min(ready_deadline(process), stall_deadline(process)))
+    if (now >= ready_deadline(process) || process.liveness.measured_at >= stall_deadline(process))
       return hang_of(now, process);
+    if (now >= measure_at(process)) measure.processes.push_back(process.id());
     if (process.role->serves && ready_deadline(process) != kNever)
       probe.processes.push_back(process.id());
   }
+  if (!measure.processes.empty()) out.emplace_back(std::move(measure));
   if (!probe.processes.empty() && now >= probe_at_) {
     out.emplace_back(std::move(probe));
     probe_at_ = now + kProbeInterval;
@@ -45,14 +72,14 @@ Time HangWatch::next_deadline() const {
     if (!process.running() || process.blamed) continue;
     const bool probed = process.role->serves && ready_deadline(process) != kNever;
     first = std::min(
-        {first, ready_deadline(process), stall_deadline(process), probed ? probe_at_ : kNever});
+        {first, ready_deadline(process), measure_at(process), probed ? probe_at_ : kNever});
   }
   return first;
 }
 
 void HangWatch::resume(Time now) {
   resumed_at_ = now;
-  for (LocalProcess& process : processes_) process.last_sign = now;
+  for (LocalProcess& process : processes_) process.liveness.last_sign = now;
 }
 
 /// Those who wait for a hung process fall silent a little after it, so half the limit is enough.
@@ -65,8 +92,9 @@ bool HangWatch::suspect(Time now, const LocalProcess& process) const {
 }
 
 Cause HangWatch::hang_of(Time now, const LocalProcess& process) const {
-  Reason why = reason::Stalled{limits_.stall, std::max<Duration>(now - process.last_sign, 0s),
-                               process.beats};
+  Reason why =
+      reason::Stalled{limits_.stall, std::max<Duration>(now - process.liveness.last_sign, 0s),
+                      process.liveness.beats};
   if (ready_deadline(process) < stall_deadline(process))
     why = reason::NotReady{limits_.ready, process.role->serves};
   return process.cause(Cause::Kind::kHang, kExitTimedOut, std::move(why));
@@ -81,7 +109,7 @@ void HangWatch::inspect(Time now, Actions& out) {
     request.processes.push_back(process.id());
     if (suspect(now, process)) request.suspects.push_back(process.id());
     // Taking stacks ends some processes, and their peers may follow. None of that is a failure.
-    if (process.signal_sent == 0) process.signal_sent = SIGABRT;
+    if (process.stop.signal == 0) process.stop.signal = SIGABRT;
     process.record.stopped_by_psrun = true;
   }
   out.emplace_back(std::move(request));
@@ -96,12 +124,12 @@ void HangWatch::judge(const event::Inspected& event) {
     Finding finding{.state = seen.state,
                     .wait_point = seen.wait_point,
                     .stack = parse_python_stack(seen.stack_dump),
-                    .silent = std::max<Duration>(*inspected_at_ - process->last_sign, 0s),
+                    .silent = std::max<Duration>(*inspected_at_ - process->liveness.last_sign, 0s),
                     .serves = process->role->serves};
     if (!finding.frozen() && !suspect(*inspected_at_, *process)) continue;
     finding.cause = hang_of(*inspected_at_, *process);
     finding.cause.exit.reset();
-    finding.cause.tail = tail_of(seen.output);
+    finding.cause.tail = tail_of(since_healthy(seen.output));
     if (finding.frozen()) finding.cause.reason = reason::Frozen{};
     findings.push_back(std::move(finding));
   }

@@ -16,7 +16,9 @@ class LeaderLink {
     if (!joined()) leader_ = directive.leader;
     if (directive.leader != leader_ || directive.sequence <= newest_heard_) return false;
     newest_heard_ = directive.sequence;
-    heard_at_ = now;
+    // Only an answer counts, so that a node whose reports get lost stops when the leader gives up
+    // on it.
+    if (std::exchange(answered_, directive.heard) != directive.heard) heard_at_ = now;
     if (directive.heard > sent_before_drop_) dropped_at_ = kNever;
     return true;
   }
@@ -33,6 +35,7 @@ class LeaderLink {
     sent_before_drop_ = sent_;
   }
 
+  void resume(Time now) { heard_at_ = now; }
   void redialled(Time now) { redial_after_ = now + 5s; }
 
   Time beat_at() const { return beat_at_; }
@@ -48,6 +51,7 @@ class LeaderLink {
   std::uint64_t sent_ = 0;
   std::uint64_t sent_before_drop_ = 0;
   std::uint64_t newest_heard_ = 0;
+  std::uint64_t answered_ = 0;
   Time heard_at_;
   Time beat_at_{};
   Time redial_after_{};

@@ -1,6 +1,7 @@
 #include "orchestrator/node/local_process.hpp"
 
 #include "orchestrator/blame.hpp"
+#include "orchestrator/last_words.hpp"
 
 namespace psrun {
 namespace {
@@ -31,17 +32,20 @@ Cause LocalProcess::cause(Cause::Kind kind, int status, Reason reason) const {
           .exit = record.exit,
           .command = clipped(role->command),
           .log = plan->log_of(*planned),
-          .tail = tail_of(output)};
+          .tail = tail_of(since_healthy(evidence.output)),
+          .standing = evidence.standing};
 }
 
-Cause LocalProcess::failure(bool out_of_memory) const {
+Cause LocalProcess::failure() const {
   const int status = record.exit && !record.exit->ok() ? record.exit->shell_status() : 1;
-  Cause found = abort
-                    ? cause(Cause::Kind::kFailure, std::max(abort->code, 1), *abort)
-                    : cause(Cause::Kind::kFailure, status,
-                            reason::Failed{complaint, must_end_well && record.exit, out_of_memory});
-  if (!out_of_memory && looks_like_victim(record.exit, last_words_of(found)))
-    found.kind = Cause::Kind::kVictim;
+  Cause found = cause(Cause::Kind::kFailure, status,
+                      reason::Failed{evidence.complaint, stop.must_end_well && record.exit,
+                                     evidence.out_of_memory});
+  if (const auto& abort = evidence.abort) {
+    found.status = std::max(abort->code, 1);
+    found.reason = *abort;
+  }
+  assess(found, evidence.output);
   return found;
 }
 

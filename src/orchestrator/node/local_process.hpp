@@ -21,27 +21,49 @@ struct LocalProcess {
   int life = 0;          ///< The restart that is running, or last ran.
   int granted_life = 0;  ///< Ahead of `life` while a restart is due.
   Time start_at{};       ///< Not before, while pending; since, afterwards.
-  Time last_sign{};
-  int signal_sent = 0;         ///< The strongest.
-  Time kill_at = kNever;       ///< After SIGKILL: when to give up on it.
-  bool must_end_well = false;  ///< It was stopped because the job had succeeded.
   bool ready = false;
-  bool beats = false;
-  bool blamed = false;
   Progress progress;
-  std::optional<std::string> complaint;  ///< What it said with `fail`.
-  Time complaint_due = kNever;
-  std::optional<reason::Aborted> abort;
-  std::string output;  ///< The end of it, when it complained, aborted or exited.
+
+  struct Liveness {
+    Time last_sign{};
+    bool beats = false;
+    Time excused_at{};  ///< It was silent until then, but worked in a job that moved.
+    Time measured_at{};
+    std::int64_t cpu_nanoseconds = 0;
+  } liveness;
+
+  struct Stop {
+    int signal = 0;  ///< The strongest that it was sent.
+    Duration grace{};
+    Time rest_at = kNever;       ///< When all of its group gets SIGTERM.
+    Time kill_at = kNever;       ///< After SIGKILL: when to give up on it.
+    bool must_end_well = false;  ///< It was stopped because the job had succeeded.
+    bool main_ended = false;
+    std::int64_t bytes_written = 0;  ///< By the middle of the grace.
+  } stop;
+
+  struct Evidence {
+    std::optional<std::string> complaint;  ///< What it said with `fail`.
+    Time complaint_due = kNever;
+    std::optional<reason::Aborted> abort;
+    bool out_of_memory = false;
+    Bursts output;
+    Time drained_at = kNever;  ///< Until then, more output may come through a filter.
+    Standing standing = Standing::kNoSign;
+    bool exiting = false;
+  } evidence;
+  bool blamed = false;
 
   ProcessId id() const { return planned->id; }
   bool running() const { return phase == Phase::kRunning; }
   bool alive() const { return running() || phase == Phase::kLingering; }
 
+  Time exited_at() const { return record.exit ? start_at + record.elapsed : kNever; }
+
   Cause cause(Cause::Kind kind, int status, Reason reason) const;
 
   /// From its exit or its complaint.
-  Cause failure(bool out_of_memory = false) const;
+  Cause failure() const;
 };
 
 /// In id order.

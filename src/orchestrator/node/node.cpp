@@ -32,16 +32,29 @@ void Node::on(const event::Tick& /*tick*/) {
     attempt_.say_waiting_at = now_ + kWaitingNoticeInterval;
     out_.emplace_back(job_event::Waiting{awaited()});
   }
-  if (state() != reported_ || (!identity_.leads && now_ >= link_.beat_at())) send_report();
+  const bool beat = !spec_.cluster.alone() && now_ >= link_.beat_at();
+  if ((beat || state() != reported_) && !(processes() && processes()->examining())) send_report();
   wake_at_ = std::max(now_, earliest_deadline());
 }
 
 Time Node::earliest_deadline() const {
   Time first = std::min(waiting_notice_due(), processes() ? processes()->next_deadline() : kNever);
-  if (!identity_.leads) first = std::min(first, link_.beat_at());
+  if (!spec_.cluster.alone()) first = std::min(first, link_.beat_at());
   if (phase_ == Phase::kLeaving) return first;
   if (!identity_.leads) first = std::min({first, link_.redial_at(), link_.dead_at(), leader_due()});
   return std::min(first, give_up_at_);
+}
+
+/// This psrun was held up, and probably its processes too.
+void Node::resume() {
+  wake_at_ = now_;
+  link_.resume(now_);
+  if (processes()) attempt_.processes->hangs().resume(now_);
+}
+
+void Node::on(const event::Suspended& event) {
+  suspended_ = event.suspended;
+  if (processes()) attempt_.processes->on(now_, event);
 }
 
 void Node::on(const event::Heard& event) {
@@ -78,9 +91,14 @@ void Node::learn(const Directive& directive) {
   if (told_.plan && !processes() && attempt_.offer && told_.position) {
     plan_ = told_.plan;
     attempt_.processes = std::make_unique<ProcessSet>(spec_, *plan_, rank(), attempt(), out_);
+    attempt_.processes->on(now_, event::Suspended{suspended_});
     if (order() == Order::kRun) out_.emplace_back(action::Prepare{plan_, rank(), attempt()});
   }
   if (!processes()) return;
+  // It is up to a heartbeat old on each of its two legs.
+  if (told_.quiet)
+    attempt_.processes->hangs().hear_of_sign(now_ - *told_.quiet +
+                                             2 * heartbeat_interval(spec_.timeouts));
   if (told_.fence) attempt_.processes->pass_fence(*told_.fence);
   if (order() != Order::kRun) return;
   for (const Respawn& respawn : told_.respawns) attempt_.processes->respawn(now_, respawn);
@@ -102,6 +120,18 @@ void Node::on(const event::StopRequested& event) {
   if (processes() && processes()->anything_alive())
     out_.emplace_back(job_event::StopBegun{event.source});
   if (!link_.joined() && !identity_.leads) phase_ = Phase::kLeaving;
+}
+
+void Node::on(const event::Swept& event) {
+  attempt_.sweep = Attempt::Sweep::kDone;
+  for (const int pid : event.survivors) rule_out_restart(pid);
+}
+
+/// A process that outlives SIGKILL may still hold its port, its GPU or a half-written file.
+void Node::rule_out_restart(int survivor) {
+  const bool work_goes_on =
+      told_.restarting || told_.order <= Order::kRun || told_.attempt > attempt();
+  if (work_goes_on) want_end(Kind::kTrouble, kExitCannotGoOn, reason::Unkillable{survivor});
 }
 
 void Node::on(const event::Abandoned& /*event*/) {
@@ -183,6 +213,7 @@ void Node::obey() {
   switch (order()) {
     case Order::kWait:
     case Order::kRun: break;
+    case Order::kExamine: set.examine(); break;
     case Order::kInspect: set.inspect(now_); break;
     case Order::kLinger: set.wind_down(); break;
     case Order::kStopTrainers:
@@ -199,6 +230,7 @@ void Node::obey() {
     case Order::kKill: set.kill(now_); break;
   }
   set.advance(now_);
+  if (const LocalProcess* left = set.unkillable()) rule_out_restart(left->record.pid);
   if (order() >= Order::kStopAll && attempt_.sweep == Attempt::Sweep::kNotYet &&
       !set.anything_alive()) {
     attempt_.sweep = Attempt::Sweep::kAsked;
@@ -257,6 +289,7 @@ void Node::send_report() {
   if (attempt_.cut_off) report.failures.push_back(*attempt_.cut_off);
   if (processes() && !has_verdict()) {
     processes()->describe(report);
+    if (!spec_.cluster.alone()) report.quiet = now_ - attempt_.processes->hangs().last_sign();
     if (report.state.gone) report.records = processes()->records();
   }
   out_.emplace_back(action::SendToLeader{std::move(report)});

@@ -34,6 +34,7 @@ class Node {
   void step(Time now, const Happening& event) {
     if (phase_ == Phase::kFinished) return;
     now_ = now;
+    if (now > after(wake_at_, lateness_limit(spec_.timeouts))) resume();
     // Output only ever postpones a deadline, and is too frequent to earn a Tick.
     if (!std::is_same_v<Happening, event::Printed>) wake_at_ = now;
     on(event);
@@ -75,16 +76,19 @@ class Node {
   void on(const event::LinkDropped& /*event*/) { link_.dropped(now_); }
   void on(const event::KeysRefused& event);
   void on(const event::PortsClaimed& event) { attempt_.offer = event.offer; }
-  void on(const event::Swept& /*event*/) { attempt_.sweep = Attempt::Sweep::kDone; }
+  void on(const event::Swept& event);
   void on(const event::StopRequested& event);
+  void on(const event::Suspended& event);
   void on(const event::Abandoned& event);
   void on(const event::Trouble& event);
   void on(const auto& about_processes) {
     if (attempt_.processes) attempt_.processes->on(now_, about_processes);
   }
 
+  void resume();
   void learn(const Directive& directive);
   void want_end(Cause::Kind kind, int status, Reason reason);
+  void rule_out_restart(int survivor);
   void watch_leader();
   void lose_leader(std::optional<Duration> silence, bool replaced = false);
   void obey();
@@ -103,7 +107,7 @@ class Node {
   const Time born_;
   Actions& out_;
   Time now_;
-  Time wake_at_{};
+  Time wake_at_ = now_;
 
   Phase phase_ = Phase::kJoining;
   LeaderLink link_;
@@ -115,6 +119,7 @@ class Node {
   std::optional<Cause> ending_;  ///< Why this node itself wants the job over.
   int stop_requests_ = 0;
   int keys_refused_ = 0;
+  bool suspended_ = false;
   bool kill_ = false;
   Time give_up_at_ = kNever;
   Time rejoin_by_ = kNever;

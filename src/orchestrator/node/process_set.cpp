@@ -3,12 +3,14 @@
 #include <csignal>
 
 #include "orchestrator/blame.hpp"
+#include "orchestrator/last_words.hpp"
 #include "planner/frameworks/framework.hpp"
 
 namespace psrun {
 namespace {
 
 using Phase = LocalProcess::Phase;
+using To = action::Signal::To;
 
 /// Few enough that an early failure interrupts a large start.
 constexpr int kStartsPerTurn = 8;
@@ -19,11 +21,28 @@ constexpr Duration kKillWait = 5s;
 /// How long a process that said `fail` has to exit with a status of its own.
 constexpr Duration kComplaintWait = 1s;
 
+/// A filter that still has a failed process's output gets this long for each piece, and in all.
+constexpr Duration kFilterPause = 1s;
+constexpr Duration kFilterWait = 5s;
+
+/// How far back a closed connection can explain a failure, beyond --settle.
+constexpr Duration kEvidenceMargin = 5s;
+
 constexpr Duration kEarlyServerWarning = 2s;
 constexpr std::size_t kFailuresOfAKind = 4;
 
 bool ended_by(const ExitStatus& exit, int signal) {
   return exit.shell_status() == kExitSignalBase + signal;
+}
+
+bool draining(const LocalProcess& process) { return process.evidence.drained_at != kNever; }
+
+/// It may be the culprit, though its failure cannot be reported yet.
+bool closing(const LocalProcess& process) {
+  const LocalProcess::Evidence& seen = process.evidence;
+  const bool lets_go = seen.standing > Standing::kLostPeer ||
+                       (seen.exiting && seen.standing != Standing::kLostPeer) || seen.complaint;
+  return draining(process) || (process.running() && !process.blamed && lets_go);
 }
 
 }  // namespace
@@ -65,14 +84,14 @@ void ProcessSet::on(Time now, const event::Exited& event) {
   record.elapsed = now - process.start_at;
   record.cpu = event.cpu;
   record.max_rss_bytes = event.max_rss_bytes;
-  if (!event.exit.ok() && event.exit.signal != SIGTERM) {
-    const Strings tail = tail_of(event.output);
-    record.last_words = error_line(tail);
-    record.victim = looks_like_victim(event.exit, tail);
-  }
-  process.output = event.output;
+  process.evidence.output = event.output;
+  process.evidence.out_of_memory = event.out_of_memory;
   if (!process.blamed) judge(now, process, event);
-  process.output = std::string();
+  if (process.blamed && event.filter_remains && !stopping_)
+    process.evidence.drained_at = now + kFilterPause;
+  reassess(process);
+  if (!process.blamed) process.evidence.output = {};
+  if (evidence_ != Evidence::kUnwanted) evidence_ = Evidence::kStale;
   process.phase = Phase::kLingering;
   if (!event.group_remains) retire(now, process);
 }
@@ -80,14 +99,14 @@ void ProcessSet::on(Time now, const event::Exited& event) {
 void ProcessSet::judge(Time now, LocalProcess& process, const event::Exited& event) {
   const ExitStatus& exit = event.exit;
   const bool normal = exit.ok() || (winding_down_ && ended_by(exit, SIGTERM)) ||
-                      (process.signal_sent != 0 && ended_by(exit, process.signal_sent));
-  if (process.signal_sent != 0 && (normal || !process.must_end_well)) return;
+                      (process.stop.signal != 0 && ended_by(exit, process.stop.signal));
+  if (process.stop.signal != 0 && (normal || !process.stop.must_end_well)) return;
   const auto desertion = bootstrap_ && process.planned->world_rank
                              ? bootstrap_->desertion(process.id())
                              : std::nullopt;
-  if (!normal || process.complaint) {
+  if (!normal || process.evidence.complaint) {
     process.record.stopped_by_psrun = false;
-    blame(process, process.failure(event.out_of_memory));
+    blame(process, process.failure());
   } else if (desertion) {
     blame(process, process.cause(Cause::Kind::kDeserter, 1, *desertion));
   } else if (process.role->serves && !process.role->awaited && !winding_down_) {
@@ -98,21 +117,89 @@ void ProcessSet::judge(Time now, LocalProcess& process, const event::Exited& eve
 
 void ProcessSet::blame(LocalProcess& process, Cause cause) {
   const bool deserter = cause.kind == Cause::Kind::kDeserter;
-  if (!deserter && !(spec_.recovery.trainer_only && process.role->restarts_alone)) halted_ = true;
+  if (!deserter && !(spec_.recovery.trainer_only && process.role->trains)) halted_ = true;
   process.blamed = !deserter;
-  process.complaint_due = kNever;
+  process.evidence.complaint_due = kNever;
   ++failures_seen_;
-  // A death by a signal is seldom the echo of another, so it leads those seen with it.
-  const bool by_signal = cause.exit && cause.exit->signal != 0;
-  failures_.insert(by_signal ? failures_.begin() : failures_.end(), std::move(cause));
+  failures_.push_back(std::move(cause));
+  if (!deserter) evidence_ = Evidence::kStale;
+}
+
+/// Takes new evidence into the process's record and failure.
+void ProcessSet::reassess(LocalProcess& process) {
+  ProcessRecord& record = process.record;
+  if (!process.blamed && (!record.exit || record.exit->ok() || record.exit->signal == SIGTERM))
+    return;
+  Cause latest = process.failure();
+  record.last_words = error_line(latest.tail);
+  record.victim = latest.kind == Cause::Kind::kVictim;
+  for (Cause& known : failures_) {
+    const bool assessed = known.reason.index() == latest.reason.index();
+    if (known.process == process.id() && assessed && known.exit == latest.exit) known = latest;
+  }
+}
+
+void ProcessSet::examine() {
+  halted_ = true;
+  if (evidence_ == Evidence::kUnwanted) evidence_ = Evidence::kStale;
+}
+
+void ProcessSet::on(Time now, const event::Examined& event) {
+  evidence_ = Evidence::kFresh;
+  // Fixed by the first failure, so that evidence does not grow old during the wait.
+  if (evidence_since_ == Time())
+    evidence_since_ = now - std::min<Duration>(spec_.timeouts.settle, 1h) - kEvidenceMargin;
+  for (const event::Sighting& seen : event.sightings) {
+    LocalProcess& process = at(seen.process);
+    // A process that has made new connections has got over the loss of older ones.
+    const Standing standing =
+        standing_of(seen.closures, std::max(evidence_since_, seen.connected_at));
+    process.evidence.exiting = seen.exiting;
+    if (std::exchange(process.evidence.standing, standing) != standing && process.blamed)
+      reassess(process);
+  }
+}
+
+bool ProcessSet::left_early(const LocalProcess& process) const {
+  return process.record.exit == ExitStatus() && !process.blamed &&
+         process.exited_at() > evidence_since_ && process.evidence.standing != Standing::kLostPeer;
 }
 
 void ProcessSet::on(Time now, const event::GroupEnded& event) {
-  if (at(event.process).phase == Phase::kLingering) retire(now, at(event.process));
+  LocalProcess& process = at(event.process);
+  if (draining(process)) process.evidence.drained_at = now;
+  if (process.phase == Phase::kLingering) retire(now, process);
+}
+
+void ProcessSet::on(Time /*now*/, const event::MainEnded& event) {
+  at(event.process).stop.main_ended = true;
+  out_.emplace_back(action::Signal{event.process, SIGTERM, To::kHelpers});
+}
+
+void ProcessSet::on(Time now, const event::Measured& event) {
+  for (const event::Usage& usage : event.usages) {
+    LocalProcess& process = at(usage.process);
+    LocalProcess::Stop& stop = process.stop;
+    if (stop.signal == 0) hangs_.measured(now, usage);
+    const bool wrote =
+        std::exchange(stop.bytes_written, usage.bytes_written) != usage.bytes_written;
+    // One that ignores the signal and writes nothing has nothing to save.
+    if (stop.signal == SIGKILL && (wrote || !usage.ignores_sigterm)) {
+      blame(process, process.cause(Cause::Kind::kFailure, kExitSignalBase + SIGKILL,
+                                   reason::CutShort{stop.grace}));
+    }
+  }
+}
+
+void ProcessSet::on(Time /*now*/, const event::UserSignal& event) {
+  for (const LocalProcess& process : processes_) {
+    if (process.running() && process.role->works())
+      out_.emplace_back(action::Signal{process.id(), event.signal, To::kProgram});
+  }
 }
 
 void ProcessSet::retire(Time now, LocalProcess& process) {
-  process.kill_at = kNever;
+  process.stop.rest_at = process.stop.kill_at = kNever;
   process.phase = Phase::kGone;
   if (process.granted_life > process.life) {
     process.phase = Phase::kPending;
@@ -122,19 +209,22 @@ void ProcessSet::retire(Time now, LocalProcess& process) {
 
 void ProcessSet::on(Time /*now*/, const event::Paused& event) {
   const LocalProcess& process = at(event.process);
-  if (suspended_ || process.signal_sent != 0) return;
+  if (suspended_ || process.stop.signal != 0) return;
   out_.emplace_back(
       job_event::ProcessPaused{process.planned->name, process.record.pid, event.signal});
 }
 
 void ProcessSet::on(Time now, const event::Printed& event) {
+  LocalProcess& process = at(event.process);
   // A stack dump is output too, but no sign of life.
-  if (!at(event.process).beats && !hangs_.inspecting()) at(event.process).last_sign = now;
+  if (!process.liveness.beats && !hangs_.inspecting()) process.liveness.last_sign = now;
+  if (draining(process))
+    process.evidence.drained_at = std::min(now + kFilterPause, process.exited_at() + kFilterWait);
 }
 
 void ProcessSet::on(Time now, const event::Listening& event) {
   at(event.process).ready = true;
-  at(event.process).last_sign = now;
+  at(event.process).liveness.last_sign = now;
 }
 
 void ProcessSet::on(Time now, const event::RoleSent& event) {
@@ -145,27 +235,29 @@ void ProcessSet::on(Time now, const event::RoleSent& event) {
   if (message.restart_count && message.restart_count != sender->record.restarts) return;
   LocalProcess& process = at(sender->id());
   on(now, event::Listening{process.id()});
-  if (message.word == Word::kBeat || message.word == Word::kProgress) process.beats = true;
+  if (message.word == Word::kBeat || message.word == Word::kProgress) process.liveness.beats = true;
   if (message.word == Word::kProgress) process.progress = message.progress;
-  const bool stopped = process.signal_sent != 0 && !process.must_end_well;
-  if (message.word != Word::kFail || process.complaint || process.blamed || stopped) return;
-  process.complaint = printable(message.reason, 1000);
-  process.complaint_due = now + kComplaintWait;
+  const bool stopped = process.stop.signal != 0 && !process.stop.must_end_well;
+  if (message.word != Word::kFail || process.evidence.complaint || process.blamed || stopped)
+    return;
+  process.evidence.complaint = printable(message.reason, 1000);
+  process.evidence.complaint_due = now + kComplaintWait;
   out_.emplace_back(action::ReadOutput{process.id()});
 }
 
 void ProcessSet::on(Time /*now*/, const event::BootstrapRequest& event) {
   LocalProcess& process = at(event.process);
   auto abort = bootstrap_ ? bootstrap_->handle(event.process, event.line, out_) : std::nullopt;
-  if (!abort || process.blamed || process.signal_sent != 0) return;
-  process.abort = std::move(abort);
+  if (!abort || process.blamed || process.stop.signal != 0) return;
+  process.evidence.abort = std::move(abort);
   out_.emplace_back(action::ReadOutput{process.id()});
 }
 
 void ProcessSet::on(Time /*now*/, const event::OutputRead& event) {
   LocalProcess& process = at(event.process);
-  process.output = event.output;
-  if (process.abort) blame(process, process.failure());
+  process.evidence.output = event.output;
+  if (process.blamed) return reassess(process);
+  if (process.evidence.abort) blame(process, process.failure());
 }
 
 void ProcessSet::on(Time /*now*/, const event::Inspected& event) { hangs_.judge(event); }
@@ -195,46 +287,75 @@ void ProcessSet::respawn(Time now, const Respawn& respawn) {
   out_.emplace_back(job_event::ProcessRestart{*failure, respawn.life});
   failures_.erase(failure);
   ++failures_seen_;
+  if (failures_.empty() && !halted_) evidence_ = Evidence::kUnwanted;
+  evidence_since_ = {};
   process.granted_life = respawn.life;
-  if (process.alive()) return send_signal(now, process, SIGKILL, kKillWait);
+  if (process.alive()) return kill(now, process);
   retire(now, process);
 }
 
 void ProcessSet::stop(Time now, Who who, Duration grace, bool success) {
-  halted_ = true;
+  halted_ = stopping_ = true;
   early_warning_at_ = kNever;
   Strings running;
   for (LocalProcess& process : processes_) {
     const bool chosen = who == Who::kEveryone || !process.role->serves;
-    if (!chosen || !process.alive() || process.kill_at != kNever || process.signal_sent == SIGTERM)
+    if (!chosen || !process.alive() || process.stop.kill_at != kNever ||
+        process.stop.signal == SIGTERM)
       continue;
     if (process.running()) running.push_back(process.planned->name);
-    process.must_end_well = success;
-    send_signal(now, process, SIGTERM, grace);
+    process.stop.must_end_well = success;
+    terminate(now, process, grace);
   }
   if (success && !running.empty()) out_.emplace_back(job_event::WorkDone{running});
 }
 
+/// Its helpers, such as data loaders, stay until the main process has gone or half the grace is
+/// over.
+void ProcessSet::terminate(Time now, LocalProcess& process, Duration grace) {
+  LocalProcess::Stop& stop = process.stop;
+  stop = {SIGTERM,
+          grace,
+          grace == kNever ? kNever : now + grace / 2,
+          after(now, grace),
+          stop.must_end_well,
+          !process.running()};
+  if (process.running()) process.record.stopped_by_psrun = true;
+  if (!stop.must_end_well) process.evidence.complaint_due = kNever;
+  out_.emplace_back(
+      action::Signal{process.id(), SIGTERM, stop.main_ended ? To::kHelpers : To::kMain});
+}
+
 void ProcessSet::kill(Time now) {
-  halted_ = true;
+  halted_ = stopping_ = true;
   for (LocalProcess& process : processes_) {
-    if (process.alive() && process.signal_sent != SIGKILL)
-      send_signal(now, process, SIGKILL, kKillWait);
+    if (process.alive() && process.stop.signal != SIGKILL) kill(now, process);
   }
 }
 
-void ProcessSet::send_signal(Time now, LocalProcess& process, int signal, Duration grace) {
-  process.signal_sent = signal;
-  process.kill_at = after(now, grace);
+void ProcessSet::kill(Time now, LocalProcess& process) {
+  process.stop.signal = SIGKILL;
+  process.stop.rest_at = kNever;
+  process.stop.kill_at = now + kKillWait;
   if (process.running()) process.record.stopped_by_psrun = true;
-  if (!process.must_end_well) process.complaint_due = kNever;
-  out_.emplace_back(action::Signal{process.id(), signal, signal == SIGTERM});
+  if (!process.stop.must_end_well) process.evidence.complaint_due = kNever;
+  out_.emplace_back(action::Signal{process.id(), SIGKILL});
 }
 
 void ProcessSet::advance(Time now) {
   for (LocalProcess& process : processes_) {
-    if (now >= process.complaint_due) blame(process, process.failure());
-    if (now >= process.kill_at) enforce_grace(now, process);
+    if (now >= process.evidence.complaint_due) blame(process, process.failure());
+    if (now >= process.evidence.drained_at) {
+      process.evidence.drained_at = kNever;
+      ++failures_seen_;
+      out_.emplace_back(action::ReadOutput{process.id()});
+      evidence_ = Evidence::kStale;
+    }
+    enforce_grace(now, process);
+  }
+  if (evidence_ == Evidence::kStale && !stopping_) {
+    evidence_ = Evidence::kAsked;
+    out_.emplace_back(action::Examine{});
   }
   if (may_start()) start_some(now);
   if (auto hang = watching() ? hangs_.check(now, out_) : std::nullopt) {
@@ -253,20 +374,32 @@ Time ProcessSet::next_deadline() const {
   Time first = std::min(early_warning_at_, watching() ? hangs_.next_deadline() : kNever);
   for (const LocalProcess& process : processes_) {
     const bool waits = process.phase == Phase::kPending && may_start();
-    first = std::min(
-        {first, process.complaint_due, process.kill_at, waits ? process.start_at : kNever});
+    first =
+        std::min({first, process.evidence.complaint_due, process.evidence.drained_at,
+                  process.stop.rest_at, process.stop.kill_at, waits ? process.start_at : kNever});
   }
   return first;
 }
 
 void ProcessSet::enforce_grace(Time now, LocalProcess& process) {
-  if (process.signal_sent != SIGKILL) {
+  LocalProcess::Stop& stop = process.stop;
+  const bool may_be_saving =
+      stop.must_end_well && process.role->serves && !stop.main_ended && !process.blamed;
+  if (now >= stop.rest_at) {
+    stop.rest_at = kNever;
+    if (may_be_saving) out_.emplace_back(action::Measure{{process.id()}});
+    out_.emplace_back(action::Signal{process.id(), SIGTERM, To::kRest});
+  } else if (now >= stop.kill_at && stop.signal != SIGKILL) {
     out_.emplace_back(job_event::GraceOver{process.planned->name});
-    return send_signal(now, process, SIGKILL, kKillWait);
+    if (may_be_saving)
+      out_.insert(out_.end(), {action::ReadOutput{process.id()}, action::Measure{{process.id()}}});
+    kill(now, process);
+  } else if (now >= stop.kill_at) {
+    out_.emplace_back(job_event::Unkillable{process.planned->name, process.record.pid});
+    unkillable_ = &process;
+    process.granted_life = process.life;
+    retire(now, process);
   }
-  out_.emplace_back(job_event::Unkillable{process.planned->name, process.record.pid});
-  process.granted_life = process.life;
-  retire(now, process);
 }
 
 void ProcessSet::start_some(Time now) {
@@ -283,21 +416,28 @@ void ProcessSet::start_some(Time now) {
                .life = life,
                .granted_life = life,
                .start_at = now,
-               .last_sign = now};
+               .liveness = {.last_sign = now}};
     out_.emplace_back(action::Spawn{process.id(), attempt_ + life});
   }
 }
 
 void ProcessSet::describe(NodeState& state) const {
   state.awaited_done = state.all_exited = state.trainers_gone = true;
+  state.examined = evidence_ != Evidence::kUnwanted;
   for (const LocalProcess& process : processes_) {
     const ProcessRecord& record = process.record;
     const bool will_run = process.phase == Phase::kPending && !halted_;
     const bool done = record.exit && record.exit->ok() && !process.blamed &&
                       !record.stopped_by_psrun && process.granted_life == process.life;
-    if ((process.role->awaited && !done) || process.complaint_due != kNever)
+    if ((process.role->awaited && !done) || process.evidence.complaint_due != kNever)
       state.awaited_done = false;
-    if (will_run || process.running()) state.all_exited = false;
+    if (will_run || process.running() || draining(process)) state.all_exited = false;
+    if (draining(process)) state.awaited_done = false;
+    if (state.examined && closing(process)) state.closing = true;
+    if (state.examined && closing(process) && process.evidence.standing > Standing::kClosed)
+      state.closed_first = true;
+    if (state.examined && left_early(process) && process.evidence.standing != Standing::kNoSign)
+      state.left_early = true;
     if (!process.role->serves && (will_run || process.alive())) state.trainers_gone = false;
   }
   state.failures_seen = failures_seen_;
@@ -309,9 +449,19 @@ void ProcessSet::describe(NodeState& state) const {
 }
 
 void ProcessSet::describe(Report& report) const {
+  std::vector<Cause> failures = failures_;
+  std::ranges::stable_sort(failures, std::greater(), &Cause::suspicion);
   std::map<Cause::Kind, std::size_t> taken;
-  for (const Cause& failure : failures_) {
-    if (++taken[failure.kind] <= kFailuresOfAKind) report.failures.push_back(failure);
+  for (Cause& failure : failures) {
+    if (draining(*find_process(processes_, failure.process))) continue;
+    if (++taken[failure.kind] <= kFailuresOfAKind) report.failures.push_back(std::move(failure));
+  }
+  for (const LocalProcess& process : processes_) {
+    if (!report.state.examined) break;
+    if (closing(process) && report.closing.size() < kFailuresOfAKind)
+      report.closing.push_back(process.planned->name);
+    if (left_early(process) && report.left_early.size() < kFailuresOfAKind)
+      report.left_early.push_back(process.planned->name);
   }
   if (hangs_.findings()) report.findings = *hangs_.findings();
   if (bootstrap_) report.fence = bootstrap_->waiting_fence();

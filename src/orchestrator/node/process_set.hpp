@@ -18,6 +18,10 @@ class ProcessSet {
   void on(Time now, const event::StartFailed& event);
   void on(Time now, const event::Exited& event);
   void on(Time now, const event::GroupEnded& event);
+  void on(Time now, const event::MainEnded& event);
+  void on(Time now, const event::Examined& event);
+  void on(Time now, const event::Measured& event);
+  void on(Time now, const event::UserSignal& event);
   void on(Time now, const event::Paused& event);
   void on(Time now, const event::Printed& event);
   void on(Time now, const event::Listening& event);
@@ -34,6 +38,13 @@ class ProcessSet {
   void respawn(Time now, const Respawn& respawn);
   void pass_fence(const Fence& fence);
   void inspect(Time now);
+  HangWatch& hangs() { return hangs_; }
+
+  /// Something has failed: from now on, it keeps the evidence on every process up to date.
+  void examine();
+
+  /// Its state is not worth reporting until the evidence that it has asked for has come.
+  bool examining() const { return evidence_ == Evidence::kAsked; }
 
   /// The job's work is done: from now on, ending by SIGTERM is ending normally.
   void wind_down() { winding_down_ = true; }
@@ -51,17 +62,25 @@ class ProcessSet {
   Progress progress() const;
   const LocalProcesses& all() const { return processes_; }
 
+  /// Null if there is none.
+  const LocalProcess* unkillable() const { return unkillable_; }
+
   /// Null unless it is one of these.
   const LocalProcess* named(std::string_view name) const;
 
  private:
+  enum class Evidence : std::uint8_t { kUnwanted, kStale, kAsked, kFresh };
+
   LocalProcess& at(ProcessId id) { return *find_process(processes_, id); }
   void blame(LocalProcess& process, Cause cause);
   void judge(Time now, LocalProcess& process, const event::Exited& event);
-  void send_signal(Time now, LocalProcess& process, int signal, Duration grace);
+  void reassess(LocalProcess& process);
+  void terminate(Time now, LocalProcess& process, Duration grace);
+  void kill(Time now, LocalProcess& process);
   void retire(Time now, LocalProcess& process);
   void start_some(Time now);
   void enforce_grace(Time now, LocalProcess& process);
+  bool left_early(const LocalProcess& process) const;
   bool may_start() const { return !halted_ && !suspended_; }
   bool watching() const { return may_start() && !winding_down_; }
 
@@ -74,9 +93,13 @@ class ProcessSet {
   std::optional<Pmi1> bootstrap_;
   std::vector<Cause> failures_;
   int failures_seen_ = 0;
+  Evidence evidence_ = Evidence::kUnwanted;
+  Time evidence_since_{};
   bool halted_ = false;
+  bool stopping_ = false;
   bool winding_down_ = false;
   bool suspended_ = false;
+  const LocalProcess* unkillable_ = nullptr;
   Strings early_servers_;
   Time early_warning_at_ = kNever;
 };

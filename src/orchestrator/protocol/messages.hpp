@@ -28,6 +28,13 @@ constexpr Duration silence_limit(const Timeouts& timeouts) {
   return after(timeouts.node, heartbeat_interval(timeouts) + 300ms);
 }
 
+/// Woken this much too late, psrun takes it that it was held up, and cannot judge others by the
+/// gap.
+constexpr Duration lateness_limit(const Timeouts& timeouts) {
+  return std::clamp<Duration>(std::min({timeouts.stall, timeouts.ready, timeouts.node}) / 4, 50ms,
+                              1s);
+}
+
 /// The wait before restart number `restart`, counted from 1.
 constexpr Duration restart_pause(int restart) {
   return std::min<Duration>(500ms * (1 << std::clamp(restart - 1, 0, 6)), 30s);
@@ -71,6 +78,10 @@ struct NodeState {
   bool all_exited = false;     ///< No process is left that could still fail.
   bool trainers_gone = false;  ///< Only servers are left.
   bool gone = false;           ///< Stopped, and nothing is left at all.
+  bool examined = false;       ///< Since a failure; the next three hold only then.
+  bool closing = false;        ///< A process has let go of its peers, but has yet to fail.
+  bool closed_first = false;   ///< And it was the first to.
+  bool left_early = false;     ///< One has done that, and has exited 0.
   bool inspected = false;
   bool bootstrapped = false;
   bool knows_cause = false;
@@ -93,14 +104,26 @@ struct Report {
   std::optional<Offer> offer;
   std::optional<Cause> ending;  ///< Why this node wants the job over, whatever the attempt.
   std::vector<Cause> failures;
+  Strings closing;
+  Strings left_early;
   std::vector<Finding> findings;
   std::vector<ProcessRecord> records;
   std::optional<Fence> fence;
   Progress progress;
+  std::optional<Duration> quiet;  ///< Since the last sign of life of any of its processes.
 };
 
 /// Within an attempt, orders only ever move down this list.
-enum class Order : std::uint8_t { kWait, kRun, kInspect, kLinger, kStopTrainers, kStopAll, kKill };
+enum class Order : std::uint8_t {
+  kWait,
+  kRun,
+  kExamine,
+  kInspect,
+  kLinger,
+  kStopTrainers,
+  kStopAll,
+  kKill
+};
 
 struct Respawn {
   ProcessId process = kNoProcess;
@@ -124,6 +147,7 @@ struct Directive {
   std::vector<Respawn> respawns;
   std::shared_ptr<const Fence> fence;
   Progress progress;
+  std::optional<Duration> quiet;           ///< As in a report, for the whole job.
   std::shared_ptr<const Outcome> outcome;  ///< The last word.
 };
 

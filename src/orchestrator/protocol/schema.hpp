@@ -18,14 +18,14 @@ namespace psrun::schema {
 
 using namespace reason;
 
-PSRUN_FIELDS(Report, protocol, node, sequence, state, hello, offer, ending, failures, findings,
-             records, fence, progress)
+PSRUN_FIELDS(Report, protocol, node, sequence, state, hello, offer, ending, failures, closing,
+             left_early, findings, records, fence, progress, quiet)
 PSRUN_FIELDS(Directive, protocol, refusal, leader, job_id, sequence, heard, position, attempt,
-             order, missing, plan, cause, restarting, respawns, fence, progress, outcome)
+             order, missing, plan, cause, restarting, respawns, fence, progress, quiet, outcome)
 PSRUN_FIELDS(Relay, from, to, asker, question, answer)
 
 PSRUN_FIELDS(Cause, kind, status, reason, host, process, life, name, pid, exit, command, log, tail,
-             note)
+             standing, suspicion, candidates, left_early, note)
 PSRUN_FIELDS(ExitStatus, code, signal)
 PSRUN_FIELDS(Fence, epoch, entries)
 PSRUN_FIELDS(Finding, cause, state, wait_point, stack, silent, serves)
@@ -34,8 +34,8 @@ PSRUN_FIELDS(JobDescription::value_type, name, text)
 PSRUN_FIELDS(MissingNodes, count, of, names, here)
 PSRUN_FIELDS(NodePosition, rank, of)
 PSRUN_FIELDS(NodeState, attempt, offered, has_plan, awaited_done, all_exited, trainers_gone, gone,
-             inspected, bootstrapped, knows_cause, wants_end, wants_kill, finished, failures_seen,
-             fence_entered, fence_passed)
+             examined, closing, closed_first, left_early, inspected, bootstrapped, knows_cause,
+             wants_end, wants_kill, finished, failures_seen, fence_entered, fence_passed)
 PSRUN_FIELDS(Offer, address, name, ports, meeting_port, log_dir)
 PSRUN_FIELDS(Outcome, job_id, cause, attempts, elapsed, records, stuck)
 PSRUN_FIELDS(ProcessRecord, process, pid, exit, stopped_by_psrun, victim, last_words, restarts,
@@ -45,11 +45,13 @@ PSRUN_FIELDS(Question, what, ticket, node, name, offset, signal)
 PSRUN_FIELDS(Respawn, process, life)
 
 PSRUN_FIELDS(Aborted, call, code)
+PSRUN_FIELDS(CutShort, grace)
 PSRUN_FIELDS(Deserted, missing_call)
 PSRUN_FIELDS(Disagreement, node, setting, on_leader, on_node)
 PSRUN_FIELDS(Failed, complaint, while_stopping, out_of_memory)
 PSRUN_FIELDS(Frozen)
 PSRUN_FIELDS(Killed)
+PSRUN_FIELDS(LeaderHeldUp, lasted)
 PSRUN_FIELDS(LeaderLost, leader, silence, replaced)
 PSRUN_FIELDS(NoAnswer, limit, leader, job_limit)
 PSRUN_FIELDS(NodeLost, silence)
@@ -66,13 +68,19 @@ PSRUN_FIELDS(Stranger)
 PSRUN_FIELDS(TimedOut, limit, missing, still_running)
 PSRUN_FIELDS(TooMany, node, size)
 PSRUN_FIELDS(Trouble, error, on)
+PSRUN_FIELDS(Unkillable, pid)
 PSRUN_FIELDS(Unresolved, limit, names)
 
 /// Every node derives the rest of a plan.
 inline auto fields(Plan& plan) { return std::tuple("Plan", "roster", std::tie(plan.roster)); }
 
 constexpr auto names(Order /*any*/) {
-  return std::array{"wait", "run", "inspect", "linger", "stop_trainers", "stop_all", "kill"};
+  return std::array{"wait",   "run",           "examine",  "inspect",
+                    "linger", "stop_trainers", "stop_all", "kill"};
+}
+constexpr auto names(Standing /*any*/) {
+  return std::array{"no_sign", "lost_peer",    "partly_lost",
+                    "closed",  "partly_first", "closed_first"};
 }
 constexpr auto names(Cause::Kind /*any*/) {
   return std::array{"failure",   "victim",  "deserter",   "hang",

@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include "orchestrator/blame.hpp"
+#include "orchestrator/last_words.hpp"
 #include "orchestrator/leader/coordinator.hpp"
 #include "orchestrator/leader/policies.hpp"
 #include "report/report.hpp"
@@ -47,7 +49,7 @@ TEST(Coordinator, AFailureFromAnEarlierAttemptEndsNothing) {
   };
   const Cause failure{.kind = Cause::Kind::kFailure, .status = 3};
   tell(0s, {.offered = true}, {});
-  tell(1s, {.offered = true, .has_plan = true, .gone = true}, {failure});
+  tell(1s, {.offered = true, .has_plan = true, .gone = true, .examined = true}, {failure});
   ASSERT_EQ(latest().attempt, 1);
   tell(5s, {.attempt = 1, .offered = true}, {});
   ASSERT_EQ(latest().order, Order::kRun);
@@ -65,16 +67,70 @@ TEST(Membership, NamesAFewOfThoseMissingAndCountsTheRest) {
       << words;
 }
 
-TEST(FailureJudge, WaitsForTheCulpritButNotForEver) {
-  const JobSpec spec = job_of(1, 1);
+class FailureJudgeTest : public testing::Test {
+ protected:
+  static Cause failure(ProcessId process, Standing standing, const std::string& output = "") {
+    Cause cause{.reason = reason::Failed{},
+                .process = process,
+                .name = cat("p", process),
+                .exit = ExitStatus{1},
+                .tail = tail_of(output),
+                .standing = standing};
+    assess(cause, {output});
+    return cause;
+  }
+  std::string named(Time now) { return judge_.advance(now, nodes_).value_or(Cause()).name; }
+
+  const JobSpec spec_ = job_of(1, 1);
+  Membership nodes_{spec_, 1};
+  NodeRecord& node_ = *std::get<NodeRecord*>(nodes_.admit(hello_from(1, spec_, 0), true));
+  FailureJudge judge_{5s};
+};
+
+TEST_F(FailureJudgeTest, WaitsForTheCulpritButNotForEver) {
+  node_.state.examined = true;
+  judge_.weigh(1s, failure(1, Standing::kNoSign, "connection reset"));
+  judge_.weigh(2s, {.kind = Cause::Kind::kHang, .process = 0});
+  EXPECT_EQ(named(2s), "");
+  EXPECT_EQ(judge_.next_deadline(), 6s);
+  EXPECT_EQ(named(6s), "p1");
+}
+
+TEST_F(FailureJudgeTest, BelievesTheKernelOverWordsOnceEveryNodeHasLooked) {
+  judge_.weigh(1s, failure(1, Standing::kClosedFirst, "unexpected EOF in record 8"));
+  EXPECT_EQ(named(1s), "");
+  node_.state.examined = true;
+  EXPECT_EQ(named(1s), "p1");
+}
+
+TEST_F(FailureJudgeTest, ShowsBothWhenItCannotTell) {
+  node_.state = {.examined = true, .closing = true};
+  judge_.weigh(1s, failure(1, Standing::kClosed));
+  EXPECT_EQ(named(1s), "");
+  node_.state.closing = false;
+  judge_.weigh(2s, failure(0, Standing::kClosed));
+  EXPECT_EQ(judge_.advance(2s, nodes_).value_or(Cause()).candidates, (Strings{"p1", "p0"}));
+}
+
+TEST(Standing, ComesFromTheFirstClosuresThatAreNotForgiven) {
+  using enum Standing;
+  EXPECT_EQ(standing_of({{2s, kLostPeer}, {1s, kClosedFirst}}, 0s), kClosedFirst);
+  EXPECT_EQ(standing_of({{2s, kLostPeer}, {1s, kClosedFirst}}, 1s), kLostPeer);
+  EXPECT_EQ(standing_of({{1s, kClosed}, {1s, kClosedFirst}}, 0s), kPartlyFirst);
+  EXPECT_EQ(standing_of({{1s, kLostPeer}, {1s, kClosed}}, 0s), kLostPeer);
+  EXPECT_EQ(standing_of({{1s, kLostPeer}, {1s, kClosedFirst}}, 0s), kPartlyLost);
+  EXPECT_EQ(standing_of({{1s, kLostPeer}}, 1s), kNoSign);
+  EXPECT_EQ(standing_of({{1s, kClosedFirst}, {2s, kLostPeer}, {2s, kLostPeer}}, 0s), kClosed);
+}
+
+TEST(Membership, AReplacementWaitsUntilASilentNodeHasStoppedItsProcesses) {
+  const JobSpec spec = job_of(1, 1, 2);
   Membership nodes(spec, 1);
   nodes.admit(hello_from(1, spec, 0), true);
-  FailureJudge judge(5s);
-  EXPECT_FALSE(judge.weigh(1s, {.kind = Cause::Kind::kVictim, .process = 1}, nodes));
-  EXPECT_FALSE(judge.weigh(2s, {.kind = Cause::Kind::kHang, .process = 0}, nodes));
-  EXPECT_FALSE(judge.advance(2s, nodes));
-  EXPECT_EQ(judge.next_deadline(), 6s);
-  EXPECT_EQ(judge.advance(6s, nodes).value_or(Cause()).process, 1);
+  nodes.admit(hello_from(2, spec, 1), true);
+  ASSERT_EQ(nodes.check(40s).size(), 1U);
+  EXPECT_GT(std::get<NodeRecord*>(nodes.admit(hello_from(3, spec, 1), true))->busy_until,
+            40s + spec.timeouts.grace);
 }
 
 TEST(FenceCollector, WaitsOnlyForNodesThatHaveRanks) {

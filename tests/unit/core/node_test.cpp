@@ -49,9 +49,11 @@ TEST_F(ProcessSetTest, ATrainerThatExits0OnSigtermHasNotFinishedItsWork) {
 
 TEST_F(ProcessSetTest, AGroupThatOutlivesItsLeaderGetsTheWholeGrace) {
   set_.stop(1s, ProcessSet::Who::kTrainers, 5s, false);
-  set_.on(1s, event::Exited{kTrainer, {.signal = SIGTERM}, "", true});
+  set_.on(1s, event::Exited{kTrainer, {.signal = SIGTERM}, {}, true});
   set_.advance(1s);
   EXPECT_FALSE(state().trainers_gone);
+  set_.advance(set_.next_deadline());
+  EXPECT_EQ(std::get<action::Signal>(out_.back()).signal, SIGTERM);
   ASSERT_EQ(set_.next_deadline(), 6s);
   set_.advance(6s);
   EXPECT_EQ(std::get<action::Signal>(out_.back()).signal, SIGKILL);
@@ -89,6 +91,45 @@ TEST_F(ProcessSetTest, AMessageFromAnEarlierLifeIsIgnored) {
   set_.on(1s, event::RoleSent{"", {.name = "trainer.0", .restart_count = 0, .word = Word::kFail}});
   set_.advance(set_.next_deadline());
   EXPECT_EQ(failures().size(), 1U);
+}
+
+TEST_F(ProcessSetTest, SilenceIsExcusedOnlyByWorkInAJobThatMoves) {
+  spec_.timeouts.stall = 2s;
+  std::int64_t cpu = 0;
+  const auto run_until = [&](Time end) {
+    for (Time now = set_.next_deadline(); now <= end; now = set_.next_deadline()) {
+      set_.advance(now);
+      set_.on(now, event::Measured{{{kTrainer, ++cpu}}});
+    }
+  };
+  set_.on(1500ms, event::Printed{kServer});
+  run_until(3400ms);
+  EXPECT_TRUE(failures().empty());
+  run_until(3500ms);
+  EXPECT_EQ(failures().at(0).kind, Cause::Kind::kHang);
+}
+
+TEST_F(ProcessSetTest, AFailureWaitsForTheOutputInItsFilter) {
+  set_.on(1s, event::Exited{kTrainer, {3}, {}, true, true});
+  set_.advance(1s);
+  EXPECT_TRUE(failures().empty());
+  EXPECT_TRUE(state().closing);
+  set_.on(1100ms, event::GroupEnded{kTrainer});
+  set_.advance(1100ms);
+  set_.on(1100ms, event::OutputRead{kTrainer, {"bad shard\n"}});
+  EXPECT_EQ(failures().at(0).tail, Strings{"bad shard"});
+}
+
+TEST(Node, AProcessThatOutlivesSigkillCallsTheRestartOff) {
+  JobSpec spec = job_of(1, 1, 2);
+  spec.recovery.max_restarts = 1;
+  Launcher launcher(spec, {.id = 2, .rank = 1}, "job", 0s);
+  launcher.step(
+      0s, event::Heard{{.leader = 1, .sequence = 1, .order = Order::kStopAll, .restarting = true}});
+  launcher.step(0s, event::Swept{{77}});
+  const Actions actions = launcher.step(0s, event::Tick{});
+  const auto report = std::get<Report>(std::get<action::SendToLeader>(actions.back()).message);
+  EXPECT_EQ(std::get<reason::Unkillable>(report.ending.value_or(Cause()).reason).pid, 77);
 }
 
 TEST(LeaderLink, ADropIsForgottenOnlyOnceALaterReportIsAnswered) {

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <thread>
+
+#include "base/files.hpp"
+#include "orchestrator/events.hpp"
+
+namespace psrun {
+
+/// Records the order in which this node's processes close their connections within the job.
+///
+/// A closed socket has no owner any more, so sockets are listed beforehand: at the start, and then
+/// ever more seldom while the job prints or computes. Where the kernel lends psrun a copy of one,
+/// that goes into an epoll set and is closed again. The entry lives on without holding the socket
+/// open, and wakes a thread when the peer hangs up. That thread races with the process, whose own
+/// close removes the entry, so it has nothing else to do.
+class ConnectionWatch {
+ public:
+  ConnectionWatch();
+  ~ConnectionWatch() { stop_.write = {}; }
+
+  /// Begins an attempt.
+  void reset(const Roster& roster);
+  void add(ProcessId process, pid_t pid);
+  void remove(ProcessId process) { pids_.erase(process); }
+
+  void note_activity();
+  Time next_listing() const { return list_at_; }
+  void list_sockets();
+
+  event::Examined examine();
+
+ private:
+  struct Socket {
+    ProcessId process;
+    pid_t pid;
+    std::string descriptor;
+    Time known_since;
+    enum class Kind : std::uint8_t { kNew, kOther, kListener, kConnection } kind = Kind::kNew;
+    std::string local, remote;
+    Time ended_at = kNever;
+    Standing how = Standing::kNoSign;
+    bool shut_both_ways = false;
+  };
+
+  using Ends = std::pair<std::string, std::string>;
+  struct Hangup {
+    std::uint64_t inode;
+    Time at;
+    bool both_ways;  ///< After a reset, or after the process's own shutdown().
+  };
+  using Hangups = std::vector<Hangup>;
+
+  void await_hangups();
+  bool classify_new_sockets();
+
+  // These need the mutex.
+  Socket* peer_of(const Socket& socket);  ///< Null unless it is on this node.
+  void note_closures(const Hangups& hangups = {});
+  void settle_order(Time now);
+
+  Fd hangups_;
+  Pipe stop_;
+  Strings addresses_;
+  std::map<ProcessId, pid_t> pids_;
+  std::mutex mutex_;                       ///< For the sockets.
+  std::map<std::string, Socket> sockets_;  ///< By what open_file() calls them.
+  std::map<Ends, std::string> by_ends_;
+  bool all_in_epoll_ = true;
+  Time changed_at_{};
+  Time listed_at_{};
+  Time list_at_ = kNever;
+  Duration listing_cost_{};
+  std::int64_t cpu_nanoseconds_ = 0;
+  std::jthread watcher_;
+};
+
+}  // namespace psrun

@@ -1,0 +1,21 @@
+#pragma once
+
+// Leaving result.json in the log folder. All of this may block.
+
+#include "logging/log_folder.hpp"
+#include "report/report.hpp"
+
+namespace psrun {
+
+constexpr const char* kResultFile = "result.json";
+
+/// Without `logs`, it first takes the folder as a new run would. Gives the folder's path, or
+/// nothing if there is none to be had.
+std::string store_result(const JobSpec& spec, const Ending& ending, LogFolder* logs,
+                         const std::string& health_address = "");
+
+/// For a launch that no node here has recorded, so that an older result does not stand for it.
+/// `text` says why it failed. Gives up on a folder that does not answer.
+void store_bare_result(const std::string& log_dir, int status, const std::string& text);
+
+}  // namespace psrun
