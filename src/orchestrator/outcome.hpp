@@ -17,10 +17,10 @@ constexpr ProcessId kNoProcess = -1;
 /// What the kernel says of a process's connections to the rest of the job.
 enum class Standing : std::uint8_t {
   kNoSign,
-  kLostPeer,    ///< A peer closed first.
-  kPartlyLost,  ///< On some connections, while it was first on others: the middle of a chain.
-  kClosed,      ///< It closed, and the order is not known.
-  kPartlyFirst,
+  kLostPeer,     ///< A peer closed first.
+  kPartlyLost,   ///< On some connections, while it was first on others: the middle of a chain.
+  kClosed,       ///< It closed, and the order is not known.
+  kPartlyFirst,  ///< Or probably first.
   kClosedFirst,
 };
 

@@ -144,7 +144,8 @@ bool ConnectionWatch::classify_new_sockets() {
     if (socket.kind != Socket::Kind::kNew) continue;
     const TcpSocket& row = table[file];
     const bool within_job =
-        row.remote.starts_with("127.") || has(addresses_, split(row.remote, ':').front());
+        !row.remote.ends_with(ignored_port_) &&
+        (row.remote.starts_with("127.") || has(addresses_, split(row.remote, ':').front()));
     socket.kind = row.state == TCP_LISTEN                      ? Socket::Kind::kListener
                   : row.state == TCP_ESTABLISHED && within_job ? Socket::Kind::kConnection
                                                                : Socket::Kind::kOther;
@@ -186,13 +187,10 @@ void ConnectionWatch::note_closures(const Hangups& hangups) {
   }
   for (auto& [file, socket] : sockets_) {
     if (socket.ended_at != kNever || open_file(socket.pid, socket.descriptor) == file) continue;
-    // An exit takes longer than the watcher does to wake, so it would have seen the peer go first.
-    const bool by_exit = !hangups.empty() && all_in_epoll_ && is_exiting(socket.pid);
+    socket.by_exit = !hangups.empty() && all_in_epoll_ && is_exiting(socket.pid);
     const Time at = first_news.emplace(socket.process, hangups.empty() ? now : hangups.front().at)
                         .first->second;
-    note(socket, at,
-         by_exit && socket.kind == Socket::Kind::kConnection ? Standing::kClosedFirst
-                                                             : Standing::kClosed);
+    note(socket, at, Standing::kClosed);
   }
   std::erase_if(by_ends_, [&](const auto& entry) { return !sockets_.contains(entry.second); });
   std::erase_if(sockets_, [now](const auto& entry) {
@@ -235,6 +233,9 @@ void ConnectionWatch::settle_order(Time now) {
         socket.how = Standing::kClosedFirst;
       } else if (peer_earlier || socket.shut_both_ways || closed_first(state_of(far))) {
         socket.how = Standing::kLostPeer;
+      } else if (socket.by_exit && (peer == nullptr || !peer->by_exit)) {
+        // An exit mostly takes longer than the watcher does to wake and see the peer go first.
+        socket.how = Standing::kPartlyFirst;
       }
     }
   }

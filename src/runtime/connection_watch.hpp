@@ -25,6 +25,7 @@ class ConnectionWatch {
   void reset(const Roster& roster);
   void add(ProcessId process, pid_t pid);
   void remove(ProcessId process) { pids_.erase(process); }
+  void ignore_port(int port) { ignored_port_ = cat(":", port); }
 
   void note_activity();
   Time next_listing() const { return list_at_; }
@@ -43,6 +44,7 @@ class ConnectionWatch {
     Time ended_at = kNever;
     Standing how = Standing::kNoSign;
     bool shut_both_ways = false;
+    bool by_exit = false;
   };
 
   using Ends = std::pair<std::string, std::string>;
@@ -64,6 +66,7 @@ class ConnectionWatch {
   Fd hangups_;
   Pipe stop_;
   Strings addresses_;
+  std::string ignored_port_ = ":0";
   std::map<ProcessId, pid_t> pids_;
   std::mutex mutex_;                       ///< For the sockets.
   std::map<std::string, Socket> sockets_;  ///< By what open_file() calls them.

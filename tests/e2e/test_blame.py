@@ -77,7 +77,9 @@ def star(lab, server, *trainers, nodes=1, flags=(), via=()):
 def test_the_first_to_hang_up_is_named_though_it_exits_last(lab, nodes, way):
     culprit = f"hang_up({way == 'reset'}); until('trainer.0.left'); leave(3, 'bad batch')"
     via = [sys.executable, lab.write("confine.py", NO_COPIES)] if "copies" in way else []
-    job = star(lab, FOLLOWS, FOLLOWS, culprit, nodes=nodes, via=via)
+    # A reset leaves no trace, so psrun must get a turn before the victim has gone.
+    follows = "lose_peer(); time.sleep(1); leave(1)" if way == "reset" else FOLLOWS
+    job = star(lab, follows, follows, culprit, nodes=nodes, via=via)
     block = job.expect_one_verdict(3)
     assert "job failed: trainer.1 " in block and "bad batch" in block and "unsure" not in block
 

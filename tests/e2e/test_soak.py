@@ -41,6 +41,9 @@ class Soak:
         lab.write("role", ROLE)
         for name, lines in self.lines.items():
             odds = {"daemon": 0.3, "stubborn": 0.15, "flood": 0.1, "filtered": 0.2}
+            if name in self.servers:
+                # One that ignores SIGTERM and still writes would count as cut short while saving.
+                odds.update(rng.choice([{"stubborn": 0}, {"flood": 0, "filtered": 0}]))
             traits = [f"{trait}={int(rng.random() < chance)}" for trait, chance in odds.items()]
             lab.write(f"plan.{name}", " ".join([*traits, f"lines={lines}"]))
             lab.write(f"status.{name}", "0")

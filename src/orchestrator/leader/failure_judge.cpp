@@ -17,10 +17,10 @@ constexpr Duration kDeserterWait = 1s;
 constexpr std::size_t kMaxStuckShown = 64;
 constexpr std::size_t kMaxNames = 8;
 
-/// A smaller lead in suspicion rests on words alone, which count only where the kernel says
-/// nothing.
-constexpr int kClearLead = 4;
-constexpr int kClearLeadInWords = 2;
+/// A smaller lead in suspicion rests on words alone, which count where the kernel says nothing.
+int clear_lead(Standing standing) {
+  return standing == Standing::kNoSign ? 2 : standing == Standing::kClosedFirst ? 3 : 4;
+}
 
 }  // namespace
 
@@ -71,9 +71,7 @@ Cause FailureJudge::verdict(const Membership& nodes) const {
   for (const Cause& other : failures_) {
     const bool alike = other.exit == cause.exit && has_traceback(other.tail) &&
                        error_line(other.tail) == error_line(cause.tail);
-    const bool close =
-        other.suspicion >
-        cause.suspicion - (cause.standing == Standing::kNoSign ? kClearLeadInWords : kClearLead);
+    const bool close = other.suspicion > cause.suspicion - clear_lead(cause.standing);
     if (other.process != cause.process && close && !alike && cause.left_early.empty())
       rivals.push_back(other.name);
   }
