@@ -9,7 +9,7 @@ build=${PSRUN_BUILD_DIR:-$root/build}
   frameworks=${PSRUN_FRAMEWORKS:-$HOME/.cache/psrun-ci/frameworks}
   build_packages=(g++ cmake ninja-build pkgconf libboost-dev libboost-filesystem-dev
     libboost-program-options-dev libzmq3-dev cppzmq-dev libsodium-dev libspdlog-dev
-    nlohmann-json3-dev libyaml-cpp-dev zlib1g-dev)
+    nlohmann-json3-dev libyaml-cpp-dev zlib1g-dev libpmix-dev)
   test_packages=(libgtest-dev python3-pytest python3-pytest-timeout python3-pytest-xdist python3-zmq
     make iproute2 nftables procps tmux liblinear-tools python3-yaml)
 }

@@ -25,5 +25,7 @@ foreach(program psrun psctl)
   target_compile_definitions(${program} PRIVATE PSRUN_VERSION="${PROJECT_VERSION}")
 endforeach()
 
+add_subdirectory(sidecars)
+
 target_compile_definitions(psrun_base PRIVATE PSRUN_ROLES_SUBDIR="${PSRUN_ROLES_SUBDIR}")
 target_compile_definitions(psrun_logging PRIVATE FMT_HEADER_ONLY)

@@ -1,7 +1,7 @@
 #pragma once
 
 // What happens to a Launcher, and what it asks the runtime to do. The answer to an action is
-// delivered before any other event, except for Inspected.
+// delivered before any other event, except for Inspected and SidecarReady.
 
 #include <variant>
 
@@ -96,6 +96,8 @@ struct Printed {
 struct Listening {
   ProcessId process;
 };
+/// The framework's sidecar is up, or the ranks must do without.
+struct SidecarReady {};
 struct BootstrapRequest {
   ProcessId process;
   std::string line;
@@ -158,8 +160,8 @@ struct Trouble {
 using Event = std::variant<Tick, Reported, RouteDropped, RelayPassing, Relayed, Asked, RoleSent,
                            Heard, LinkDropped, KeysRefused, PortsClaimed, Started, StartFailed,
                            Exited, GroupEnded, MainEnded, Examined, Measured, UserSignal, Paused,
-                           Printed, Listening, BootstrapRequest, OutputRead, Inspected, Swept,
-                           StopRequested, Suspended, Abandoned, Trouble>;
+                           Printed, Listening, SidecarReady, BootstrapRequest, OutputRead,
+                           Inspected, Swept, StopRequested, Suspended, Abandoned, Trouble>;
 
 }  // namespace event
 
@@ -191,11 +193,12 @@ struct OpenLogs {
 struct ClaimPorts {
   NodePosition position;
 };
-/// An attempt begins. Answered only by Trouble.
+/// An attempt begins. Answered by Trouble, or by SidecarReady if the framework has a sidecar.
 struct Prepare {
   std::shared_ptr<const Plan> plan;
   int rank;
   int attempt;
+  std::string name;
 };
 /// Answered by Started or StartFailed.
 struct Spawn {
@@ -237,6 +240,7 @@ struct Inspect {
 struct BootstrapReply {
   ProcessId process;
   std::string line;
+  bool to_sidecar = false;
 };
 /// Kill whatever has escaped its process group. Answered by Swept.
 struct Sweep {};

@@ -18,6 +18,7 @@ struct AttemptContext {
   std::string private_dir;  ///< Removed when the job ends.
   std::string health_address;
   int attempt = 0;
+  std::string attempt_name;  ///< The same on all nodes, and never used again.
 
   std::span<const PlannedProcess> of_role(std::string_view role) const {
     return plan.of_role(spec, role);

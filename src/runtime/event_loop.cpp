@@ -222,7 +222,7 @@ class EventLoop {
                            launch_.machine,        request.rank,
                            node().job_id(),        resources_.logs->path(),
                            resources_.private_dir, resources_.health_address(),
-                           request.attempt};
+                           request.attempt,        request.name};
     Strings files;
     for (const ProcessId id : context.plan.by_node[context.rank]) {
       const std::string& name = context.plan.processes[id].log_name;

@@ -52,7 +52,8 @@ Time ProcessHost::attend() {
   const bool congested = writer_.congested();
   if (std::exchange(outputs_paused_, congested) != congested)
     poller_.pause(outputs_.fd(), congested);
-  return congested ? monotonic_now() + kCongestionPause : connections_.next_listing();
+  if (congested) return monotonic_now() + kCongestionPause;
+  return std::min(connections_.next_listing(), sidecar_ ? sidecar_->attend() : kNever);
 }
 
 void ProcessHost::prepare(AttemptContext context) {
@@ -67,6 +68,11 @@ void ProcessHost::prepare(AttemptContext context) {
       *context_, launch_.platform.variables(context_->plan, context_->rank, context_->machine));
   variables.merge(inherited_variables(*context_));
   environment_.share(variables, context_->private_dir);
+  if (const auto describe = launch_.spec.framework->sidecar) {
+    const Environment& own = launch_.spec.find_role(kTrainerRole)->variables;
+    sidecar_.emplace(describe(*context_, bundled_folder() + "/sidecars"), *context_,
+                     environment_.with(own, "sidecar"), poller_, deliver_);
+  }
 }
 
 Console::Source ProcessHost::console_source(const PlannedProcess& process) const {
@@ -111,15 +117,16 @@ pid_t ProcessHost::start(const PlannedProcess& process, int restart_count, Child
     if (read_output(children_[id])) deliver_(event::Printed{id});
   });
 
-  const Environment own = process_variables(*context_, process, restart_count);
+  Environment own = process_variables(*context_, process, restart_count);
+  if (sidecar_ && process.world_rank) {
+    for (const auto& [name, value] : sidecar_->variables_for(*process.world_rank)) {
+      if (!launch_.spec.variables.contains(name)) own.emplace(name, value);
+    }
+    connections_.ignore_port(sidecar_->port());
+  }
   Fd rank_end;
   if (launch_.spec.framework->needs_bootstrap && process.world_rank) {
-    std::array<int, 2> ends{};
-    if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-      throw system_error("create a socket pair");
-    }
-    child.bootstrap = Fd(ends[0]);
-    rank_end = Fd(ends[1]);
+    std::tie(child.bootstrap, rank_end) = socket_pair();
     poller_.watch(child.bootstrap.get(), [this, id] { read_bootstrap(id); });
   }
 
@@ -167,6 +174,7 @@ void ProcessHost::read_bootstrap(ProcessId process) {
 }
 
 void ProcessHost::reply(const action::BootstrapReply& reply) {
+  if (reply.to_sidecar && sidecar_) return sidecar_->send(reply.line);
   const std::string line = reply.line + "\n";
   ::send(children_[reply.process].bootstrap.get(), line.data(), line.size(),
          MSG_DONTWAIT | MSG_NOSIGNAL);
@@ -253,7 +261,9 @@ void ProcessHost::reap() {
     deliver_(event::GroupEnded{id});
   }
   for (const auto& [id, news] : exits) {
+    // What a rank has said comes before its exit.
     if (children_[id].bootstrap) read_bootstrap(id);
+    if (sidecar_) sidecar_->read();
     if (group_exists(news.pid)) lingering_.insert(id);
     log::debug(cat(context_->plan.processes[id].name, " ", news.exit.describe()));
     const bool remains = lingering_.contains(id);
@@ -285,6 +295,7 @@ void ProcessHost::release(Child& child) {
 }
 
 event::Swept ProcessHost::sweep() {
+  sidecar_.reset();
   event::Swept swept{sweep_descendants()};
   for (const pid_t pid : swept.survivors) {
     log::warning(cat("pid ", pid, " outlives SIGKILL; leaving it behind"));

@@ -8,7 +8,7 @@
 #include "runtime/connection_watch.hpp"
 #include "runtime/environment_block.hpp"
 #include "runtime/launch_config.hpp"
-#include "runtime/poller.hpp"
+#include "runtime/sidecar.hpp"
 
 namespace psrun {
 
@@ -72,6 +72,7 @@ class ProcessHost {
   Fd no_input_;
   std::optional<AttemptContext> context_;
   EnvironmentBlock environment_;
+  std::optional<Sidecar> sidecar_;
   std::map<ProcessId, Child> children_;
   std::unordered_map<pid_t, ProcessId> running_;
   std::set<ProcessId> lingering_;

@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -169,6 +170,13 @@ pid_t spawn(SpawnRequest request) {
   if (const auto error = errors.receive()) throw explain(*error, request.command.front());
   if (vfork_error) throw out_of_resources("cannot create a process: " + vfork_error.message());
   return child.id();
+}
+
+std::pair<Fd, Fd> socket_pair() {
+  std::array<int, 2> ends{};
+  if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
+    throw system_error("create a socket pair");
+  return {Fd(ends[0]), Fd(ends[1])};
 }
 
 void seal_descriptors() {

@@ -23,6 +23,9 @@ struct SpawnRequest {
 /// killed when the calling thread ends. The caller reaps it. Throws Error.
 pid_t spawn(SpawnRequest request);
 
+/// Connected, and closed on exec. Throws Error.
+std::pair<Fd, Fd> socket_pair();
+
 /// Call once, first: makes sure that descriptors 0 to 2 are open and that no other is passed on.
 void seal_descriptors();
 

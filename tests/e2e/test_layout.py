@@ -12,7 +12,7 @@ MAY_INCLUDE = {
     "planner": {"base"},
     "orchestrator": {"base", "planner"},
     "report": {"base", "planner", "orchestrator"},
-    **{layer: {"base"} for layer in EFFECTS},
+    **{layer: {"base"} for layer in EFFECTS | {"sidecars"}},
     "platforms": PURE,
     "runtime": PURE | EFFECTS | {"platforms"},
     "cli": PURE | EFFECTS | {"platforms", "runtime"},
@@ -62,7 +62,7 @@ TABLES = "planner/frameworks/framework.cpp|platforms/platform.cpp"
 @pytest.mark.parametrize(("words", "owner"), OWN_FILES.items())
 def test_only_its_own_files_and_a_table_name_a_framework_or_platform(words, owner):
     # SageMaker's settings name the frameworks that it supports, and --help has examples.
-    allowed = f"{owner}|{TABLES}|platforms/sagemaker/"
+    allowed = f"{owner}|{TABLES}|platforms/sagemaker/|sidecars/"
     naming = []
     for path in (ROOT / "src").rglob("*.?pp"):
         code = re.sub(r'//.*|(?s:R"\(.*?\)")', "", path.read_text())

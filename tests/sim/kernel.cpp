@@ -29,6 +29,7 @@ World::Answer World::act(int host, const action::Spawn& request) {
   const bool trainer = scenario_.spec.roles[hosts_[host].plan->processes[id].role].awaited;
   const bool chaos = scenario_.story == Story::kChaos;
   if (chaos && random_.chance(1)) return event::StartFailed{id, kExitNotFound, "not found"};
+  referee_.expect(!hosts_[host].awaits_sidecar, "no rank starts before its sidecar", host);
   referee_.started(host, id, request.restart_count, trainer);
   const Process& process =
       hosts_[host].processes[id] = {.pid = next_id_++,

@@ -45,6 +45,7 @@ class Referee {
   void finished(int host, const action::Finish& finish);
   void ended(int host);
   void all_over();
+  void expect(bool holds, std::string_view promise, int host = -1);
 
  private:
   struct Run {
@@ -66,7 +67,6 @@ class Referee {
     std::set<ProcessId> alive;
   };
 
-  void expect(bool holds, std::string_view promise, int host = -1);
   void check_cause(const Cause& cause);
   void check_story(const Outcome& outcome);
   Duration ending_bound() const;

@@ -174,6 +174,11 @@ World::Answer World::act(int host, const action::Prepare& request) {
   hosts_[host].plan = request.plan;
   hosts_[host].closures.clear();
   referee_.prepared(host, request.attempt, *request.plan);
+  hosts_[host].awaits_sidecar = scenario_.spec.framework->sidecar != nullptr;
+  at(now_ + random_.up_to(100ms), host, [=, this, id = hosts_[host].id] {
+    if (hosts_[host].id != id || hosts_[host].plan != request.plan) return;
+    if (std::exchange(hosts_[host].awaits_sidecar, false)) deliver(host, event::SidecarReady{});
+  });
   return {};
 }
 

@@ -37,6 +37,7 @@ class World {
     Time cut_until{};
     Time frozen_until{};
     std::shared_ptr<const Plan> plan;
+    bool awaits_sidecar = false;
     std::map<ProcessId, Process> processes;
     std::map<ProcessId, Closure> closures;
   };

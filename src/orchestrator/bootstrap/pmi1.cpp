@@ -54,8 +54,8 @@ std::string process_mapping(const Plan& plan) {
 
 }  // namespace
 
-Pmi1::Pmi1(const Plan& plan, int rank)
-    : size_(plan.world_size), local_ranks_(plan.local_world_sizes[rank]) {
+Pmi1::Pmi1(const Plan& plan, int rank, std::string name)
+    : name_(std::move(name)), size_(plan.world_size), local_ranks_(plan.local_world_sizes[rank]) {
   // Without the key, MPICH works the mapping out by itself.
   if (std::string mapping = process_mapping(plan); mapping.size() < kMaxValueBytes) {
     store_["PMI_process_mapping"] = std::move(mapping);
@@ -79,7 +79,7 @@ std::optional<reason::Aborted> Pmi1::handle(ProcessId process, std::string_view 
   } else if (command == "get_universe_size") {
     reply = cat("cmd=universe_size size=", size_, " rc=0");
   } else if (command == "get_my_kvsname") {
-    reply = "cmd=my_kvsname kvsname=psrun rc=0";
+    reply = cat("cmd=my_kvsname kvsname=", name_, " rc=0");
   } else if (command == "put") {
     reply = put(request);
   } else if (command == "get") {
@@ -92,9 +92,16 @@ std::optional<reason::Aborted> Pmi1::handle(ProcessId process, std::string_view 
   } else if (command == "abort") {
     return reason::Aborted{"MPI_Abort",
                            static_cast<int>(parse_integer(request["exitcode"]).value_or(1) & 0xFF)};
+  } else if (command == "pmix_finalize") {
+    finalized_.insert(process);
+  } else if (command == "pmix_fence") {
+    if (request["value"].size() > kMaxFenceBytes)
+      return reason::Aborted{"PMIx_Fence with over 512 KiB", 1};
+    unshared_[cat("pmix.", process)] = request["value"];
+    sidecar_waits_ = true;
   } else if (line == "endcmd") {
     reply = "cmd=spawn_result rc=-1";
-  } else if (!command.empty()) {
+  } else if (!command.empty() && command != "pmix_init") {
     reply = cat("cmd=", replace_all(command, "_name", ""), "_result rc=-1 msg=not_supported");
   }
   if (!reply.empty()) out.emplace_back(action::BootstrapReply{process, std::move(reply)});
@@ -123,7 +130,13 @@ std::string Pmi1::get(const std::string& key) const {
 void Pmi1::pass(const Fence& fence, Actions& out) {
   if (fence.epoch <= passed_) return;
   passed_ = fence.epoch;
-  for (const auto& [key, value] : fence.entries) store_[key] = value;
+  if (std::exchange(sidecar_waits_, false)) {
+    std::string all;
+    for (const auto& [key, value] : fence.entries) all += key.starts_with("pmix.") ? value : "";
+    out.emplace_back(action::BootstrapReply{kNoProcess, std::move(all), true});
+  } else {
+    for (const auto& [key, value] : fence.entries) store_[key] = value;
+  }
   unshared_.clear();
   unshared_bytes_ = 0;
   for (const ProcessId process : std::exchange(waiting_, {})) {

@@ -8,9 +8,11 @@
 namespace psrun {
 
 /// Answers PMI-1 for one node's MPI ranks. Barriers complete through the coordinator.
+/// The PMIx sidecar speaks for its clients here too, with the commands that begin with `pmix_`.
 class Pmi1 {
  public:
-  Pmi1(const Plan& plan, int rank);
+  /// MPICH names its shared memory after `name`, so no other job may have it.
+  Pmi1(const Plan& plan, int rank, std::string name = "psrun");
 
   /// Adds any reply to `out`. Says so if the rank aborts the job.
   std::optional<reason::Aborted> handle(ProcessId process, std::string_view line, Actions& out);
@@ -22,7 +24,9 @@ class Pmi1 {
   std::optional<Fence> waiting_fence() const;
 
   int fences_passed() const { return passed_; }
-  bool all_waiting() const { return !waiting_.empty() && waiting_.size() == local_ranks_; }
+  bool all_waiting() const {
+    return sidecar_waits_ || (!waiting_.empty() && waiting_.size() == local_ranks_);
+  }
   bool used() const { return used_; }
 
   /// What is wrong if the rank has exited now, even with status 0.
@@ -36,9 +40,11 @@ class Pmi1 {
   std::string put(Fields& request);
   std::string get(const std::string& key) const;
 
+  std::string name_;
   int size_;
   std::size_t local_ranks_;
   bool used_ = false;
+  bool sidecar_waits_ = false;
   int passed_ = 0;
   std::map<std::string, std::string> store_;
   std::map<std::string, std::string> unshared_;

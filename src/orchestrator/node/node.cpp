@@ -90,9 +90,10 @@ void Node::learn(const Directive& directive) {
 
   if (told_.plan && !processes() && attempt_.offer && told_.position) {
     plan_ = told_.plan;
-    attempt_.processes = std::make_unique<ProcessSet>(spec_, *plan_, rank(), attempt(), out_);
+    const std::string name = cat("psrun-", told_.leader, "-", attempt());
+    attempt_.processes = std::make_unique<ProcessSet>(spec_, *plan_, rank(), attempt(), out_, name);
     attempt_.processes->on(now_, event::Suspended{suspended_});
-    if (order() == Order::kRun) out_.emplace_back(action::Prepare{plan_, rank(), attempt()});
+    if (order() == Order::kRun) out_.emplace_back(action::Prepare{plan_, rank(), attempt(), name});
   }
   if (!processes()) return;
   // It is up to a heartbeat old on each of its two legs.

@@ -47,8 +47,13 @@ bool closing(const LocalProcess& process) {
 
 }  // namespace
 
-ProcessSet::ProcessSet(const JobSpec& spec, const Plan& plan, int rank, int attempt, Actions& out)
-    : spec_(spec), plan_(plan), attempt_(attempt), out_(out) {
+ProcessSet::ProcessSet(const JobSpec& spec, const Plan& plan, int rank, int attempt, Actions& out,
+                       const std::string& attempt_name)
+    : spec_(spec),
+      plan_(plan),
+      attempt_(attempt),
+      out_(out),
+      awaits_sidecar_(spec.framework->sidecar != nullptr) {
   for (const ProcessId id : plan.by_node[rank]) {
     const PlannedProcess& planned = plan.processes[id];
     processes_.push_back({&plan,
@@ -57,7 +62,7 @@ ProcessSet::ProcessSet(const JobSpec& spec, const Plan& plan, int rank, int atte
                           Phase::kPending,
                           {.process = id, .restarts = attempt}});
   }
-  if (spec.framework->needs_bootstrap) bootstrap_.emplace(plan, rank);
+  if (spec.framework->needs_bootstrap) bootstrap_.emplace(plan, rank, attempt_name);
 }
 
 const LocalProcess* ProcessSet::named(std::string_view name) const {
@@ -244,6 +249,8 @@ void ProcessSet::on(Time now, const event::RoleSent& event) {
   process.evidence.complaint_due = now + kComplaintWait;
   out_.emplace_back(action::ReadOutput{process.id()});
 }
+
+void ProcessSet::on(Time /*now*/, const event::SidecarReady& /*event*/) { awaits_sidecar_ = false; }
 
 void ProcessSet::on(Time /*now*/, const event::BootstrapRequest& event) {
   LocalProcess& process = at(event.process);

@@ -12,7 +12,8 @@ class ProcessSet {
   enum class Who : std::uint8_t { kTrainers, kEveryone };
 
   /// The plan and `out`, which takes its actions, must outlive it.
-  ProcessSet(const JobSpec& spec, const Plan& plan, int rank, int attempt, Actions& out);
+  ProcessSet(const JobSpec& spec, const Plan& plan, int rank, int attempt, Actions& out,
+             const std::string& attempt_name = "psrun");
 
   void on(Time now, const event::Started& event);
   void on(Time now, const event::StartFailed& event);
@@ -26,6 +27,7 @@ class ProcessSet {
   void on(Time now, const event::Printed& event);
   void on(Time now, const event::Listening& event);
   void on(Time now, const event::RoleSent& event);
+  void on(Time now, const event::SidecarReady& event);
   void on(Time now, const event::BootstrapRequest& event);
   void on(Time now, const event::OutputRead& event);
   void on(Time now, const event::Inspected& event);
@@ -81,7 +83,7 @@ class ProcessSet {
   void start_some(Time now);
   void enforce_grace(Time now, LocalProcess& process);
   bool left_early(const LocalProcess& process) const;
-  bool may_start() const { return !halted_ && !suspended_; }
+  bool may_start() const { return !halted_ && !suspended_ && !awaits_sidecar_; }
   bool watching() const { return may_start() && !winding_down_; }
 
   const JobSpec& spec_;
@@ -95,6 +97,7 @@ class ProcessSet {
   int failures_seen_ = 0;
   Evidence evidence_ = Evidence::kUnwanted;
   Time evidence_since_{};
+  bool awaits_sidecar_;
   bool halted_ = false;
   bool stopping_ = false;
   bool winding_down_ = false;

@@ -13,6 +13,14 @@ struct Advice {
   std::string_view remedy;
 };
 
+/// A helper process that a node starts before its ranks, and ends after them.
+struct SidecarSpec {
+  std::string name;
+  Strings command;        ///< Empty: none is needed.
+  Environment otherwise;  ///< For the ranks, if they have to do without it.
+  bool tidies_up = false;
+};
+
 /// Says which flags and roles exist, what each role is told, and whose success ends the job.
 struct Framework {
   std::string name;
@@ -45,6 +53,9 @@ struct Framework {
                                                                          Environment&) {};
   void (*add_process_variables)(const AttemptContext&, const PlannedProcess&,
                                 Environment&) = nullptr;
+
+  /// `folder` holds the programs of src/sidecars.
+  SidecarSpec (*sidecar)(const AttemptContext&, const std::string& folder) = nullptr;
 };
 
 const std::vector<Framework>& frameworks();

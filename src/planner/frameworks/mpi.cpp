@@ -1,19 +1,59 @@
-// MPICH and its relatives, which find their launcher through PMI-1.
+// MPICH and its relatives find their launcher through PMI-1, and Open MPI through PMIx. A script
+// may start either, so every rank is offered both.
+
+#include <set>
 
 #include "planner/frameworks/framework.hpp"
 
 namespace psrun {
 namespace {
 
+constexpr std::string_view kNoPmix =
+    "Open MPI could not start. If its log names psrun_needs_libpmix, this psrun has no PMIx "
+    "server: install libpmix-dev and build psrun again, or use MPICH";
+
 /// Every rank ends by itself, and may have work left after MPI_Finalize.
 void shape(JobSpec& spec) { spec.find_role(kServerRole)->awaited = true; }
 
-/// Open MPI ignores PMI-1, and would run each process as rank 0 of 1. Asked for a component that
-/// does not exist, it fails in MPI_Init instead; with no daemon, it prints why before it exits.
 void add_shared_variables(const AttemptContext& context, Environment& variables) {
-  if (context.plan.world_size == 1) return;
-  variables["OMPI_MCA_pml"] = "psrun_needs_MPICH";
-  variables["OMPI_MCA_ess_singleton_isolated"] = "1";
+  const int local_size = context.plan.local_world_sizes[context.rank];
+  variables["OMPI_COMM_WORLD_SIZE"] = variables["OMPI_UNIVERSE_SIZE"] =
+      cat(context.plan.world_size);
+  variables["OMPI_COMM_WORLD_LOCAL_SIZE"] = cat(local_size);
+  // Or a rank that waits would spin on the core that its peer needs.
+  if (local_size > context.machine.usable_cores)
+    set_default(context, variables, "OMPI_MCA_mpi_yield_when_idle", "1");
+  const std::string rival = "OMPI_MCA_btl_tcp_if_exclude";
+  if (context.plan.roster.size() > 1 && !context.machine.interface.empty() &&
+      !context.machine.environment.contains(rival) && !context.spec.variables.contains(rival)) {
+    set_default(context, variables, "OMPI_MCA_btl_tcp_if_include", context.machine.interface);
+  }
+}
+
+SidecarSpec pmix_server(const AttemptContext& context, const std::string& folder) {
+  const Plan& plan = context.plan;
+  std::map<int, Strings> ranks;  // By node.
+  for (const PlannedProcess& process : plan.processes) {
+    if (process.world_rank) ranks[process.node].push_back(cat(*process.world_rank));
+  }
+  SidecarSpec server{.name = "psrun's PMIx server",
+                     .command = {folder + "/psrun-pmix", context.attempt_name,
+                                 cat(context.private_dir, "/pmix.", context.attempt), ""},
+                     .tidies_up = true};
+  std::set<std::string> hosts;
+  for (const auto& [node, list] : ranks) {
+    // PMIx tells nodes apart by their names alone.
+    std::string host = plan.roster[node].name;
+    if (!hosts.insert(host).second) host = cat("node", node, "-", host);
+    if (node == context.rank) server.command[3] = host;
+    server.command.insert(server.command.end(), {host, join(list, ",")});
+  }
+  // Without PMIx, Open MPI would run each process as rank 0 of 1. Asked for a component that does
+  // not exist, it fails in MPI_Init instead; with no daemon, it prints why before it exits.
+  if (plan.world_size > 1)
+    server.otherwise = {{"OMPI_MCA_pml", "psrun_needs_libpmix"},
+                        {"OMPI_MCA_ess_singleton_isolated", "1"}};
+  return server;
 }
 
 void add_process_variables(const AttemptContext& context, const PlannedProcess& process,
@@ -25,6 +65,9 @@ void add_process_variables(const AttemptContext& context, const PlannedProcess& 
   // As MPICH's own launcher does. Programs choose their GPU by these.
   variables["MPI_LOCALRANKID"] = cat(process.local_world_rank);
   variables["MPI_LOCALNRANKS"] = cat(context.plan.local_world_sizes[process.node]);
+  variables["OMPI_COMM_WORLD_RANK"] = cat(*process.world_rank);
+  variables["OMPI_COMM_WORLD_LOCAL_RANK"] = variables["OMPI_COMM_WORLD_NODE_RANK"] =
+      cat(process.local_world_rank);
 }
 
 }  // namespace
@@ -39,9 +82,7 @@ Framework mpi_framework() {
                         {{"genv", "x"}, "use --env NAME=VALUE"},
                         {{"bind_to"}, "use --bind cores"},
                         {{"iface"}, "use --interface"}},
-      .advice = {{"*** An error occurred in MPI_Init",
-                  "this program uses Open MPI, which needs PMIx; psrun speaks PMI-1, so build it "
-                  "with MPICH"}},
+      .advice = {{"*** An error occurred in MPI_Init", kNoPmix}},
       .has_servers_by_default = false,
       .needs_bootstrap = true,
       .cleared = {"PMI_FD", "PMI_RANK", "PMI_SIZE", "PMI_PORT", "PMI_ID", "PMI_JOBID", "PMIX_RANK",
@@ -52,6 +93,7 @@ Framework mpi_framework() {
       },
       .add_shared_variables = add_shared_variables,
       .add_process_variables = add_process_variables,
+      .sidecar = pmix_server,
   };
 }
 

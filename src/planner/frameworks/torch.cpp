@@ -1,4 +1,4 @@
-// What torchrun gives its workers. Rank 0 hosts the store.
+// What torchrun gives its workers.
 
 #include "planner/frameworks/framework.hpp"
 
@@ -49,6 +49,21 @@ void add_process_variables(const AttemptContext& context, const PlannedProcess& 
   if (role.gpus) variables["CUDA_VISIBLE_DEVICES"] = join(*role.gpus, ",");
 }
 
+/// Only a rank's own Python is sure to have a torch whose store it can talk to.
+SidecarSpec store(const AttemptContext& context, const std::string& folder) {
+  Strings words;
+  for (const RoleSpec& role : context.spec.roles) {
+    if (!role.in_world || context.of_role(role.name).empty()) continue;
+    if (!split(role.command.front(), '/').back().starts_with("python")) return {};
+    words.insert(words.end(), role.command.begin(), role.command.end());
+  }
+  if (words.empty()) return {};
+  const bool hosts = context.plan.roster[context.rank].meeting_port != 0;
+  words.insert(words.begin(),
+               {words.front(), folder + "/torch_store.py", hosts ? "host" : "client"});
+  return {"the job's store", words};
+}
+
 }  // namespace
 
 Framework torch_framework() {
@@ -81,6 +96,7 @@ Framework torch_framework() {
       },
       .add_shared_variables = add_shared_variables,
       .add_process_variables = add_process_variables,
+      .sidecar = store,
   };
 }
 

@@ -97,7 +97,7 @@ TEST(Blame, FramesOfPsLiteDoNotHideItsError) {
 }
 
 TEST(Blame, Remedies) {
-  EXPECT_TRUE(contains(remedy_for(tail_of(recorded("open_mpi"))), "build it with MPICH"));
+  EXPECT_TRUE(contains(remedy_for(tail_of(recorded("open_mpi"))), "libpmix-dev"));
   const std::string missing = cat(kTraceback, "ModuleNotFoundError: No module named 'x'\n");
   EXPECT_TRUE(contains(remedy_for(tail_of(missing)), "--python"));
   EXPECT_EQ(remedy_for(tail_of(missing + recorded("gloo_culprit"))), "");

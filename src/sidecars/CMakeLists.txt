@@ -1,0 +1,11 @@
+# Programs that psrun starts beside a framework's ranks; see runtime/sidecar.hpp.
+set(sidecars_dir ${PROJECT_BINARY_DIR}/${PSRUN_ROLES_SUBDIR}/sidecars)
+configure_file(torch_store.py ${sidecars_dir}/torch_store.py COPYONLY)
+
+pkg_check_modules(pmix IMPORTED_TARGET pmix>=4.1)
+if(pmix_FOUND)
+  add_executable(psrun-pmix pmix_server.cpp)
+  target_link_libraries(psrun-pmix PRIVATE psrun_base PkgConfig::pmix)
+  set_target_properties(psrun-pmix PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${sidecars_dir})
+  add_dependencies(psrun psrun-pmix)
+endif()
