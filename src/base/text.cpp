@@ -13,20 +13,6 @@
 namespace psrun {
 namespace {
 
-std::size_t edit_distance(std::string_view left, std::string_view right) {
-  std::vector<std::size_t> row(right.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : left) {
-    std::size_t diagonal = row[0]++;
-    for (std::size_t j = 1; j <= right.size(); ++j) {
-      const std::size_t replaced = diagonal + (letter == right[j - 1] ? 0 : 1);
-      diagonal = row[j];
-      row[j] = std::min({replaced, row[j] + 1, row[j - 1] + 1});
-    }
-  }
-  return row.back();
-}
-
 bool is_control(char32_t code) { return code < 0x20 || (code >= 0x7F && code < 0xA0); }
 
 /// Bash's $'...' form, which can spell any byte.
@@ -157,6 +143,21 @@ std::string format_table(const std::vector<Strings>& rows, std::string_view inde
     table.append(line, 0, line.find_last_not_of(' ') + 1).push_back('\n');
   }
   return table;
+}
+
+std::size_t edit_distance(std::string_view left, std::string_view right) {
+  std::vector rows(left.size() + 1, std::vector<std::size_t>(right.size() + 1));
+  std::iota(rows[0].begin(), rows[0].end(), 0);
+  for (std::size_t i = 1; i <= left.size(); ++i) {
+    rows[i][0] = i;
+    for (std::size_t j = 1; j <= right.size(); ++j) {
+      const std::size_t replaced = rows[i - 1][j - 1] + (left[i - 1] == right[j - 1] ? 0 : 1);
+      rows[i][j] = std::min({replaced, rows[i - 1][j] + 1, rows[i][j - 1] + 1});
+      if (i > 1 && j > 1 && left[i - 1] == right[j - 2] && left[i - 2] == right[j - 1])
+        rows[i][j] = std::min(rows[i][j], rows[i - 2][j - 2] + 1);
+    }
+  }
+  return rows.back().back();
 }
 
 std::string suggestion(std::string_view word, const Strings& candidates, std::string_view prefix) {

@@ -67,6 +67,9 @@ std::string format_bytes(std::int64_t bytes);
 /// Rows with their columns aligned, a line each.
 std::string format_table(const std::vector<Strings>& rows, std::string_view indent = "");
 
+/// How many letters must be added, dropped, replaced or swapped to make one word of the other.
+std::size_t edit_distance(std::string_view left, std::string_view right);
+
 /// " Did you mean X?" for the candidate nearest to a mistyped word, or nothing if none is near.
 std::string suggestion(std::string_view word, const Strings& candidates,
                        std::string_view prefix = "");

@@ -75,6 +75,19 @@ const Flag* find_flag_if(const auto& matches) {
   return nullptr;
 }
 
+/// Those that a slip of the hand would turn into `typed`, or else the only one that it abbreviates.
+/// A wrong guess could start another job than the one that was meant.
+Strings close_names(const std::string& typed, const Strings& names) {
+  Strings slips;
+  Strings completions;
+  for (const std::string& name : names) {
+    if (typed.size() < 3 || typed.size() > name.size() + 2) continue;
+    if (edit_distance(typed, name) <= (typed.size() < 9 ? 1 : 2)) slips.push_back(name);
+    if (typed.size() > 3 && name.starts_with(typed)) completions.push_back(name);
+  }
+  return slips.empty() && completions.size() == 1 ? completions : slips;
+}
+
 }  // namespace
 
 const std::vector<FlagGroup>& flag_groups() {
@@ -135,7 +148,7 @@ std::string advice_on_unknown_flag(std::string_view name, std::string_view prefi
       names.insert(names.end(), flag.aliases.begin(), flag.aliases.end());
     }
   }
-  const std::string near = suggestion(plain, names, prefix);
+  const std::string near = suggestion(plain, close_names(plain, names), prefix);
   return "is unknown." + (near.empty() ? " `psrun --help` lists the flags." : near);
 }
 

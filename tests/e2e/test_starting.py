@@ -197,6 +197,21 @@ def test_bad_flags_start_and_write_nothing(lab, flags, message):
     assert sorted(os.listdir(lab.dir)) == ["run0.err", "run0.out"]
 
 
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("--gpu", "--gpus"),
+        ("--nnode", "--nnodes"),
+        ("--nproc", "--nproc_per_node"),
+        ("--wroker_nun", "--worker_num"),
+        *[(far, None) for far in ("--lr", "--port", "--model_dir", "--num_workers", "--train")],
+    ],
+)
+def test_only_a_close_flag_is_suggested(lab, typed, meant):
+    advice = f"Did you mean {meant}?" if meant else "`psrun --help` lists the flags"
+    assert advice in lab.psrun(typed, 2, "true").expect(2).err
+
+
 def test_no_program_points_to_an_example(lab):
     assert "--worker_num 4 train" in lab.psrun().expect(2).err
 
