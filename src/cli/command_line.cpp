@@ -37,8 +37,10 @@ Exit status: 0, the failed process's own, or 2 (usage), 124 (time limit), 125 (p
 po::options_description describe(const FlagGroup& group) {
   po::options_description options(group.title, kHelpWidth, kHelpWidth - kFlagColumnWidth);
   for (const Flag& flag : group.flags) {
-    const std::string help =
-        flag.help + (flag.aliases.empty() ? "" : "; also --" + join(flag.aliases, ", --"));
+    Strings aliases;
+    for (const std::string& alias : flag.aliases)
+      aliases.push_back(cat(alias.size() > 1 ? "--" : "-", alias));
+    const std::string help = flag.help + (aliases.empty() ? "" : "; also " + join(aliases, ", "));
     if (flag.type.placeholder.empty()) {
       options.add_options()(flag.name.c_str(), help.c_str());
     } else {
@@ -54,8 +56,14 @@ po::options_description describe(const FlagGroup& group) {
 /// Left to itself, Boost would read a value that looks like a flag as one.
 std::vector<po::option> take_flag(Strings& words, CommandLine& line) {
   const std::string word = words.front();
+  // Other launchers take -m as a switch, anywhere among their flags.
+  if (word == "-m" && words.size() > 1 && words[1].starts_with('-')) {
+    line.program = {word};
+    words.erase(words.begin());
+    return {po::option()};
+  }
   if (word == "--" || word == "-m" || word == "-" || !word.starts_with('-')) {
-    line.program.assign(words.begin() + (word == "--" ? 1 : 0), words.end());
+    line.program.insert(line.program.end(), words.begin() + (word == "--" ? 1 : 0), words.end());
     words.clear();
     return {po::option()};
   }
@@ -78,7 +86,7 @@ std::vector<po::option> take_flag(Strings& words, CommandLine& line) {
   const auto end = words.begin() + (takes_next ? 2 : 1);
   option.original_tokens.assign(words.begin(), end);
   words.erase(words.begin(), end);
-  line.settings.set(flag->name, value, Settings::Source::kCommandLine, "--" + flag->name);
+  line.settings.set(flag->name, value, Settings::Source::kCommandLine, typed);
   return {option};
 }
 

@@ -31,7 +31,8 @@ std::string format_dry_run(const LaunchConfig& launch) {
       Environment variables = process_variables(context, process, 0);
       variables.insert(shared.begin(), shared.end());
       processes[id] = json::identity_of(spec, plan, process);
-      processes[id].update({{"command", context.role_of(process).command}, {"env", variables}});
+      processes[id].update(
+          {{"command", command_of(context.role_of(process), process)}, {"env", variables}});
     }
   }
   return json::indented({{"processes", std::move(processes)}});

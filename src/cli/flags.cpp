@@ -17,8 +17,8 @@ std::vector<FlagGroup> own_flags() {
     {"start_port", port(&JobSpec::start_port), "servers get exactly this port and the next (default: the first free ones from 6170)"},
     {"env", repeated("NAME=VALUE"), "set a variable for every role; repeatable"},
     {"keep_proxy", on_off(&JobSpec::keep_proxy), "pass http_proxy, https_proxy and grpc_proxy on to roles"},
-    {"python", text("PATH", &JobSpec::python), "interpreter for .py programs and -m (default python3)"},
-    {"job_id", text("ID", &JobSpec::job_id), "names the job (default: random)"},
+    {"python", text("PATH", &JobSpec::python), "interpreter for .py programs and -m (default: the environment's python3)"},
+    {"job_id", text("ID", &JobSpec::job_id), "names the job (default: random)", {"rdzv_id"}},
     {"config", {"FILE"}, "a YAML job file: any flag as a key, and roles of your own", {}, Flag::kCommandLineOnly},
     {"dry_run", {}, "print the plan as JSON and start nothing"},
     {"help", {}, "show this help", {}, Flag::kCommandLineOnly},
@@ -26,13 +26,13 @@ std::vector<FlagGroup> own_flags() {
   }}, {"Output", {
     {"log_dir", text("DIR", &Output::log_dir), "where logs and result.json go (default logs)"},
     {"log_max_size", size(&Output::log_max_bytes), "rotate each log at this size, such as 100M, keeping one older file"},
-    {"console", list("all|none|pserver|trainer|LIST"), "whose output is shown, such as trainer.0,pserver (default all)"},
+    {"console", list("all|none|pserver|trainer|LIST"), "whose output is shown, such as trainer.0,pserver, or local:0 for each node's first (default all)"},
     {"no_prefix", on_off(&Output::no_prefix), "drop the [trainer.0] tags"},
     {"print_config", on_off(&Output::print_plan, "true|false"), "print the plan as a table (default true)"},
     {"log_level", {"debug|info|warning|error"}, "psrun's own messages (default info)"},
   }}, {"Endings and recovery", {
     {"server_wait", flag::time(&Timeouts::server_wait), "how long servers get to end by themselves after the trainers (default 5)"},
-    {"grace", flag::time(&Timeouts::grace), "from SIGTERM to SIGKILL (default 10; 30 after a stop request)"},
+    {"grace", flag::time(&Timeouts::grace), "from SIGTERM to SIGKILL (default 10; 30 after a stop request)", {"shutdown_timeout"}},
     {"timeout", flag::time(&Timeouts::job, 1ms), "limit for the whole job (default inf)"},
     {"settle", flag::time(&Timeouts::settle), "longest wait for the culprit when the first exit looks like a victim's (default 5)"},
     {"ready_timeout", flag::time(&Timeouts::ready, 1ms), "fail if a process is not ready by then (default inf)"},
@@ -41,7 +41,7 @@ std::vector<FlagGroup> own_flags() {
     {"restart", either("job", "trainer", &Recovery::trainer_only), "the whole job (default), or only the failed trainer", {}, Flag::kNodesMustAgree},
   }}, {"Several machines", {
     {"cluster_node_ips", list("A,B,C"), "the job's hosts; the first leads", {"ips"}},
-    {"node_ip", {"HOST"}, "which of them this is (default: the one that is local)", {"host"}},
+    {"node_ip", {"HOST"}, "which of them this is (default: the one that is local)", {"host", "local_addr"}},
     {"master", {"HOST:PORT"}, "the leader, when only its address is known"},
     {"nnodes", {"N"}, "the number of nodes, with --master"},
     {"rank", {"R"}, "this node's rank (default: by address)", {"node_rank"}},
@@ -62,6 +62,7 @@ std::vector<FlagGroup> own_flags() {
   }}, {"Frameworks and devices", {
     {"framework", {join(framework_names(), "|")}, cat("whose variables the roles get (default ", default_framework().name, ")")},
     {"gpus", list("0,1"), "deal these devices, or all, to the trainers; servers see none", {"devices"}, {}, "trainer.gpus"},
+    {"local_rank_arg", on_off(&JobSpec::local_rank_arg), "give each trainer --local_rank=N before its own arguments"},
     {"bind", either("none", "cores", &JobSpec::bind_cores), "pin each process to cores of its own (default none)"},
   }}};
 }

@@ -7,7 +7,6 @@
 #include "cli/flags.hpp"
 #include "logging/messages.hpp"
 #include "planner/frameworks/framework.hpp"
-#include "spawner/program.hpp"
 
 namespace psrun {
 namespace {
@@ -40,6 +39,8 @@ void read_variables(const Settings& settings, JobSpec& spec) {
 }
 
 void check_shown(const Settings& settings, const JobSpec& spec, const std::string& entry) {
+  const std::int64_t local = parse_integer(split(entry, ':').back()).value_or(-1);
+  if (local >= 0 && entry == cat("local:", local)) return;
   const Strings parts = split(entry, '.');
   const RoleSpec* role = spec.find_role(parts[0]);
   const std::int64_t index = parts.size() == 2 ? parse_integer(parts[1]).value_or(-1) : 0;
@@ -74,38 +75,36 @@ ConsoleOptions read_console(const Settings& settings, const LaunchConfig& launch
   return console;
 }
 
-void resolve_commands(const Settings& settings, const Strings& program, LaunchConfig& launch) {
-  ProgramSearch search{
-      .path = value_or(launch.machine.environment, "PATH", "/usr/local/bin:/usr/bin:/bin"),
-      .python = launch.spec.python,
-      .beside = settings.has("config") ? parent_folder(settings.text("config")) : "",
-      .run_bit_optional = launch.platform.run_bit_optional};
-  std::map<Strings, Strings> resolved;
-  for (RoleSpec& role : launch.spec.roles) {
-    if (!wants_role(launch.spec, role.name)) continue;
-    if (role.command.empty()) role.command = program;
-    if (role.command.empty()) role.command = launch.platform.fallback_program;
-    if (role.command.empty()) {
-      throw usage_error(
-          cat("no program was given", settings.has("config") ? " for " + role.name : "",
-              "; try `psrun --server_num 2 --worker_num 4 train`, or `psrun --help`"));
-    }
-    try {
-      Strings& known = resolved[role.command];
-      if (known.empty()) known = resolve_command(role.command, search);
-      role.command = known;
-    } catch (const Error& error) {
-      if (!launch.trouble) launch.trouble = error;
-    }
-    const Strings& extra = launch.platform.extra_arguments;
-    role.command.insert(role.command.end(), extra.begin(), extra.end());
+Strings warnings_about(const Settings& settings, const JobSpec& spec, const Machine& machine) {
+  Strings warnings;
+  for (const Framework& framework : frameworks()) {
+    const Strings found =
+        framework.warnings({settings, spec, machine, &framework == spec.framework});
+    warnings.insert(warnings.end(), found.begin(), found.end());
   }
+  Strings dropped = proxy_variables(machine);
+  std::erase_if(dropped, [&](const std::string& name) { return spec.variables.contains(name); });
+  if (!dropped.empty() && !spec.framework->drops_proxy && !settings.has("keep_proxy")) {
+    warnings.push_back(cat("roles do not get ", join(dropped, ", "), "; add --keep_proxy if they ",
+                           "download anything, or else --keep_proxy=false"));
+  }
+  return warnings;
 }
 
 }  // namespace
 
-void read_launch(Settings settings, const JobFile& file, const Strings& program,
-                 LaunchConfig& launch) {
+void complete_settings(const Environment& environment, Settings& settings) {
+  const std::string chosen = lower(settings.text("framework", default_framework().name));
+  if (has(framework_names(), chosen)) find_framework(chosen).read_variables(environment, settings);
+  const Strings range = split(settings.text("nnodes"), ':');
+  if (range.size() == 2 && parse_integer(range[0]) == parse_integer(range[1]) &&
+      parse_integer(range[0]))
+    settings.respell("nnodes", range[0]);
+}
+
+Strings read_launch(Settings settings, const JobFile& file, const Strings& program,
+                    LaunchConfig& launch) {
+  complete_settings(launch.machine.environment, settings);
   JobSpec& spec = launch.spec;
   spec.framework = &find_framework(settings.text("framework", spec.framework->name));
   store_flags(settings, spec);
@@ -119,15 +118,17 @@ void read_launch(Settings settings, const JobFile& file, const Strings& program,
                                 : launch.platform.grace_after_request.value_or(grace);
   // Ranks and ports follow this order.
   spec.roles = {make_role(kServerRole), make_role(kTrainerRole)};
-  spec.framework->read_flags(settings, launch.machine.environment, spec);
+  spec.framework->read_flags(settings, launch.machine, spec);
   read_variables(settings, spec);
   read_roles(settings, file, launch.platform, launch.machine, spec);
+  spec.framework->check(spec);
   check_recovery(settings, launch.machine, spec);
   check_placement(spec, launch.machine);
   if (spec.cluster.alone()) check_devices(spec, {}, launch.machine);
   if (launch.platform.check) launch.platform.check(spec);
   launch.console = read_console(settings, launch);
   resolve_commands(settings, program.empty() ? file.command : program, launch);
+  return warnings_about(settings, spec, launch.machine);
 }
 
 std::string read_secret(const Settings& settings, const Environment& environment) {

@@ -7,10 +7,17 @@
 
 namespace psrun {
 
-/// Fills in `launch`, whose machine and platform are already known. A program that cannot be run
-/// becomes its `trouble`.
-void read_launch(Settings settings, const JobFile& file, const Strings& program,
-                 LaunchConfig& launch);
+/// Adds the flags that variables stand for, and reads a range of one size as that size. It comes
+/// before the platform, which goes by such flags, and throws nothing.
+void complete_settings(const Environment& environment, Settings& settings);
+
+/// Fills in `launch`, whose machine and platform are already known, and returns the warnings. A
+/// program that cannot be run becomes its `trouble`.
+Strings read_launch(Settings settings, const JobFile& file, const Strings& program,
+                    LaunchConfig& launch);
+
+/// Gives each role the words that start it. PROGRAM is for those that have no command yet.
+void resolve_commands(const Settings& settings, const Strings& program, LaunchConfig& launch);
 
 /// From --secret_file or PSRUN_SECRET. Empty if there is neither.
 std::string read_secret(const Settings& settings, const Environment& environment);

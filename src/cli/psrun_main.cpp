@@ -22,21 +22,26 @@ int print(const std::string& text) {
   return write_all(STDOUT_FILENO, text) == text.size() ? 0 : kExitCannotGoOn;
 }
 
-Machine survey_machine() {
-  Machine machine{.cores = allowed_cores(), .environment = current_environment()};
+void survey_machine(LaunchConfig& launch) {
+  Machine& machine =
+      launch.machine = {.cores = allowed_cores(), .environment = current_environment()};
   const auto cores = static_cast<int>(machine.cores.size());
   machine.usable_cores = std::min(cores, cpu_quota().value_or(cores));
   machine.gpus = visible_gpus(machine.environment);
-  return machine;
+  if (!machine.gpus.empty()) return;
+  machine.gpus = visible_neuron_cores(machine.environment);
+  if (!machine.gpus.empty()) launch.spec.device_variable = kNeuronCoresVariable;
 }
 
-PlatformQuery query_for(const CommandLine& line, const Machine& machine) {
+PlatformQuery query_for(const CommandLine& line, const LaunchConfig& launch) {
+  const Machine& machine = launch.machine;
+  const bool has_gpus = launch.spec.device_variable != kNeuronCoresVariable;
   return {machine.environment,
           line.settings,
           line.flag_words,
           line.program,
           static_cast<int>(machine.cores.size()),
-          static_cast<int>(machine.gpus.size())};
+          has_gpus ? static_cast<int>(machine.gpus.size()) : 0};
 }
 
 /// A rehearsal's channel goes below the roles' ports.
@@ -71,14 +76,15 @@ class Psrun {
     if (settings_.boolean("version")) return print("psrun " PSRUN_VERSION "\n");
     launch_.in_fanout = settings_.boolean(kFanoutNodeFlag);
     if (launch_.in_fanout) launch_.secret = read_fanout_secret();
-    launch_.machine = survey_machine();
+    survey_machine(launch_);
     read_config();
+    adopt_variables();
     if (!launch_.in_fanout && !settings_.boolean("dry_run")) become_fanout_if_asked();
     adopt_platform();
     if (!log::set_level(settings_.text("log_level", "info"))) {
       throw settings_.error("log_level", "expected debug, info, warning or error");
     }
-    read_launch(settings_, file_, launch_.platform.program.value_or(line_.program), launch_);
+    warn(read_launch(settings_, file_, launch_.platform.program.value_or(line_.program), launch_));
     if (settings_.boolean("dry_run")) {
       if (launch_.trouble) throw Error(*launch_.trouble);
       return print(format_dry_run(launch_));
@@ -103,10 +109,24 @@ class Psrun {
     if (settings_.has("config")) file_ = read_job_file(settings_.text("config"), settings_);
   }
 
+  /// They travel as flags, since other hosts do not inherit them.
+  void adopt_variables() {
+    complete_settings(launch_.machine.environment, settings_);
+    const Strings words = settings_.words_from(Source::kVariable);
+    line_.flag_words.insert(line_.flag_words.end(), words.begin(), words.end());
+  }
+
+  /// In a fan-out the leader speaks for all.
+  void warn(const Strings& warnings) const {
+    const ClusterSpec& cluster = launch_.spec.cluster;
+    if (launch_.in_fanout && cluster.own_host != cluster.leader) return;
+    for (const std::string& warning : warnings) log::warning(warning);
+  }
+
   void become_fanout_if_asked() {
     PortClaims claims;
-    const auto fanout = plan_fanout(query_for(line_, launch_.machine),
-                                    [&claims] { return claim_control_port(claims); });
+    const auto fanout =
+        plan_fanout(query_for(line_, launch_), [&claims] { return claim_control_port(claims); });
     if (!fanout) return;
     // Long enough for trainers and then servers to use all of their grace.
     const Duration grace = settings_.has("grace") ? settings_.duration("grace") : 1min;
@@ -114,7 +134,7 @@ class Psrun {
   }
 
   void adopt_platform() {
-    launch_.platform = detect_platform(query_for(line_, launch_.machine));
+    launch_.platform = detect_platform(query_for(line_, launch_));
     const Platform& platform = launch_.platform;
     if (!platform.working_dir.empty() && ::chdir(platform.working_dir.c_str()) != 0) {
       throw system_error("enter " + shell_quote(platform.working_dir));

@@ -16,6 +16,9 @@ Count per_node_count(const Settings& settings, const std::string& name, const Ro
   if (!role.serves) {
     if (value == "gpu" || (value == "auto" && !machine.gpus.empty())) return {1, Count::Per::kGpu};
     if (value == "cpu" || value == "auto") return {1, Count::Per::kCpu};
+    if (!parse_integer(value)) {
+      throw settings.expected(name, "a whole number, gpu (NVIDIA, AMD or Neuron), cpu or auto");
+    }
   }
   return {settings.integer(name, role.name == kTrainerRole ? 1 : 0, kMaxProcessesPerNode),
           Count::Per::kNode};

@@ -14,6 +14,7 @@ std::string describe_placement(const RoleSpec& role) {
 
   for (const int rank : role.nodes) pieces.push_back(cat(rank));
   const std::string where = pieces.empty() ? "" : " on nodes " + join(pieces, ",");
+  if (role.count.set_by_each_node) return "each node's own" + where;
   switch (role.count.per) {
     case Count::Per::kJob: return cat(role.count.number, where);
     case Count::Per::kNode: return cat(role.count.number, " a node", where);

@@ -31,6 +31,10 @@ struct Count {
   enum class Per : std::uint8_t { kJob, kNode, kGpu, kCpu };
   int number = 1;
   Per per = Per::kJob;
+  bool set_by_each_node = false;  ///< Nodes need not agree on it.
+
+  /// Only a node itself knows how many processes it carries.
+  bool varies() const { return set_by_each_node || per == Per::kGpu || per == Per::kCpu; }
 };
 
 struct RoleSpec {
@@ -41,8 +45,9 @@ struct RoleSpec {
   std::vector<int> nodes;           ///< Ascending ranks of the nodes that carry it. Empty: all.
   std::vector<Endpoint> endpoints;  ///< When given, they replace `count` and `nodes`.
   Strings command;
+  std::optional<int> local_rank_at;  ///< Where `--local_rank=N` goes into the command.
   Environment variables;
-  std::optional<Strings> gpus;  ///< Values for CUDA_VISIBLE_DEVICES to deal. Absent: untouched.
+  std::optional<Strings> gpus;  ///< Values of the device variable to deal. Absent: untouched.
   bool awaited = true;          ///< The job succeeds once all such processes have exited 0.
   bool serves = false;          ///< Ready once it listens, and stopped after the others.
   bool in_world = false;        ///< It has a rank, in frameworks with one flat list of them.
@@ -119,8 +124,14 @@ struct JobSpec {
   std::map<std::string, std::string> framework_settings;  ///< Only the framework reads them.
   JobDescription agreed_flags;
 
-  std::string python = "python3";
+  std::string python;                ///< Empty: psrun looks for one.
+  std::optional<bool> under_python;  ///< Whether PROGRAM needs it. Absent: its name tells.
+  bool program_is_module = false;
+  bool local_rank_arg = false;
+
   Environment variables;  ///< For every role, whatever it would inherit.
+  Strings withheld;       ///< Roles do not inherit these.
+  std::string device_variable = "CUDA_VISIBLE_DEVICES";  ///< What limits this machine's devices.
   bool keep_proxy = false;
   bool bind_cores = false;
 

@@ -71,6 +71,14 @@ Plan make_plan(const JobSpec& spec, Roster roster) {
   return plan;
 }
 
+Strings command_of(const RoleSpec& role, const PlannedProcess& process) {
+  Strings command = role.command;
+  if (role.local_rank_at)
+    command.insert(command.begin() + *role.local_rank_at,
+                   cat("--local_rank=", process.local_index));
+  return command;
+}
+
 std::string endpoint_list(std::span<const PlannedProcess> processes) {
   Strings endpoints;
   for (const PlannedProcess& process : processes) endpoints.push_back(process.endpoint.text());

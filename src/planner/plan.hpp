@@ -48,6 +48,9 @@ struct Plan {
 /// Every offer in the roster must fit the job.
 Plan make_plan(const JobSpec& spec, Roster roster);
 
+/// Its role's command, with what belongs to this process alone.
+Strings command_of(const RoleSpec& role, const PlannedProcess& process);
+
 /// "host:port,host:port".
 std::string endpoint_list(std::span<const PlannedProcess> processes);
 

@@ -15,7 +15,7 @@ bool is_proxy(const std::string& name) {
 
 bool is_inherited(const AttemptContext& context, const std::string& name) {
   return context.machine.environment.contains(name) && name != "PSRUN_SECRET" &&
-         !has(context.spec.framework->cleared, name) &&
+         !has(context.spec.framework->cleared, name) && !has(context.spec.withheld, name) &&
          (context.spec.keep_proxy || !is_proxy(name));
 }
 
@@ -83,14 +83,29 @@ Environment process_variables(const AttemptContext& context, const PlannedProces
       {"PSRUN_RESTART_COUNT", cat(restart_count)},
   };
   if (role.gpus) {
-    variables["CUDA_VISIBLE_DEVICES"] =
-        join(share_of(*role.gpus, process.local_index, context.local_count(process)), ",");
+    show_devices(context, share_of(*role.gpus, process.local_index, context.local_count(process)),
+                 variables);
   }
   context.spec.framework->add_process_variables(context, process, variables);
   std::erase_if(variables,
                 [&](const auto& entry) { return context.spec.variables.contains(entry.first); });
   overlay(variables, role.variables);
   return variables;
+}
+
+Strings proxy_variables(const Machine& machine) {
+  Strings names;
+  for (const auto& [name, value] : machine.environment) {
+    if (is_proxy(name) && !value.empty()) names.push_back(name);
+  }
+  return names;
+}
+
+void show_devices(const AttemptContext& context, const Strings& devices, Environment& variables) {
+  variables[context.spec.device_variable] = join(devices, ",");
+  // AMD's runtime obeys CUDA's variable only without this one.
+  if (context.machine.environment.contains("HIP_VISIBLE_DEVICES"))
+    variables["HIP_VISIBLE_DEVICES"] = join(devices, ",");
 }
 
 std::vector<int> cores_of(const AttemptContext& context, const PlannedProcess& process) {

@@ -39,13 +39,19 @@ Environment shared_variables(const AttemptContext& context, Environment platform
 Environment process_variables(const AttemptContext& context, const PlannedProcess& process,
                               int restart_count);
 
+/// Those of the machine's variables that name a proxy.
+Strings proxy_variables(const Machine& machine);
+
+/// Lets a process see only these devices.
+void show_devices(const AttemptContext& context, const Strings& devices, Environment& variables);
+
 /// The cores to pin the process to under `--bind cores`; otherwise none.
 std::vector<int> cores_of(const AttemptContext& context, const PlannedProcess& process);
 
 /// Throws a usage error if this node lacks the cores or GPUs that its processes need.
 void check_devices(const JobSpec& spec, NodePosition node, const Machine& machine);
 
-/// Turns `--gpus` entries into values for CUDA_VISIBLE_DEVICES. Throws a usage error.
+/// Turns `--gpus` entries into values of the device variable. Throws a usage error.
 Strings select_gpus(const Strings& wanted, const Strings& available);
 
 }  // namespace psrun

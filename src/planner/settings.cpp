@@ -15,6 +15,14 @@ void Settings::set(const std::string& name, std::string value, Source source, st
                 {std::move(value), source, std::move(origin)});
 }
 
+bool Settings::has_any(const Strings& names) const {
+  return std::ranges::any_of(names, [this](const std::string& name) { return has(name); });
+}
+
+bool Settings::spelt(const std::string& name, const std::string& alias) const {
+  return has(name) && replace_all(values_.at(name).back().origin, "-", "_").ends_with(alias);
+}
+
 Error Settings::error(const std::string& name, const std::string& problem) const {
   return usage_error(cat(has(name) ? values_.at(name).back().origin : "--" + name, ": ", problem));
 }
@@ -82,6 +90,14 @@ FlagValues Settings::values() const {
   FlagValues flags;
   for (const auto& [name, values] : values_) flags[name] = values.back().text;
   return flags;
+}
+
+Strings Settings::words_from(Source source) const {
+  Strings words;
+  for (const auto& [name, values] : values_) {
+    if (values.back().source == source) words.push_back(cat("--", name, "=", values.back().text));
+  }
+  return words;
 }
 
 }  // namespace psrun

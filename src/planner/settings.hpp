@@ -17,7 +17,13 @@ using FlagValues = std::map<std::string, std::string>;
 class Settings {
  public:
   /// Lowest first.
-  enum class Source : std::uint8_t { kPlatformDefault, kJobFile, kCommandLine, kPlatformOverride };
+  enum class Source : std::uint8_t {
+    kPlatformDefault,
+    kVariable,
+    kJobFile,
+    kCommandLine,
+    kPlatformOverride
+  };
 
   Settings(const FlagValues& command_line = {});
 
@@ -26,9 +32,16 @@ class Settings {
 
   /// For a flag that is another launcher's way to say one of psrun's.
   void copy(const std::string& from, const std::string& to) { values_[to] = values_.at(from); }
+  void respell(const std::string& name, std::string text) {
+    values_.at(name).back().text = std::move(text);
+  }
   void drop(const std::string& name) { values_.erase(name); }
 
   bool has(const std::string& name) const { return values_.contains(name); }
+  bool has_any(const Strings& names) const;
+
+  /// Whether the value was given under this alias of the flag.
+  bool spelt(const std::string& name, const std::string& alias) const;
 
   /// Of flags that say the same thing in different ways, the one from the highest source, or "".
   /// Two from one source are an error.
@@ -47,6 +60,9 @@ class Settings {
   /// Every value given, lowest source first.
   Strings all(const std::string& name) const;
   FlagValues values() const;
+
+  /// Those that count and came from `source`, as `--name=value`.
+  Strings words_from(Source source) const;
 
   Error error(const std::string& name, const std::string& problem) const;
   Error expected(const std::string& name, const std::string& what) const;

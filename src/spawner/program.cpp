@@ -26,8 +26,25 @@ Strings interpreter_of(std::string_view line) {
   return {std::string(line.substr(0, blank)), std::string(trim(line.substr(blank)))};
 }
 
+/// Whether the program lies in an environment that someone made for their packages. conda's base is
+/// often active unasked, and pipx and uv make one for each tool alone.
+bool in_own_environment(const std::string& program) {
+  const auto has_mark = [top = parent_folder(parent_folder(program))](const char* mark) {
+    return exists(cat(top, "/", mark));
+  };
+  return !program.empty() && (has_mark("pyvenv.cfg") || has_mark("conda-meta")) &&
+         !has_mark("condabin") && !has_mark("pipx_metadata.json") && !has_mark("uv-receipt.toml");
+}
+
+std::string usual_python(const std::string& path) {
+  const std::string beside = parent_folder(own_executable()) + "/python3";
+  const bool better = in_own_environment(beside) && is_executable(beside) &&
+                      !in_own_environment(find_on_path("python3", path));
+  return better ? beside : "python3";
+}
+
 std::string find_python(const ProgramSearch& search) {
-  const std::string& name = search.python;
+  const std::string name = search.python.empty() ? usual_python(search.path) : search.python;
   std::string found = contains(name, "/") ? name : find_on_path(name, search.path);
   if (!is_executable(found)) {
     throw Error(kExitNotFound, cat("the Python interpreter ", shell_quote(name),
@@ -79,7 +96,8 @@ void check_script(const std::string& program) {
 Strings launcher_for(const std::string& name, const ProgramSearch& search) {
   if (name == "-m") return {find_python(search), "-u", "-m"};
   const std::string program = find_program(name, search);
-  if (program.ends_with(".py")) return {find_python(search), "-u", program};
+  if (search.under_python.value_or(program.ends_with(".py")))
+    return {find_python(search), "-u", program};
   if (search.run_bit_optional) {
     const std::string line = first_line(program);
     Strings words = interpreter_of(line);

@@ -32,6 +32,51 @@ Strings cgroup_folders(const std::string& root, const std::string& controller) {
   return folders;
 }
 
+constexpr std::int64_t kMaxNeuronCores = 4096;
+
+Strings numbered(std::int64_t count) {
+  Strings numbers;
+  for (std::int64_t i = 0; i < count; ++i) numbers.push_back(cat(i));
+  return numbers;
+}
+
+/// The runtimes stop reading at the first entry that is not a device, such as -1.
+Strings listed_gpus(const std::string& list) {
+  Strings gpus;
+  for (const std::string& entry : split_list(list)) {
+    const bool uuid = entry.starts_with("GPU-") || entry.starts_with("MIG-");
+    if (!uuid && parse_integer(entry).value_or(-1) < 0) break;
+    gpus.push_back(entry);
+  }
+  return gpus;
+}
+
+/// The names in /dev that are `stem` and a number.
+Strings device_files(const std::string& root, const std::string& stem) {
+  Strings names = list_folder(root + "/dev");
+  std::erase_if(names, [&](const std::string& name) {
+    return !name.starts_with(stem) || !parse_integer(name.substr(stem.size()));
+  });
+  return names;
+}
+
+/// The driver lists CPUs too, and GPUs that a container was not given. Only the others have a
+/// render device.
+std::int64_t count_amd_gpus(const std::string& root) {
+  if (!exists(root + "/dev/kfd")) return 0;
+  constexpr std::string_view kKey = "drm_render_minor ";
+  const std::string nodes = root + "/sys/class/kfd/kfd/topology/nodes/";
+  std::int64_t count = 0;
+  for (const std::string& node : list_folder(nodes)) {
+    for (const std::string& line :
+         split(read_file(nodes + node + "/properties").value_or(""), '\n')) {
+      if (line.starts_with(kKey) && exists(cat(root, "/dev/dri/renderD", line.substr(kKey.size()))))
+        ++count;
+    }
+  }
+  return count;
+}
+
 }  // namespace
 
 std::vector<int> allowed_cores() {
@@ -73,23 +118,40 @@ std::int64_t out_of_memory_kills(const std::string& root) {
 }
 
 Strings visible_gpus(const Environment& environment, const std::string& root) {
-  Strings gpus;
-  if (const auto given = environment.find("CUDA_VISIBLE_DEVICES"); given != environment.end()) {
-    // CUDA stops reading at the first entry that is not a device, such as -1.
-    for (const std::string& entry : split_list(given->second)) {
-      const bool uuid = entry.starts_with("GPU-") || entry.starts_with("MIG-");
-      if (!uuid && parse_integer(entry).value_or(-1) < 0) break;
-      gpus.push_back(entry);
+  const bool nvidia = exists(root + "/dev/nvidiactl");
+  if (const std::string hip = value_or(environment, "HIP_VISIBLE_DEVICES"); !nvidia && !hip.empty())
+    return listed_gpus(hip);
+  if (environment.contains("CUDA_VISIBLE_DEVICES"))
+    return listed_gpus(environment.at("CUDA_VISIBLE_DEVICES"));
+  if (nvidia) return numbered(std::ssize(device_files(root, "nvidia")));
+  // This filter lies below the other two, which count within what it leaves.
+  if (environment.contains("ROCR_VISIBLE_DEVICES"))
+    return numbered(std::ssize(listed_gpus(environment.at("ROCR_VISIBLE_DEVICES"))));
+  return numbered(count_amd_gpus(root));
+}
+
+Strings visible_neuron_cores(const Environment& environment, const std::string& root) {
+  if (environment.contains(kNeuronCoresVariable)) {
+    Strings cores;
+    for (const std::string& range : split_list(environment.at(kNeuronCoresVariable))) {
+      const Strings ends = split(range, '-');
+      const auto first = parse_integer(ends.front());
+      const auto last = parse_integer(ends.back());
+      if (!first || !last || *last >= kMaxNeuronCores) return {};
+      for (std::int64_t core = *first; core <= *last; ++core) cores.push_back(cat(core));
     }
-    return gpus;
+    return cores;
   }
-  if (!exists(root + "/dev/nvidiactl")) return gpus;
-  for (const std::string& device : list_folder(root + "/dev")) {
-    if (device.starts_with("nvidia") && parse_integer(device.substr(6))) {
-      gpus.push_back(cat(gpus.size()));
-    }
+  const bool paired = value_or(environment, "NEURON_LOGICAL_NC_CONFIG") != "1";
+  std::int64_t total = 0;
+  for (const std::string& device : device_files(root, "neuron")) {
+    const std::string file =
+        cat(root, "/sys/devices/virtual/neuron_device/", device, "/core_count");
+    const std::int64_t cores = parse_integer(read_file(file).value_or("")).value_or(0);
+    // Chips with eight cores run them as four by default.
+    total += cores == 8 && paired ? 4 : cores;
   }
-  return gpus;
+  return numbered(total);
 }
 
 }  // namespace psrun

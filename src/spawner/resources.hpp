@@ -20,7 +20,13 @@ std::optional<int> cpu_quota(const std::string& root = "");
 /// How many processes of this cgroup the kernel has killed for memory.
 std::int64_t out_of_memory_kills(const std::string& root = "");
 
-/// An inherited CUDA_VISIBLE_DEVICES, or else the NVIDIA devices, numbered as CUDA does from 0.
+/// NVIDIA's or AMD's, as values for CUDA_VISIBLE_DEVICES, which both obey: those that an inherited
+/// variable leaves, or else all, numbered from 0.
 Strings visible_gpus(const Environment& environment, const std::string& root = "");
+
+constexpr const char* kNeuronCoresVariable = "NEURON_RT_VISIBLE_CORES";
+
+/// Likewise for AWS Trainium and Inferentia, as values for that variable.
+Strings visible_neuron_cores(const Environment& environment, const std::string& root = "");
 
 }  // namespace psrun

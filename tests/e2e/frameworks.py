@@ -57,8 +57,8 @@ class Cluster:
             self.network.publish_names()
         return self.network.hosts[:count]
 
-    def start_on(self, rank, *args):
-        return self.lab.psrun(*args, via=[*self.hosts(rank + 1)[rank].via, "nice"])
+    def start_on(self, rank, *args, env=None):
+        return self.lab.psrun(*args, via=[*self.hosts(rank + 1)[rank].via, "nice"], env=env)
 
     def start(self, nodes, *args):
         """The same command on each node, with one log folder."""

@@ -1,4 +1,4 @@
-"""GPUs are named through CUDA_VISIBLE_DEVICES: psrun never opens one."""
+"""Devices are named through variables: psrun never opens one."""
 
 import os
 import subprocess
@@ -33,6 +33,23 @@ def test_one_trainer_a_gpu_from_inherited_uuids(lab):
 def test_torch_trainers_see_all_chosen_gpus(lab):
     devices = dealt(lab, "4,5,6", "--framework", "torch", "--gpus", "0,2")
     assert devices == {"trainer.0": "4,6", "trainer.1": "4,6"}
+
+
+WITHOUT_NVIDIA = pytest.mark.skipif(os.path.exists("/dev/nvidiactl"), reason="NVIDIA's come first")
+
+
+@WITHOUT_NVIDIA
+@pytest.mark.parametrize(
+    ("inherited", "name", "expected"),
+    [
+        ("ROCR_VISIBLE_DEVICES=4,5,6", "CUDA_VISIBLE_DEVICES", ["", "0", "1", "2"]),
+        ("HIP_VISIBLE_DEVICES=4,5,6", "HIP_VISIBLE_DEVICES", ["", "4", "5", "6"]),
+        ("NEURON_RT_VISIBLE_CORES=4-6", "NEURON_RT_VISIBLE_CORES", ["", "4", "5", "6"]),
+    ],
+)
+def test_auto_counts_and_deals_other_makers_devices(lab, inherited, name, expected):
+    processes = plan(lab, "--workers_per_node=auto", "true", env=dict([inherited.split("=")]))
+    assert list(variable(processes, name).values()) == expected
 
 
 def test_devices_are_left_alone_unless_asked_for(lab):

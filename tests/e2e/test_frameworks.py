@@ -53,6 +53,24 @@ def test_tensorflow_without_servers_has_no_chief(lab):
     assert list(json.loads(processes["trainer.0"]["env"]["TF_CONFIG"])["cluster"]) == ["worker"]
 
 
+def test_tensorflow_with_servers_and_no_chief_needs_someone_to_wait_for(lab):
+    roles = "framework: tensorflow\nroles:\n  chief: {count: 0}\n"
+    assert "the chief ends" in refusal(lab, "--config", lab.write("job.yaml", roles), "true")
+    job = lab.write("job.yaml", roles + "  trainer: {wait: true}")
+    script = 'test "$PSRUN_ROLE" = trainer && echo "$TF_CONFIG" || exec sleep 600'
+    lab.psrun("--config", job, "sh", "-c", script).expect(0)
+    assert list(json.loads(lab.log("workerlog.0"))["cluster"]) == ["ps", "worker"]
+
+
+def test_tensorflow_follows_server_wait(lab):
+    script = 'test "$PSRUN_ROLE" = chief || until test -e go; do sleep 0.01; done'
+    flags = ["--framework", "tensorflow", "--server_wait", "inf", "--log_level", "debug"]
+    run = lab.psrun(*flags, "sh", "-c", script).wait_for("chief.0 exited with status 0")
+    lab.write("go", "")
+    run.expect(0)
+    assert {each["exit_code"] for each in lab.result()["processes"]} == {0}
+
+
 def test_torch_ranks_go_host_by_host(lab):
     flags = "--nnodes 2 --node_rank 0 --nproc-per-node 2 --master_addr 10.0.0.1 --master_port 29500"
     processes = plan(lab, "--framework", "torch", *flags.split(), "--max_restarts", 3, "true")
@@ -125,7 +143,7 @@ def test_an_mpi_job_waits_for_its_servers_too(lab):
     ("flags", "words"),
     [
         ("--master_port=29500", "add --framework torch"),
-        ("--framework=torch --rdzv-endpoint=a:1", "use --master HOST:PORT"),
+        ("--rdzv-endpoint=a:1", "add --framework torch"),
         ("--framework=torch --nnodes=1:4", "a job keeps its size"),
         ("--framework=mpi -n 4", "use --worker_num"),
         ("--framework=torch --restart=trainer --max_restart=1", "cannot take a new member"),

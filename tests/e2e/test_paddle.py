@@ -71,6 +71,7 @@ def test_heterogeneous_workers_form_a_pipeline_and_are_stopped_like_servers(lab)
         "PADDLE_PREVIOUS_HETER_TRAINER_IP_PORT_LIST": ["", trainer, trainer, middle],
         "PADDLE_NEXT_HETER_TRAINER_IP_PORT_LIST": [middle, workers[2], workers[2], ""],
         "PADDLE_ALL_HETER_TRAINER_IP_PORT_LIST": [",".join(workers)] * 4,
+        "PADDLE_HETER_TRAINER_IP_PORT_LIST": [",".join(workers)] * 4,
     }
     assert {name: [role[name] for role in roles] for name in expected} == expected
 
@@ -80,6 +81,81 @@ def test_heterogeneous_workers_by_endpoint(lab):
     processes = plan(lab, *flags, "true")
     assert list(variable(processes, "STAGE_ID").values()) == ["1", "2", "3", "3"]
     assert processes["heter_trainer.2"]["endpoint"] == "a:7003"
+
+
+@pytest.mark.parametrize(
+    ("flags", "inherited", "gpus", "xpus"),
+    [
+        ("", {"CUDA_VISIBLE_DEVICES": "4,5"}, "454", "454"),
+        ("--gpus=5,6", {"CUDA_VISIBLE_DEVICES": "4,5,6"}, "565", "565"),
+        ("", {"CUDA_VISIBLE_DEVICES": "", "XPU_VISIBLE_DEVICES": "2,3"}, "", "232"),
+    ],
+)
+def test_heterogeneous_workers_get_a_device_each_in_turn(lab, flags, inherited, gpus, xpus):
+    processes = plan(lab, "--heter_worker_num=2;1", *flags.split(), "true", env=inherited)
+    workers = {name: each for name, each in processes.items() if name.startswith("heter")}
+    names = ("CUDA_VISIBLE_DEVICES", "XPU_VISIBLE_DEVICES", "FLAGS_selected_gpus")
+    seen = ["".join(variable(workers, name).values()) for name in (*names, "FLAGS_selected_xpus")]
+    assert seen == [gpus, xpus, "0" * len(gpus), "000"]
+
+
+def test_collective_ranks_on_uneven_nodes(lab):
+    flags = ["--run_mode=collective", f"--master=127.0.0.1:{free_port()}", "--nnodes=2"]
+    env = {"MASTER_ADDR": "stale", "MASTER_PORT": "1", "CUDA_VISIBLE_DEVICES": ""}
+    for run in [
+        lab.psrun(*flags, f"--rank={i}", f"--nproc_per_node={i + 1}", "env", env=env)
+        for i in (0, 1)
+    ]:
+        assert "roles do not get MASTER_ADDR, MASTER_PORT" in run.expect(0).err
+    ranks = [received(lab, f"workerlog.{i}") for i in range(3)]
+    expected = {"GLOBAL_RANK": "012", "TRAINER_ID": "012", "GLOBAL_SIZE": "333"}
+    expected |= {"LOCAL_RANK": "001", "RANK_IN_NODE": "001", "LOCAL_SIZE": "122"}
+    assert {key: "".join(rank[f"PADDLE_{key}"] for rank in ranks) for key in expected} == expected
+    endpoints = [rank["PADDLE_CURRENT_ENDPOINT"] for rank in ranks]
+    (master,) = {rank["PADDLE_MASTER"] for rank in ranks}
+    assert master.startswith("127.0.0.1:") and master not in endpoints
+    for rank in ranks:
+        assert rank["PADDLE_TRAINER_ENDPOINTS"] == ",".join(endpoints)
+        assert (rank["PADDLE_DISTRI_BACKEND"], rank["GLOO_SOCKET_IFNAME"]) == ("gloo", "lo")
+        assert not rank.keys() & {"MASTER_ADDR", "MASTER_PORT", "FLAGS_selected_gpus"}
+
+
+@pytest.mark.parametrize(
+    ("flags", "visible", "selected"),
+    [
+        ("--run_mode=collective", ["4,5,6"] * 3, ["0", "1", "2"]),
+        ("--run_mode=collective --gpus=5,6", ["5,6"] * 2, ["0", "1"]),
+        ("--run_mode=collective --gpus=5,6 --nproc_per_node=1", ["5,6"], ["0,1"]),
+        ("--run_mode=collective --nproc_per_node=2", [], ["0", "1"]),
+        ("--server_num=0", [], ["0", "1"]),
+        ("--server_num=0 --gpus=5,6", ["5", "6"], ["0", "0"]),
+    ],
+)
+def test_each_collective_rank_selects_its_own_gpu(lab, flags, visible, selected):
+    processes = plan(lab, *flags.split(), "true", env={"CUDA_VISIBLE_DEVICES": "4,5,6"})
+    assert list(variable(processes, "CUDA_VISIBLE_DEVICES").values()) == visible
+    assert list(variable(processes, "FLAGS_selected_gpus").values()) == selected
+    assert not variable(processes, "PADDLE_DISTRI_BACKEND")
+
+
+def test_a_job_with_servers_is_not_collective(lab):
+    lab.psrun("env", env={"MASTER_ADDR": "kept"}).expect(0)
+    trainer = received(lab, "workerlog.0")
+    assert trainer["MASTER_ADDR"] == "kept" and "PADDLE_MASTER" not in trainer
+
+
+@pytest.mark.parametrize(
+    ("flags", "cure", "inherited", "words"),
+    [
+        ("--gpus=0", "--run_mode=ps", {}, "add --run_mode collective"),
+        ("--with_gloo=1 --local_nodes=2", "--local_nodes=1", {}, "ignores GLOO_SOCKET_IFNAME"),
+        ("", "--nnodes=1", {"PADDLE_NNODES": "2"}, "from PADDLE_NNODES; give it as --nnodes"),
+    ],
+)
+def test_a_doubtful_line_gets_a_warning(lab, flags, cure, inherited, words):
+    env = {"CUDA_VISIBLE_DEVICES": "0", **inherited}
+    assert words in lab.psrun(*flags.split(), "true", env=env).expect(0).err
+    assert "warning" not in lab.psrun(*flags.split(), cure, "true", env=env).expect(0).err
 
 
 def test_the_federated_coordinator(lab):
@@ -96,8 +172,11 @@ def test_the_federated_coordinator(lab):
     [
         ("--elastic_level=1", "has no meaning in psrun: a job keeps its size"),
         ("--xpus=0", "has no meaning in psrun: psrun deals only NVIDIA devices"),
-        ("--backend=gloo", "has no meaning in psrun: it belongs to Paddle's collective mode"),
-        ("--run_mode=collective", "psrun runs Paddle's parameter-server mode"),
+        ("--backend=gloo", "has no meaning in psrun: use --env PADDLE_DISTRI_BACKEND"),
+        ("--run_mode=rpc", "expected ps, ps-heter or collective"),
+        ("--run_mode=collective --server_num=1", "runs trainers alone"),
+        ("--run_mode=collective --heter_worker_num=1", "runs trainers alone"),
+        ("--run_mode=collective --restart=trainer --max_restart=1", "meet only once"),
         ("--framework=torch --with_gloo=1", "has no meaning for the framework torch"),
         ("--heter_worker_num=1;x", "expected workers for each stage"),
         ("--heter_devices=gpu", "gives 0 stages"),

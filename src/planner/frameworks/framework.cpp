@@ -50,4 +50,16 @@ void set_default(const AttemptContext& context, Environment& variables, const st
   if (!context.machine.environment.contains(name)) variables.emplace(name, value);
 }
 
+void name_interface(const AttemptContext& context, Environment& variables, const Strings& names) {
+  const bool matters = context.plan.roster.size() > 1 || !context.spec.cluster.interface.empty();
+  if (!matters || context.machine.interface.empty()) return;
+  for (const std::string& name : names)
+    set_default(context, variables, name, context.machine.interface);
+}
+
+void let_nodes_differ(JobSpec& spec) {
+  Count& count = spec.find_role(kTrainerRole)->count;
+  count.set_by_each_node = count.per != Count::Per::kJob;
+}
+
 }  // namespace psrun

@@ -21,6 +21,14 @@ struct SidecarSpec {
   bool tidies_up = false;
 };
 
+/// A job that is about to start, for a last look. Its roles' commands are resolved.
+struct Review {
+  const Settings& settings;
+  const JobSpec& spec;
+  const Machine& machine;
+  bool chosen = false;  ///< Whether the framework that looks is the job's.
+};
+
 /// Says which flags and roles exist, what each role is told, and whose success ends the job.
 struct Framework {
   std::string name;
@@ -33,6 +41,7 @@ struct Framework {
   bool has_servers_by_default = true;
   bool needs_meeting_port = false;
   bool needs_bootstrap = false;  ///< Each rank finds the others through psrun, on descriptor 3.
+  bool drops_proxy = false;      ///< Its own launcher does too, so nobody is surprised.
 
   /// Inherited variables that would change a role's identity.
   Strings cleared;
@@ -40,11 +49,21 @@ struct Framework {
   /// A role of which a job cannot have two.
   std::string_view lone_role;
 
+  /// Adds the flags that its launcher takes from variables. Runs before the platform is looked
+  /// for, and again after.
+  void (*read_variables)(const Environment&, Settings&) = [](auto&, auto&) {};
+
   /// Runs before the cluster is read. It may add roles, and say its flags in psrun's own.
-  void (*read_flags)(Settings&, const Environment&, JobSpec&) = [](auto&, auto&, auto&) {};
+  void (*read_flags)(Settings&, const Machine&, JobSpec&) = [](auto&, auto&, auto&) {};
 
   /// Adds roles beside the placed servers and trainers, and sets how each ends.
   void (*shape)(JobSpec&) = [](JobSpec&) {};
+
+  /// Throws a usage error if it cannot run the finished roles.
+  void (*check)(const JobSpec&) = [](const JobSpec&) {};
+
+  /// Asked of every framework, since a job may have been meant for one that was not chosen.
+  Strings (*warnings)(const Review&) = [](const Review&) { return Strings(); };
 
   /// Why a trainer cannot be restarted alone; empty if it can.
   std::string (*why_no_lone_restart)(const JobSpec&, const Environment&) = nullptr;
@@ -73,5 +92,12 @@ RoleSpec single_role(std::string_view name, const JobSpec& spec, const RoleSpec&
 /// Sets a variable that the user has not set.
 void set_default(const AttemptContext& context, Environment& variables, const std::string& name,
                  const std::string& value);
+
+/// Names the advertised interface in each of these variables that the user has not set. Libraries
+/// would otherwise take the address of the host's name, which is often loopback.
+void name_interface(const AttemptContext& context, Environment& variables, const Strings& names);
+
+/// Lets each node say how many trainers it carries, unless the count is for the whole job.
+void let_nodes_differ(JobSpec& spec);
 
 }  // namespace psrun

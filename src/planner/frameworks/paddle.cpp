@@ -1,12 +1,27 @@
 // Paddle 2's variables. With only the 1.5 launcher's four, each process would be a lone trainer 0.
 
-#include "planner/frameworks/framework.hpp"
+#include "planner/frameworks/paddle_collective.hpp"
 
 namespace psrun {
 namespace {
 
 constexpr std::string_view kHeterRole = "heter_trainer";
 constexpr std::string_view kCoordinatorRole = "coordinator";
+
+/// Paddle's launcher reads these in place of flags.
+constexpr std::pair<const char*, const char*> kLauncherVariables[] = {
+    {"PADDLE_MASTER", "master"},
+    {"PADDLE_NNODES", "nnodes"},
+    {"PADDLE_RANK", "rank"},
+    {"PADDLE_IPS", "cluster_node_ips"},
+    {"PADDLE_RUN_MODE", "run_mode"},
+    {"PADDLE_DEVICES", "gpus"},
+    {"PADDLE_NPROC_PER_NODE", "workers_per_node"},
+    {"PADDLE_SERVER_NUM", "server_num"},
+    {"PADDLE_TRAINER_NUM", "trainer_num"},
+    {"PADDLE_SERVERS_ENDPOINTS", "servers"},
+    {"PADDLE_TRAINERS_ENDPOINTS", "workers"},
+    {"PADDLE_MAX_RESTART", "max_restart"}};
 
 Strings read_stage_sizes(const Settings& settings, const std::string& name) {
   Strings sizes;
@@ -36,17 +51,16 @@ void read_heter_stages(const Settings& settings, JobSpec& spec) {
                                               "; name a device type for each, with ; between"));
   }
   if (sizes.empty()) return;
-  spec.framework_settings = {{"stage_sizes", join(sizes, ";")}, {"devices", join(devices, ";")}};
+  spec.framework_settings["stage_sizes"] = join(sizes, ";");
+  spec.framework_settings["devices"] = join(devices, ";");
   Count& count = spec.roles.emplace_back(make_role(kHeterRole)).count = {0};
   for (const std::string& size : sizes) count.number += std::stoi(size);
 }
 
-void read_flags(Settings& settings, const Environment& environment, JobSpec& spec) {
-  if (!has({"ps", "ps-heter"}, settings.text("run_mode", "ps"))) {
-    throw settings.error(
-        "run_mode", "has no meaning here but as `ps`: psrun runs Paddle's parameter-server mode");
-  }
-  const auto inherited = parse_integer(value_or(environment, "FLAGS_START_PORT")).value_or(0);
+void read_flags(Settings& settings, const Machine& machine, JobSpec& spec) {
+  paddle_collective::read_run_mode(settings, machine, spec);
+  const auto inherited =
+      parse_integer(value_or(machine.environment, "FLAGS_START_PORT")).value_or(0);
   if (!spec.start_port && inherited > 0 && inherited <= 65535) spec.start_port = inherited;
   read_heter_stages(settings, spec);
   if (settings.has("with_gloo")) spec.framework_settings["with_gloo"] = settings.text("with_gloo");
@@ -63,7 +77,45 @@ std::string with_gloo(const JobSpec& spec, const Environment& inherited) {
 }
 
 std::string why_no_lone_restart(const JobSpec& spec, const Environment& inherited) {
+  if (paddle_collective::was_asked_for(spec)) return "Paddle's collective ranks meet only once";
   return with_gloo(spec, inherited) == "0" ? "" : "Paddle's processes meet over gloo only once";
+}
+
+Strings warnings(const Review& job) {
+  if (!job.chosen) return {};
+  Strings found = paddle_collective::warnings(job);
+  const Environment& inherited = job.machine.environment;
+  if (with_gloo(job.spec, inherited) != "0" && !job.spec.cluster.alone()) {
+    found.emplace_back(
+        "Paddle's role maker ignores GLOO_SOCKET_IFNAME, and gives gloo the address of each "
+        "host's own name; check that `hostname -i` prints no loopback address on any of them");
+  }
+  // Under psrun, they describe the job around this one.
+  if (inherited.contains("PSRUN_NAME")) return found;
+  for (const auto& [variable, flag] : kLauncherVariables) {
+    if (value_or(inherited, variable).empty() || job.settings.has(flag)) continue;
+    found.push_back(cat("psrun takes no setting from ", variable, "; give it as --", flag));
+  }
+  return found;
+}
+
+/// One each, in turn, from those that were chosen or else from all.
+void deal_heter_device(const AttemptContext& context, const PlannedProcess& process,
+                       Environment& variables) {
+  const auto own = [&](const Strings& devices) {
+    return devices[process.local_index % devices.size()];
+  };
+  Strings gpus = context.machine.gpus;
+  const Strings chosen = context.spec.find_role(kTrainerRole)->gpus.value_or(Strings());
+  if (!gpus.empty() && !chosen.empty()) gpus = chosen;
+  if (!gpus.empty()) {
+    show_devices(context, {own(gpus)}, variables);
+    variables["FLAGS_selected_gpus"] = "0";
+  }
+  Strings xpus = split_list(value_or(context.machine.environment, "XPU_VISIBLE_DEVICES"));
+  if (xpus.empty()) xpus = gpus;
+  variables["XPU_VISIBLE_DEVICES"] = xpus.empty() ? cat(process.local_index) : own(xpus);
+  variables["FLAGS_selected_xpus"] = "0";
 }
 
 /// The pipeline: trainers are stage 1, and heterogeneous workers the stages after it.
@@ -111,8 +163,10 @@ void add_shared_variables(const AttemptContext& context, Environment& variables)
   variables["PADDLE_GLOO_RENDEZVOUS"] = "3";
   variables["PADDLE_GLOO_HTTP_ENDPOINT"] = context.plan.meeting.text();
   variables["PADDLE_GLOO_FS_PATH"] = context.private_dir + "/gloo";
+  name_interface(context, variables, {"GLOO_SOCKET_IFNAME"});
   if (const auto workers = context.of_role(kHeterRole); !workers.empty()) {
     variables["PADDLE_ALL_HETER_TRAINER_IP_PORT_LIST"] = endpoint_list(workers);
+    variables["PADDLE_HETER_TRAINER_IP_PORT_LIST"] = endpoint_list(workers);  // Its older name.
   }
   if (const auto coordinators = context.of_role(kCoordinatorRole); !coordinators.empty()) {
     variables["PADDLE_COORDINATOR_ENDPOINTS"] = endpoint_list(coordinators);
@@ -130,6 +184,8 @@ void add_process_variables(const AttemptContext& context, const PlannedProcess& 
     variables["PADDLE_COORDINATOR_NUM"] = cat(context.of_role(kCoordinatorRole).size());
   }
   if (role.gpus && !role.gpus->empty()) variables["FLAGS_selected_gpus"] = "0";
+  if (role.name == kHeterRole && !role.gpus) deal_heter_device(context, process, variables);
+  if (trainer) paddle_collective::add_variables(context, process, variables);
   if ((trainer || role.name == kHeterRole) && !context.of_role(kHeterRole).empty()) {
     add_pipeline_variables(context, process, variables);
   }
@@ -149,7 +205,7 @@ Framework paddle_framework() {
         {"heter_devices", flag::list("cpu;gpu", ';'), "each stage's device type"},
         {"coordinator_num", {"N"}, "federated coordinators", {}, {}, "coordinator.count"},
         {"coordinators", flag::list("H:P,..."), "their endpoints", {}, Flag::kNamesHosts, "coordinator.endpoints"},
-        {"run_mode", {"ps"}, "only ps"},
+        {"run_mode", {"ps|collective"}, "collective: no servers, and a trainer for each GPU (default ps)"},
       },
       .refused_flags = {
         {{"selected_gpus"}, "use --gpus"},
@@ -157,10 +213,12 @@ Framework paddle_framework() {
         {{"log_overwrite"}, "all output is logged; --console chooses whose is shown"},
         {{"elastic_level", "elastic_timeout", "elastic_server", "elastic_pre_hook", "scale", "force"},
          "a job keeps its size; --max_restart restarts it"},
-        {{"xpus", "npus", "mlus"}, "psrun deals only NVIDIA devices, with --gpus; set others with --env"},
-        {{"backend", "enable_auto_mapping", "cluster_topo_path", "rank_mapping_path", "auto_parallel_config",
-          "auto_cluster_config", "auto_tuner_json", "enable_gpu_log", "use_paddlecloud"},
-         "it belongs to Paddle's collective mode, and psrun runs its parameter-server mode"},
+        {{"xpus", "npus", "mlus"}, "psrun deals only NVIDIA devices, AMD's and Neuron cores, with --gpus; set others with --env"},
+        {{"backend"}, "use --env PADDLE_DISTRI_BACKEND=NAME"},
+        {{"enable_auto_mapping", "cluster_topo_path", "rank_mapping_path", "auto_parallel_config", "auto_cluster_config",
+          "auto_tuner_json"}, "psrun neither maps nor tunes a job; use Paddle's launcher for that"},
+        {{"enable_gpu_log"}, "run nvidia-smi as a role of your own, in a job file"},
+        {{"use_paddlecloud"}, "name the hosts with --ips"},
       },
       .roles = {
         {.name = "heter_trainer", .log_stem = "heterlog", .training_role = "HETER_TRAINER", .awaited = false, .serves = true, .picks_devices = true},
@@ -170,9 +228,14 @@ Framework paddle_framework() {
       .role_aliases = {{"heter", "heter_trainer"}, {"heter_worker", "heter_trainer"}},
       .reserved_ports = {8500, 8999},
       .needs_meeting_port = true,
+      .drops_proxy = true,
       .cleared = {"PADDLE_PSERVER_ID", "PADDLE_TRAINER_ID", "FLAGS_selected_gpus",
-                  "PADDLE_ALL_HETER_TRAINER_IP_PORT_LIST", "PADDLE_COORDINATOR_ENDPOINTS"},
+                  "PADDLE_ALL_HETER_TRAINER_IP_PORT_LIST", "PADDLE_HETER_TRAINER_IP_PORT_LIST",
+                  "PADDLE_COORDINATOR_ENDPOINTS"},
       .read_flags = read_flags,
+      .shape = paddle_collective::shape,
+      .check = paddle_collective::check,
+      .warnings = warnings,
       .why_no_lone_restart = why_no_lone_restart,
       .add_shared_variables = add_shared_variables,
       .add_process_variables = add_process_variables,

@@ -1,5 +1,7 @@
 // TF_CONFIG, for ParameterServerStrategy and, with no servers, MultiWorkerMirroredStrategy.
 
+#include <algorithm>
+
 #include "planner/frameworks/framework.hpp"
 
 namespace psrun {
@@ -13,14 +15,30 @@ struct TaskType {
 constexpr TaskType kClusterTypes[] = {
     {"chief", "chief"}, {kServerRole, "ps"}, {kTrainerRole, "worker"}};
 
+void read_flags(Settings& settings, const Machine& /*machine*/, JobSpec& spec) {
+  if (settings.has("server_wait")) spec.framework_settings["server_wait"] = "given";
+}
+
 /// Only the chief ever exits: workers and servers wait for its orders.
 void shape(JobSpec& spec) {
   if (!wants_role(spec, kServerRole)) return;
   RoleSpec& workers = *spec.find_role(kTrainerRole);
   workers.awaited = false;
   workers.serves = true;
-  spec.timeouts.server_wait = 0s;
+  if (!spec.framework_settings.contains("server_wait")) spec.timeouts.server_wait = 0s;
   spec.roles.push_back(single_role("chief", spec, workers));
+}
+
+void check(const JobSpec& spec) {
+  const auto ends_job = [&](const RoleSpec& role) {
+    return role.awaited && wants_role(spec, role.name);
+  };
+  if (wants_role(spec, "chief") || !wants_role(spec, kServerRole) ||
+      std::ranges::any_of(spec.roles, ends_job))
+    return;
+  throw usage_error(
+      "with servers, the chief ends a TensorFlow job, and this one has none; drop the chief's "
+      "`count: 0`, or give the trainers `wait: true` if they exit by themselves");
 }
 
 std::string why_no_lone_restart(const JobSpec& spec, const Environment& /*inherited*/) {
@@ -61,7 +79,9 @@ Framework tensorflow_framework() {
                  .awaited = false}},
       .cleared = {"TF_CONFIG"},
       .lone_role = "chief",
+      .read_flags = read_flags,
       .shape = shape,
+      .check = check,
       .why_no_lone_restart = why_no_lone_restart,
       .add_shared_variables = add_shared_variables,
       .add_process_variables = add_process_variables,

@@ -33,7 +33,7 @@ TEST(JobFile, MistakesNameTheLineAndTheRemedy) {
       {"- a\n- b", "1: expected lines of the form"},
       {"\nrolls: {}", "2: the key rolls is unknown. Did you mean roles?"},
       {"--worker_num: 2", "1: the key --worker_num is unknown. Did you mean worker_num?"},
-      {"rdzv_id: 2", "1: the key rdzv_id has no meaning in psrun: use --job_id"},
+      {"num_nodes: 2", "1: the key num_nodes has no meaning in psrun: use --nnodes"},
       {"grace: 1\ngrace: 2", "2: grace is given twice, first on line 1"},
       {"max_restart: 1\nmax-restarts: 2", "2: max-restarts: is given twice, first as max_restart"},
       {"worker_num: 1\nroles:\n  trainer:\n    count: 2", "4: count: is given twice, first as"},

@@ -1,0 +1,56 @@
+#include <algorithm>
+
+#include "base/files.hpp"
+#include "cli/launch_settings.hpp"
+#include "planner/frameworks/framework.hpp"
+#include "spawner/program.hpp"
+
+namespace psrun {
+namespace {
+
+/// How many words at the end of a command belong to the script or program that does the work.
+int count_arguments(const Strings& words) {
+  auto program = words.begin();
+  if (base_name(words[0]).starts_with("python")) {
+    const auto script = std::ranges::find_if(
+        words, [](const std::string& word) { return word == "-m" || word.ends_with(".py"); });
+    if (script != words.end()) program = script;
+  }
+  return std::max<int>(0, static_cast<int>(words.end() - program) - (*program == "-m" ? 2 : 1));
+}
+
+}  // namespace
+
+void resolve_commands(const Settings& settings, const Strings& program, LaunchConfig& launch) {
+  JobSpec& spec = launch.spec;
+  ProgramSearch search{
+      .path = value_or(launch.machine.environment, "PATH", "/usr/local/bin:/usr/bin:/bin"),
+      .python = spec.python,
+      .beside = settings.has("config") ? parent_folder(settings.text("config")) : "",
+      .run_bit_optional = launch.platform.run_bit_optional};
+  Strings common = program.empty() ? launch.platform.fallback_program : program;
+  if (spec.program_is_module && !program.empty() && program[0] != "-m")
+    common.insert(common.begin(), "-m");
+  for (RoleSpec& role : spec.roles) {
+    if (!wants_role(spec, role.name)) continue;
+    search.under_python = role.command.empty() ? spec.under_python : std::nullopt;
+    if (role.command.empty()) role.command = common;
+    if (role.command.empty()) {
+      throw usage_error(
+          cat("no program was given", settings.has("config") ? " for " + role.name : "",
+              "; try `psrun --server_num 2 --worker_num 4 train`, or `psrun --help`"));
+    }
+    const int arguments = count_arguments(role.command);
+    try {
+      role.command = resolve_command(role.command, search);
+    } catch (const Error& error) {
+      if (!launch.trouble) launch.trouble = error;
+    }
+    if (spec.local_rank_arg && role.trains)
+      role.local_rank_at = std::ssize(role.command) - arguments;
+    const Strings& extra = launch.platform.extra_arguments;
+    role.command.insert(role.command.end(), extra.begin(), extra.end());
+  }
+}
+
+}  // namespace psrun
