@@ -1,4 +1,4 @@
-# A ps-lite, MXNet or BytePS job: psrun adds the scheduler. Put your program in `command`.
+# A ps-lite or MXNet job: psrun adds the scheduler. Put your program in `command`.
 format: 1
 framework: dmlc
 server_num: 2
