@@ -25,7 +25,7 @@ std::string escaped_word(std::string_view word) {
     } else if (!code || is_control(*code)) {
       for (const char byte : bytes) quoted += "\\x" + to_hex({&byte, 1});
     } else {
-      quoted += cat(code == '\'' || code == '\\' ? "\\" : "", bytes);
+      quoted += cat(contains("'\\", bytes) ? "\\" : "", bytes);
     }
   }
   return quoted + "'";
@@ -180,7 +180,7 @@ std::string printable(std::string_view text, std::size_t max_bytes) {
   while (!text.empty()) {
     const auto [code, bytes] = take_character(text);
     std::string_view shown = code ? bytes : "\uFFFD";
-    if (code && is_control(*code)) shown = code == '\t' || code == '\n' ? " " : "";
+    if (code && is_control(*code)) shown = contains("\t\n", bytes) ? " " : "";
     // A colour or cursor sequence goes whole.
     if (code == '\x1b' && text.starts_with('[')) {
       text.remove_prefix(std::min(text.find_first_not_of("0123456789;:?", 1), text.size() - 1) + 1);
