@@ -1,5 +1,6 @@
 #include "orchestrator/blame.hpp"
 
+#include <array>
 #include <csignal>
 #include <set>
 
@@ -61,20 +62,15 @@ void assess(Cause& failure, const Bursts& output) {
   const bool forced = failure.exit && failure.exit->by_force() && !says_lost;
   const bool killed = forced && failure.exit->shell_status() == kExitSignalBase + SIGKILL;
   const Standing standing =
-      failure.standing == Standing::kNoSign || (killed && failure.standing < Standing::kClosed)
-          ? Standing::kClosed
-          : failure.standing;
-  const bool first = standing > Standing::kClosed;
-  const bool lost = standing < Standing::kClosed;
+      killed ? std::max(failure.standing, Standing::kClosed) : failure.standing;
+  const bool first = standing == Standing::kClosedFirst;
+  const bool lost = standing == Standing::kLostPeer || standing == Standing::kPartlyLost;
 
   // The kernel's word counts most, then a signal, then the process's own.
-  failure.suspicion = 3 * (static_cast<int>(standing) - 1) +
-                      (killed   ? 12
-                       : forced ? 5
-                                : 0) +
-                      (says_lost         ? 0
-                       : explains_itself ? 3
-                                         : 2);
+  constexpr std::array kByStanding = {6, 0, 2, 6, 7, 12};
+  failure.suspicion = kByStanding.at(static_cast<std::size_t>(standing));
+  if (forced) failure.suspicion += killed ? 12 : 5;
+  if (!says_lost) failure.suspicion += explains_itself ? 3 : 2;
   const bool victim = (lost && !forced) || (says_lost && !first);
   failure.kind = victim ? Cause::Kind::kVictim : Cause::Kind::kFailure;
 }

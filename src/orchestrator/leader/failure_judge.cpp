@@ -19,7 +19,7 @@ constexpr std::size_t kMaxNames = 8;
 
 /// A smaller lead in suspicion rests on words alone, which count where the kernel says nothing.
 int clear_lead(Standing standing) {
-  return standing == Standing::kNoSign ? 2 : standing == Standing::kClosedFirst ? 3 : 4;
+  return standing == Standing::kNoSign ? 2 : standing == Standing::kClosedFirst ? 3 : 5;
 }
 
 }  // namespace
