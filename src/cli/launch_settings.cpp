@@ -14,6 +14,9 @@ namespace {
 constexpr std::size_t kMaxSecretBytes = 64 << 10;
 constexpr std::size_t kMaxJobIdBytes = 200;
 
+/// Enough for the names of the libraries that a program needs, which come before its code.
+constexpr std::size_t kProgramHeadBytes = 256 << 10;
+
 void check_recovery(const Settings& settings, const Machine& machine, const JobSpec& spec) {
   if (!spec.recovery.trainer_only) return;
   const std::string why = spec.framework->why_no_lone_restart(spec, machine.environment);
@@ -75,11 +78,15 @@ ConsoleOptions read_console(const Settings& settings, const LaunchConfig& launch
   return console;
 }
 
+std::string head_of(const std::string& path) {
+  return is_regular_file(path) ? read_piece(path, 0, kProgramHeadBytes).bytes : "";
+}
+
 Strings warnings_about(const Settings& settings, const JobSpec& spec, const Machine& machine) {
   Strings warnings;
   for (const Framework& framework : frameworks()) {
     const Strings found =
-        framework.warnings({settings, spec, machine, &framework == spec.framework});
+        framework.warnings({settings, spec, machine, &framework == spec.framework, head_of});
     warnings.insert(warnings.end(), found.begin(), found.end());
   }
   Strings dropped = proxy_variables(machine);

@@ -198,8 +198,7 @@ bool offer_fits(const JobSpec& spec, NodePosition node, const Offer& offer) {
   for (std::size_t i = 0; i < spec.roles.size(); ++i) {
     const RoleSpec& role = spec.roles[i];
     const std::vector<int>& ports = offer.ports[i];
-    const bool by_device = role.count.per == Count::Per::kGpu || role.count.per == Count::Per::kCpu;
-    const bool right_count = by_device && role.endpoints.empty()
+    const bool right_count = role.count.varies() && role.endpoints.empty()
                                  ? ports.size() <= kMaxProcessesPerNode
                                  : std::ssize(ports) == count_on_node(spec, role, node, {});
     const auto valid = [](int port) { return port > 0 && port <= kLastPort; };

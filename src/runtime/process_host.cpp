@@ -78,7 +78,8 @@ void ProcessHost::prepare(AttemptContext context) {
 Console::Source ProcessHost::console_source(const PlannedProcess& process) const {
   const ConsoleOptions& options = launch_.console;
   if (options.shown && !has(*options.shown, process.name) &&
-      !has(*options.shown, context_->role_of(process).name)) {
+      !has(*options.shown, context_->role_of(process).name) &&
+      !has(*options.shown, cat("local:", process.local_index))) {
     return nullptr;
   }
   std::string tag = cat("[", process.name, "]");
@@ -130,7 +131,7 @@ pid_t ProcessHost::start(const PlannedProcess& process, int restart_count, Child
     poller_.watch(child.bootstrap.get(), [this, id] { read_bootstrap(id); });
   }
 
-  return psrun::spawn({.command = context_->role_of(process).command,
+  return psrun::spawn({.command = command_of(context_->role_of(process), process),
                        .environment = environment_.with(own, process.name),
                        .input = no_input_.get(),
                        .output = output.write.get(),

@@ -48,7 +48,7 @@ def test_the_core_has_no_clock_and_no_io(layer):
 
 OWN_FILES = {
     "paddle|heter(?!o)|with_gloo": "planner/frameworks/paddle",
-    "torch|master_addr|standalone": "planner/frameworks/torch",
+    "torch|(?-i:master_addr)|standalone": "planner/frameworks/torch",
     "tensorflow|chief": "planner/frameworks/tensorflow",
     "dmlc|scheduler": "planner/frameworks/dmlc",
     "(?<![a-z])mpi(?![a-z])": "planner/frameworks/mpi|orchestrator/bootstrap/",

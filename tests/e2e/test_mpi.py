@@ -112,6 +112,14 @@ def test_a_restarted_job_meets_afresh(cluster, lab, mpi):
     assert lab.result()["attempts"] == 2
 
 
+def test_a_program_started_without_the_framework_gets_a_warning(lab, mpi):
+    script = lab.write("job.py", "from mpi4py import MPI\n")
+    for program in (mpi.build(lab, "mpi_sum"), script):
+        job = ("--dry_run", "--python", mpi.python, program)
+        assert "add --framework mpi" in lab.psrun(*job).expect(0).err
+        assert "warning" not in lab.psrun(*MPI, *job).expect(0).err
+
+
 def test_no_two_attempts_or_launches_share_a_name(lab):
     ask = "echo cmd=get_my_kvsname >&3; head -1 <&3; exit 1"
     job = (*MPI, "--job_id", "same", "--max_restart", 1, "--worker_num", 1, "sh", "-c", ask)

@@ -30,7 +30,7 @@ Cause LocalProcess::cause(Cause::Kind kind, int status, Reason reason) const {
           .name = planned->name,
           .pid = record.pid,
           .exit = record.exit,
-          .command = clipped(role->command),
+          .command = clipped(command_of(*role, *planned)),
           .log = plan->log_of(*planned),
           .tail = tail_of(since_healthy(evidence.output)),
           .standing = evidence.standing};

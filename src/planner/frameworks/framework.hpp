@@ -27,6 +27,9 @@ struct Review {
   const JobSpec& spec;
   const Machine& machine;
   bool chosen = false;  ///< Whether the framework that looks is the job's.
+
+  /// The beginning of a file; empty if it is none.
+  std::function<std::string(const std::string& path)> head_of = [](auto&) { return ""; };
 };
 
 /// Says which flags and roles exist, what each role is told, and whose success ends the job.

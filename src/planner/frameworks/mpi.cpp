@@ -70,6 +70,26 @@ void add_process_variables(const AttemptContext& context, const PlannedProcess& 
       cat(process.local_world_rank);
 }
 
+bool uses_mpi(const Strings& command, const Review& review) {
+  if (command.empty()) return false;
+  const std::string program = review.head_of(command.front());
+  if (program.starts_with("\177ELF") && contains(program, std::string_view("\0libmpi", 7)))
+    return true;
+  const auto script =
+      std::ranges::find_if(command, [](auto& word) { return word.ends_with(".py"); });
+  const std::string code = script == command.end() ? "" : "\n" + review.head_of(*script);
+  return has(command, "mpi4py") || contains(code, "\nfrom mpi4py") ||
+         contains(code, "\nimport mpi4py") || contains(code, "\nimport horovod");
+}
+
+Strings warnings(const Review& review) {
+  const RoleSpec& trainers = *review.spec.find_role(kTrainerRole);
+  if (review.chosen || !uses_mpi(trainers.command, review)) return {};
+  return {
+      "this program uses MPI, and each process will be rank 0 of 1; add --framework mpi to make "
+      "them one world"};
+}
+
 }  // namespace
 
 Framework mpi_framework() {
@@ -88,6 +108,7 @@ Framework mpi_framework() {
       .cleared = {"PMI_FD", "PMI_RANK", "PMI_SIZE", "PMI_PORT", "PMI_ID", "PMI_JOBID", "PMIX_RANK",
                   "PMIX_NAMESPACE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"},
       .shape = shape,
+      .warnings = warnings,
       .why_no_lone_restart = [](const JobSpec&, const Environment&) -> std::string {
         return "an MPI job cannot take a new rank";
       },
