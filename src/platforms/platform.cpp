@@ -61,18 +61,10 @@ void refuse_contradictions(const PlatformQuery& query, const PlatformKind* row) 
   }
 }
 
-/// For --dry_run: the first node of the fan-out that would be started.
-Platform imagine_fanout(const PlatformQuery& query) {
-  Platform platform;
-  if (query.flags.has("hostfile")) {
-    platform.defaults = ssh::cluster_flags(query);
-  } else if (query.flags.has("local_nodes")) {
-    platform.defaults = {{"cluster_node_ips", join(local_addresses(query), ",")}};
-  } else {
-    return platform;
-  }
-  platform.defaults["node_ip"] = split(platform.defaults["cluster_node_ips"], ',').front();
-  return platform;
+/// For --dry_run: the first of the local nodes that would be started.
+Platform imagine_local_node(const PlatformQuery& query) {
+  const Strings addresses = local_addresses(query);
+  return {.defaults = {{"cluster_node_ips", join(addresses, ",")}, {"node_ip", addresses.front()}}};
 }
 
 }  // namespace
@@ -81,7 +73,9 @@ Platform detect_platform(const PlatformQuery& query) {
   const PlatformKind* row = chosen_row(query);
   refuse_contradictions(query, row);
   if (row != nullptr) return row->describe(query);
-  return query.flags.boolean(kFanoutNodeFlag) ? Platform() : imagine_fanout(query);
+  if (query.flags.has("hostfile")) return ssh::describe(query);
+  const bool imagined = query.flags.has("local_nodes") && !query.flags.boolean(kFanoutNodeFlag);
+  return imagined ? imagine_local_node(query) : Platform();
 }
 
 std::vector<Flag> platform_flags() {
@@ -90,6 +84,9 @@ std::vector<Flag> platform_flags() {
       {"local_nodes", {"N"}, "rehearse N nodes on this machine, on 127.0.0.x"},
       {"hostfile", {"FILE"}, "start a node on each host in FILE, through ssh"},
       {"ssh", {"COMMAND"}, "what --hostfile runs in place of `ssh`"},
+      {"allow_different_programs",
+       {},
+       "with --hostfile, only warn if a host has another script or interpreter"},
   };
   for (const PlatformKind& kind : table()) {
     for (const Flag& flag : kind.flags) {
@@ -104,6 +101,12 @@ std::optional<Fanout> plan_fanout(const PlatformQuery& query,
                                   const std::function<int()>& free_port) {
   const PlatformKind* row = chosen_row(query);
   refuse_contradictions(query, row);
+  const bool fans_out = query.flags.has("hostfile") || query.flags.has("local_nodes");
+  if (fans_out && query.flags.has("secret_file")) {
+    query.warn(
+        "--secret_file is not read: psrun starts the nodes itself, and gives them a fresh "
+        "secret; drop the flag");
+  }
   if (query.flags.has("hostfile")) return ssh::fanout(query, free_port);
   if (query.flags.has("local_nodes")) {
     return row != nullptr ? row->rehearse(query, free_port) : local_fanout(query, free_port);

@@ -17,6 +17,7 @@ struct PlatformQuery {
   Strings program;     ///< PROGRAM and its arguments, as typed. May be empty.
   int cpus = 1;
   int gpus = 0;
+  std::function<void(const std::string&)> warn = [](auto&) {};
 };
 
 /// What a platform adds to the user's command.
@@ -41,6 +42,16 @@ struct Platform {
   std::optional<Duration> grace_after_request;  ///< Unless --grace is given.
   bool plain_console = false;                   ///< No colour and no live line, even on a terminal.
   bool stop_with_parent = false;  ///< What started psrun passes no signal on, but may die.
+
+  bool programs_must_match = false;  ///< A host whose script or interpreter differs is refused.
+  Strings compared_files;            ///< They are compared between hosts, as scripts are.
+
+  /// The remedy for a leader that finds its control port in use.
+  std::string on_taken_port = "if two nodes claim rank 0, correct one, or else move --control_port";
+
+  /// Runs once servers and trainers are placed, before the framework adds its own roles.
+  std::function<void(const Settings&, const Machine&, JobSpec&)> adjust = [](auto&, auto&, auto&) {
+  };
 
   /// Last look at the finished spec. Throws a usage error to refuse the job.
   std::function<void(const JobSpec&)> check;
@@ -70,7 +81,13 @@ struct FanoutNode {
 
   /// Puts into words why it ended with no report, given its status and the end of its stderr.
   std::function<std::string(const ExitStatus&, const std::string& errors)> explain;
+
+  /// Set for a command that logs in somewhere, and then prints kLoginMark. Says whether its stderr
+  /// is that of a login which a busy server has dropped.
+  std::function<bool(std::string_view errors)> dropped;
 };
+
+constexpr std::string_view kLoginMark = "psrun has logged in";
 
 /// Every version takes this flag, so that nodes of different versions get far enough to say so.
 constexpr const char* kFanoutNodeFlag = "fleet_node";

@@ -1,6 +1,9 @@
 #include "platforms/query.hpp"
 
 #include <algorithm>
+#include <csignal>
+#include <cstdio>
+#include <filesystem>
 
 #include "base/files.hpp"
 #include "planner/frameworks/framework.hpp"
@@ -19,10 +22,47 @@ std::string framework_flag_that(Flag::Trait trait, const Settings& given) {
   return "";
 }
 
+bool first_process_catches(int signal) {
+  for (const std::string& line : split(read_file("/proc/1/status").value_or(""), '\n')) {
+    if (line.starts_with("SigCgt:"))
+      return (std::stoull(line.substr(7), nullptr, 16) >> (signal - 1) & 1) != 0;
+  }
+  return false;
+}
+
 }  // namespace
 
 std::string program_on_path(const Environment& environment, const std::string& program) {
   return find_on_path(program, value_or(environment, "PATH", "/usr/bin:/bin"));
+}
+
+std::string output_of(const Strings& command) {
+  std::string line = "exec </dev/null 2>/dev/null";
+  for (const std::string& word : command) line += " " + shell_quote(word);
+  std::string output;
+  if (FILE* pipe = ::popen(line.c_str(), "re")) {
+    for (int byte = 0; (byte = std::fgetc(pipe)) != EOF;) output += static_cast<char>(byte);
+    ::pclose(pipe);
+  }
+  return output;
+}
+
+std::optional<std::int64_t> nodes_asked_for(const PlatformQuery& query) {
+  return parse_integer(split(query.flags.text("nnodes"), ':').back());
+}
+
+bool counts_trainers(const Settings& settings) {
+  const Strings flags = {"worker_num", "trainer_num", "workers_per_node"};
+  return std::ranges::any_of(flags, [&](const std::string& flag) { return settings.has(flag); });
+}
+
+void warn_of_deaf_first_process(const PlatformQuery& query, std::string_view remedy) {
+  std::error_code unreadable;
+  const std::string first = std::filesystem::read_symlink("/proc/1/exe", unreadable).filename();
+  const bool shell = has({"sh", "bash", "dash", "ash", "zsh", "ksh", "busybox"}, first);
+  if (!shell || first_process_catches(SIGTERM) || query.flags.boolean("dry_run")) return;
+  query.warn(cat("the container's first process is ", first, ", which will swallow the stop ",
+                 "signal, so a stopped job is killed without time to save; ", remedy));
 }
 
 std::string flag_naming_hosts(const PlatformQuery& query) {

@@ -8,6 +8,18 @@ namespace psrun {
 /// Empty if there is none.
 std::string program_on_path(const Environment& environment, const std::string& program);
 
+/// The stdout of a program that is found on PATH. Empty if it cannot be run.
+std::string output_of(const Strings& command);
+
+/// --nnodes, also when it is written N:N.
+std::optional<std::int64_t> nodes_asked_for(const PlatformQuery& query);
+
+/// Whether the number of trainers was given, for the job or for each node.
+bool counts_trainers(const Settings& settings);
+
+/// For a container, whose stop request is a SIGTERM to its first process alone.
+void warn_of_deaf_first_process(const PlatformQuery& query, std::string_view remedy);
+
 /// The first of the user's flags that says where the job's nodes are. Empty if there is none.
 std::string flag_naming_hosts(const PlatformQuery& query);
 

@@ -51,6 +51,12 @@ def layout(lab):
     return {name: seen(lab, name)["env"]["PSRUN_ENDPOINT"].split(":")[0] for name in names}
 
 
+def planned_hosts(run, role="trainer"):
+    """The host of each process of the role, in a dry run."""
+    processes = json.loads(run.expect(0).out)["processes"]
+    return [process["host"] for process in processes if process["role"] == role]
+
+
 def one_of_each_on(hosts):
     roles = ("pserver", "trainer")
     return {f"{role}.{i}": host.address for role in roles for i, host in enumerate(hosts)}
