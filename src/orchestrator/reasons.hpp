@@ -50,6 +50,7 @@ struct LeaderLost { std::string leader; std::optional<Duration> silence; bool re
 // Of a node that the leader turns away.
 struct OtherProtocol { int on_leader = 0; int on_node = 0; bool said_by_leader = false; };
 struct Disagreement { std::string node, setting, on_leader, on_node; };
+struct OtherProgram { std::string node, what, on_leader, on_node; };
 struct NoSuchRank { std::string node; int rank = 0; };
 struct RankTaken { std::string node; int rank = 0; std::string holder; };
 struct TooMany { std::string node; int size = 0; };
@@ -58,7 +59,7 @@ struct Stranger {};
 using Reason = std::variant<Trouble, NotStarted, Failed, Aborted, Deserted, NotReady, Stalled, Frozen, CutShort,
                             Stopped, Killed, NoTrainer, TimedOut, Unresolved, NotJoined, NoAnswer,
                             NodeLost, LeaderHeldUp, Unkillable, LeaderLost, OtherProtocol, Disagreement,
-                            NoSuchRank, RankTaken, TooMany, Stranger>;
+                            OtherProgram, NoSuchRank, RankTaken, TooMany, Stranger>;
 // clang-format on
 
 }  // namespace reason

@@ -41,6 +41,11 @@ std::string who(const MissingNodes& missing) {
              " (here so far: ", abridged(missing.here, 6, missing.of - missing.count), ")");
 }
 
+std::string difference(const OtherProgram& r) {
+  return cat(r.what, " differs between the hosts: it is ", r.on_leader, " on the leader but ",
+             r.on_node, " on ", r.node);
+}
+
 struct ReasonWords {
   const Cause& cause;
 
@@ -125,6 +130,7 @@ struct ReasonWords {
     return cat("the nodes disagree: ", r.setting, " is ", shown(r.on_leader), " on the leader but ",
                shown(r.on_node), " on ", r.node, "; run the same command on every node");
   }
+  auto operator()(const OtherProgram& r) const { return difference(r); }
   auto operator()(const NoSuchRank& r) const {
     return cat(r.node, " claims rank ", r.rank, ", which the job does not have");
   }
@@ -152,6 +158,9 @@ struct EventWords {
     return warning(leader,
                    " refuses this node's keys: its secret or --job_id differs, or another program "
                    "has that port; still trying");
+  }
+  Notice operator()(const job_event::ProgramDiffers& e) const {
+    return warning(difference(e.difference));
   }
   Notice operator()(const job_event::CutOff& e) const {
     return warning(reason_of(e.cause), "; waiting for it to restart the job");
@@ -221,6 +230,9 @@ std::string remedy_of(const Cause& cause) {
     return "a role is ready once it runs `psctl notify ready` or, as a server, listens";
   if (std::holds_alternative<CutShort>(cause.reason))
     return "raise --grace, or let the server end by itself within --server_wait";
+  if (std::holds_alternative<OtherProgram>(cause.reason))
+    return "make it the same on every host (psrun copies nothing), or give "
+           "--allow_different_programs";
   if (std::holds_alternative<Unresolved>(cause.reason))
     return "check the spelling and the DNS, or raise --join_timeout";
   return "";

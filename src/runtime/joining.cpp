@@ -8,6 +8,7 @@
 #include "health/resolver.hpp"
 #include "logging/messages.hpp"
 #include "planner/location.hpp"
+#include "runtime/program_versions.hpp"
 #include "spawner/port_claims.hpp"
 
 namespace psrun {
@@ -64,10 +65,8 @@ bool open_channel(LaunchConfig& launch, const Location& location, Channel& chann
     if (channel.lead_at(location.leader_address, port, keys)) return true;
     // The holder may be this job's leader, so the node still dials it: then both are told.
     if (location.leads == Location::Leads::kYes) {
-      launch.trouble =
-          Error(kExitCannotGoOn,
-                cat("cannot lead: ", describe_taken_port(port),
-                    "; if two nodes claim rank 0, correct one, or else move --control_port"));
+      launch.trouble = Error(kExitCannotGoOn, cat("cannot lead: ", describe_taken_port(port), "; ",
+                                                  launch.platform.on_taken_port));
     }
   }
   channel.follow(location.leader_address, port, keys);
@@ -99,7 +98,8 @@ std::variant<NodeIdentity, Cause> join_job(LaunchConfig& launch, Channel& channe
                       .rank = leads ? 0 : location.rank,
                       .address = location.address,
                       .name = location.name,
-                      .leads = leads};
+                      .leads = leads,
+                      .programs = survey_programs(launch)};
 }
 
 }  // namespace psrun

@@ -95,6 +95,15 @@ def test_nodes_that_disagree_are_refused(lab, flags, difference):
     assert not (lab.dir / "started").exists()
 
 
+def test_nodes_started_by_hand_are_only_warned_that_a_script_differs(lab):
+    job = Job(lab, 3)
+    for rank, (name, text) in enumerate([("a/job", "true"), ("b/job", ":"), ("other", "")]):
+        job.start(rank, lab.write(name, f"#!/bin/sh\n{text}\n"))
+    job.expect(0)
+    [warning] = [line for line in job.nodes[0].err.splitlines() if "warning" in line]
+    assert "job differs between the hosts" in warning and warning.endswith("on 127.0.0.2")
+
+
 def test_two_nodes_that_claim_one_rank_are_refused(lab):
     job = Job(lab, 3)
     job.start(0, "true")

@@ -41,6 +41,16 @@ std::optional<Reason> Membership::disagreement(const Report& report) const {
       return reason::Disagreement{report.hello->name, setting, printable(value, 300),
                                   printable(other, 300)};
   }
+  return programs_.must_match ? other_program(*report.hello) : std::nullopt;
+}
+
+std::optional<reason::OtherProgram> Membership::other_program(const Hello& hello) const {
+  const JobDescription& theirs = hello.programs.versions;
+  for (const auto& [what, version] : programs_.versions) {
+    const auto found = std::ranges::find(theirs, what, &JobDescription::value_type::first);
+    if (found != theirs.end() && found->second != version)
+      return reason::OtherProgram{hello.name, what, version, printable(found->second, 300)};
+  }
   return std::nullopt;
 }
 
@@ -48,6 +58,7 @@ std::variant<NodeRecord*, Reason> Membership::admit(const Report& report, bool o
   if (nodes_.empty() && report.node != leader_) return nullptr;
   if (auto refusal = disagreement(report)) return *refusal;
   const Hello& hello = *report.hello;
+  if (report.node == leader_) programs_ = hello.programs;
   if (hello.rank && (*hello.rank < 0 || *hello.rank >= size()))
     return reason::NoSuchRank{hello.name, *hello.rank};
   NodeRecord* holder = hello.rank ? seats_[*hello.rank] : nullptr;

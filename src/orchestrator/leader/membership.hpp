@@ -41,6 +41,9 @@ class Membership {
   /// `open` says whether an empty seat may be taken now. Gives null if the node may ask again.
   std::variant<NodeRecord*, Reason> admit(const Report& report, bool open);
 
+  /// The first of the programs that both name which is not the same as on the leader.
+  std::optional<reason::OtherProgram> other_program(const Hello& hello) const;
+
   /// Once everyone is here, ranks those that claimed no rank by address, so that a host keeps its
   /// rank from run to run. Says whether it ranked any.
   bool assign_ranks();
@@ -79,6 +82,7 @@ class Membership {
   const JobSpec& spec_;
   const JobDescription description_;
   const NodeId leader_;
+  Programs programs_;               ///< The leader's.
   std::vector<NodeRecord> nodes_;   ///< Never reallocated.
   std::vector<NodeRecord*> seats_;  ///< By rank.
   std::unordered_map<NodeId, NodeRecord*> by_id_;
