@@ -10,6 +10,7 @@
 
 #include "logging/console.hpp"
 #include "platforms/fanout_result.hpp"
+#include "platforms/login_queue.hpp"
 #include "runtime/poller.hpp"
 #include "runtime/result_store.hpp"
 #include "spawner/guardian.hpp"
@@ -35,6 +36,7 @@ struct ChildLauncher {
   std::string unfinished_error;
   std::string recent_errors;
   std::optional<std::string> report;
+  bool logging_in = false;
 };
 
 constexpr Duration kReassuranceInterval = 1s;
@@ -50,26 +52,30 @@ std::string result_in(const std::string& log_dir) {
 
 class FanoutRunner {
  public:
-  FanoutRunner(const Fanout& fanout, Fd lifeline, Duration patience)
+  FanoutRunner(const Fanout& fanout, const Environment& environment, Fd lifeline, Duration patience)
       : fanout_(fanout),
+        environment_(environment),
         signals_(std::move(lifeline)),
         patience_(patience),
         children_(fanout.nodes.size()) {
     events_.watch(signals_.fd(), [this] { read_signals(); });
   }
 
-  int run(const Environment& environment, const std::string& log_dir) {
+  int run(const std::string& log_dir) {
     const std::string earlier_result = result_in(log_dir);
-    const std::string secret = random_hex(kSecretDigits) + "\n";
-    try {
-      for (std::size_t i = 0; i < children_.size(); ++i) {
-        start(children_[i], fanout_.nodes[i], environment, secret);
+    for (std::size_t i = 0; i < children_.size(); ++i) {
+      if (fanout_.nodes[i].dropped) {
+        logins_.add(i);
+      } else if (!result_.status()) {
+        try_to_start(i);
       }
-    } catch (const Error& error) {
-      result_.give_up(error.status(), error.what());
-      last_news_at_ = monotonic_now();
     }
-    while (running_ > 0 && monotonic_now() < after(last_news_at_, patience_)) turn();
+    start_logins();
+    while ((running_ > 0 || !logins_.empty()) && monotonic_now() < after(last_news_at_, patience_))
+      turn();
+    // No node was there to be stopped.
+    if (!result_.status() && stop_signal_ != 0)
+      result_.give_up(kExitSignalBase + stop_signal_, "stopped by " + signal_name(stop_signal_));
     sweep_descendants();
     const int status = result_.status().value_or(kExitCannotGoOn);
     // The nodes may have other folders, or may never have started.
@@ -87,8 +93,28 @@ class FanoutRunner {
  private:
   bool leads(const ChildLauncher& launcher) const { return &launcher == children_.data(); }
 
-  void start(ChildLauncher& launcher, const FanoutNode& node, Environment variables,
-             const std::string& secret) {
+  std::size_t rank_of(const ChildLauncher& launcher) const { return &launcher - children_.data(); }
+
+  void start_logins() {
+    while (!result_.status() && !stopping_) {
+      const auto rank = logins_.take(monotonic_now());
+      if (!rank) return;
+      try_to_start(*rank);
+    }
+    logins_.close();
+  }
+
+  void try_to_start(std::size_t rank) {
+    try {
+      start(children_[rank], fanout_.nodes[rank]);
+    } catch (const Error& error) {
+      result_.give_up(error.status(), error.what());
+      last_news_at_ = monotonic_now();
+    }
+  }
+
+  void start(ChildLauncher& launcher, const FanoutNode& node) {
+    Environment variables = environment_;
     variables.erase("PSRUN_SECRET");
     for (const auto& [name, value] : node.variables) variables[name] = value;
     Strings entries;
@@ -99,7 +125,7 @@ class FanoutRunner {
     Pipe input = Pipe::open();
     Pipe output = Pipe::open();
     Pipe errors = Pipe::open();
-    write_all(input.write.get(), secret);
+    write_all(input.write.get(), secret_);
     launcher = {
         .node = &node,
         .pid = spawn(
@@ -107,7 +133,8 @@ class FanoutRunner {
         .input = std::move(input.write),
         .output = std::move(output.read),
         .errors = std::move(errors.read),
-        .source = std::make_shared<ConsoleSource>(ConsoleSource{LineTagger("", kMaxLineBytes)})};
+        .source = std::make_shared<ConsoleSource>(ConsoleSource{LineTagger("", kMaxLineBytes)}),
+        .logging_in = node.dropped != nullptr};
     ++running_;
     for (const Fd* fd : {&launcher.input, &launcher.output, &launcher.errors})
       set_nonblocking(fd->get());
@@ -120,13 +147,15 @@ class FanoutRunner {
     if (congested && console_.moving() && monotonic_now() >= reassured_at_ + kReassuranceInterval)
       reassure();
     const Time deadline = std::min({stopping_ ? kNever : stop_at(), after(last_news_at_, patience_),
-                                    congested ? monotonic_now() + kCongestionPause : kNever});
+                                    congested ? monotonic_now() + kCongestionPause : kNever,
+                                    logins_.next_deadline()});
     std::array<pollfd, 2> watched = {
         {{events_.fd(), POLLIN}, {congested ? -1 : outputs_.fd(), POLLIN}}};
     ::poll(watched.data(), watched.size(), poll_timeout(deadline));
     if (!congested) outputs_.dispatch();
     events_.dispatch();
     if (!stopping_ && monotonic_now() >= stop_at()) forward(SIGTERM);
+    start_logins();
   }
 
   /// Nodes that wait only for a slow reader must neither give up on it, nor be given up on.
@@ -167,16 +196,23 @@ class FanoutRunner {
       if (launcher.report->size() < kMaxLastWordsBytes) *launcher.report += line;
     } else if (line == kReportMark) {
       launcher.report.emplace();
+    } else if (launcher.logging_in && contains(line, kLoginMark)) {
+      launcher.logging_in = false;
+      logins_.logged_in(rank_of(launcher));
     } else {
       launcher.recent_errors += line;
       const std::size_t size = launcher.recent_errors.size();
       launcher.recent_errors.erase(0, size - std::min(size, kErrorBytesKept));
+      if (launcher.logging_in && launcher.node->dropped(line)) return;
       console_.say(leads(launcher) ? line : cat("[", launcher.node->name, "] ", line));
     }
   }
 
   void forward(int signal) {
-    if (is_stop_request(signal)) hurried_ = std::exchange(stopping_, true) || running_ == 0;
+    if (is_stop_request(signal)) {
+      hurried_ = std::exchange(stopping_, true) || running_ == 0;
+      stop_signal_ = signal;
+    }
     for (const ChildLauncher& launcher : children_) {
       write_all(launcher.input.get(), std::string(1, static_cast<char>(signal)));
     }
@@ -203,6 +239,13 @@ class FanoutRunner {
     for (int i = 0; i < 16 && (read_output(launcher) || read_errors(launcher)); ++i) {
     }
     console_.flush(launcher.source);
+    const bool dropped = launcher.logging_in && launcher.node->dropped(launcher.recent_errors);
+    if (dropped && (stopping_ || logins_.retry(monotonic_now(), rank_of(launcher)))) {
+      // A jump host's own ssh may still hold them.
+      if (launcher.output) outputs_.close(launcher.output);
+      if (launcher.errors) events_.close(launcher.errors);
+      return;
+    }
     last_news_at_ = monotonic_now();
     result_.node_ended(
         last_news_at_, *launcher.node,
@@ -210,6 +253,8 @@ class FanoutRunner {
   }
 
   const Fanout& fanout_;
+  const Environment& environment_;
+  const std::string secret_ = random_hex(kSecretDigits) + "\n";
   SignalInbox signals_;
   Duration patience_;
   Console console_;
@@ -217,7 +262,9 @@ class FanoutRunner {
   Poller outputs_;
   std::vector<ChildLauncher> children_;
   std::array<char, 64 << 10> buffer_;
+  LoginQueue logins_;
   int running_ = 0;
+  int stop_signal_ = 0;
   FanoutResult result_;
   Time last_news_at_ = kNever;
   Time reassured_at_{};
@@ -231,7 +278,7 @@ void run_fanout(const Fanout& fanout, const Environment& environment, Duration p
                 const std::string& log_dir) {
   raise_descriptor_limit();
   run_guarded({}, [&](Fd lifeline) {
-    return FanoutRunner(fanout, std::move(lifeline), patience).run(environment, log_dir);
+    return FanoutRunner(fanout, environment, std::move(lifeline), patience).run(log_dir);
   });
 }
 

@@ -1,11 +1,11 @@
 """--hostfile against real sshd servers, each in a network namespace with keys of its own."""
 
-import json
 import os
 import shlex
 import shutil
 import signal
 import subprocess
+import sys
 
 import platform_roles as roles
 import pytest
@@ -41,24 +41,33 @@ class Site:
             SetEnv {MARK}={lab.env[MARK]} SEEN={lab.dir} HOME={keys} {sanitizers}
         """
         lab.write("keys/passwd", "root:*:0:0::/:/bin/sh\nsshd:*:99:99::/:/bin/false\n")
-        config = lab.write("keys/sshd_config", server)
-        self.servers = [self.serve(host, config) for host in self.hosts]
+        self.config = lab.write("keys/sshd_config", server)
+        self.client_config = "none"
+        self.servers = [self.serve(host) for host in self.hosts]
         for server in self.servers:
             server.wait_for("Server listening")
         self.options = {"IdentityFile": keys / "user", "UserKnownHostsFile": keys / "known"}
 
-    def serve(self, host, config):
+    def serve(self, host, *options):
         # Its own accounts, and its own /run for sshd's empty folder.
         host.run("mount", "--bind", self.lab.dir / "keys/passwd", "/etc/passwd")
         host.run("sh", "-c", "mount -t tmpfs -o mode=755 tmpfs /run && mkdir /run/sshd")
-        return self.lab.spawn(
-            *host.via, SSHD, "-D", "-e", "-f", config, "-o", f"ListenAddress={host.address}"
-        )
+        listen = f"-oListenAddress={host.address}"
+        return self.lab.spawn(*host.via, SSHD, "-D", "-e", "-f", self.config, listen, *options)
+
+    def add(self, host, *options):
+        self.servers.append(self.serve(host, *options).wait_for("Server listening"))
+        return self.servers[-1]
+
+    def configure(self, text):
+        """The user's ssh config, which the ssh for a jump host reads too."""
+        shared = "".join(f"{name} {value}\n" for name, value in self.options.items())
+        self.client_config = str(self.lab.write("keys/config", shared + text, mode=0o600))
 
     def psrun(self, hosts, *words, **popen):
         (self.lab.dir / "hosts").write_bytes(hosts.encode())
         options = [f"-o{name}={value}" for name, value in self.options.items()]
-        ssh = shlex.join(["ssh", "-F", "none", *options])
+        ssh = shlex.join(["ssh", "-F", self.client_config, *options])
         return self.lab.psrun(
             "--hostfile=hosts", "--ssh", ssh, *words, via=self.hosts[0].via, **popen
         )
@@ -177,6 +186,92 @@ def test_a_host_that_cannot_start_is_a_prompt_and_clear_error(lab, site, words):
     assert not (lab.dir / "events").exists()
 
 
+def test_aliases_from_the_ssh_config_are_hosts(lab, site):
+    head, alpha, beta = site.hosts
+    site.configure(f"Host first\nHostName {alpha.address}\nHost second\nHostName beta\n")
+    site.psrun("first\nsecond\nhead\n", "--server_nodes=second", "reporter.py").expect(0)
+    trainers = {f"trainer.{i}": host.address for i, host in enumerate((alpha, beta, head))}
+    assert roles.layout(lab) == {"pserver.0": beta.address, **trainers}
+
+
+def test_a_name_that_resolves_stands_although_ssh_goes_elsewhere(lab, site):
+    _, alpha, _ = site.hosts
+    alpha.ip("addr add 10.77.0.99/24 dev eth0")
+    site.add(alpha, "-oListenAddress=10.77.0.99")
+    site.configure("Host alpha\nHostName 10.77.0.99\n")
+    site.psrun("head\nalpha\n", "reporter.py").expect(0)
+    assert roles.layout(lab) == roles.one_of_each_on(site.hosts[:2])
+
+
+@pytest.mark.parametrize(("limit", "count"), [("10:30:100", 24), ("2", 5)])
+def test_many_hosts_behind_one_jump_host_all_start(lab, network, site, limit, count):
+    jump, farm = network.add("jump"), network.add("farm")
+    addresses = [f"10.77.0.{100 + i}" for i in range(count)]
+    farm.ip(*(f"addr add {address}/24 dev eth0" for address in addresses))
+    # An sshd has at most 16 addresses. These two stand for one on each host.
+    for port, some in enumerate((addresses[:12], addresses[12:]), start=2201):
+        listen = [f"-oListenAddress={address}:22" for address in some]
+        site.add(farm, f"-oPort={port}", "-oMaxStartups=100", *listen)
+    gate = site.add(jump, f"-oMaxStartups={limit}")
+    site.configure(f"Host 10.77.0.1??\nProxyJump {jump.address}\n")
+    run = site.psrun("\n".join(addresses), "--server_num=0", "echo", "ran").expect(0)
+    assert run.out.count("] ran") == count and "kex_exchange" not in run.err
+    assert limit != "2" or "MaxStartups" in gate.err
+
+
+def test_a_login_that_is_always_dropped_can_be_stopped(lab):
+    lab.write("hop", "#!/bin/sh\necho >> tries\necho 'Connection reset by it' >&2\nexit 255\n")
+    lab.write("hosts", "127.0.0.2\n")
+    run = lab.psrun("--hostfile=hosts", "--ssh=./hop", "true")
+    wait_until(lambda: len(read(lab.dir / "tries")) > 2, "a third try")
+    run.send(signal.SIGTERM)
+    assert "stopped by SIGTERM" in run.expect(143).err
+
+
+@pytest.fixture
+def active(lab):
+    """The variables of a shell in which a virtual environment is active."""
+    venv = lab.dir / "it's a venv"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+    lab.write("prefix.py", "import sys; print(sys.prefix)")
+    return {"VIRTUAL_ENV": str(venv), "PATH": f"{venv}/bin:{lab.env['PATH']}"}
+
+
+def test_every_host_uses_the_active_environment(site, active):
+    run = site.psrun("head\nalpha\n", "--server_num=0", "--no_prefix", "prefix.py", env=active)
+    assert run.expect(0).out.splitlines() == [active["VIRTUAL_ENV"]] * 2
+
+
+def test_a_host_without_that_environment_is_refused(site, active):
+    hide(site.hosts[2], active["VIRTUAL_ENV"])
+    run = site.psrun("alpha\nbeta\n", "prefix.py", env=active).expect(125)
+    assert "[beta] psrun: warning: the active environment" in run.err
+    assert "the interpreter of prefix.py differs" in run.err and run.out == ""
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("reporter.py", "reporter.py"),
+        ("reporter.py", "python3 -W ignore reporter.py"),
+        ("reporter.py", "-m reporter"),
+        ("job", "job"),
+        ("job", "sh job"),
+        ("job.yaml", "--config=job.yaml"),
+    ],
+)
+def test_a_stale_file_on_one_host_is_refused_unless_allowed(lab, site, name, words):
+    lab.write("job", "#!/bin/sh\nexec python3 reporter.py\n")
+    lab.write("job.yaml", "command: [job]\n")
+    stale = lab.write("stale", read(lab.dir / name) + "# older\n")
+    site.hosts[2].run("mount", "--bind", stale, lab.dir / name)
+    refused = site.psrun("head\nbeta\n", *words.split()).expect(125)
+    assert f"psrun: {name} differs between the hosts" in refused.err and "on beta" in refused.err
+    assert roles.layout(lab) == {}
+    allowed = site.psrun("head\nbeta\n", "--allow_different_programs", *words.split()).expect(0)
+    assert f"warning: {name} differs" in allowed.err
+
+
 def test_another_command_may_stand_in_for_ssh(lab):
     roles.install(lab)
     lab.write("hop", '#!/bin/sh\necho "$1 $2" >> hops\ncd / && exec bash -c "$3"\n')
@@ -194,8 +289,40 @@ def test_a_host_named_like_an_option_starts_nothing(lab):
     assert not (lab.dir / "ran").exists()
 
 
-@pytest.mark.parametrize(("flags", "expected"), [((), "aabb"), (("--worker_num=3",), "aab")])
-def test_a_dry_run_shows_the_hosts_and_the_users_count_beats_slots(lab, flags, expected):
-    lab.write("hosts", "a:2\nb\nb\n")
-    plan = json.loads(lab.psrun("--hostfile=hosts", "--dry_run", *flags, "true").expect(0).out)
-    assert "".join(p["host"] for p in plan["processes"] if p["role"] == "trainer") == expected
+@pytest.mark.parametrize(
+    ("hosts", "flags", "expected", "overfilled"),
+    [
+        ("a:2\nb\nb", "", "aabb", ""),
+        ("a:2\nb\nb", "--worker_num=3", "aab", ""),
+        ("a:1\nb:3", "--worker_num=4", "abbb", ""),
+        ("a:3\nb:3", "--worker_num=2", "aa", ""),
+        ("a:1\nb:3", "--config=four.yaml", "abbb", ""),
+        ("a:1\nb:3", "--config=none.yaml", "abbb", ""),
+        ("a:1\nb:3", "--worker_nodes=b", "bbb", ""),
+        ("a\nb", "--worker_num=4", "aabb", ""),
+        ("a:1\nb:3", "--worker_num=5", "aabbb", "a (2 in 1 slot)"),
+        ("a max_slots=1\nb:3", "--worker_num=5", "abbbb", "b (4 in 3 slots)"),
+        ("a:1\nb:3", "--workers_per_node=2", "aabb", "a (2 in 1 slot)"),
+    ],
+)
+def test_slots_hold_and_a_count_beyond_them_is_warned_of(lab, hosts, flags, expected, overfilled):
+    lab.write("hosts", hosts)
+    lab.write("four.yaml", "roles:\n  trainer: {count: 4}\n")
+    lab.write("none.yaml", "grace: 5\n")
+    run = lab.psrun("--hostfile=hosts", "--dry_run", *flags.split(), "true")
+    assert "".join(roles.planned_hosts(run)) == expected
+    assert f"than slots on {overfilled};" in run.err if overfilled else run.err == ""
+
+
+def test_real_nodes_fill_slots_and_only_one_warns(lab, site):
+    run = site.psrun("head:1\nbeta:2\n", "--server_num=0", "--worker_num=4", "reporter.py")
+    assert run.expect(0).err.count("more trainers than slots on head (2 in 1 slot)") == 1
+    head, _, beta = (host.address for host in site.hosts)
+    assert sorted(roles.layout(lab).values()) == [head, head, beta, beta]
+
+
+@pytest.mark.parametrize("flag", ["--hostfile=hosts", "--local_nodes=2"])
+def test_a_fanout_says_that_it_does_not_read_the_secret_file(lab, flag):
+    lab.write("hosts", "localhost\n")
+    run = lab.psrun(flag, "--secret_file=absent", "true").expect(0)
+    assert run.err.count("warning: --secret_file is not read") == 1

@@ -41,8 +41,9 @@ Host read_login(const std::string& word) {
   return host;
 }
 
-std::optional<int> slots_among(const Strings& words) {
-  std::optional<int> slots;
+/// Says whether the line gives slots.
+bool read_slots_among(const Strings& words, Host& host) {
+  std::optional<int> slots, most;
   if (const std::size_t colon = words[0].find(':'); colon != std::string::npos) {
     slots = read_slots(words[0].substr(colon + 1));
   }
@@ -51,12 +52,17 @@ std::optional<int> slots_among(const Strings& words) {
     const std::string key = equals == std::string::npos ? "" : lower(words[i].substr(0, equals));
     if (has({"slots", "cpu", "count"}, key)) {
       slots = read_slots(words[i].substr(equals + 1));
-    } else if (!has({"max_slots", "max-slots"}, key)) {
+    } else if (has({"max_slots", "max-slots"}, key)) {
+      // To mpirun, 0 is no limit.
+      if (words[i].substr(equals) != "=0") most = read_slots(words[i].substr(equals + 1));
+    } else {
       throw usage_error(cat(quoted(words[i]), " is not understood; a line is `host`, `user@host`, ",
                             "`host slots=4` or `host:4`"));
     }
   }
-  return slots;
+  host.slots = slots.value_or(most.value_or(host.slots));
+  host.max_slots = most.value_or(host.max_slots);
+  return slots || most;
 }
 
 void add_line(const Strings& words, HostFile& file) {
@@ -65,16 +71,16 @@ void add_line(const Strings& words, HostFile& file) {
                       " has several colons; psrun needs names or IPv4 addresses");
   }
   Host host = read_login(words[0].substr(0, words[0].find(':')));
-  const std::optional<int> slots = slots_among(words);
-  host.slots = slots.value_or(1);
+  const bool numbered = read_slots_among(words, host);
   const auto earlier = std::ranges::find(file.hosts, host.name, &Host::name);
-  file.gives_slots = file.gives_slots || slots || earlier != file.hosts.end();
+  file.gives_slots = file.gives_slots || numbered || earlier != file.hosts.end();
   if (earlier == file.hosts.end()) {
     if (file.hosts.size() == kMaxHosts)
       throw usage_error(cat("over the limit of ", kMaxHosts, " hosts"));
     file.hosts.push_back(host);
   } else if (earlier->user == host.user) {
     earlier->slots = read_slots(cat(earlier->slots + host.slots));
+    earlier->max_slots = std::min(earlier->max_slots + host.max_slots, kMaxProcessesPerNode);
   } else {
     throw usage_error(host.name + " was listed before with another user; choose one");
   }

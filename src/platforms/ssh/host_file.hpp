@@ -1,7 +1,7 @@
 // Host files as Open MPI, MPICH, DeepSpeed, Horovod and PBS write them.
 #pragma once
 
-#include "base/text.hpp"
+#include "planner/job_spec.hpp"
 
 namespace psrun::ssh {
 
@@ -11,6 +11,9 @@ struct Host {
   std::string name;
   std::string user;  ///< Empty: ssh decides.
   int slots = 1;     ///< Those of all its lines together.
+  int max_slots = kMaxProcessesPerNode;
+
+  std::string login() const { return user.empty() ? name : cat(user, "@", name); }
 };
 
 struct HostFile {

@@ -3,16 +3,20 @@
 #include <arpa/inet.h>
 #include <sys/socket.h>
 
-#include <algorithm>
-
 #include "base/files.hpp"
 #include "base/names.hpp"
+#include "planner/slots.hpp"
 #include "platforms/local_nodes.hpp"
 #include "platforms/query.hpp"
 #include "platforms/ssh/remote_shell.hpp"
 
 namespace psrun::ssh {
 namespace {
+
+// Nodes do not read the host file. They get these variables, and not flags, which a node of another
+// version would refuse before it could say that it is one.
+constexpr const char* kSlots = "PSRUN_HOST_SLOTS";
+constexpr const char* kAliases = "PSRUN_HOST_ALIASES";
 
 bool is_own_address(const std::string& text) {
   // Other loopback addresses stand for other machines, behind a tunnel or in a trial.
@@ -35,11 +39,6 @@ HostFile listed_hosts(const PlatformQuery& query) {
   return read_host_file(query.flags.text("hostfile"));
 }
 
-bool user_places_trainers(const PlatformQuery& query) {
-  const Strings flags = {"worker_num", "trainer_num", "workers_per_node", "worker_nodes", "config"};
-  return std::ranges::any_of(flags, [&](const auto& flag) { return query.flags.has(flag); });
-}
-
 Strings find_client(const PlatformQuery& query) {
   Strings words = client_command(query.flags.text("ssh", "ssh"));
   const std::string name = words[0];
@@ -49,46 +48,107 @@ Strings find_client(const PlatformQuery& query) {
                                  "or name another command with --ssh"));
 }
 
-/// A slot is a trainer.
-FlagValues flags_for(const HostFile& file, const PlatformQuery& query) {
-  FlagValues flags = {{"cluster_node_ips", join(file.names(), ",")}};
-  if (!file.gives_slots || user_places_trainers(query)) return flags;
-  const int slots = file.hosts.front().slots;
-  if (std::ranges::count(file.hosts, slots, &Host::slots) == std::ssize(file.hosts)) {
-    flags["workers_per_node"] = cat(slots);
-    return flags;
+/// `4/8,2/8192`: each host's slots and their limit. Empty if the file gives none.
+std::string write_slots(const HostFile& file) {
+  Strings entries;
+  for (const Host& host : file.hosts) entries.push_back(cat(host.slots, "/", host.max_slots));
+  return file.gives_slots ? join(entries, ",") : "";
+}
+
+std::vector<Slots> read_slots(const std::string& text) {
+  const auto number = [](const std::string& digits) {
+    return static_cast<int>(parse_integer(digits).value_or(1));
+  };
+  std::vector<Slots> slots;
+  for (const std::string& entry : split_list(text)) {
+    const Strings numbers = split(entry, '/');
+    slots.push_back({number(numbers.front()), number(numbers.back())});
   }
-  Strings trainers;
-  for (const Host& host : file.hosts) {
-    trainers.insert(trainers.end(), host.slots, host.name);
-    if (trainers.size() <= kMaxProcesses) continue;
-    throw usage_error(cat("the host file's slots are over the limit of ", kMaxProcesses, " a job"));
+  return slots;
+}
+
+void place_trainers(const std::vector<Slots>& slots, const Settings& settings, JobSpec& spec) {
+  // A job file's `gpus` stands for a count. The flag only deals the devices to the slots.
+  if (counts_trainers(settings) || (settings.has("gpus") && settings.has("config")))
+    return fill_slots(slots, spec);
+  take_all_slots(slots, spec);
+  // Slots count for each node, so a single host gets one server too.
+  Count& servers = spec.find_role(kServerRole)->count;
+  if (servers.number > 0 && !settings.has("server_num") && !settings.has("servers_per_node"))
+    servers = {1, Count::Per::kNode};
+}
+
+void add_slots(const std::vector<Slots>& slots, const PlatformQuery& query, Platform& platform) {
+  platform.adjust = [slots, warn = query.warn](const Settings& settings, const Machine& machine,
+                                               JobSpec& spec) {
+    if (std::ssize(slots) != spec.cluster.node_count) return;
+    place_trainers(slots, settings, spec);
+    if (spec.cluster.own_host != spec.cluster.leader) return;
+    const Strings hosts = overfilled_hosts(slots, spec, machine);
+    if (hosts.empty()) return;
+    warn(cat("there are more trainers than slots on ", abridged(hosts),
+             "; lower the count, drop it to run one in each slot, or raise the slots"));
+  };
+}
+
+/// A listed name that resolves here stands: its HostName may be a tunnel or a public address.
+std::map<std::string, std::string> addresses_of_aliases(const std::string& text) {
+  std::map<std::string, std::string> addresses;
+  for (const std::string& entry : split_list(text)) {
+    const Strings names = split(entry, '=');
+    const std::string address = look_up(names.front()).empty() ? look_up(names.back()) : "";
+    if (!address.empty()) addresses[names.front()] = address;
   }
-  flags["workers"] = join(trainers, ",");
-  return flags;
+  return addresses;
 }
 
 }  // namespace
 
-FlagValues cluster_flags(const PlatformQuery& query) {
-  return flags_for(listed_hosts(query), query);
+Platform describe(const PlatformQuery& query) {
+  Platform platform{.programs_must_match = !query.flags.boolean("allow_different_programs"),
+                    .compared_files = query.flags.all("config"),
+                    .on_taken_port = "another job may lead from this host; give --control_port"};
+  if (!query.flags.boolean(kFanoutNodeFlag)) {
+    const HostFile file = listed_hosts(query);
+    platform.defaults = {{"cluster_node_ips", join(file.names(), ",")},
+                         {"node_ip", file.hosts.front().name}};
+    add_slots(read_slots(write_slots(file)), query, platform);
+    return platform;
+  }
+  add_slots(read_slots(value_or(query.environment, kSlots)), query, platform);
+  platform.addresses = addresses_of_aliases(value_or(query.environment, kAliases));
+  if (const std::string absent = value_or(query.environment, kAbsentEnvironment); !absent.empty()) {
+    query.warn(cat("the active environment ", shell_quote(absent), " is not on this host, which ",
+                   "uses its own PATH; create it at the same path, or deactivate it"));
+  }
+  return platform;
 }
 
 Fanout fanout(const PlatformQuery& query, const std::function<int()>& free_port) {
   const HostFile file = listed_hosts(query);
-  Strings client;
-  FlagValues flags = flags_for(file, query);
-  flags["platform"] = "none";
+  Strings client, aliases;
+  std::vector<bool> here;
+  for (const Host& host : file.hosts) {
+    here.push_back(needs_no_ssh(host, here.empty()));
+    if (here.back()) continue;
+    if (client.empty()) client = find_client(query);
+    const std::string real = real_name(client, host);
+    if (real != host.name) aliases.push_back(cat(host.name, "=", real));
+  }
+  const Environment variables = {
+      {kSlots, write_slots(file)}, {kAliases, join(aliases, ",")}, {kAbsentEnvironment, ""}};
+  const std::string setup = remote_setup(variables, query.environment);
+  FlagValues flags = {{"cluster_node_ips", join(file.names(), ",")}, {"platform", "none"}};
+  if (here.front()) flags["control_port"] = local_control_port(query, free_port);
   Fanout result;
   for (const Host& host : file.hosts) {
-    const bool leads = result.nodes.empty();
-    const bool here = needs_no_ssh(host, leads);
-    if (leads && here) flags["control_port"] = local_control_port(query, free_port);
-    if (!here && client.empty()) client = find_client(query);
     flags["node_ip"] = host.name;
     const Strings arguments = node_arguments(query, flags);
-    result.nodes.push_back(here ? local_node(host.name, arguments)
-                                : remote_node(client, host, arguments));
+    if (here[result.nodes.size()]) {
+      result.nodes.emplace_back(local_node(host.name, arguments)).variables = variables;
+    } else {
+      result.nodes.push_back(remote_node(client, host, arguments, setup));
+    }
   }
   return result;
 }

@@ -5,8 +5,8 @@
 
 namespace psrun::ssh {
 
-/// The flags that the host file stands for. Throws a usage error.
-FlagValues cluster_flags(const PlatformQuery& query);
+/// For one of those nodes or, in a dry run, for the first. Throws a usage error.
+Platform describe(const PlatformQuery& query);
 
 Fanout fanout(const PlatformQuery& query, const std::function<int()>& free_port);
 
