@@ -16,6 +16,16 @@ constexpr std::size_t kMaxMessageBytes = 4096;
 /// Twice this, for trainers and then servers, fits into a pod's default grace period of 30 s.
 constexpr Duration kGrace = 14s;
 
+constexpr const char* kMemoryHint =
+    "a pod that vanishes has often run out of memory: from Kubernetes 1.28 on, that kills the "
+    "whole "
+    "container, psrun included; look for OOMKilled in `kubectl describe pod`";
+
+bool lost_a_pod(const Cause& cause) {
+  return std::holds_alternative<reason::NodeLost>(cause.reason) ||
+         std::holds_alternative<reason::LeaderLost>(cause.reason);
+}
+
 /// The kubelet mounts this one file, so it cannot be replaced, and is never created.
 void write_termination_message(const std::string& path, const Cause& cause,
                                const std::string& report) {
@@ -31,7 +41,7 @@ std::string own_index(const PlatformQuery& query) {
         "on Kubernetes, psrun needs a Job with `completionMode: Indexed`, which sets "
         "JOB_COMPLETION_INDEX, and its `completions` as --nnodes");
   }
-  if (parse_integer(index) >= parse_integer(query.flags.text("nnodes")).value_or(kMaxNodes)) {
+  if (parse_integer(index) >= nodes_asked_for(query).value_or(kMaxNodes)) {
     throw usage_error(cat("this pod has the index ", index, ", but --nnodes is ",
                           query.flags.text("nnodes"),
                           "; make it equal to the Job's `completions`"));
@@ -42,7 +52,7 @@ std::string own_index(const PlatformQuery& query) {
 FlagValues cluster_flags(const PlatformQuery& query) {
   const std::string index = own_index(query);
   FlagValues flags = {{"rank", index}};
-  if (names_leader(query) || query.flags.text("nnodes") == "1") return flags;
+  if (names_leader(query) || nodes_asked_for(query) == 1) return flags;
 
   const std::string pod = split(value_or(query.environment, "HOSTNAME", own_host_name()), '.')[0];
   const std::string job = pod.substr(0, pod.rfind('-'));
@@ -57,10 +67,23 @@ FlagValues cluster_flags(const PlatformQuery& query) {
   return flags;
 }
 
-/// Pods are told their index but not their number, so it takes --nnodes to make one job of them.
+/// Kubeflow Trainer gives the job's size and leader in variables, which the framework reads.
+bool placed_by_operator(const PlatformQuery& query) {
+  return query.environment.contains("PET_NNODES") && !query.flags.has("nnodes");
+}
+
+/// A --node_rank that only repeats the index leaves the rest to psrun.
+bool user_places_pod(const PlatformQuery& query) {
+  if (query.flags.has("cluster_node_ips") || placed_by_operator(query)) return true;
+  if (!query.flags.has("rank")) return false;
+  return query.flags.text("rank") != value_or(query.environment, kIndex) ||
+         !query.flags.has("nnodes") || flag_naming_hosts(query) != "rank" || names_leader(query);
+}
+
+/// Pods are told their index but not their number, so it takes more to make one job of them.
 bool present(const PlatformQuery& query) {
-  return query.environment.contains(kIndex) && query.flags.has("nnodes") &&
-         !query.flags.has("cluster_node_ips") && !query.flags.has("rank");
+  return query.environment.contains(kIndex) &&
+         (query.flags.has("nnodes") || user_places_pod(query));
 }
 
 Platform describe(const PlatformQuery& query) {
@@ -68,13 +91,23 @@ Platform describe(const PlatformQuery& query) {
   const std::string path = query.flags.text("termination_log", "/dev/termination-log");
   const bool writes = !query.flags.boolean("dry_run");
   try {
-    const bool placed = query.flags.has("cluster_node_ips") || query.flags.has("rank");
-    if (!placed) platform.defaults = cluster_flags(query);
+    if (!user_places_pod(query)) platform.defaults = cluster_flags(query);
   } catch (const Error& error) {
     if (writes) write_termination_message(path, cause_of(error), "");
     throw;
   }
-  if (writes) platform.on_failure = std::bind_front(write_termination_message, path);
+  // A lone pod with a rank or host list of its own has the default counts of a plain machine.
+  const bool own_place = query.flags.has("rank") || user_places_pod(query);
+  if (own_place && nodes_asked_for(query).value_or(1) == 1 && !query.flags.has("platform"))
+    platform.name.clear();
+  warn_of_deaf_first_process(query,
+                             "make psrun the container's `command`, or start it with `exec`");
+  if (!writes) return platform;
+  platform.on_failure = [path, warn = query.warn](const Cause& cause, const std::string& report) {
+    if (lost_a_pod(cause)) warn(kMemoryHint);
+    write_termination_message(path, cause,
+                              lost_a_pod(cause) ? cat(kMemoryHint, "\n\n", report) : report);
+  };
   return platform;
 }
 

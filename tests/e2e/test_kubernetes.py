@@ -101,6 +101,26 @@ def test_deleting_one_pod_stops_all_in_order(lab, pods):
     roles.assert_saved_in_order(lab, 3)
 
 
+@pytest.mark.parametrize("leader", [(), (f"--master={NAME}-0.{DOMAIN}",)])
+def test_a_rank_of_the_users_keeps_the_termination_message(pods, leader):
+    pods.publish()
+    words = (*leader, "--workers_per_node=1", "failer")
+    for run in [pods.start_one(i, f"--node_rank={i}", *words) for i in range(3)]:
+        run.expect(7)
+    assert all(message.startswith("trainer.1 on") for message in pods.messages())
+
+
+@pytest.mark.parametrize("victim", [0, 2])
+def test_the_peers_of_a_pod_that_is_killed_whole_hint_at_memory(lab, pods, victim):
+    pods.publish()
+    runs = pods.start("--workers_per_node=1", "saver")
+    roles.await_savers(lab, 6)
+    os.kill(children(runs[victim].pid)[0], signal.SIGKILL)
+    runs.pop(victim).process.wait()
+    assert all("OOMKilled" in run.expect(125).err for run in runs)
+    assert ["OOMKilled" in text for text in pods.messages()] == [i != victim for i in range(3)]
+
+
 def test_a_pod_without_a_subdomain_is_told_the_remedy(pods):
     pod = pods.hosts[1]
     pod.set_names({pod.name: pod.address})

@@ -4,6 +4,7 @@
 #include "platforms/kubernetes.hpp"
 #include "platforms/slurm/node_list.hpp"
 #include "platforms/slurm/slurm.hpp"
+#include "platforms/slurm/step.hpp"
 #include "platforms/ssh/remote_shell.hpp"
 #include "unit/platforms/support.hpp"
 
@@ -74,7 +75,7 @@ TEST(Platforms, DetectionNeverHijacks) {
   EXPECT_EQ(detect(with(job_step(), {{"PSRUN_NAME", "trainer.0"}})).name, "");
   EXPECT_EQ(detect({{"KUBERNETES_SERVICE_HOST", "x"}}, {{"nnodes", "2"}}).name, "");
   EXPECT_EQ(detect({{"JOB_COMPLETION_INDEX", "1"}}).name, "");
-  EXPECT_EQ(detect({{"JOB_COMPLETION_INDEX", "1"}}, {{"nnodes", "2"}, {"rank", "0"}}).name, "");
+  EXPECT_EQ(detect({{"JOB_COMPLETION_INDEX", "1"}}, {{"nnodes", "1"}, {"rank", "0"}}).name, "");
 }
 
 TEST(Slurm, AnInteractiveShellIsNoPlatform) {
@@ -119,6 +120,57 @@ TEST(Slurm, ABatchScriptBecomesOneStep) {
             Strings());
 }
 
+TEST(Slurm, AHeterogeneousJobIsSpannedUnlessNnodesSaysOtherwise) {
+  const Environment batch = with(batch_script(), {{"SLURM_HET_SIZE", "2"},
+                                                  {"SLURM_JOB_NODELIST_HET_GROUP_0", "n[1-4]"},
+                                                  {"SLURM_JOB_NODELIST_HET_GROUP_1", "g1"}});
+  EXPECT_EQ(detect(batch).defaults["cluster_node_ips"], "n1,n2,n3,n4,g1");
+  EXPECT_EQ(detect(batch).groups["het1"], Strings{"g1"});
+  EXPECT_TRUE(says(join(slurm::step_command({batch}), " "), " : --nodes=1 --ntasks=1 "));
+  EXPECT_FALSE(has(slurm::step_command({batch, FlagValues{{"nnodes", "4"}}}), ":"));
+  const Environment sharing = with(batch, {{"SLURM_JOB_NODELIST_HET_GROUP_1", "n4"}});
+  EXPECT_TRUE(says(refusal([&] { slurm::step_command({sharing}); }), "share the node n4"));
+}
+
+TEST(Slurm, PerTaskRequestsAreWithheldFromSrunAndKeptForRoles) {
+  const Environment requests = {{"SLURM_TRES_PER_TASK", "cpu=2,gres/gpu=1"},
+                                {"SLURM_TRES_BIND", "gres/gpu:per_task:1"},
+                                {"SLURM_CPUS_PER_TASK_HET_GROUP_1", "2"}};
+  const Environment step = slurm::step_environment(with(requests, {{"SLURM_GPUS_PER_NODE", "4"}}));
+  for (const auto& [name, value] : requests) EXPECT_FALSE(step.contains(name)) << name;
+  EXPECT_TRUE(step.contains("SLURM_GPUS_PER_NODE"));
+  EXPECT_EQ(slurm::batch_variables(step), requests);
+}
+
+TEST(Slurm, CountsExpand) {
+  EXPECT_EQ(slurm::expand_counts("2(x3),1"), (std::vector{2, 2, 2, 1}));
+  for (const char* list : {"", "0", "2(x0)", "2(x3)(x3)", "a", "1(x9999),1(x2)"})
+    EXPECT_EQ(slurm::expand_counts(list), std::vector<int>()) << list;
+}
+
+TEST(Slurm, OnlyTheJobsOwnGpusAreCounted) {
+  const std::string details =
+      "JobId=70 JOB_GRES=gpu:8 Nodes=m1 CPU_IDs=0 Mem=0 GRES=gpu:8(IDX:0-7)\n"
+      "JobId=7 NumNodes=4 JOB_GRES=gpu:7 Nodes=n[1-2] CPU_IDs=0 GRES=nic:5(IDX:0),gpu:2(IDX:0,3) "
+      "Nodes=n3 GRES=gpu:a100:2(IDX:0-1),gpu:v100:1(IDX:2) Nodes=n4 GRES= MinCPUsNode=1\n";
+  EXPECT_EQ(slurm::gpus_by_node(details, "7"), (std::vector{2, 2, 3, 0}));
+}
+
+TEST(Slurm, ABatchSignalThatSrunWouldNotPassOnIsFound) {
+  const std::map<std::string, std::string> cases = {
+      {"#SBATCH --signal=B:TERM@60", "B:TERM@60"},
+      {"#SBATCH -N2\t--signal 'B:sighup'\r", "B:sighup"},
+      {"#SBATCH --signal=RB:15", "RB:15"},
+      {"#SBATCH --signal=TERM@60", ""},
+      {"#SBATCH --signal=B:SIGUSR1@60", ""},
+      {"##SBATCH --signal=B:TERM", ""},
+      {"#SBATCH -N2 # --signal=B:TERM", ""},
+      {"#SBATCH --signal", ""},
+  };
+  for (const auto& [line, found] : cases)
+    EXPECT_EQ(slurm::fatal_batch_signal("#!/bin/sh\n" + line + "\npsrun\n"), found) << line;
+}
+
 TEST(Slurm, NodeListsExpand) {
   const std::map<std::string, std::string> cases = {
       {"n1", "n1"},
@@ -154,6 +206,16 @@ TEST(Kubernetes, TheUsersLeaderWinsAndTheIndexIsTheRank) {
                    "`completions`"));
 }
 
+TEST(Kubernetes, APodThatTheUserOrAnOperatorPlacesIsStillOne) {
+  const Environment pod = {{"JOB_COMPLETION_INDEX", "1"}};
+  const Platform ranked = detect(pod, {{"nnodes", "2"}, {"rank", "0"}, {"master", "lead"}});
+  const Platform operated = detect(with(pod, {{"PET_NNODES", "2"}}));
+  for (const Platform& platform : {ranked, operated}) {
+    EXPECT_EQ(platform.grace_after_request, 14s);
+    EXPECT_EQ(platform.defaults, FlagValues());
+  }
+}
+
 std::string hosts_in(std::string_view text) {
   Strings entries;
   for (const ssh::Host& host : ssh::parse_host_file(text, "hosts").hosts) {
@@ -167,6 +229,7 @@ TEST(HostFile, ReadsTheUsualForms) {
       hosts_in("# rack\n\n a \nme@b # spare\nc slots=4 max_slots=8\nd:2\ne\tslots = 3\nme@ad@f:5"),
       "@a*1 me@b*1 @c*4 @d*2 @e*3 me@ad@f*5");
   EXPECT_EQ(hosts_in("a\nb\na\na:2\n"), "@a*4 @b*1");
+  EXPECT_EQ(hosts_in("a max_slots=4\nb slots=2 max-slots=0"), "@a*4 @b*2");
   EXPECT_FALSE(ssh::parse_host_file("a\nb\n", "hosts").gives_slots);
 }
 
@@ -191,6 +254,13 @@ TEST(HostFile, NamesTheLineThatIsWrong) {
   std::string many;
   for (std::size_t i = 0; i <= ssh::kMaxHosts; ++i) many += cat("h", i, "\n");
   EXPECT_TRUE(says(refusal([&] { hosts_in(many); }), "limit of 1000 hosts"));
+}
+
+TEST(Ssh, OnlyALoginThatWasDroppedForNoReasonIsTriedAgain) {
+  const std::string closed = "kex_exchange_identification: Connection closed by remote host\r\n";
+  EXPECT_TRUE(ssh::login_was_dropped(closed));
+  EXPECT_FALSE(ssh::login_was_dropped("me@jump: Permission denied (publickey).\r\n" + closed));
+  EXPECT_FALSE(ssh::login_was_dropped("channel 0: open failed: connect failed\r\n" + closed));
 }
 
 TEST(Ssh, OnlySshItselfGetsOptions) {
