@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """The entry point for SageMaker's script mode: copy it into source_dir, beside your code.
 
+It serves as an Estimator's entry_point and as a ModelTrainer's entry_script.
 The hyperparameter psrun_program names your program, and other psrun_* ones set psrun's flags.
-The toolkit's arguments are left out, since it may have mangled them; psrun reads the originals.
+Its own arguments are left out, since they may have been mangled; psrun reads the originals.
 """
 
 import os

@@ -201,6 +201,43 @@ def test_script_mode_stops_in_order_when_the_toolkit_dies(lab):
     roles.assert_saved_in_order(lab, 1)
 
 
+TUNED = {"_tuning_objective_metric": "auc"}
+TOOLKIT = "SAGEMAKER_TRAINING_MODULE"
+
+
+@pytest.mark.parametrize(
+    ("folder", "tuning", "env", "added"),
+    [
+        ("s3://b/m", TUNED, {}, "/the-job/model"),
+        ("s3://b/m", TUNED, {TOOLKIT: "sagemaker_tensorflow_container:main"}, "/the-job/model"),
+        ("s3://b/m", TUNED, {TOOLKIT: "sagemaker_pytorch_container:main"}, ""),
+        ("/opt/ml/model", TUNED, {}, ""),
+        ("s3://b/m", {}, {}, ""),
+    ],
+)
+def test_each_trial_of_a_tuning_job_has_its_own_model_dir(lab, folder, tuning, env, added):
+    tree = write_tree(lab.dir / "ml", None, {"model_dir": json.dumps(folder), **tuning})
+    process = planned(lab, tree | env, "/bin/true")
+    assert process["command"] == ["/bin/true", "--model_dir", folder + added]
+    assert process["env"]["SM_HP_MODEL_DIR"] == folder + added
+
+
+def test_the_toolkits_own_copy_of_a_trials_model_dir_is_dropped(lab):
+    tree = write_tree(lab.dir / "ml", None, {"model_dir": "s3://b", **TUNED})
+    words = ["/bin/true", "--model_dir", "s3://b/the-job/model"]
+    assert planned(lab, tree | {"SM_USER_ENTRY_POINT": "run.sh"}, *words)["command"] == words
+
+
+@pytest.mark.parametrize(
+    ("line", "warned"),
+    [("psrun true; exit", True), ("exec psrun true", False), ("trap : TERM; psrun true; :", False)],
+)
+def test_a_shell_that_will_swallow_the_stop_signal_gets_a_warning(lab, network, line, warned):
+    via = roles.as_pid_1(network.add("algo-1"))
+    run = lab.spawn(*via, "sh", "-c", line, env=write_tree(lab.dir / "ml")).expect(0)
+    assert ("will swallow the stop signal" in run.err) == warned
+
+
 def test_a_rehearsal_trains_on_channels_and_shows_the_model(lab):
     rows = "".join(f"{'+1 1:1' if i % 2 else '-1 2:1'} {3 + i % 5}:1\n" for i in range(300))
     for name in ("train/a", "train/b", "train/c", "held out"):
@@ -222,6 +259,12 @@ def test_a_rehearsal_has_groups_and_warns_of_clashing_files(lab):
     run = lab.psrun(*REHEARSE, *groups, *own, "job").expect(0)
     assert read(lab.dir / "logs/sagemaker/1/algo-3/model/m") == "trainer.1 algo-3 --lr 1e-05\n"
     assert "Several hosts wrote m;" in run.err
+
+
+def test_a_rehearsals_dry_run_shows_where_the_logs_will_be(lab):
+    log_dir = planned(lab, {}, *REHEARSE, "reporter.py")["env"]["PSRUN_LOG_DIR"]
+    lab.psrun(*REHEARSE, "reporter.py").expect(0)
+    assert log_dir == roles.seen(lab, "trainer.0")["env"]["PSRUN_LOG_DIR"]
 
 
 def test_a_rehearsal_shows_the_failure_reason_and_keeps_earlier_ones(lab):

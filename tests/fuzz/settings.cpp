@@ -7,8 +7,10 @@
 #include "cli/launch_settings.hpp"
 #include "fuzz/memory_file.hpp"
 #include "fuzz/targets.hpp"
+#include "platforms/sagemaker/distribution.hpp"
 #include "platforms/sagemaker/hyperparameters.hpp"
 #include "platforms/sagemaker/variables.hpp"
+#include "platforms/slurm/allocation.hpp"
 #include "platforms/slurm/node_list.hpp"
 #include "platforms/ssh/host_file.hpp"
 
@@ -59,8 +61,12 @@ bool host_file(std::string_view input) {
   });
 }
 
+/// A node list, or anything else that Slurm says of a job.
 bool slurm_nodes(std::string_view input) {
+  promise(slurm::expand_counts(input).size() <= kMaxNodes, "counts are bounded");
+  slurm::fatal_batch_signal(input);
   return accepted([&] {
+    slurm::gpus_by_node(input, "1");
     promise(std::ranges::all_of(slurm::expand_node_list(input), is_host_name), "all are names");
   });
 }
@@ -86,6 +92,10 @@ bool sagemaker_files(std::string_view input) {
     psrun_flags(config);
     without_toolkit_arguments(role_arguments(config), config);
     toolkit_variables(config, {environment});
+    Platform platform;
+    follow_distribution(config, {environment}, platform);
+    config.model_trainer = true;
+    role_arguments(config);
   });
 }
 

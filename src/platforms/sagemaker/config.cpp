@@ -86,6 +86,10 @@ std::map<std::string, Strings> Config::groups() const {
   return result;
 }
 
+bool under_model_trainer(const Environment& environment) {
+  return environment.contains("SM_ENTRY_SCRIPT");
+}
+
 std::string base_folder(const Environment& environment) {
   std::string base = value_or(environment, "SAGEMAKER_BASE_DIR");
   while (base.size() > 1 && base.ends_with('/')) base.pop_back();
@@ -97,7 +101,8 @@ bool has_config(const Environment& environment) {
 }
 
 Config read_config(const Environment& environment) {
-  Config config{.base = base_folder(environment)};
+  Config config{.base = base_folder(environment),
+                .model_trainer = under_model_trainer(environment)};
   const std::string resources = config.base + kResources;
   if (!has_config(environment)) {
     throw usage_error(cat("this is not a SageMaker host: there is no ", resources,

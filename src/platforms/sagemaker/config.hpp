@@ -13,6 +13,7 @@ struct Config {
   Value resources = Value::dict();        ///< resourceconfig.json
   Value hyperparameters = Value::dict();  ///< hyperparameters.json, values still encoded.
   Value channels = Value::dict();         ///< inputdataconfig.json
+  bool model_trainer = false;  ///< The SDK's ModelTrainer runs the job, and not a toolkit.
 
   std::string current_host() const { return resources["current_host"].text; }
   Value hyperparameter(std::string_view name) const { return decoded(hyperparameters[name]); }
@@ -22,6 +23,7 @@ struct Config {
   std::map<std::string, Strings> groups() const;
 };
 
+bool under_model_trainer(const Environment& environment);
 std::string base_folder(const Environment& environment);
 bool has_config(const Environment& environment);
 

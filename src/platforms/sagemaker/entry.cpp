@@ -52,7 +52,10 @@ Entry named_by_job(const Config& config, const Environment& environment, const s
 /// script that started psrun.
 Entry script_mode_entry(const Config& config, const PlatformQuery& query,
                         const std::string& named) {
-  Strings words = named.empty() ? without_toolkit_arguments(query.program, config) : Strings{named};
+  // Which toolkit it is may be unknown, and with that whether it has changed model_dir.
+  Strings words = without_toolkit_arguments(without_toolkit_arguments(query.program, config),
+                                            with_trial_folder(config, query.environment));
+  if (!named.empty()) words = {named};
   const bool guessed = words.empty();
   if (guessed) words = {"train"};
   // `train` on PATH is the toolkit itself.
@@ -60,14 +63,50 @@ Entry script_mode_entry(const Config& config, const PlatformQuery& query,
   return {words, "", guessed};
 }
 
+/// As opposed to the job's `command`, which ModelTrainer prefers when it has both.
+bool started_by_entry_script(const Config& config, const PlatformQuery& query,
+                             const std::string& script) {
+  const auto text = read_file(config.base + "/input/data/sm_drivers/sourcecode.json", 1 << 20);
+  if (const auto source = loads(text.value_or(""))) return !(*source)["command"].truthy();
+  return base_name(script) == "psrun_entry.py" ||
+         without_toolkit_arguments(query.program, config) != query.program;
+}
+
+Entry model_trainer_entry(const Config& config, const PlatformQuery& query,
+                          const std::string& named) {
+  const std::string script = value_or(query.environment, "SM_ENTRY_SCRIPT");
+  const Strings words = without_toolkit_arguments(query.program, config);
+  const bool unnamed = named.empty() && (words.empty() || words == Strings{"train"});
+  // With `command` alone, it writes Python's None as JSON.
+  if (!unnamed || script.empty() || script == "null")
+    return script_mode_entry(config, query, named);
+  const std::string shown = cat("SM_ENTRY_SCRIPT (", shell_quote(printable(script, 200)), ")");
+  // Running the script that has started psrun would start psrun again, without end.
+  const bool is_role = query.environment.contains("PSRUN_NAME");
+  if (is_role || started_by_entry_script(config, query, script)) {
+    if (!is_role && !words.empty()) return script_mode_entry(config, query, named);
+    if (!is_role && query.flags.has("config")) return {};
+    throw usage_error(cat(shown, " starts psrun, but nothing names the roles' program; set the ",
+                          "hyperparameter psrun_program, or name it after psrun's flags"));
+  }
+  const std::string folder =
+      value_or(query.environment, "SM_SOURCE_DIR", config.base + "/input/data/code");
+  if (lies_in(folder, script)) return {{script}, folder};
+  if (lies_in(".", script)) return {{script}};
+  throw Error(kExitNotFound,
+              cat(shown, " is not in ", shell_quote(folder), "; correct entry_script"));
+}
+
 }  // namespace
 
 bool in_script_mode(const Environment& environment) {
-  return environment.contains("SM_TRAINING_ENV") || environment.contains("SM_USER_ENTRY_POINT");
+  return environment.contains("SM_TRAINING_ENV") || environment.contains("SM_USER_ENTRY_POINT") ||
+         under_model_trainer(environment);
 }
 
 Entry choose_entry(const Config& config, const PlatformQuery& query, const std::string& named) {
   const Environment& environment = query.environment;
+  if (config.model_trainer) return model_trainer_entry(config, query, named);
   if (in_script_mode(environment)) return script_mode_entry(config, query, named);
 
   Strings words = query.program;

@@ -12,7 +12,7 @@ struct Entry {
   bool guessed = false;  ///< Nobody named it, so a job file knows better.
 };
 
-/// Whether a toolkit has started psrun, as opposed to SageMaker itself.
+/// Whether a toolkit or ModelTrainer has started psrun, as opposed to SageMaker itself.
 bool in_script_mode(const Environment& environment);
 
 /// `named` is the hyperparameter psrun_program, or empty. Throws Error if the code is missing.

@@ -39,14 +39,38 @@ std::string value_word(const Value& value) {
   return join(pairs, ",");
 }
 
-Strings arguments(const Config& config, bool with_own) {
+struct Argument {
+  std::string name, option, value;
+};
+
+std::vector<Argument> toolkit_spelling(const Config& config) {
   const Value parameters = user_hyperparameters(config);
-  Strings words;
+  std::vector<Argument> spelled;
   for (const std::size_t i : parameters.sorted_positions()) {
     const std::string& name = parameters.keys[i];
+    spelled.push_back({name, option_word(name), value_word(parameters.items[i])});
+  }
+  return spelled;
+}
+
+std::vector<Argument> model_trainer_spelling(const Config& config) {
+  std::vector<Argument> spelled;
+  for (const std::string& name : config.hyperparameters.keys) {
+    // It decodes once for SM_HPS, and again for the arguments.
+    const Value value = decoded(config.hyperparameter(name));
+    spelled.push_back(
+        {name, "--" + name, value.is(Value::Kind::kString) ? value.text : plain_dumps(value)});
+  }
+  return spelled;
+}
+
+Strings arguments(const Config& config, bool with_own) {
+  Strings words;
+  for (const auto& [name, option, value] :
+       config.model_trainer ? model_trainer_spelling(config) : toolkit_spelling(config)) {
     if (!with_own && name.starts_with(kOwnPrefix)) continue;
-    words.insert(words.end(), {option_word(name), value_word(parameters.items[i])});
-    if ((name + words.back()).find('\0') != std::string::npos) {
+    words.insert(words.end(), {option, value});
+    if ((name + value).find('\0') != std::string::npos) {
       throw usage_error(cat("the hyperparameter ", printable(name, 80), " holds a NUL character, ",
                             "which no argument or variable can; remove it"));
     }
@@ -96,6 +120,20 @@ Strings without_toolkit_arguments(Strings words, const Config& config) {
     break;
   }
   return words;
+}
+
+Config with_trial_folder(Config config, const Environment& environment) {
+  const Value folder = config.hyperparameter("model_dir");
+  const std::string job = value_or(environment, "TRAINING_JOB_NAME");
+  const bool tuned = has(config.hyperparameters.keys, "_tuning_objective_metric");
+  const bool other_toolkit =
+      config.model_trainer ||
+      !contains(value_or(environment, "SAGEMAKER_TRAINING_MODULE", "tensorflow"), "tensorflow");
+  const bool shared = folder.is(Value::Kind::kString) && !folder.text.empty() &&
+                      !folder.text.starts_with("/opt/ml") && !folder.text.starts_with(config.base);
+  if (tuned && shared && !other_toolkit && !job.empty())
+    config.hyperparameters.set("model_dir", Value::string(cat(folder.text, "/", job, "/model")));
+  return config;
 }
 
 FlagValues psrun_flags(const Config& config) {

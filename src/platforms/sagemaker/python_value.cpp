@@ -57,6 +57,20 @@ std::string repr(const Value& value) {
   return value.is(Value::Kind::kString) ? python_string(value.text) : str(value);
 }
 
+bool is_container(const Value& value) {
+  return value.is(Value::Kind::kList) || value.is(Value::Kind::kDict);
+}
+
+std::string listed(const Value& value, std::string (*write_key)(std::string_view),
+                   std::string (*write_item)(const Value&)) {
+  const bool dict = value.is(Value::Kind::kDict);
+  Strings pieces;
+  for (std::size_t i = 0; i < value.items.size(); ++i) {
+    pieces.push_back(cat(dict ? write_key(value.keys[i]) + ": " : "", write_item(value.items[i])));
+  }
+  return cat(dict ? "{" : "[", join(pieces, ", "), dict ? "}" : "]");
+}
+
 }  // namespace
 
 Value Value::list(const Strings& values) {
@@ -66,7 +80,7 @@ Value Value::list(const Strings& values) {
 }
 
 bool Value::truthy() const {
-  if (is(Kind::kList) || is(Kind::kDict)) return !items.empty();
+  if (is_container(*this)) return !items.empty();
   return is(Kind::kString) ? !text.empty() : !has({"None", "False", "0", "0.0", "-0.0"}, text);
 }
 
@@ -123,14 +137,12 @@ std::string dumps(const Value& value) {
   return cat("{", join(pieces, ","), "}");
 }
 
+std::string plain_dumps(const Value& value) {
+  return is_container(value) ? listed(value, json_string, plain_dumps) : dumps(value);
+}
+
 std::string str(const Value& value) {
-  const bool dict = value.is(Value::Kind::kDict);
-  if (!dict && !value.is(Value::Kind::kList)) return value.text;
-  Strings pieces;
-  for (std::size_t i = 0; i < value.items.size(); ++i) {
-    pieces.push_back(cat(dict ? python_string(value.keys[i]) + ": " : "", repr(value.items[i])));
-  }
-  return cat(dict ? "{" : "[", join(pieces, ", "), dict ? "}" : "]");
+  return is_container(value) ? listed(value, python_string, repr) : value.text;
 }
 
 Value decoded(const Value& value) {

@@ -42,6 +42,9 @@ std::optional<Value> loads(std::string_view text, std::size_t* stopped_at = null
 /// json.dumps with sorted keys, no blanks and only ASCII.
 std::string dumps(const Value& value);
 
+/// json.dumps as it is by default: keys in their own order, and a blank after `,` and `:`.
+std::string plain_dumps(const Value& value);
+
 /// str(value).
 std::string str(const Value& value);
 

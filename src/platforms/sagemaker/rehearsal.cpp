@@ -82,7 +82,8 @@ Value instance_groups(const PlatformQuery& query, const Strings& hosts) {
 
 Config host_config(const PlatformQuery& query, const std::string& root, const std::string& host) {
   const Strings hosts = host_names(query);
-  Config config{.base = cat(root, "/", host)};
+  Config config{.base = cat(root, "/", host),
+                .model_trainer = under_model_trainer(query.environment)};
   config.resources.set("hosts", Value::list(hosts));
   config.resources.set("hosts", Value::list(config.hosts()))
       .set("current_host", Value::string(host))

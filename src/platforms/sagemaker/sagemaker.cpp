@@ -5,6 +5,7 @@
 #include "base/files.hpp"
 #include "base/names.hpp"
 #include "platforms/query.hpp"
+#include "platforms/sagemaker/distribution.hpp"
 #include "platforms/sagemaker/entry.hpp"
 #include "platforms/sagemaker/failure_file.hpp"
 #include "platforms/sagemaker/hyperparameters.hpp"
@@ -45,12 +46,15 @@ void add_hosts(const Config& config, const PlatformQuery& query, Platform& platf
   }
 }
 
-void add_defaults(const Config& config, const Environment& environment, Platform& platform) {
+void add_defaults(const Config& config, const PlatformQuery& query, Platform& platform) {
+  const Environment& environment = query.environment;
   platform.defaults["join_timeout"] = "15m";
   const std::string job = value_or(environment, "TRAINING_JOB_NAME",
                                    config.hyperparameter("sagemaker_job_name").text_or(""));
   if (!job.empty()) platform.defaults["job_id"] = job;
-  const std::string output = output_folder(environment);
+  // The dry run of a rehearsal has no tree yet.
+  const std::string output =
+      query.flags.has("local_nodes") ? config.base + "/output" : output_folder(environment);
   const std::string data =
       value_or(environment, "SM_OUTPUT_DATA_DIR", output.empty() ? "" : output + "/data");
   // SageMaker merges this folder of all hosts into one archive.
@@ -139,20 +143,29 @@ Platform describe_host(const Config& config, PlatformQuery query) {
   platform.stop_with_parent =
       in_script_mode(query.environment) || query.environment.contains("SM_HOSTS");
 
-  if (!query.flags.boolean("no_hyperparameters")) platform.extra_arguments = role_arguments(config);
+  const Config trial = with_trial_folder(config, query.environment);
+  if (!query.flags.boolean("no_hyperparameters")) platform.extra_arguments = role_arguments(trial);
   if (!query.flags.boolean("allow_unused_shards")) {
     platform.check = [channels = config.channels](const JobSpec& spec) {
       refuse_unused_shards(channels, spec);
     };
   }
   add_hosts(config, query, platform);
-  add_defaults(config, query.environment, platform);
-  add_variables(config, query, platform);
+  add_defaults(config, query, platform);
+  add_variables(trial, query, platform);
+  // Every host would say the same, and a rehearsal shows them all.
+  if (query.flags.has("local_nodes") && config.current_host() != config.hosts().front())
+    query.warn = [](auto&) {};
+  follow_distribution(config, query, platform);
   return platform;
 }
 
 Platform describe_any_host(const PlatformQuery& query) {
   if (!query.flags.has("local_nodes")) {
+    warn_of_deaf_first_process(
+        query, under_model_trainer(query.environment)
+                   ? "start psrun with SourceCode(command=\"exec psrun ...\")"
+                   : "write ENTRYPOINT as a list, and start psrun with `exec` in a script");
     return describe_host(read_config(query.environment), query);
   }
   const bool laid_out = query.flags.boolean(kFanoutNodeFlag);
