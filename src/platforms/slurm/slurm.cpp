@@ -152,7 +152,7 @@ void make_ranks_of_tasks(const std::map<std::string, int>& tasks, const Settings
 
 void add_allocation(const PlatformQuery& query, Platform& platform) {
   const Environment& environment = query.environment;
-  const Environment batch = in_step(environment) ? batch_variables(environment) : environment;
+  Environment batch = in_step(environment) ? batch_variables(environment) : environment;
   if (batch.empty() && query.flags.has("srun_options") && number(environment, "SLURM_NODEID") == 0)
     query.warn(
         "--srun_options has no effect, since srun has started psrun; give them to that srun");
