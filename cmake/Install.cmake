@@ -19,6 +19,11 @@ endif()
 set_target_properties(psrun psctl train PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS psrun psctl DESTINATION ${programs_dir})
 install(TARGETS train DESTINATION ${roles_dir})
+install(FILES src/sidecars/torch_store.py DESTINATION ${roles_dir}/sidecars)
+if(TARGET psrun-pmix)
+  set_target_properties(psrun-pmix PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS psrun-pmix DESTINATION ${roles_dir}/sidecars)
+endif()
 
 foreach(program psrun psctl)
   install(FILES packaging/completion.bash RENAME ${program}

@@ -41,7 +41,8 @@ PlatformQuery query_for(const CommandLine& line, const LaunchConfig& launch) {
           line.flag_words,
           line.program,
           static_cast<int>(machine.cores.size()),
-          has_gpus ? static_cast<int>(machine.gpus.size()) : 0};
+          has_gpus ? static_cast<int>(machine.gpus.size()) : 0,
+          log::warning};
 }
 
 /// A rehearsal's channel goes below the roles' ports.
@@ -79,6 +80,8 @@ class Psrun {
     survey_machine(launch_);
     read_config();
     adopt_variables();
+    // For the platform's warnings. The platform may change the level, so it is checked later.
+    log::set_level(settings_.text("log_level", "info"));
     if (!launch_.in_fanout && !settings_.boolean("dry_run")) become_fanout_if_asked();
     adopt_platform();
     if (!log::set_level(settings_.text("log_level", "info"))) {

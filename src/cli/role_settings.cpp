@@ -155,6 +155,7 @@ void read_roles(const Settings& settings, const JobFile& file, const Platform& p
   read_cluster(settings, spec.roles, machine.environment, spec.cluster);
   set_default_counts(settings, platform, file, spec);
   for (RoleSpec& role : spec.roles) read_placement(settings, platform, machine, spec.cluster, role);
+  platform.adjust(settings, machine, spec);
 
   // The framework places its own roles beside these, so they come second.
   const std::size_t placed = spec.roles.size();

@@ -10,6 +10,7 @@ namespace job_event {
 // clang-format off
 struct Waiting { std::optional<MissingNodes> missing; };  // None: for the leader.
 struct KeysRefused {};
+struct ProgramDiffers { reason::OtherProgram difference; };
 struct CutOff { Cause cause; };
 struct StopBegun { std::string source; };
 struct WorkDone { Strings stopping; };
@@ -21,7 +22,8 @@ struct JobRestart { Cause cause; int restart; };
 struct ProcessRestart { Cause cause; int restart; };
 
 using JobEvent = std::variant<Waiting, KeysRefused, CutOff, StopBegun, WorkDone, ServersLeft,
-                              ProcessPaused, GraceOver, Unkillable, JobRestart, ProcessRestart>;
+                              ProcessPaused, GraceOver, Unkillable, JobRestart, ProcessRestart,
+                              ProgramDiffers>;
 // clang-format on
 
 }  // namespace job_event

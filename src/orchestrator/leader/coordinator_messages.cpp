@@ -56,7 +56,10 @@ NodeRecord* Coordinator::greet(const event::Reported& event) {
   // A job that failed before it began still takes nodes in, to tell them why.
   const auto admission = nodes_.admit(report, phase_ == Phase::kGathering || never_began());
   if (NodeRecord* const* node = std::get_if<NodeRecord*>(&admission)) {
-    if (*node != nullptr) common_.missing = {};
+    if (*node == nullptr) return nullptr;
+    common_.missing = {};
+    if (const auto difference = nodes_.other_program(*report.hello))
+      out_.emplace_back(job_event::ProgramDiffers{*difference});
     return *node;
   }
   const auto& refusal = std::get<Reason>(admission);

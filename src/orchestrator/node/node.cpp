@@ -285,7 +285,8 @@ void Node::send_report() {
       .node = identity_.id, .sequence = link_.send(now_), .state = state(), .ending = ending_};
   reported_ = report.state;
   if (!link_.joined())
-    report.hello = {describe_job(spec_), identity_.rank, identity_.address, identity_.name};
+    report.hello = {describe_job(spec_), identity_.rank, identity_.address, identity_.name,
+                    identity_.programs};
   if (!processes()) report.offer = attempt_.offer;
   if (attempt_.cut_off) report.failures.push_back(*attempt_.cut_off);
   if (processes() && !has_verdict()) {

@@ -11,6 +11,7 @@ struct NodeIdentity {
   std::string address;
   std::string name;
   bool leads = false;  ///< The coordinator is in the same process, so their link cannot fail.
+  Programs programs;
 };
 
 /// One host's side of the job.

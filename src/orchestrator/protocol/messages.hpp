@@ -62,11 +62,18 @@ struct Fence {
   std::vector<std::pair<std::string, std::string>> entries;
 };
 
+/// The scripts and interpreters that a node would run, each with what tells its versions apart.
+struct Programs {
+  JobDescription versions;
+  bool must_match = false;  ///< Otherwise a difference is only a warning. The leader's counts.
+};
+
 struct Hello {
   JobDescription description;
   std::optional<int> rank;
   std::string address;
   std::string name;
+  Programs programs;
 };
 
 /// A change in any of these is reported at once.
