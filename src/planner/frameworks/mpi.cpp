@@ -1,6 +1,7 @@
 // MPICH and its relatives find their launcher through PMI-1, and Open MPI through PMIx. A script
 // may start either, so every rank is offered both.
 
+#include <algorithm>
 #include <set>
 
 #include "planner/frameworks/framework.hpp"
