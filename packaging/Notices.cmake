@@ -57,4 +57,10 @@ function(psrun_write_notices folder files)
   list(SORT sources)
   list(JOIN sources "\n" sources)
   file(APPEND ${folder}/README "${sources}\n")
+
+  # Debian's notice for ZeroMQ leaves out the SHA-1 code of its WebSocket transport.
+  if(files MATCHES "/libzmq\\.a(;|$)")
+    file(COPY ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/zeromq-sha1.txt DESTINATION ${folder})
+    file(APPEND ${folder}/README "\nzeromq-sha1.txt is the notice of ZeroMQ's external/sha1.\n")
+  endif()
 endfunction()
