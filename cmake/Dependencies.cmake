@@ -11,6 +11,12 @@ find_package(nlohmann_json 3.10 REQUIRED)
 find_package(ZLIB REQUIRED)
 pkg_check_modules(sodium REQUIRED IMPORTED_TARGET libsodium)
 
+# spdlog links fmt's library, which may be for another processor. psrun uses only fmt's headers.
+if(CMAKE_CROSSCOMPILING AND TARGET fmt::fmt-header-only)
+  set_property(TARGET spdlog::spdlog_header_only PROPERTY INTERFACE_LINK_LIBRARIES
+               Threads::Threads fmt::fmt-header-only)
+endif()
+
 # conda-forge's Boost needs the C++ runtime that comes with it, which is newer than the compiler's.
 get_target_property(boost_library Boost::program_options LOCATION)
 cmake_path(GET boost_library PARENT_PATH boost_folder)

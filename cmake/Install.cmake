@@ -36,38 +36,42 @@ set(generated ${PROJECT_BINARY_DIR}/generated)
 function(psrun_install_man_page name program summary)
   install(CODE "
     include([[${PROJECT_SOURCE_DIR}/packaging/ManPage.cmake]])
-    psrun_write_man_page([[${generated}/${name}.1]] [[$<TARGET_FILE:${program}>]]
-                         [[${summary}]] ${PROJECT_VERSION})")
+    psrun_write_man_page([[${generated}/${name}.1]] [[${summary}]] ${PROJECT_VERSION}
+                         [[${CMAKE_CROSSCOMPILING_EMULATOR};$<TARGET_FILE:${program}>]])")
   install(FILES ${generated}/${name}.1 DESTINATION ${man_dir}/man1)
 endfunction()
 
-if(NOT CMAKE_CROSSCOMPILING)
+if(NOT CMAKE_CROSSCOMPILING OR CMAKE_CROSSCOMPILING_EMULATOR)
   psrun_install_man_page(psrun psrun "launch a parameter-server training job")
   psrun_install_man_page(psctl psctl "look inside a psrun job")
   psrun_install_man_page(psrun-train train "the parameter-server job bundled with psrun")
 endif()
 
-# One file from each library whose code ends up inside the programs.
-set(embedded ${PSRUN_ARCHIVES} ${CPPZMQ_INCLUDE_DIR}/zmq.hpp)
-foreach(header boost/version.hpp nlohmann/json.hpp spdlog/spdlog.h fmt/core.h)
-  string(MAKE_C_IDENTIFIER PSRUN_HEADER_${header} variable)
-  find_file(${variable} ${header} HINTS ${Boost_INCLUDE_DIRS} NO_SYSTEM_ENVIRONMENT_PATH)
-  mark_as_advanced(${variable})
-  if(${variable})
-    list(APPEND embedded ${${variable}})
-  endif()
-endforeach()
-if(PSRUN_ARCHIVES)
-  foreach(archive libstdc++.a libgcc_eh.a)
-    execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=${archive}
-                    OUTPUT_VARIABLE path OUTPUT_STRIP_TRAILING_WHITESPACE)
-    list(APPEND embedded ${path})
+# The portable toolchain brings the notices of its libraries.
+if(NOT PSRUN_NOTICES)
+  set(PSRUN_NOTICES ${generated}/notices)
+  # One file from each library whose code ends up inside the programs.
+  set(embedded ${PSRUN_ARCHIVES} ${CPPZMQ_INCLUDE_DIR}/zmq.hpp)
+  foreach(header boost/version.hpp nlohmann/json.hpp spdlog/spdlog.h fmt/core.h)
+    string(MAKE_C_IDENTIFIER PSRUN_HEADER_${header} variable)
+    find_file(${variable} ${header} HINTS ${Boost_INCLUDE_DIRS} NO_SYSTEM_ENVIRONMENT_PATH)
+    mark_as_advanced(${variable})
+    if(${variable})
+      list(APPEND embedded ${${variable}})
+    endif()
   endforeach()
+  if(PSRUN_ARCHIVES)
+    foreach(archive libstdc++.a libgcc_eh.a)
+      execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=${archive}
+                      OUTPUT_VARIABLE path OUTPUT_STRIP_TRAILING_WHITESPACE)
+      list(APPEND embedded ${path})
+    endforeach()
+  endif()
+  install(CODE "
+    include([[${PROJECT_SOURCE_DIR}/packaging/Notices.cmake]])
+    psrun_write_notices([[${PSRUN_NOTICES}]] [[${embedded}]])")
 endif()
-install(CODE "
-  include([[${PROJECT_SOURCE_DIR}/packaging/Notices.cmake]])
-  psrun_write_notices([[${generated}/notices]] [[${embedded}]])")
-install(DIRECTORY ${generated}/notices DESTINATION ${doc_dir})
+install(DIRECTORY ${PSRUN_NOTICES} DESTINATION ${doc_dir})
 
 # A wheel gets the Python SDK through pyproject.toml, and has no C++ files.
 if(SKBUILD)

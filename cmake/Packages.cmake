@@ -1,4 +1,4 @@
-# `cpack -G DEB` makes the Debian package, and `cpack -G TGZ` the portable archive.
+# `cpack -G DEB` makes the Debian package, and `cpack -G TGZ` the archive.
 
 set(CPACK_GENERATOR DEB TGZ)
 set(CPACK_PACKAGE_FILE_NAME psrun-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
@@ -22,7 +22,9 @@ endif()
 
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
-set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+if(NOT CPACK_DEBIAN_PACKAGE_DEPENDS)
+  set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+endif()
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libzmq3-dev, cppzmq-dev, openssh-client")
 set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${PROJECT_SOURCE_DIR}/packaging/debian/prerm)
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)

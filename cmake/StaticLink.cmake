@@ -82,7 +82,7 @@ function(psrun_link_statically)
                "int main() { return std::stoi(\"0\") + zmq_ctx_term(zmq_ctx_new()); }\n")
     try_compile(PSRUN_ARCHIVES_LINK ${PROJECT_BINARY_DIR}/static_probe
       SOURCES ${PROJECT_BINARY_DIR}/static_probe.cpp ${PSRUN_STATIC_DIR}/zmq_extras.cpp
-      CMAKE_FLAGS -DINCLUDE_DIRECTORIES=${CPPZMQ_INCLUDE_DIR}
+      CMAKE_FLAGS -DINCLUDE_DIRECTORIES=${ZMQ_INCLUDE_DIR}
       LINK_OPTIONS ${runtime_options} ${zmq_option}
       LINK_LIBRARIES ${zmq} ${sodium} ${bsd} Threads::Threads
       OUTPUT_VARIABLE output)
@@ -102,9 +102,6 @@ function(psrun_link_statically)
   target_link_libraries(psrun_zmq INTERFACE psrun_zmq_extras ${sodium} ${bsd})
   target_link_options(psrun_zmq INTERFACE ${zmq_option})
 
-  add_library(psrun_older_glibc OBJECT ${PSRUN_STATIC_DIR}/older_glibc.cpp)
-  target_link_libraries(psrun_program INTERFACE $<TARGET_OBJECTS:psrun_older_glibc>)
-  add_dependencies(psrun_program psrun_older_glibc)
   target_link_options(psrun_program INTERFACE ${runtime_options})
   set(PSRUN_ARCHIVES ${archives} ${bsd} PARENT_SCOPE)
 endfunction()

@@ -4,11 +4,12 @@ set(PSRUN_ZMQ_MISSING
     "psrun needs libzmq and cppzmq's zmq.hpp. Debian calls them libzmq3-dev and cppzmq-dev.")
 find_library(ZMQ_LIBRARY zmq)
 find_path(CPPZMQ_INCLUDE_DIR zmq.hpp)
+find_path(ZMQ_INCLUDE_DIR zmq.h HINTS ${CPPZMQ_INCLUDE_DIR})
 
-if(ZMQ_LIBRARY AND CPPZMQ_INCLUDE_DIR AND NOT TARGET psrun_zmq)
+if(ZMQ_LIBRARY AND ZMQ_INCLUDE_DIR AND CPPZMQ_INCLUDE_DIR AND NOT TARGET psrun_zmq)
   add_library(psrun_zmq UNKNOWN IMPORTED)
   set_target_properties(psrun_zmq PROPERTIES
     IMPORTED_LOCATION ${ZMQ_LIBRARY}
-    INTERFACE_INCLUDE_DIRECTORIES ${CPPZMQ_INCLUDE_DIR}
+    INTERFACE_INCLUDE_DIRECTORIES "${CPPZMQ_INCLUDE_DIR};${ZMQ_INCLUDE_DIR}"
     INTERFACE_LINK_LIBRARIES Threads::Threads)
 endif()

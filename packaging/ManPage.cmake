@@ -37,8 +37,8 @@ function(psrun_roff text result)
   set(${result} "${roff}" PARENT_SCOPE)
 endfunction()
 
-function(psrun_write_man_page page program summary version)
-  execute_process(COMMAND ${program} --help OUTPUT_VARIABLE help COMMAND_ERROR_IS_FATAL ANY)
+function(psrun_write_man_page page summary version command)
+  execute_process(COMMAND ${command} --help OUTPUT_VARIABLE help COMMAND_ERROR_IS_FATAL ANY)
   string(REPLACE "\\" "\\e" help "${help}")
   string(REPLACE "-" "\\-" help "${help}")
   string(REGEX REPLACE " *\n         +" " " help "${help}")  # Unwraps long descriptions.

@@ -1,6 +1,7 @@
 """psrun as people install it. The slow tests build from a copy of the sources, then delete it."""
 
 import os
+import platform
 import re
 import shutil
 import subprocess
@@ -10,7 +11,8 @@ from harness import BUILD, ROOT
 
 PROGRAMS = {"psrun": "bin/psrun", "psctl": "bin/psctl", "psrun-train": "libexec/psrun/train"}
 GLIBC = {"libc.so.6", "libm.so.6"}
-OLDEST_GLIBC = "2.34"
+# Before 2.34, glibc came in more pieces.
+OLDEST_GLIBC, OLDEST_GLIBC_FILES = "2.28", GLIBC | {"libdl.so.2", "libpthread.so.0", "librt.so.1"}
 EMBEDDED = ("boost", "cppzmq", "fmt", "gcc", "sodium", "json", "spdlog", "yaml", "zeromq", "zlib")
 JOB = ("--server_num", 2, "--worker_num", 4, "train")
 
@@ -49,6 +51,11 @@ def libraries(program):
     return {name for name in needed if not name.startswith("ld-")}
 
 
+def glibc_needed(program):
+    versions = re.findall(r"GLIBC_(\d+)\.(\d+)", run("readelf", "--version-info", program))
+    return max((int(major), int(minor)) for major, minor in versions)
+
+
 def flags_of(program):
     """Every flag that begins an entry of --help."""
     entries = re.findall(r"^  (--.*?)(?:  |$)", run(program, "--help"), re.M)
@@ -80,6 +87,16 @@ def check_user_project(lab, prefix, *options):
     assert job.out.count("weight=3\n") == 3
 
 
+def check_notices(prefix, unstripped_psrun):
+    folder = prefix / "share/doc/psrun/notices"
+    notices = " ".join(notice.stem for notice in folder.glob("*.txt") if notice.read_text())
+    for name in EMBEDDED:
+        assert name in notices
+    assert (folder / "common-licenses/LGPL-3").exists()
+    has_notice = any("WIDE Project" in notice.read_text() for notice in folder.glob("*.txt"))
+    assert has_notice == (" sha1_loop" in run("readelf", "--symbols", unstripped_psrun))
+
+
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
     """The build under test, installed and then moved."""
@@ -105,11 +122,12 @@ def test_a_users_project_links_the_sdk_and_the_client(lab, installed):
     )
 
 
-def test_a_static_build_loads_only_glibc(installed):
+def test_a_static_build_loads_only_glibc_and_has_the_notices_of_the_rest(installed):
     if not (installed / "share/doc/psrun/notices/zeromq3.txt").exists():
         pytest.skip("this build does not link Debian's archives")
     for program in PROGRAMS.values():
         assert libraries(installed / program) <= GLIBC
+    check_notices(installed, installed / "bin/psrun")
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
@@ -177,6 +195,7 @@ class Checkout:
         self.build = self.dir / "build"
         # With the same flags and relative paths, every build here shares ccache's results.
         self.env = {"CCACHE_BASEDIR": str(folder), "TMPDIR": str(folder)}
+        self.env["PSRUN_BUILD_DIR"] = str(self.build)
         self.env["CXX"] = setting("CMAKE_CXX_COMPILER")
         self.env["CMAKE_ARGS"] = f"-DPSRUN_WERROR={setting('PSRUN_WERROR')}"
 
@@ -215,6 +234,8 @@ def test_debian_package(lab, link):
         checkout.pack("DEB", lab.dir)
         if link == "shared":
             assert "is not portable" in checkout.pack("TGZ", lab.dir, status=1)
+        else:
+            assert "The archive runs on glibc 2." in checkout.pack("TGZ", lab.dir)
     (package,) = lab.dir.glob("psrun_*.deb")
     depends = run("dpkg-deb", "--field", package, "Depends")
     assert "libc6 (>= " in depends
@@ -239,44 +260,118 @@ def test_debian_package(lab, link):
     assert not list(prefix.rglob("*ps*"))
 
 
-@slow
-def test_portable_archive_runs_with_nothing_but_the_oldest_glibc(lab):
-    with Checkout(lab.dir) as checkout:
-        checkout.compile("-DPSRUN_LINK=static")
-        checkout.pack("TGZ", lab.dir)
-    (archive,) = lab.dir.glob("psrun-*.tar.gz")
+def make_portable(lab, processor, conda_platform, debian_name):
+    """Checks the packages. Returns a folder with the archive in usr/local and the oldest glibc."""
     root = lab.dir / "root"
-    for folder in ("usr/local", "lib64", "proc", "dev", "tmp"):
+    prefix = root / "usr/local"
+    for folder in (prefix, "lib", "lib64", "proc", "dev", "tmp"):
         (root / folder).mkdir(parents=True)
-    run("tar", "-xf", archive, "--strip-components=1", "-C", root / "usr/local")
+    with Checkout(lab.dir) as checkout:
+        checkout.run("scripts/portable", processor)
+        made = checkout.build / "portable"
+        (archive,) = made.glob(f"psrun-*-linux-{processor}.tar.gz")
+        run("tar", "-xf", archive, "--strip-components=1", "-C", prefix)
+        check_notices(prefix, made / processor / "bin/psrun")
+        (package,) = made.glob(f"psrun_*_{debian_name}.deb")
+        assert run("dpkg-deb", "--field", package, "Depends") == f"libc6 (>= {OLDEST_GLIBC})\n"
 
-    documents = root / "usr/local/share/doc/psrun"
-    assert (documents / "oldest-glibc").read_text() == f"{OLDEST_GLIBC}\n"
-    notices = " ".join(notice.stem for notice in documents.glob("notices/*.txt"))
-    for name in EMBEDDED:
-        assert name in notices
-    assert (documents / "notices/common-licenses/LGPL-3").exists()
+    needed = max(glibc_needed(prefix / program) for program in PROGRAMS.values())
+    assert (prefix / "share/doc/psrun/oldest-glibc").read_text() == "{}.{}\n".format(*needed)
+    for name, program in PROGRAMS.items():
+        assert not re.search("R(UN)?PATH", run("readelf", "--dynamic", prefix / program))
+        assert ".TP" in (prefix / f"share/man/man1/{name}.1").read_text()
 
-    glibc = conda(lab.dir / "glibc", f"sysroot_linux-64={OLDEST_GLIBC}")
-    for library in (*GLIBC, "ld-linux-x86-64.so.2"):
-        shutil.copy(next(glibc.glob(f"*/sysroot/lib64/{library}")), root / "lib64")
-    enter = 'mount --rbind /proc proc && mount --rbind /dev dev && exec chroot . "$@"'
-    inside = ("unshare", "--map-root-user", "--mount", "sh", "-c", enter, "sh")
-    psrun = (*inside, "/usr/local/bin/psrun")
-    assert OLDEST_GLIBC in lab.spawn(*inside, "/lib64/libc.so.6", cwd=root).expect(0).out
-    assert "test auc=" in lab.spawn(*psrun, *JOB, cwd=root).expect(0).out
-    # The report of a bad flag travels as an exception, which older_glibc.cpp has to let through.
-    assert "--no_such_flag" in lab.spawn(*psrun, "--no_such_flag", cwd=root).expect(2).err
+    glibc = conda(lab.dir / "glibc", f"sysroot_{conda_platform}={OLDEST_GLIBC}")
+    (glibc,) = glibc.glob(f"{processor}-conda-linux-gnu/sysroot/lib64")
+    for library in OLDEST_GLIBC_FILES:
+        shutil.copy(glibc / library, root / "lib64")
+    loader = re.search(r"interpreter: /(.*)\]", run("readelf", "-l", prefix / "bin/psrun"))[1]
+    shutil.copy(glibc / os.path.basename(loader), root / loader)
+    return root
+
+
+def check_portable(lab, root, setup, seen_as):
+    """Runs jobs after the shell line `setup`, in namespaces where `root` is at `seen_as`."""
+
+    def start(program, *words):
+        inside = ("unshare", "--map-root-user", "--mount", "sh", "-c", f'{setup} "$@"', "sh")
+        return lab.spawn(*inside, f"{seen_as}/{program}", *words, cwd=root)
+
+    assert f"version {OLDEST_GLIBC}" in start("lib64/libc.so.6").expect(0).out
+    psrun = "usr/local/bin/psrun"
+    assert "test auc=" in start(psrun, *JOB).expect(0).out
+    assert "succeeded" in start("usr/local/bin/psctl", "status").expect(0).out
+    # Two nodes talk through TCP and libsodium, and a bad flag travels as an exception.
+    assert "test auc=" in start(psrun, "--local_nodes", 2, *JOB).expect(0).out
+    assert "--no_such_flag" in start(psrun, "--no_such_flag").expect(2).err
+
+
+on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 machine")
 
 
 @slow
-@pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
+@on_x86
+def test_portable_archive_runs_with_nothing_but_the_oldest_glibc(lab):
+    root = make_portable(lab, "x86_64", "linux-64", "amd64")
+    enter = "mount --rbind /proc proc && mount --rbind /dev dev && exec chroot ."
+    check_portable(lab, root, enter, seen_as="")
+    check_user_project(lab, root / "usr/local")
+
+
+@slow
+@on_x86
+def test_portable_archive_for_arm_runs_under_qemu(lab):
+    root = make_portable(lab, "aarch64", "linux-aarch64", "arm64")
+    # From Linux 6.7 on, a user namespace can have binfmt_misc rules of its own, which end with it.
+    elf_machine_is_arm = r"M:18:\xb7\x00:"
+    lab.write("rule", f":aarch64:{elf_machine_is_arm}:{shutil.which('qemu-aarch64')}:")
+    (lab.dir / "binfmt").mkdir()
+    enter = "mount -t binfmt_misc none ../binfmt && cat ../rule >../binfmt/register && exec"
+    lab.env["QEMU_LD_PREFIX"] = str(root)
+    check_portable(lab, root, enter, seen_as=root)
+
+
+def portable_toolchain():
+    return run(ROOT / "scripts/portable-toolchain").splitlines()[-1]
+
+
+@slow
+def test_the_portable_toolchain_finds_nothing_of_this_machine(lab):
+    lab.write("lib/pkgconfig/stray.pc", "Name: stray\nDescription:\nVersion: 1\n")
+    lab.write(
+        "CMakeLists.txt",
+        """
+        cmake_minimum_required(VERSION 3.22)
+        project(probe CXX)
+        find_package(PkgConfig REQUIRED)
+        foreach(name libsodium gtest stray)
+          pkg_check_modules(${name} QUIET ${name})
+        endforeach()
+        find_package(GTest CONFIG QUIET)
+        message("found: ${libsodium_FOUND},${gtest_FOUND},${stray_FOUND},${GTest_FOUND}")
+        """,
+    )
+    env = {"PKG_CONFIG_PATH": f"{lab.dir}/lib/pkgconfig", "CMAKE_PREFIX_PATH": str(lab.dir)}
+    configure = ("cmake", "-S", lab.dir, "-B")
+    assert "found: 1,1,1,1\n" in run(*configure, lab.dir / "native", env=env)
+    toolchain = ("--toolchain", portable_toolchain())
+    assert "found: 1,,,0\n" in run(*configure, lab.dir / "portable", *toolchain, env=env)
+
+
+@slow
+@pytest.mark.parametrize("source", ["wheel", "portable wheel", "sdist", "git"])
 def test_pip(lab, source):
     prefix = conda(lab.dir / "python", "python", "pip", "scikit-build-core")
     python = prefix / "bin/python"
     install = (python, "-m", "pip", "install", "--no-index")
     options = ("--no-build-isolation", "--config-settings=build-dir=build")
+    glibc = GLIBC
     with Checkout(lab.dir) as checkout:
+        if source == "portable wheel":
+            checkout.env["CMAKE_TOOLCHAIN_FILE"] = portable_toolchain()
+            # As deep as the folder of scripts/portable, for ccache.
+            options = (options[0], f"{options[1]}/portable/wheel")
+            glibc = OLDEST_GLIBC_FILES
         if source == "git":
             checkout.run(*install, *options, f"git+file://{checkout.dir}")
         elif source == "sdist":
@@ -285,12 +380,13 @@ def test_pip(lab, source):
             checkout.run(*install, *options, *lab.dir.glob("psrun-*.tar.gz"))
         else:
             checkout.run(python, "-m", "pip", "wheel", "--no-index", *options, "-w", lab.dir, ".")
-    if source == "wheel":
+    if source.endswith("wheel"):
         (wheel,) = lab.dir.glob("psrun-*-py3-none-linux_*.whl")
         run(*install, wheel)
 
     for program in PROGRAMS.values():
-        assert libraries(prefix / program) <= GLIBC  # So it is a native program, too.
+        assert libraries(prefix / program) <= glibc  # So it is a native program, too.
+        assert source != "portable wheel" or glibc_needed(prefix / program) <= (2, 28)
     check_job(lab, prefix)
     check_python_sdk(lab, prefix, "--python", python)
     version = run(prefix / "bin/psrun", "--version").split()[-1]
