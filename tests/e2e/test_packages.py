@@ -369,7 +369,8 @@ def test_pip(lab, source):
     with Checkout(lab.dir) as checkout:
         if source == "portable wheel":
             checkout.env["CMAKE_TOOLCHAIN_FILE"] = portable_toolchain()
-            # As deep as the folder of scripts/portable, for ccache.
+            # With the flags of scripts/portable and a folder as deep, ccache has it all.
+            del checkout.env["CMAKE_ARGS"]
             options = (options[0], f"{options[1]}/portable/wheel")
             glibc = OLDEST_GLIBC_FILES
         if source == "git":
