@@ -2,10 +2,12 @@
 # From the top of the checkout: docker build -f configs/sagemaker/Dockerfile -t psrun .
 
 FROM debian:bookworm-slim AS build
+COPY --from=mambaorg/micromamba:2 /bin/micromamba /usr/local/bin/
 COPY . /src
-RUN /src/scripts/psrun --version && cmake --install /src/build --prefix /opt/psrun --strip
+RUN /src/scripts/portable && mkdir /opt/psrun \
+    && tar -xf /src/build/portable/psrun-*-linux-"$(uname -m)".tar.gz --strip-components=1 -C /opt/psrun
 
-# Any image with glibc 2.34 or later will do here, such as the one that has your framework.
+# Any image with glibc 2.28 or later will do here, such as the one that has your framework.
 FROM debian:bookworm-slim
 COPY --from=build /opt/psrun /usr/local
 RUN psrun --version

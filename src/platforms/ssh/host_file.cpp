@@ -10,7 +10,7 @@ namespace {
 
 constexpr std::size_t kMaxFileBytes = 1 << 20;
 
-std::string quoted(std::string_view text) { return cat("'", printable(text, 80), "'"); }
+std::string in_quotes(std::string_view text) { return cat("'", printable(text, 80), "'"); }
 
 Strings words_of(const std::string& line) {
   std::string text = replace_all(line.substr(0, line.find('#')), "\t", " ");
@@ -22,7 +22,7 @@ int read_slots(std::string_view text) {
   const std::int64_t slots = parse_integer(text).value_or(0);
   if (slots < 1 || slots > kMaxProcessesPerNode) {
     throw usage_error(
-        cat("slots are a number from 1 to ", kMaxProcessesPerNode, ", not ", quoted(text)));
+        cat("slots are a number from 1 to ", kMaxProcessesPerNode, ", not ", in_quotes(text)));
   }
   return static_cast<int>(slots);
 }
@@ -32,11 +32,13 @@ Host read_login(const std::string& word) {
   const std::size_t at = word.rfind('@');
   Host host{.name = word.substr(at + 1), .user = at == std::string::npos ? "" : word.substr(0, at)};
   if (word.starts_with('-') || host.name.starts_with('-')) {
-    throw usage_error(quoted(word) + " looks like an option, not a host; give options with --ssh");
+    throw usage_error(in_quotes(word) +
+                      " looks like an option, not a host; give options with --ssh");
   }
   const bool good_user = at == std::string::npos || is_host_name(replace_all(host.user, "@", ""));
   if (!is_host_name(host.name) || !good_user) {
-    throw usage_error(quoted(word) + " is not a host name or IPv4 address; write one host a line");
+    throw usage_error(in_quotes(word) +
+                      " is not a host name or IPv4 address; write one host a line");
   }
   return host;
 }
@@ -56,7 +58,8 @@ bool read_slots_among(const Strings& words, Host& host) {
       // To mpirun, 0 is no limit.
       if (words[i].substr(equals) != "=0") most = read_slots(words[i].substr(equals + 1));
     } else {
-      throw usage_error(cat(quoted(words[i]), " is not understood; a line is `host`, `user@host`, ",
+      throw usage_error(cat(in_quotes(words[i]),
+                            " is not understood; a line is `host`, `user@host`, ",
                             "`host slots=4` or `host:4`"));
     }
   }
@@ -67,7 +70,7 @@ bool read_slots_among(const Strings& words, Host& host) {
 
 void add_line(const Strings& words, HostFile& file) {
   if (std::ranges::count(words[0], ':') > 1) {
-    throw usage_error(quoted(words[0]) +
+    throw usage_error(in_quotes(words[0]) +
                       " has several colons; psrun needs names or IPv4 addresses");
   }
   Host host = read_login(words[0].substr(0, words[0].find(':')));
