@@ -4,6 +4,7 @@
 
 #include <csignal>
 
+#include "planner/frameworks/framework.hpp"
 #include "report/report.hpp"
 
 namespace psrun::sim {
