@@ -44,6 +44,12 @@ class Trainer {
       return train_and_score();
     } catch (const Spoiled& fault) {
       if (model_) model_->condemn(fault.what());
+      if (!stop_requested) fail(fault.what());
+      throw;
+    } catch (const ps::PeerLost&) {
+      throw;
+    } catch (const std::exception& error) {
+      fail(error.what());  // Before the client hangs up, which makes the other trainers fail.
       throw;
     }
   }

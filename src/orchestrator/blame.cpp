@@ -11,6 +11,17 @@ namespace {
 
 constexpr Duration kLivedThrough = 100ms;
 
+/// By last words, and then by Standing. The kernel outweighs words where it is clear. It is not
+/// after a reset, or in runtimes whose victims hang up on a peer that has closed some other
+/// channel.
+constexpr std::array<std::array<int, 6>, 3> kSuspicion = {{
+    {4, 0, 1, 4, 12, 16},     // It says that it lost a peer.
+    {10, 2, 5, 10, 13, 22},   // It gives no reason.
+    {20, 9, 18, 20, 23, 27},  // It has an error of its own.
+}};
+constexpr int kForCrash = 12;
+constexpr int kForSigkill = 30;
+
 std::string whereabouts(const Finding& finding) {
   return finding.stack.empty() ? finding.wait_point : finding.stack.front();
 }
@@ -64,15 +75,18 @@ void assess(Cause& failure, const Bursts& output) {
   const Standing standing =
       killed ? std::max(failure.standing, Standing::kClosed) : failure.standing;
   const bool first = standing == Standing::kClosedFirst;
-  const bool lost = standing == Standing::kLostPeer || standing == Standing::kPartlyLost;
 
-  // The kernel's word counts most, then a signal, then the process's own.
-  constexpr std::array kByStanding = {6, 0, 2, 6, 7, 12};
-  failure.suspicion = kByStanding.at(static_cast<std::size_t>(standing));
-  if (forced) failure.suspicion += killed ? 12 : 5;
-  if (!says_lost) failure.suspicion += explains_itself ? 3 : 2;
-  const bool victim = (lost && !forced) || (says_lost && !first);
+  failure.suspicion = kSuspicion.at(says_lost         ? 0
+                                    : explains_itself ? 2
+                                                      : 1)
+                          .at(static_cast<std::size_t>(standing));
+  if (forced) failure.suspicion += killed ? kForSigkill : kForCrash;
+  const bool victim = (has_lost_peer(standing) && !forced) || (says_lost && !first);
   failure.kind = victim ? Cause::Kind::kVictim : Cause::Kind::kFailure;
+}
+
+void discount_words(Cause& failure) {
+  failure.suspicion = kSuspicion.front().at(static_cast<std::size_t>(failure.standing));
 }
 
 void rank_findings(std::vector<Finding>& findings) {

@@ -19,12 +19,20 @@ constexpr std::size_t kMaxStackLines = 12;
 constexpr std::string_view kTracebackTitle = "Traceback (most recent call last)";
 
 constexpr std::string_view kLostPeerSigns[] = {
-    "connection closed",     "connection reset",
-    "connection refused",    "connection aborted",
-    "broken pipe",           "unavailableerror",
-    "socket closed",         "ncclremoteerror",
-    "remote process exited", "connection was likely closed",
-    "lost connection",       "connection lost",
+    "connection closed",
+    "connection reset",
+    "connection refused",
+    "connection aborted",
+    "broken pipe",
+    "unavailableerror",
+    "socket closed",
+    "ncclremoteerror",
+    "remote process exited",
+    "connection was likely closed",
+    "lost connection",
+    "connection lost",
+    "econnreset",
+    "epipe",
 };
 
 /// PyTorch puts "[rank1]: " before each line of a traceback.

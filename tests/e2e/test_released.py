@@ -141,6 +141,9 @@ def test_training_goes_on_to_the_recorded_scores(lab, args):
     assert "epoch 2/" not in lab.log("workerlog.0")
 
 
+OPEN_MPI_BLOCKERS = {"OMPI_MCA_pml", "OMPI_MCA_ess_singleton_isolated"}
+
+
 def dry_run(lab, *words):
     """What psrun prints in /tmp/job on a machine with one core and two GPUs."""
     lab.write("bin/python3", ""), lab.write("bin/echo", ""), lab.write("model.py", "")
@@ -154,6 +157,8 @@ def dry_run(lab, *words):
 @pytest.mark.parametrize("line", PLANS)
 def test_a_command_line_gives_the_recorded_plan(lab, line):
     shared, *processes = PLANS[line]
+    # These made Open MPI fail. Now only a psrun without its PMIx server sets them, at the start.
+    shared = {name: shared[name] for name in shared.keys() - OPEN_MPI_BLOCKERS}
     released = [{**each, "env": {**shared, **each["env"]}} for each in processes]
     assert_keeps(json.loads(dry_run(lab, *line.split())), {"processes": released})
 

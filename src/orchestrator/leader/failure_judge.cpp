@@ -17,9 +17,21 @@ constexpr Duration kDeserterWait = 1s;
 constexpr std::size_t kMaxStuckShown = 64;
 constexpr std::size_t kMaxNames = 8;
 
-/// A smaller lead in suspicion rests on words alone, which count where the kernel says nothing.
-int clear_lead(Standing standing) {
-  return standing == Standing::kNoSign ? 2 : standing == Standing::kClosedFirst ? 3 : 5;
+bool beyond_doubt(const Cause& cause) {
+  return cause.standing == Standing::kClosedFirst &&
+         !looks_like_victim(cause.exit, last_words_of(cause));
+}
+
+/// Whether `other` may as well have been the first to fail.
+bool is_rival(const Cause& cause, const Cause& other) {
+  const bool unconnected = std::max(cause.standing, other.standing) == Standing::kNoSign;
+  const bool alike = other.exit == cause.exit && error_line(other.tail) == error_line(cause.tail) &&
+                     (has_traceback(other.tail) || (unconnected && !other.tail.empty()));
+  // A small lead rests on words alone, which do not settle what the kernel leaves in doubt.
+  const bool in_doubt = std::min(cause.standing, other.standing) != Standing::kNoSign &&
+                        cause.standing != Standing::kClosedFirst;
+  const int clear_lead = in_doubt ? 5 : 3;
+  return other.process != cause.process && !alike && other.suspicion > cause.suspicion - clear_lead;
 }
 
 }  // namespace
@@ -37,6 +49,18 @@ void FailureJudge::weigh(Time now, const Cause& failure) {
     const auto known = std::ranges::find(failures_, failure.process, &Cause::process);
     (known == failures_.end() ? failures_.emplace_back() : *known) = failure;
   }
+  if (phase_ == Phase::kSettling) learn_from(failure);
+}
+
+/// A runtime's words for a lost peer need not be known beforehand: its plain victims show them.
+void FailureJudge::learn_from(const Cause& failure) {
+  const bool plain_victim = failure.standing == Standing::kLostPeer && has_traceback(failure.tail);
+  const bool news = plain_victim && victims_errors_.insert(error_line(failure.tail)).second;
+  for (Cause& known : failures_) {
+    if ((news || known.process == failure.process) && known.standing != Standing::kLostPeer &&
+        victims_errors_.contains(error_line(known.tail)))
+      discount_words(known);
+  }
 }
 
 bool FailureJudge::explained_by_deserter(const Membership& nodes) const {
@@ -48,13 +72,11 @@ bool FailureJudge::explained_by_deserter(const Membership& nodes) const {
 bool FailureJudge::settled(const Membership& nodes) const {
   const Cause& best = likeliest();
   if (best.kind == Kind::kFailure && best.exit && best.exit->by_force() &&
-      best.standing != Standing::kLostPeer && best.standing != Standing::kPartlyLost)
+      !has_lost_peer(best.standing))
     return true;
   if (examined_by_ != kNever) return false;
   if (explained_by_deserter(nodes) || nodes.all(&NodeState::all_exited)) return true;
-  if (nodes.any(best.standing == Standing::kClosedFirst ? &NodeState::closed_first
-                                                        : &NodeState::closing))
-    return false;
+  if (nodes.any(beyond_doubt(best) ? &NodeState::closed_first : &NodeState::closing)) return false;
   return best.kind != Kind::kVictim || nodes.any(&NodeState::left_early);
 }
 
@@ -63,17 +85,11 @@ Cause FailureJudge::verdict(const Membership& nodes) const {
   Cause cause = likeliest();
   Strings& rivals = cause.candidates;
   if (cause.kind == Kind::kVictim) rivals = nodes.collect(&NodeRecord::closing);
-  const bool beyond_doubt = cause.standing == Standing::kClosedFirst &&
-                            !looks_like_victim(cause.exit, last_words_of(cause));
-  if (!beyond_doubt && (cause.kind == Kind::kVictim || nodes.any(&NodeState::left_early))) {
+  if (!beyond_doubt(cause) && (cause.kind == Kind::kVictim || nodes.any(&NodeState::left_early))) {
     cause.left_early = nodes.collect(&NodeRecord::left_early);
   }
   for (const Cause& other : failures_) {
-    const bool alike = other.exit == cause.exit && has_traceback(other.tail) &&
-                       error_line(other.tail) == error_line(cause.tail);
-    const bool close = other.suspicion > cause.suspicion - clear_lead(cause.standing);
-    if (other.process != cause.process && close && !alike && cause.left_early.empty())
-      rivals.push_back(other.name);
+    if (cause.left_early.empty() && is_rival(cause, other)) rivals.push_back(other.name);
   }
   if (!rivals.empty()) rivals.insert(rivals.begin(), cause.name);
   for (Strings* names : {&rivals, &cause.left_early})

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "orchestrator/leader/membership.hpp"
 
 namespace psrun {
@@ -37,6 +39,7 @@ class FailureJudge {
   const Cause& likeliest() const {
     return *std::ranges::max_element(failures_, {}, &Cause::suspicion);
   }
+  void learn_from(const Cause& failure);
   bool explained_by_deserter(const Membership& nodes) const;
   bool settled(const Membership& nodes) const;
 
@@ -45,6 +48,7 @@ class FailureJudge {
   Time deadline_ = kNever;
   Time examined_by_ = kNever;
   std::vector<Cause> failures_;  ///< In the order of their arrival.
+  std::set<std::string> victims_errors_;
   std::optional<Cause> deserter_;
   std::vector<Finding> findings_;
 };

@@ -41,6 +41,7 @@ try:
     for step in itertools.count():
         if step <= 20:
             print("step", step)
+            time.sleep(0.02)  # Stands for computing.
         exchange(load_batch(step))
 except ValueError:
     if kind == "gloo":

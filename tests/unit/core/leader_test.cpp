@@ -112,6 +112,37 @@ TEST_F(FailureJudgeTest, ShowsBothWhenItCannotTell) {
   EXPECT_EQ(judge_.advance(2s, nodes_).value_or(Cause()).candidates, (Strings{"p1", "p0"}));
 }
 
+constexpr std::string_view kTraceback = "Traceback (most recent call last):\n  File \"a.py\"\n";
+
+TEST_F(FailureJudgeTest, AnErrorOfItsOwnOutweighsAVictimThatHungUpToo) {
+  node_.state = {.examined = true, .closing = true};
+  judge_.weigh(1s, failure(1, Standing::kClosedFirst, "trainer 0 is gone: connection closed"));
+  EXPECT_EQ(named(1s), "");
+  node_.state.closing = false;
+  judge_.weigh(2s, failure(0, Standing::kNoSign, cat(kTraceback, "ValueError: bad record")));
+  const Cause cause = judge_.advance(2s, nodes_).value_or(Cause());
+  EXPECT_EQ(cause.name, "p0");
+  EXPECT_EQ(cause.candidates, Strings{});
+}
+
+TEST_F(FailureJudgeTest, AnErrorThatAPlainVictimHasTooIsAVictims) {
+  node_.state.examined = true;
+  const std::string short_read = cat(kTraceback, "struct.error: unpack requires 8 bytes");
+  judge_.weigh(1s, failure(0, Standing::kPartlyLost, short_read));
+  judge_.weigh(1s, failure(1, Standing::kClosed));
+  judge_.weigh(1s, failure(2, Standing::kLostPeer, short_read));
+  EXPECT_EQ(named(1s), "p1");
+}
+
+TEST_F(FailureJudgeTest, UnconnectedProcessesWithOneErrorAreNoRivals) {
+  node_.state.examined = true;
+  for (const ProcessId id : {0, 1})
+    judge_.weigh(1s, failure(id, Standing::kNoSign, "x: not found"));
+  const Cause cause = judge_.advance(1s, nodes_).value_or(Cause());
+  EXPECT_EQ(cause.name, "p0");
+  EXPECT_EQ(cause.candidates, Strings{});
+}
+
 TEST(Standing, ComesFromTheFirstClosuresThatAreNotForgiven) {
   using enum Standing;
   EXPECT_EQ(standing_of({{2s, kLostPeer}, {1s, kClosedFirst}}, 0s), kClosedFirst);
