@@ -52,7 +52,9 @@ Standing standing_of(const std::vector<Closure>& closures, Time since) {
   int surplus_later = 0;
   for (const Closure& closure : closures) {
     if (closure.at == first) seen.insert(closure.how);
-    if (closure.at >= first) surplus_later += closure.at - first > kLivedThrough ? 1 : -1;
+    const bool later = closure.at - first > kLivedThrough;
+    if (closure.at >= first && !later) --surplus_later;
+    if (later && closure.how != Standing::kClosed) ++surplus_later;
   }
   if (seen.empty()) return Standing::kNoSign;
   Standing standing = *seen.begin();

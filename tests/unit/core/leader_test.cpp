@@ -151,6 +151,7 @@ TEST(Standing, ComesFromTheFirstClosuresThatAreNotForgiven) {
   EXPECT_EQ(standing_of({{1s, kLostPeer}, {1s, kClosed}}, 0s), kLostPeer);
   EXPECT_EQ(standing_of({{1s, kLostPeer}, {1s, kClosedFirst}}, 0s), kPartlyLost);
   EXPECT_EQ(standing_of({{1s, kLostPeer}}, 1s), kNoSign);
+  EXPECT_EQ(standing_of({{1s, kLostPeer}, {2s, kClosedFirst}, {2s, kClosed}}, 0s), kLostPeer);
   EXPECT_EQ(standing_of({{1s, kClosedFirst}, {2s, kLostPeer}, {2s, kLostPeer}}, 0s), kClosed);
 }
 
