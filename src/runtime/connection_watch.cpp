@@ -143,6 +143,12 @@ bool ConnectionWatch::classify_new_sockets() {
   for (auto& [file, socket] : sockets_) {
     if (socket.kind != Socket::Kind::kNew) continue;
     const TcpSocket& row = table[file];
+    // It stays new until it has connected or listens.
+    if ((row.state == 0 || row.state == TCP_SYN_SENT) &&
+        is_tcp_socket(socket.pid, socket.descriptor)) {
+      socket.known_since = listed_at_;
+      continue;
+    }
     const bool within_job =
         !row.remote.ends_with(ignored_port_) &&
         (row.remote.starts_with("127.") || has(addresses_, split(row.remote, ':').front()));

@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 #include <netinet/tcp.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -79,6 +80,13 @@ bool ignores_signal(pid_t pid, int signal) { return in_mask(pid, "SigIgn:", sign
 
 std::string open_file(pid_t pid, std::string_view descriptor) {
   return link_target(cat("/proc/", pid, "/fd/", descriptor));
+}
+
+bool is_tcp_socket(pid_t pid, std::string_view descriptor) {
+  std::string protocol(32, '\0');
+  ::getxattr(cat("/proc/", pid, "/fd/", descriptor).c_str(), "system.sockprotoname",
+             protocol.data(), protocol.size());
+  return protocol.starts_with("TCP");
 }
 
 std::int64_t cpu_nanoseconds(pid_t pid) {

@@ -41,6 +41,9 @@ bool ignores_signal(pid_t pid, int signal);
 /// What a descriptor is open on: a path, or such as "socket:[123]".
 std::string open_file(pid_t pid, std::string_view descriptor);
 
+/// Also true of one that is not yet connected or listening, which tcp_sockets() lacks.
+bool is_tcp_socket(pid_t pid, std::string_view descriptor);
+
 std::int64_t cpu_nanoseconds(pid_t pid);
 
 /// With those of the children it has reaped.

@@ -17,6 +17,7 @@ STAR = """
         links = [listener.accept()[0] for _ in range(int(os.environ["TRAINER_NUM"]))]
     else:
         links = [socket.socket()]
+        time.sleep(0.2)  # psrun's first look finds it unconnected.
         while links[0].connect_ex((host, int(port))):
             time.sleep(0.01)
 
