@@ -18,7 +18,8 @@ endfunction()
 
 # Refuses a program that needs more than glibc, and records the newest version that any asks for.
 function(psrun_state_oldest_glibc root)
-  file(GLOB programs ${root}/bin/* ${root}/libexec/psrun/*)
+  # A sidecar that cannot start is only missed by the jobs that need it.
+  file(GLOB programs LIST_DIRECTORIES false ${root}/bin/* ${root}/libexec/psrun/*)
   execute_process(COMMAND ${CPACK_PSRUN_READELF} --dynamic --version-info ${programs}
                   OUTPUT_VARIABLE needs COMMAND_ERROR_IS_FATAL ANY)
   string(REGEX MATCHALL "(lib|ld-)[-+._A-Za-z0-9]+\\.so\\.[.0-9]+" libraries "${needs}")
