@@ -19,6 +19,7 @@ foreach(program psrun psctl train)
   target_link_libraries(${program} PRIVATE psrun_program)
 endforeach()
 include(cmake/Install.cmake)
+include(cmake/Python.cmake)
 include(cmake/Packages.cmake)
 
 if(PSRUN_TESTS)

@@ -73,13 +73,10 @@ if(NOT PSRUN_NOTICES)
 endif()
 install(DIRECTORY ${PSRUN_NOTICES} DESTINATION ${doc_dir})
 
-# A wheel gets the Python SDK through pyproject.toml, and has no C++ files.
+# A wheel has no C++ files.
 if(SKBUILD)
   return()
 endif()
-
-install(DIRECTORY roles/sdk/python/psrun_sdk DESTINATION lib/python3/dist-packages
-        PATTERN __pycache__ EXCLUDE)
 
 include(CMakePackageConfigHelpers)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/psrun)

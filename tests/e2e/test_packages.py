@@ -5,6 +5,7 @@ import platform
 import re
 import shutil
 import subprocess
+import sys
 
 import pytest
 from harness import BUILD, ROOT
@@ -78,6 +79,24 @@ def check_python_sdk(lab, prefix, *flags):
     assert str(prefix) in job.out
 
 
+def check_python_package(lab, prefix, python=sys.executable, **env):
+    """With no psrun on PATH, pytest finds the fixture, and the package its own programs."""
+    test = f"""
+        import psrun
+
+        def where():
+            return psrun.__file__
+
+        def test_job(psrun_job):
+            files = psrun_job(where, server_num=0).wait().values
+            assert files["trainer.1"].startswith({str(prefix)!r})
+            psrun_job("train", console="none").wait_for("test auc=")
+    """
+    lab.write("test_job.py", test)
+    env["PATH"] = "/usr/bin:/bin"
+    assert "1 passed" in lab.spawn(python, "-m", "pytest", "test_job.py", env=env).expect(0).out
+
+
 def check_user_project(lab, prefix, *options):
     shutil.copytree(ROOT / "tests/fixtures/user_project", lab.dir / "user")
     build = lab.dir / "user/build"
@@ -110,6 +129,12 @@ def test_an_installation_runs_the_bundled_job_and_a_python_role(lab, installed):
     check_job(lab, installed)
     path = f"PYTHONPATH={installed}/lib/python3/dist-packages"
     check_python_sdk(lab, installed, "--env", path)
+
+
+def test_an_installation_has_the_python_package_and_its_fixture(lab, installed):
+    folder = installed / "lib/python3/dist-packages"
+    check_python_package(lab, installed, PYTHONPATH=str(folder))
+    assert (folder / "psrun/py.typed").exists()
 
 
 def test_a_users_project_links_the_sdk_and_the_client(lab, installed):
@@ -252,6 +277,7 @@ def test_debian_package(lab, link):
     check_user_project(lab, prefix)
     path = f"PYTHONPATH={prefix}/lib/python3/dist-packages"
     check_python_sdk(lab, prefix, "--env", path, "--env", "PYTHONDONTWRITEBYTECODE=")
+    check_python_package(lab, prefix, PYTHONPATH=path.partition("=")[2], PYTHONDONTWRITEBYTECODE="")
     for name in PROGRAMS:
         page = run("man", "--warnings", "-M", prefix / "share/man", name)
         assert page.startswith(f"{name.upper()}(1)")
@@ -361,7 +387,7 @@ def test_the_portable_toolchain_finds_nothing_of_this_machine(lab):
 @slow
 @pytest.mark.parametrize("source", ["wheel", "portable wheel", "sdist", "git"])
 def test_pip(lab, source):
-    prefix = conda(lab.dir / "python", "python", "pip", "scikit-build-core")
+    prefix = conda(lab.dir / "python", "python", "pip", "pytest", "scikit-build-core")
     python = prefix / "bin/python"
     install = (python, "-m", "pip", "install", "--no-index")
     options = ("--no-build-isolation", "--config-settings=build-dir=build")
@@ -390,6 +416,7 @@ def test_pip(lab, source):
         assert source != "portable wheel" or glibc_needed(prefix / program) <= (2, 28)
     check_job(lab, prefix)
     check_python_sdk(lab, prefix, "--python", python)
+    check_python_package(lab, prefix, python)
     version = run(prefix / "bin/psrun", "--version").split()[-1]
     assert f"Version: {version}\n" in run(python, "-m", "pip", "show", "psrun")
     run(python, "-m", "pip", "uninstall", "--yes", "psrun")

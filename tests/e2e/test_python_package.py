@@ -1,0 +1,434 @@
+"""The Python package, used as people use it: from their own scripts and their own pytest."""
+
+import os
+import re
+import shutil
+import signal
+import sys
+import textwrap
+
+import pytest
+from harness import BUILD, ROOT, wait_until
+
+EXAMPLE = ROOT / "configs/examples/testing"
+ROLE = """
+    import os, subprocess, sys, time
+    if sys.argv[1:] == ["daemon"]:
+        subprocess.Popen(["sleep", "600"], start_new_session=True)
+    print("up in attempt", os.environ["PSRUN_RESTART_COUNT"])
+    while not os.path.exists("go"):
+        time.sleep(0.005)
+"""
+PRELUDE = """
+import json, os, pathlib, signal, sys, threading, time
+import psrun
+
+def raised(kind, call, *args, **keywords):
+    try:
+        call(*args, **keywords)
+    except kind as error:
+        return error
+    raise AssertionError(f"no {kind}")
+"""
+
+
+@pytest.fixture(autouse=True)
+def from_the_build(lab):
+    lab.env.update(PYTHONPATH=str(BUILD / "python"), PATH="/usr/bin:/bin")
+    lab.write("role.py", ROLE)
+
+
+def script(lab, text):
+    lab.write("caller.py", PRELUDE + textwrap.dedent(text))
+    return lab.spawn(sys.executable, "-u", "caller.py")
+
+
+def run_pytest(lab, *words):
+    return lab.spawn(sys.executable, "-m", "pytest", "-q", *words)
+
+
+@pytest.mark.parametrize("words", [(), ("--numprocesses", 2)])
+def test_the_manuals_example_passes(lab, words):
+    shutil.copytree(EXAMPLE, lab.dir / "example")
+    assert "4 passed" in run_pytest(lab, "example", *words).expect(0).out
+    assert not (lab.dir / "logs").exists()
+
+
+def test_the_manual_shows_the_example_as_it_is():
+    assert (EXAMPLE / "test_model.py").read_text() in (ROOT / "docs/testing.md").read_text()
+
+
+def test_a_role_imports_only_the_sdk(lab):
+    text = """
+        import sys, psrun, psrun_sdk
+        assert all(getattr(psrun, name) is getattr(psrun_sdk, name) for name in psrun_sdk.__all__)
+        assert not [name for name in sys.modules if name.startswith(("psrun.", "subprocess"))]
+        assert all(hasattr(psrun, name) for name in psrun.__all__) and not hasattr(psrun, "nothing")
+        psrun.fail("no data")
+    """
+    lab.write("role.py", text)
+    assert "no data" in lab.psrun("--server_num", 0, "role.py").expect(1).err
+
+
+def test_keywords_become_flags_and_the_result_has_the_logs(lab):
+    lab.write("show.py", "import os, sys; print(sys.executable, sys.argv[1:], os.environ['A'])")
+    text = """
+        import datetime
+        result = psrun.run(
+            [pathlib.Path("show.py"), "--lr", 0.1, "a b"], server_num=0, worker_num=3,
+            env={"A": "x, y=z", "B": 1}, console=["trainer.0", "trainer.2"], no_prefix=True,
+            print_config=False, log_dir=pathlib.Path("my logs"), job_id="mine", gpus=None,
+            grace=0.5, timeout=datetime.timedelta(minutes=1))
+        assert (result.status, result.exit_code, result.cause) == ("succeeded", 0, None)
+        assert (result.job_id, result.attempts) == ("mine", 1)
+        assert result.log_dir == pathlib.Path("my logs").absolute()
+        assert result.log("trainer.1") == f"{sys.executable} ['--lr', '0.1', 'a b'] x, y=z\\n"
+        assert [process.exit_code for process in result.processes.values()] == [0, 0, 0]
+        assert "it has trainer.0, " in str(raised(ValueError, result.log, "trainer.3"))
+    """
+    caller = script(lab, text).expect(0)
+    assert len(caller.out.splitlines()) == 2 and "[trainer" not in caller.out
+    assert "succeeded" in caller.err and "ENDPOINT" not in caller.err
+
+
+def test_a_module_and_a_job_file_can_be_the_program(lab):
+    lab.write("go", "")
+    lab.write("job.yaml", "roles: {pserver: {count: 0}, trainer: {command: [role.py]}}")
+    text = """
+        assert "up in" in psrun.run(["-m", "role"], server_num=0).log("trainer.0")
+        assert "up in" in psrun.run(config="job.yaml").log("trainer.0")
+        assert psrun.run("role.py", dry_run=True).processes == {}
+    """
+    script(lab, text).expect(0)
+
+
+@pytest.mark.parametrize("flags", ["", "local_nodes=2", "max_restart=1", "log_level='error'"])
+def test_a_failure_raises_the_failure_block(lab, flags):
+    text = f"""
+        import pickle
+        words = ["sh", "-c", "[ $PSRUN_NAME = trainer.1 ] || exec sleep 600; echo bad; exit 3"]
+        error = pickle.loads(pickle.dumps(raised(psrun.JobFailed, psrun.run, words, {flags})))
+        pathlib.Path("block").write_text(str(error))
+        assert (error.result.status, error.result.exit_code) == ("failed", 3)
+        assert (error.result.cause.process, error.result.cause.tail[-1]) == ("trainer.1", "bad")
+    """
+    caller = script(lab, text).expect(0)
+    block = (lab.dir / "block").read_text()
+    assert block.startswith("psrun: job failed: trainer.1 exited with status 3\n")
+    assert caller.err.endswith(block + "\n")
+
+
+def test_bad_input_gets_a_remedy(lab):
+    text = """
+        def says(kind, *args, **flags):
+            return str(raised(kind, psrun.run, *args, **flags))
+
+        assert "--worker_num" in says(psrun.JobFailed, "role.py", worker_nun=2)
+        result = psrun.run("role.py", worker_num="many", check=False)
+        assert result.exit_code == 2 and "worker_num" in result.cause.reason
+        assert psrun.run("missing.py", check=False).exit_code == 127
+        assert "separate words" in says(psrun.JobFailed, "role.py --lr 1")
+        assert "env['A'] cannot take None" in says(TypeError, "role.py", env={"A": None})
+        assert "top level" in says(TypeError, lambda: 1)
+        assert "another folder" in says(OSError, "role.py", log_dir="role.py/logs")
+    """
+    script(lab, text).expect(0)
+    typed = lab.spawn(sys.executable, "-c", "import psrun\ndef f(): pass\npsrun.run(f)")
+    assert "f is not defined in a file" in typed.expect(1).err
+
+
+def test_the_package_alone_says_how_to_get_the_programs(lab):
+    lab.env.update(PYTHONPATH=str(ROOT / "roles/sdk/python"), PATH=str(lab.dir))
+    assert "put build/python on PYTHONPATH" in script(lab, "psrun.run('role.py')").expect(1).err
+
+
+@pytest.mark.parametrize("flags", ["", "local_nodes=2", "framework='torch'"])
+def test_a_function_in_a_script_returns_values_of_its_own_types(lab, flags):
+    text = f"""
+        import dataclasses, functools
+
+        @dataclasses.dataclass
+        class Box:
+            content: object
+
+        def work(box, factor):
+            return Box(box.content * factor + psrun.identity().index)
+
+        if __name__ == "__main__":
+            call = [functools.partial(work, factor=10), Box(4)]
+            result = psrun.run(call, server_num=0, worker_num=2, {flags})
+            assert result.values == {{"trainer.0": Box(40), "trainer.1": Box(41)}}
+            assert not list(result.log_dir.glob(".call*"))
+    """
+    script(lab, text).expect(0)
+
+
+def test_a_function_in_a_package_that_runs_with_m_may_use_multiprocessing(lab):
+    lab.write("pack/numbers.py", "BASE = 40")
+    text = """
+        import multiprocessing, psrun
+
+        def double(number):
+            return 2 * number
+
+        def work():
+            from .numbers import BASE
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                return BASE + pool.apply(double, [1])
+
+        if __name__ == "__main__":
+            print("got", psrun.run(work, server_num=0, worker_num=1).values)
+    """
+    lab.write("pack/main.py", text)
+    assert "got {'trainer.0': 42}" in lab.spawn(sys.executable, "-m", "pack.main").expect(0).out
+
+
+@pytest.mark.parametrize("mode", ["prepend", "importlib"])
+@pytest.mark.parametrize("package", [False, True])
+def test_a_function_in_a_test_module(lab, mode, package):
+    text = """
+        import psrun
+
+        class Name(str):
+            pass
+
+        def name():
+            return Name(psrun.identity().name)
+
+        def test_it(psrun_job):
+            value = psrun_job(name, server_num=1, worker_num=1).wait().values["pserver.0"]
+            assert value == "pserver.0" and type(value) is Name
+    """
+    lab.write("my-tests/deep/test_it.py", text)
+    if package:
+        lab.write("my-tests/deep/__init__.py", "")
+    assert "1 passed" in run_pytest(lab, f"--import-mode={mode}").expect(0).out
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("def f(): pass\nRUN", 'put that launch under `if __name__ == "__main__":`'),
+        ("if __name__ == '__main__':\n  def f(): pass\n  RUN", "define it outside"),
+        ("def f(): return threading.Lock()\nif __name__ == '__main__': RUN", "can be pickled"),
+        ("def f(): 1 / 0\nif __name__ == '__main__': RUN", "caller.py f\n.*ZeroDivisionError"),
+    ],
+)
+def test_a_function_that_cannot_work_says_why(lab, text, said):
+    caller = script(lab, text.replace("RUN", "psrun.run(f, server_num=0, worker_num=1)"))
+    assert re.search(f"JobFailed: psrun: job failed.*{said}", caller.expect(1).err, re.DOTALL)
+
+
+def test_values_are_those_of_the_last_attempt(lab):
+    text = """
+        def work():
+            me = psrun.identity()
+            if (me.index, me.restart_count) == (0, 0):
+                return "stale"
+            if me.index == 0:
+                psrun.fail("again")
+                sys.exit(1)
+            while not list(pathlib.Path(me.log_dir).glob(".call*/*.value")) or me.restart_count:
+                time.sleep(0.005)
+            sys.exit(1)
+
+        if __name__ == "__main__":
+            result = psrun.run(work, server_num=0, max_restart=1, check=False)
+            assert (result.attempts, result.values) == (2, {})
+    """
+    script(lab, text).expect(0)
+
+
+@pytest.mark.parametrize("flags", ["", "local_nodes=2"])
+def test_a_killed_process_restarts_the_job(lab, flags):
+    text = f"""
+        with psrun.start("role.py", server_num=2, worker_num=2, max_restart=1, {flags}) as job:
+            job.wait_for("up in attempt 0", process="trainer", count=2)
+            job.kill("pserver.1")
+            job.wait_for("up in attempt 1", process="trainer.1")
+            assert job.running and job.log("trainer.1").count("up in") == 2
+            pathlib.Path("go").touch()
+            assert job.wait(timeout=60).attempts == 2
+    """
+    script(lab, text).expect(0)
+
+
+@pytest.mark.parametrize("flags", ["", "local_nodes=2"])
+def test_kill_waits_for_the_process_to_start(lab, flags):
+    text = f"""
+        with psrun.start(["sleep", 600], {flags}) as job:
+            job.kill("trainer.1", signal.SIGUSR1)
+            cause = job.wait(check=False).cause
+            assert (cause.process, cause.signal) == ("trainer.1", signal.SIGUSR1)
+            assert "ended before" in str(raised(psrun.JobFailed, job.kill, "trainer.0"))
+    """
+    script(lab, text).expect(0)
+
+
+def test_waiting_ends_with_the_time_limit_or_the_job(lab):
+    text = """
+        with psrun.start("role.py") as job:
+            job.wait_for("up in")
+            assert "| [" in str(raised(TimeoutError, job.wait_for, "never", timeout=0.05))
+            assert "still running" in str(raised(TimeoutError, job.wait, timeout=0))
+            assert "it has pserver.0" in str(raised(ValueError, job.wait_for, "up", "trainer.7"))
+            assert "no process" in str(raised(ValueError, job.kill, "trainer.7"))
+            pathlib.Path("go").touch()
+            error = raised(psrun.JobFailed, job.wait_for, "never")
+            assert "ended before it printed 'never'" in str(error) and error.result.exit_code == 0
+            job.wait_for("up in", "trainer.1")
+        error = raised(psrun.JobFailed, psrun.start("false").wait_for, "never", "trainer.0")
+        assert "psrun: job failed: " in str(error)
+        error = raised(psrun.JobFailed, psrun.start("true", nonsense=1).wait_for, "never")
+        assert "--nonsense" in str(error)
+    """
+    script(lab, text).expect(0)
+
+
+def test_an_earlier_jobs_files_are_not_taken_for_this_ones(lab):
+    text = """
+        flags = dict(log_dir="same", server_num=0)
+        for _ in range(5):
+            psrun.run(["echo", "old"], **flags)
+            job = psrun.start(["echo", "new"], **flags)
+            raised(psrun.JobFailed, job.wait_for, "old")
+            assert job.log_dir.name == "same"
+        assert psrun.run("true", dry_run=True, **flags).processes == {}
+    """
+    script(lab, text).expect(0)
+
+
+@pytest.mark.parametrize("log_dir", [None, "same"])
+def test_jobs_run_side_by_side(lab, log_dir):
+    text = f"""
+        from concurrent.futures import ThreadPoolExecutor
+
+        def one(number):
+            job = psrun.start(["echo", number], server_num=0, log_dir={log_dir!r})
+            all_started.wait()
+            return job.wait()
+
+        all_started = threading.Barrier(8)
+        results = list(ThreadPoolExecutor(8).map(one, range(8)))
+        assert [int(result.log("trainer.1")) for result in results] == list(range(8))
+    """
+    script(lab, text).expect(0)
+
+
+def test_a_job_from_the_command_line_keeps_its_folder(lab):
+    other = lab.psrun("role.py").wait_for("up in", count=4)
+    text = """
+        with psrun.start(["sleep", 600], log_dir="logs") as job:
+            job.kill("trainer.0")
+            assert job.wait(check=False).cause.process == "trainer.0"
+    """
+    script(lab, text).expect(0)
+    lab.write("go", "")
+    other.expect(0)
+
+
+def test_leaving_the_block_stops_the_job_at_any_stage(lab):
+    text = """
+        descriptors = os.listdir("/proc/self/fd")
+        for wait in (False, True):
+            with psrun.start(["role.py", "daemon"]) as job:
+                if wait:
+                    job.wait_for("up in", count=4)
+            assert not job.running
+            assert (job.stop().status, job.stop().exit_code) == ("stopped", 143)
+        assert os.listdir("/proc/self/fd") == descriptors
+    """
+    script(lab, text).expect(0)
+
+
+def test_a_job_outlives_the_thread_that_started_it_and_a_forked_child(lab):
+    text = """
+        jobs = []
+        thread = threading.Thread(target=lambda: jobs.append(psrun.start("role.py")))
+        thread.start()
+        thread.join()
+        os.waitpid(os.fork() or os._exit(0), 0)
+        jobs[0].wait_for("up in", count=4)
+        pathlib.Path("go").touch()
+        jobs[0].wait()
+    """
+    script(lab, text).expect(0)
+
+
+@pytest.mark.parametrize(
+    ("number", "flags"),
+    [(signal.SIGKILL, ""), (signal.SIGKILL, "local_nodes=2"), (signal.SIGINT, "")],
+)
+def test_nothing_outlives_pytest(lab, number, flags):
+    text = f"""
+        import os, pathlib, time
+
+        def test_it(psrun_job):
+            job = psrun_job(["role.py", "daemon"], {flags})
+            job.wait_for("up in", count=4)
+            if not (loader := os.fork()):
+                time.sleep(600)
+            pathlib.Path("pid").write_text(str(loader))
+            os.rename("pid", "loader")
+            job.wait()
+    """
+    lab.write("test_it.py", text)
+    runner = run_pytest(lab)
+    wait_until((lab.dir / "loader").exists)
+    loader = int((lab.dir / "loader").read_text())
+    runner.send(number)
+    wait_until(lambda: lab.survivors() == [loader], "all but the test's own child to go")
+    os.kill(loader, signal.SIGKILL)
+    wait_until(lambda: not lab.survivors())
+
+
+def test_the_fixture_fails_a_test_whose_job_failed_and_stops_the_others(lab):
+    text = """
+        import time
+
+        def until_over(job):
+            while job.running:
+                time.sleep(0.005)
+
+        def test_waited(psrun_job):
+            psrun_job(["sh", "-c", "exit 3"]).wait()
+
+        def test_unnoticed(psrun_job):
+            until_over(psrun_job(["sh", "-c", "exit 4"]))
+
+        def test_expected(psrun_job):
+            psrun_job("false").wait(check=False)
+
+        def test_killed(psrun_job):
+            job = psrun_job("role.py")
+            job.kill("trainer.0")
+            until_over(job)
+
+        def test_left_running(psrun_job, tmp_path):
+            global left
+            left = [psrun_job("role.py"), psrun_job("role.py")]
+            assert [job.log_dir.parent for job in left] == [tmp_path, tmp_path]
+
+        def test_afterwards():
+            assert [job.running for job in left] == [False, False]
+    """
+    lab.write("test_it.py", text)
+    out = run_pytest(lab).expect(1).out
+    assert "2 failed, 4 passed" in out
+    assert re.findall(r"^E .*JobFailed: psrun: job failed: .* status (\d)", out, re.M) == ["3", "4"]
+
+
+def test_newer_keys_of_the_result_are_exposed_and_unknown_ones_skipped(lab):
+    text = f"""
+        from psrun._result import parse_result
+        sample = pathlib.Path("{ROOT}/tests/fixtures/results/format-1/result.json")
+        data = json.loads(sample.read_text())
+        old = parse_result(data, sample.parent, {{}})
+        assert old.history == [] and not old.processes["trainer.0"].tolerated
+        data["history"] = [dict(attempt=0, nodes=2, seconds=1.5, cause=data["cause"], more=1)]
+        data["processes"][1]["tolerated"] = True
+        new = parse_result(data, sample.parent, {{}})
+        assert new.history == [psrun.Attempt(0, 2, 1.5, old.cause)]
+        assert new.processes["trainer.0"].tolerated
+    """
+    script(lab, text).expect(0)
