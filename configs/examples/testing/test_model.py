@@ -1,9 +1,8 @@
 from pathlib import Path
 
+import psrun
 import pytest
 from model import my_files
-
-import psrun
 
 MODEL = Path(__file__).with_name("model.py")
 
