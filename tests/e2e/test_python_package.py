@@ -58,9 +58,11 @@ def test_the_manual_shows_the_example_as_it_is():
     assert (EXAMPLE / "test_model.py").read_text() in (ROOT / "docs/testing.md").read_text()
 
 
-def test_a_role_imports_only_the_sdk(lab):
+def test_a_role_loads_only_what_it_uses(lab):
     text = """
-        import sys, psrun, psrun_sdk
+        import sys, psrun
+        assert "psrun_sdk" not in sys.modules
+        import psrun_sdk
         assert all(getattr(psrun, name) is getattr(psrun_sdk, name) for name in psrun_sdk.__all__)
         assert not [name for name in sys.modules if name.startswith(("psrun.", "subprocess"))]
         assert all(hasattr(psrun, name) for name in psrun.__all__) and not hasattr(psrun, "nothing")
