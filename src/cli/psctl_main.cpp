@@ -16,18 +16,20 @@ constexpr std::string_view kHelp = R"(Usage: psctl [--log_dir DIR] COMMAND
 Looks inside the psrun job whose logs are in DIR, from any of its nodes.
 
 Commands:
-  status [--json]           every process with its state, or the result of a finished job
-  logs [-f] [NAME]          the logs of a process, a role or all; -f follows them
-  stop                      stop the job: trainers first, then servers
-  kill NAME [--signal SIG]  signal one process (default SIGKILL), to try out fault handling
+  status [--json]               every process with its state, or the result of a finished job
+  logs [-f] [NAME]              the logs of a process, a role or all; -f follows them
+  metrics [--listen HOST:PORT]  the job in Prometheus's text format, printed or served
+  report [--output FILE]        a finished job as one HTML page (default DIR/report.html)
+  stop                          stop the job: trainers first, then servers
+  kill NAME [--signal SIG]      signal one process (default SIGKILL), to try out fault handling
 
 Inside a role:
   notify ready | beat | progress DONE TOTAL | fail TEXT
 
 Flags:
-  --log_dir DIR             default: $PSRUN_LOG_DIR, or logs
-  --help                    show this help
-  --version                 show the version
+  --log_dir DIR                 default: $PSRUN_LOG_DIR, or logs
+  --help                        show this help
+  --version                     show the version
 )";
 
 /// Whatever follows `notify` is a role's own text.
@@ -42,6 +44,7 @@ po::variables_map parse(const Strings& given) try {
   known.add_options()("json", "")("follow,f", "")("help,h", "")("version", "");
   known.add_options()("log_dir,log-dir", po::value<Strings>())("signal", po::value<Strings>())(
       "words", po::value<Strings>());
+  known.add_options()("listen", po::value<Strings>())("output", po::value<Strings>());
   po::variables_map flags;
   po::store(
       po::command_line_parser(given)
@@ -64,12 +67,18 @@ void run(const po::variables_map& flags) {
   const auto last = [&](const char* name, const std::string& fallback) {
     return flags.contains(name) ? flags[name].as<Strings>().back() : fallback;
   };
+  const auto given = [&](const char* name) {
+    return flags.contains(name) ? std::optional(last(name, "")) : std::nullopt;
+  };
   const Environment environment = current_environment();
   const std::string log_dir = last("log_dir", value_or(environment, "PSRUN_LOG_DIR", "logs"));
   const Strings words = flags.contains("words") ? flags["words"].as<Strings>() : Strings{""};
   const std::string& command = words[0];
   if (command == "notify") return notify({words.begin() + 1, words.end()}, environment);
   if (command == "status" && words.size() == 1) return show_status(log_dir, flags.contains("json"));
+  if (command == "metrics" && words.size() == 1)
+    return show_metrics(log_dir, given("listen"), environment);
+  if (command == "report" && words.size() == 1) return write_report(log_dir, given("output"));
   if (command == "stop" && words.size() == 1) return stop_job(log_dir);
   if (command == "logs" && words.size() <= 2) {
     return show_logs(log_dir, words.size() == 2 ? words[1] : "", flags.contains("follow"));
@@ -79,7 +88,9 @@ void run(const po::variables_map& flags) {
     if (!signal) throw usage_error("--signal: expected a name such as TERM, or a number");
     return kill_process(log_dir, words[1], *signal);
   }
-  throw usage_error("expected status, logs [NAME], stop, kill NAME or notify; see `psctl --help`");
+  throw usage_error(
+      "expected status, logs [NAME], metrics, report, stop, kill NAME or notify; see `psctl "
+      "--help`");
 }
 
 }  // namespace

@@ -4,7 +4,6 @@
 
 #include <nlohmann/json.hpp>
 #include <psrun/sdk.hpp>
-#include <set>
 #include <thread>
 
 #include "base/exit_status.hpp"
@@ -19,98 +18,6 @@ constexpr Duration kFollowInterval = 100ms;
 constexpr Duration kNotifyWait = 200ms;
 constexpr std::size_t kLogPieceBytes = 256 << 10;
 constexpr std::size_t kMaxReasonBytes = 1000;
-
-void print(std::string_view text) {
-  if (write_all(STDOUT_FILENO, text) != text.size()) throw system_error("write to stdout");
-}
-
-std::unique_ptr<JobClient> running_job(const std::string& log_dir) {
-  auto client = JobClient::connect(log_dir);
-  if (!client) {
-    throw Error(kExitNoJob, cat("no job is running in ", shell_quote(log_dir),
-                                "; give its folder with --log_dir"));
-  }
-  return client;
-}
-
-/// The processes that `name` stands for.
-std::vector<Json> select(const Json& job, const std::string& name) {
-  std::vector<Json> chosen;
-  Strings names;
-  for (const Json& process : job.at("processes")) {
-    names.push_back(process.at("name"));
-    if (name.empty() || process["name"] == name || process.at("role") == name)
-      chosen.push_back(process);
-  }
-  if (chosen.empty() && !name.empty()) {
-    throw usage_error(cat("the job has no process ", shell_quote(name), "; it has ",
-                          names.empty() ? "none yet" : abridged(names), ".",
-                          suggestion(name, names)));
-  }
-  return chosen;
-}
-
-Json live_status(JobClient& client) {
-  Json job = client.ask({{"what", "job"}});
-  std::set<int> nodes;
-  for (const Json& process : job["processes"]) nodes.insert(process.at("node").get<int>());
-  std::vector<Json> questions;
-  for (const int node : nodes) questions.push_back({{"what", "processes"}, {"node", node}});
-  std::map<std::string, Json> rows;
-  for (Json& answer : client.ask_all(questions)) {
-    for (Json& row : answer["processes"]) rows[row.at("name")] = row;
-  }
-  for (Json& process : job["processes"]) {
-    process["state"] = "unknown";
-    if (const auto row = rows.find(process["name"]); row != rows.end()) process.update(row->second);
-  }
-  job["format"] = 1;
-  return job;
-}
-
-std::string state_in_words(Json& process) {
-  if (process.value("stopped_by_psrun", false)) return "stopped";
-  if (process["signal"].is_number()) return signal_name(process["signal"]);
-  if (process["exit_code"].is_number()) return "exit " + process["exit_code"].dump();
-  return process.value("state", process["pid"].is_null() ? "not run" : "unknown");
-}
-
-Strings status_row(Json& process) {
-  const auto time = [&](const char* key) {
-    return process[key].is_number()
-               ? format_duration(Duration(std::llround(process[key].get<double>() * 1e6)))
-               : "-";
-  };
-  const std::int64_t memory = process.value("rss_bytes", process.value("max_rss_bytes", 0L));
-  const Json& progress = process["progress"];
-  Strings row = {
-      process.at("name"),
-      process.at("host"),
-      process["pid"].is_null() ? "-" : process["pid"].dump(),
-      state_in_words(process),
-      time("seconds"),
-      time("cpu_seconds"),
-      memory > 0 ? format_bytes(memory) : "-",
-      cat(process.value("restarts", 0)),
-      progress.is_null() ? "-" : cat(progress.at("done").dump(), "/", progress.at("total").dump())};
-  for (std::string& cell : row) cell = printable(cell);
-  return row;
-}
-
-std::string status_text(Json job) {
-  std::string text =
-      cat("job ", printable(job.value("job_id", "")), ": ", printable(job.value("status", "")));
-  if (job.contains("exit_code")) text += ", exit status " + job["exit_code"].dump();
-  if (job.value("attempts", 1) > 1) text += ", attempt " + job["attempts"].dump();
-  if (Json& cause = job["cause"]; !cause.is_null()) {
-    const std::string who = cause["process"].is_null() ? "" : cause.value("process", "") + " ";
-    text += "\ncause: " + printable(who + cause.value("reason", ""));
-  }
-  std::vector<Strings> rows = {
-      {"NAME", "HOST", "PID", "STATE", "TIME", "CPU", "MEMORY", "RESTARTS", "PROGRESS"}};
-  for (Json& process : job["processes"]) rows.push_back(status_row(process));
-  return cat(text, "\n", rows.size() > 1 ? format_table(rows) : "");
-}
 
 /// One process's log, from this machine's disk if it is there and otherwise from its node.
 class LogReader {
@@ -161,10 +68,8 @@ class LogReader {
 
 }  // namespace
 
-void show_status(const std::string& log_dir, bool as_json) {
-  const auto client = JobClient::connect(log_dir);
-  const Json job = client ? live_status(*client) : read_result(log_dir);
-  print(as_json ? job.dump(2) + "\n" : status_text(job));
+void print(std::string_view text) {
+  if (write_all(STDOUT_FILENO, text) != text.size()) throw system_error("write to stdout");
 }
 
 void show_logs(const std::string& log_dir, const std::string& name, bool follow) {

@@ -7,10 +7,18 @@
 
 namespace psrun {
 
+void print(std::string_view text);
+
 void show_status(const std::string& log_dir, bool as_json);
 
 /// `name` is a process, a role, or empty for all.
 void show_logs(const std::string& log_dir, const std::string& name, bool follow);
+
+/// With `listen`, serves them until a signal ends psctl.
+void show_metrics(const std::string& log_dir, const std::optional<std::string>& listen,
+                  const Environment& environment);
+
+void write_report(const std::string& log_dir, const std::optional<std::string>& output);
 
 void stop_job(const std::string& log_dir);
 void kill_process(const std::string& log_dir, const std::string& name, int signal);

@@ -73,6 +73,31 @@ Json JobClient::ask(const Json& question) {
   return answer;
 }
 
+std::unique_ptr<JobClient> running_job(const std::string& log_dir) {
+  auto client = JobClient::connect(log_dir);
+  if (!client) {
+    throw Error(kExitNoJob, cat("no job is running in ", shell_quote(log_dir),
+                                "; give its folder with --log_dir"));
+  }
+  return client;
+}
+
+std::vector<Json> select(const Json& job, const std::string& name) {
+  std::vector<Json> chosen;
+  Strings names;
+  for (const Json& process : job.at("processes")) {
+    names.push_back(process.at("name"));
+    if (name.empty() || process["name"] == name || process.at("role") == name)
+      chosen.push_back(process);
+  }
+  if (chosen.empty() && !name.empty()) {
+    throw usage_error(cat("the job has no process ", shell_quote(name), "; it has ",
+                          names.empty() ? "none yet" : abridged(names), ".",
+                          suggestion(name, names)));
+  }
+  return chosen;
+}
+
 Json read_result(const std::string& log_dir) {
   const std::optional<std::string> text = read_file(log_dir + "/result.json", 1 << 30);
   if (!text) {

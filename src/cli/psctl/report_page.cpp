@@ -1,0 +1,198 @@
+#include "cli/psctl/report_page.hpp"
+
+#include <cmath>
+
+#include "base/text.hpp"
+#include "cli/psctl/status.hpp"
+
+namespace psrun {
+namespace {
+
+/// Past this many, rows without a failure become thin lines, and the table starts folded.
+constexpr std::size_t kRoomyRows = 40;
+constexpr std::size_t kOpenCauses = 5;
+
+constexpr std::string_view kHead = R"(<html lang="en">
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<style>
+:root { color-scheme: light dark; font: 14px/1.45 system-ui, sans-serif }
+body { max-width: 78rem; margin: 1.5rem auto; padding: 0 1.5rem; overflow-wrap: anywhere }
+h1 { font-size: 1.5rem; margin: 0 }
+h2 { font-size: 1.15rem; margin: 1.6rem 0 .5rem }
+p { margin: .4rem 0 }
+pre { margin: .4rem 0; padding: .6rem; background: #8882; white-space: pre-wrap }
+summary { cursor: pointer }
+.cause { border-left: 3px solid #c62f2f; padding-left: .7rem; margin: .7rem 0 }
+table { border-collapse: collapse }
+th, td { text-align: left; padding: .1rem 1.4rem .1rem 0; vertical-align: top }
+.lane { display: grid; grid-template-columns: 12rem 1fr; height: 20px; font-size: 12px }
+.lane:hover { background: #8883 }
+.lane > span, .lane i { overflow: hidden; white-space: nowrap; text-overflow: ellipsis }
+.lane > span { padding-left: 1rem }
+.lane > div { position: relative }
+.lane i { position: absolute; top: 1px; bottom: 1px; min-width: 2px; text-align: right }
+.lane i, .key { font-style: normal; color: #fff }
+.node { margin-top: 6px }
+.node > span { padding: 0; font-weight: bold }
+.thin { height: 2px; margin: 0; font-size: 0 }
+.thin i { top: 0; bottom: 0 }
+.axis { position: sticky; top: 0; z-index: 1; background: Canvas }
+.axis i { color: inherit; border-left: 1px solid #888; padding-left: 3px }
+.key { padding: 1px 6px; font-size: 12px; white-space: nowrap }
+.succeeded { background: #2b7d4f }
+.failed { background: #c62f2f }
+.survived { background: #b06a00 }
+.stopped { background: #737b85 }
+.lost { background: #8145b5 }
+.present { background: #3a6ea8 }
+</style>
+)";
+
+/// By Span::Kind: the class, and the words of the key.
+constexpr std::pair<const char*, const char*> kKinds[] = {
+    {"succeeded", "succeeded"},
+    {"failed", "failed"},
+    {"survived", "tolerated or restarted alone"},
+    {"stopped", "stopped by psrun"},
+    {"lost", "lost, or end unknown"},
+    {"present", "node in the job"}};
+
+/// Every text that is not the page's own goes through here.
+std::string escaped(std::string_view text) {
+  std::string safe = replace_all(printable(text, SIZE_MAX), "&", "&amp;");
+  return replace_all(replace_all(replace_all(safe, "<", "&lt;"), ">", "&gt;"), "\"", "&quot;");
+}
+
+std::string element(std::string_view tag, std::string_view text) {
+  return cat("<", tag, ">", escaped(text), "</", tag, ">");
+}
+
+std::string block(const Json& lines) {
+  Strings safe;
+  for (const Json& line : lines) safe.push_back(escaped(line.get<std::string>()));
+  return safe.empty() ? "" : cat("<pre>", join(safe, "\n"), "</pre>\n");
+}
+
+std::string in_words(double seconds) {
+  return format_duration(Duration(std::llround(std::clamp(seconds, 0.0, 1e10) * 1e6)));
+}
+
+std::string cause_html(Json cause, const std::string& title, bool open) {
+  const auto text = [&](const char* key) {
+    return cause[key].is_null() ? "" : cause.value(key, "");
+  };
+  const auto fact = [](const char* name, const std::string& value) {
+    return value.empty() ? "" : cat("<tr>", element("th", name), element("td", value), "\n");
+  };
+  const auto list = [&](const char* key) {
+    return cause[key].is_array() ? cause[key].get<Strings>() : Strings();
+  };
+  std::string html =
+      cat("<details class=\"cause\"", open ? " open" : "", "><summary>", element("b", title + ":"),
+          escaped(cat(" ", text("process"), " ", text("reason"))), "</summary>\n<table>",
+          fact("Host", text("host")), fact("Command", display_command(list("command"))),
+          fact("Log", text("log")), fact("Candidates", join(list("candidates"), ", ")),
+          fact("Remedy", text("remedy")), "</table>\n", block(cause["tail"]));
+  for (Json& stuck : cause["stuck"]) {
+    html += element("p", cat(stuck.value("process", ""), " was in state ", stuck.value("state", ""),
+                             " ", stuck.value("wait_point", ""))) +
+            block(stuck["stack"]);
+  }
+  return html + "</details>\n";
+}
+
+std::string percent(double part, double whole) {
+  return std::to_string(std::clamp(100 * part / whole, 0.0, 100.0)) + "%";
+}
+
+std::string lane_html(const Lane& lane, const char* style, bool crowded, double seconds) {
+  std::string bars;
+  bool thin = crowded;
+  for (const Span& span : lane.spans) {
+    thin = thin && (span.kind == Span::kSucceeded || span.kind == Span::kStopped ||
+                    span.kind == Span::kPresent || (span.kind == Span::kLost && *style == '\0'));
+    const std::string tip = cat(lane.name, ": ", in_words(span.begin), " to ", in_words(span.end),
+                                span.text.empty() ? "" : ", ", span.text);
+    bars += cat("<i class=\"", kKinds[span.kind].first,
+                "\" style=\"left:", percent(span.begin, seconds),
+                ";width:", percent(span.end - span.begin, seconds), "\" title=\"", escaped(tip),
+                "\">", escaped(span.text), "&nbsp;</i>");
+  }
+  return cat("<div class=\"lane", style, thin ? " thin" : "", "\">", element("span", lane.name),
+             "<div>", bars, "</div></div>\n");
+}
+
+std::string axis_html(double seconds) {
+  constexpr double kRound[] = {0.001, 0.005, 0.02, 0.1, 0.2, 0.5,  1,    2,     5,     15,
+                               30,    60,    120,  300, 900, 1800, 3600, 10800, 21600, 86400};
+  const auto* fit = std::ranges::lower_bound(kRound, seconds / 8);
+  const double step = fit != std::end(kRound) ? *fit : std::ceil(seconds / 8 / 86400) * 86400;
+  std::string html = "<div class=\"lane axis\"><span></span><div>";
+  for (int tick = 0; tick * step < seconds * 0.95; ++tick) {
+    html += cat("<i style=\"left:", percent(tick * step, seconds), "\">",
+                tick == 0 ? "0" : in_words(tick * step), "</i>");
+  }
+  return html + "</div></div>\n";
+}
+
+std::string timeline_html(const Timeline& timeline) {
+  const double seconds = std::max(timeline.seconds, 0.001);
+  std::size_t rows = 0;
+  for (const NodeLanes& node : timeline.nodes) rows += node.processes.size();
+  std::string html = "<h2>Timeline</h2>\n<p>";
+  for (const auto& [style, words] : kKinds)
+    html += cat("<span class=\"key ", style, "\">", words, "</span> ");
+  if (rows > kRoomyRows) html += "<p>Rows without a failure are thin. Point at a bar for its name.";
+  if (timeline.estimated) {
+    html +=
+        "<p>events.jsonl is missing or incomplete. Processes that it lacks are drawn from the "
+        "start of the last attempt, with their true lengths.";
+  }
+  if (timeline.unreadable_lines > 0)
+    html += cat("<p>Skipped ", counted(timeline.unreadable_lines, "unreadable line"),
+                " of events.jsonl.");
+  html += cat("</p>\n<section>", axis_html(seconds),
+              lane_html(timeline.attempts, " node", false, seconds));
+  for (const NodeLanes& node : timeline.nodes) {
+    html += lane_html(node.node, " node", timeline.nodes.size() > kRoomyRows, seconds);
+    for (const Lane& lane : node.processes) html += lane_html(lane, "", rows > kRoomyRows, seconds);
+  }
+  return html + "</section>\n";
+}
+
+std::string table_html(Json& result) {
+  std::string html =
+      cat("<h2>Processes</h2>\n<details", result["processes"].size() > kRoomyRows ? "" : " open",
+          "><summary>", result["processes"].size(), " in the last attempt</summary>\n<table>");
+  const char* tag = "th";
+  for (Strings& row : status_table(result)) {
+    row.pop_back();  // A result has no progress.
+    html += "<tr>";
+    for (const std::string& cell : row) html += element(tag, cell);
+    html += "\n";
+    tag = "td";
+  }
+  return html + "</table></details>\n";
+}
+
+}  // namespace
+
+std::string report_page(Json result, const Timeline& timeline) {
+  const std::string title = cat("Job ", result.value("job_id", ""), ": ",
+                                replace_all(result.value("status", ""), "_", " "));
+  const std::string summary =
+      cat("Exit status ", result.value("exit_code", 0), " after ", in_words(timeline.seconds), ", ",
+          counted(result.value("attempts", 1), "attempt"), ", ",
+          counted(std::ssize(timeline.nodes), "node"), ".",
+          timeline.started_at.empty() ? "" : cat(" Started at ", timeline.started_at, "."));
+  std::string html = cat(kPageStart, kHead, element("title", title), "\n", element("h1", title),
+                         element("p", summary), "\n");
+  if (!timeline.incidents.empty()) html += "<h2>Causes</h2>\n";
+  for (std::size_t shown = 0; const auto& [heading, cause] : timeline.incidents)
+    html += cause_html(cause, heading, shown++ < kOpenCauses);
+  return cat(html, timeline_html(timeline), table_html(result));
+}
+
+}  // namespace psrun
