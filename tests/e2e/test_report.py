@@ -115,6 +115,7 @@ def test_a_released_log_folder_has_a_page(lab):
     lab.psctl("--log_dir", RELEASED, "report", "--output", "page.html").expect(0)
     page = Page(lab.dir / "page.html")
     assert page.bars["pserver.0"] == [("stopped", 0, 100)]
+    assert page.bars["trainer.0"] == [("failed", 0, 99)]
     for words in ["Job sample: timed out", "trainer.0 stalled", "step 1", "<string>:1 in <module>"]:
         assert words in page.text
     assert "events.jsonl is missing" in page.text
@@ -129,6 +130,11 @@ def test_a_roles_text_stays_text(lab):
     assert f"Job {MARKUP}: failed" in page.text and "2 attempts" in page.text
     assert "trainer.0 exited with status 3" in page.text and f"{MARKUP}\ufffd\n" in page.text
     assert page.bars["trainer.0"][-1][0] == "failed"
+
+
+def test_a_job_that_never_started_has_its_cause(lab):
+    lab.psrun("no-such-program").expect(127)
+    assert "no-such-program was not found" in report(lab).text
 
 
 def test_the_page_follows_its_run_into_history(lab):

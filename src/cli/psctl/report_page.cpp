@@ -25,6 +25,7 @@ p { margin: .4rem 0 }
 pre { margin: .4rem 0; padding: .6rem; background: #8882; white-space: pre-wrap }
 summary { cursor: pointer }
 .cause { border-left: 3px solid #c62f2f; padding-left: .7rem; margin: .7rem 0 }
+th { white-space: nowrap }
 table { border-collapse: collapse }
 th, td { text-align: left; padding: .1rem 1.4rem .1rem 0; vertical-align: top }
 .lane { display: grid; grid-template-columns: 12rem 1fr; height: 20px; font-size: 12px }
@@ -107,12 +108,13 @@ std::string percent(double part, double whole) {
   return std::to_string(std::clamp(100 * part / whole, 0.0, 100.0)) + "%";
 }
 
-std::string lane_html(const Lane& lane, const char* style, bool crowded, double seconds) {
+std::string lane_html(const Lane& lane, bool heading, bool crowded, double seconds) {
   std::string bars;
   bool thin = crowded;
   for (const Span& span : lane.spans) {
+    // A lost node stands out, and its many processes need not.
     thin = thin && (span.kind == Span::kSucceeded || span.kind == Span::kStopped ||
-                    span.kind == Span::kPresent || (span.kind == Span::kLost && *style == '\0'));
+                    span.kind == Span::kPresent || (span.kind == Span::kLost && !heading));
     const std::string tip = cat(lane.name, ": ", in_words(span.begin), " to ", in_words(span.end),
                                 span.text.empty() ? "" : ", ", span.text);
     bars += cat("<i class=\"", kKinds[span.kind].first,
@@ -120,8 +122,8 @@ std::string lane_html(const Lane& lane, const char* style, bool crowded, double 
                 ";width:", percent(span.end - span.begin, seconds), "\" title=\"", escaped(tip),
                 "\">", escaped(span.text), "&nbsp;</i>");
   }
-  return cat("<div class=\"lane", style, thin ? " thin" : "", "\">", element("span", lane.name),
-             "<div>", bars, "</div></div>\n");
+  return cat("<div class=\"lane", heading ? " node" : "", thin ? " thin" : "", "\">",
+             element("span", lane.name), "<div>", bars, "</div></div>\n");
 }
 
 std::string axis_html(double seconds) {
@@ -154,10 +156,11 @@ std::string timeline_html(const Timeline& timeline) {
     html += cat("<p>Skipped ", counted(timeline.unreadable_lines, "unreadable line"),
                 " of events.jsonl.");
   html += cat("</p>\n<section>", axis_html(seconds),
-              lane_html(timeline.attempts, " node", false, seconds));
+              lane_html(timeline.attempts, true, false, seconds));
   for (const NodeLanes& node : timeline.nodes) {
-    html += lane_html(node.node, " node", timeline.nodes.size() > kRoomyRows, seconds);
-    for (const Lane& lane : node.processes) html += lane_html(lane, "", rows > kRoomyRows, seconds);
+    html += lane_html(node.node, true, timeline.nodes.size() > kRoomyRows, seconds);
+    for (const Lane& lane : node.processes)
+      html += lane_html(lane, false, rows > kRoomyRows, seconds);
   }
   return html + "</section>\n";
 }
@@ -192,6 +195,7 @@ std::string report_page(Json result, const Timeline& timeline) {
   if (!timeline.incidents.empty()) html += "<h2>Causes</h2>\n";
   for (std::size_t shown = 0; const auto& [heading, cause] : timeline.incidents)
     html += cause_html(cause, heading, shown++ < kOpenCauses);
+  if (timeline.nodes.empty()) return html + "<p>No process was started.</p>\n";
   return cat(html, timeline_html(timeline), table_html(result));
 }
 

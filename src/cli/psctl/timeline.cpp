@@ -90,11 +90,12 @@ std::map<int, Attempt> find_attempts(Json& result, std::vector<Event>& events, d
   return attempts;
 }
 
-void finish(Span& span, double time, Json& exit) {
+/// `blamed`: psrun stops a process that hangs, but it is the one that failed.
+void finish(Span& span, double time, Json& exit, bool blamed) {
   span.end = std::max(span.begin, time);
   span.text = state_in_words(exit);
   span.kind = exit["exit_code"] == 0 ? Span::kSucceeded : Span::kFailed;
-  if (span.text == "stopped") span.kind = Span::kStopped;
+  if (span.text == "stopped") span.kind = blamed ? Span::kFailed : Span::kStopped;
   if (span.text == "unknown") span.kind = Span::kLost;
   if (exit.value("tolerated", false)) span.kind = Span::kSurvived;
 }
@@ -149,9 +150,11 @@ void add_processes(std::vector<Event>& events, std::map<int, Attempt>& attempts,
   }
   for (Event& event : events) {
     if (event.name != "process_started") continue;
-    Span span{event.time, attempts[event.attempt].end, Span::kLost, "unknown"};
+    const Attempt& attempt = attempts[event.attempt];
+    Span span{event.time, attempt.end, Span::kLost, "unknown"};
     if (const auto exit = exits.find(run_of(event)); exit != exits.end()) {
-      finish(span, exit->second->time, exit->second->fields);
+      finish(span, exit->second->time, exit->second->fields,
+             text_at(attempt.cause, "process") == event.process);
     } else {
       for (const Span& stay : lanes.node(event.host).node.spans) {
         if (stay.end >= span.begin) span.end = std::min(span.end, stay.end);
@@ -196,7 +199,8 @@ Timeline build_timeline(Json result, std::string_view events_text) {
     std::vector<Span>& spans = lanes.process(process["host"], process["name"]);
     if (!spans.empty() || process["pid"].is_null()) continue;
     const double end = last.begin + process.value("seconds", 0.0);
-    finish(spans.emplace_back(Span{last.begin}), end, process);
+    finish(spans.emplace_back(Span{last.begin}), end, process,
+           process["name"] == text_at(last.cause, "process"));
     timeline.estimated = true;
   }
   for (const auto& [number, attempt] : attempts) {
