@@ -201,6 +201,19 @@ void LogFolder::claim(const Strings& names) {
     lines += cat("file ", name, "\n");
   }
   write_all(ledger_.get(), lines);
+  if (!links_) return;
+  links_->claim(names);
+  for (const std::string& name : names) {
+    const std::string link = cat(links_->path_, "/", name);
+    while (::symlink(cat(path_, "/", name).c_str(), link.c_str()) != 0 && leads_ &&
+           ::unlink(link.c_str()) == 0) {
+    }
+  }
+}
+
+void LogFolder::link_from(LogFolder links, bool leads) {
+  links_ = std::make_unique<LogFolder>(std::move(links));
+  leads_ = leads;
 }
 
 Strings LogFolder::live_addresses(const std::string& path) {

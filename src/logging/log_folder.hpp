@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <set>
 #include <string>
 
@@ -39,6 +40,10 @@ class LogFolder {
   /// Call before writing files. Someone else's file under one of the names is renamed, not lost.
   void claim(const Strings& names);
 
+  /// From now on, `links` gets a link to each claimed file. Where nodes have files of one name,
+  /// the link is to the leader's.
+  void link_from(LogFolder links, bool leads);
+
   /// Where the nodes of the folder's running job can be reached. Empty if no job is running.
   static Strings live_addresses(const std::string& path);
 
@@ -49,6 +54,8 @@ class LogFolder {
   std::string heading_;  ///< This run's lines of the ledger.
   Fd ledger_;
   std::set<std::string> claimed_;  ///< A full disk may have kept them out of the ledger.
+  std::unique_ptr<LogFolder> links_;
+  bool leads_ = false;
 };
 
 }  // namespace psrun

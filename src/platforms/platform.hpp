@@ -43,6 +43,9 @@ struct Platform {
   bool plain_console = false;                   ///< No colour and no live line, even on a terminal.
   bool stop_with_parent = false;  ///< What started psrun passes no signal on, but may die.
 
+  std::optional<Strings> gpus;  ///< Pretended ones, in place of the machine's.
+  std::string log_links;        ///< A second log folder, of links, for psctl to find the job by.
+
   bool programs_must_match = false;  ///< A host whose script or interpreter differs is refused.
   Strings compared_files;            ///< They are compared between hosts, as scripts are.
 
@@ -92,6 +95,15 @@ constexpr std::string_view kLoginMark = "psrun has logged in";
 /// Every version takes this flag, so that nodes of different versions get far enough to say so.
 constexpr const char* kFanoutNodeFlag = "fleet_node";
 
+struct Fanout;
+
+/// A platform takes its hosts away, and then starts the job again on others.
+struct Interruption {
+  std::function<bool()> due;       ///< Asked many times a second. Empty: there is no interruption.
+  Duration notice{};               ///< From SIGTERM to SIGKILL.
+  std::function<Fanout()> resume;  ///< Throws Error.
+};
+
 /// Each node must be a psrun with that flag. It then reads the secret and signals from
 /// stdin, and stops the job when stdin closes.
 struct Fanout {
@@ -99,6 +111,9 @@ struct Fanout {
 
   /// Text to print after the job's own report, given its exit status.
   std::function<std::string(int status)> epilogue;
+
+  std::string prologue;  ///< One line to print first, if not empty.
+  Interruption interruption;
 };
 
 /// One row of the table of platforms.

@@ -198,8 +198,12 @@ class EventLoop {
   void act(const action::OpenLogs& request) {
     const std::string& path = launch_.spec.output.log_dir;
     const auto opened = std::make_shared<std::optional<LogFolder>>();
+    const std::string links = launch_.platform.log_links;
+    const bool leads = launch_.spec.cluster.own_host == launch_.spec.cluster.leader;
     resources_.in_log_folder(path, [=, address = resources_.health_address()] {
       opened->emplace(path, cat(request.leader), request.job_id, address);
+      if (!links.empty())
+        (*opened)->link_from({links, cat(request.leader), request.job_id, address}, leads);
     });
     resources_.logs = {opened, &opened->value()};
   }
