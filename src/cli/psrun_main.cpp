@@ -142,6 +142,7 @@ class Psrun {
     if (!platform.working_dir.empty() && ::chdir(platform.working_dir.c_str()) != 0) {
       throw system_error("enter " + shell_quote(platform.working_dir));
     }
+    if (platform.gpus) launch_.machine.gpus = *platform.gpus;
     const bool had_config = settings_.has("config");
     add_platform_flags(platform, settings_);
     if (!had_config) read_config();

@@ -1,5 +1,6 @@
 #include "runtime/fanout.hpp"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <unistd.h>
 
@@ -9,6 +10,7 @@
 #include <future>
 
 #include "logging/console.hpp"
+#include "logging/messages.hpp"
 #include "platforms/fanout_result.hpp"
 #include "platforms/login_queue.hpp"
 #include "runtime/poller.hpp"
@@ -40,6 +42,7 @@ struct ChildLauncher {
 };
 
 constexpr Duration kReassuranceInterval = 1s;
+constexpr Duration kInterruptionPoll = 20ms;
 
 std::string result_in(const std::string& log_dir) {
   const auto promise = std::make_shared<std::promise<std::string>>();
@@ -83,14 +86,35 @@ class FanoutRunner {
       store_bare_result(log_dir, status,
                         replace_all(split(result_.report(), '\n').front(), "psrun: ", ""));
     }
-    console_.finish(result_.report() + (fanout_.epilogue ? fanout_.epilogue(status) : ""), [this] {
+    const bool last = fanout_.epilogue && !resumes();
+    console_.finish(result_.report() + (last ? fanout_.epilogue(status) : ""), [this] {
       read_signals();
       return hurried_ ? Console::Patience::kOver : Console::Patience::kAsUsual;
     });
     return status;
   }
 
+  /// A stop request on top of the interruption has hurried it, and ends the job for good.
+  bool resumes() const { return interrupted_ && !hurried_ && result_.status() != 0; }
+
  private:
+  /// Returns when to call it again.
+  Time play_interruption() {
+    const Time now = monotonic_now();
+    if (fanout_.interruption.due && !stopping_ && !result_.status()) {
+      if (!fanout_.interruption.due()) return now + kInterruptionPoll;
+      interrupted_ = true;
+      kill_at_ = after(now, fanout_.interruption.notice);
+      console_.say(cat("psrun: interrupting the job: SIGTERM now, and SIGKILL in ",
+                       format_duration(fanout_.interruption.notice), "\n"));
+      forward(SIGTERM);
+    }
+    if (now < kill_at_) return kill_at_;
+    console_.say("psrun: the interruption's notice is over; killing what is left\n");
+    for (ChildLauncher& launcher : children_) launcher.input = {};
+    return kill_at_ = kNever;
+  }
+
   bool leads(const ChildLauncher& launcher) const { return &launcher == children_.data(); }
 
   std::size_t rank_of(const ChildLauncher& launcher) const { return &launcher - children_.data(); }
@@ -143,12 +167,13 @@ class FanoutRunner {
   }
 
   void turn() {
+    const Time interruption = play_interruption();
     const bool congested = console_.congested();
     if (congested && console_.moving() && monotonic_now() >= reassured_at_ + kReassuranceInterval)
       reassure();
     const Time deadline = std::min({stopping_ ? kNever : stop_at(), after(last_news_at_, patience_),
                                     congested ? monotonic_now() + kCongestionPause : kNever,
-                                    logins_.next_deadline()});
+                                    logins_.next_deadline(), interruption});
     std::array<pollfd, 2> watched = {
         {{events_.fd(), POLLIN}, {congested ? -1 : outputs_.fd(), POLLIN}}};
     ::poll(watched.data(), watched.size(), poll_timeout(deadline));
@@ -268,6 +293,8 @@ class FanoutRunner {
   FanoutResult result_;
   Time last_news_at_ = kNever;
   Time reassured_at_{};
+  Time kill_at_ = kNever;
+  bool interrupted_ = false;
   bool stopping_ = false;
   bool hurried_ = false;
 };
@@ -278,7 +305,18 @@ void run_fanout(const Fanout& fanout, const Environment& environment, Duration p
                 const std::string& log_dir) {
   raise_descriptor_limit();
   run_guarded({}, [&](Fd lifeline) {
-    return FanoutRunner(fanout, environment, std::move(lifeline), patience).run(log_dir);
+    try {
+      for (Fanout round = fanout;; round = round.interruption.resume()) {
+        if (!round.prologue.empty()) log::info(round.prologue);
+        FanoutRunner runner(round, environment, Fd(::fcntl(lifeline.get(), F_DUPFD_CLOEXEC, 0)),
+                            patience);
+        const int status = runner.run(log_dir);
+        if (!runner.resumes()) return status;
+      }
+    } catch (const Error& error) {
+      write_all(STDERR_FILENO, cat("psrun: ", error.what(), "\n"));
+      return error.status();
+    }
   });
 }
 
