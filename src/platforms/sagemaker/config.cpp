@@ -93,7 +93,7 @@ bool under_model_trainer(const Environment& environment) {
 std::string base_folder(const Environment& environment) {
   std::string base = value_or(environment, "SAGEMAKER_BASE_DIR");
   while (base.size() > 1 && base.ends_with('/')) base.pop_back();
-  return base.empty() ? "/opt/ml" : absolute_path(base);
+  return base.empty() ? kOptMl : absolute_path(base);
 }
 
 bool has_config(const Environment& environment) {
@@ -123,7 +123,7 @@ Config read_config(const Environment& environment) {
 
 void write_config(const Config& config) {
   const auto write = [&](const char* name, const Value& content) {
-    const std::string path = config.base + name;
+    const std::string path = config.tree + name;
     if (!make_folders(parent_folder(path)) || !write_file_atomically(path, dumps(content) + "\n")) {
       throw system_error("write " + shell_quote(path));
     }

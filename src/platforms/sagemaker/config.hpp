@@ -8,12 +8,15 @@
 
 namespace psrun::sagemaker {
 
+constexpr const char* kOptMl = "/opt/ml";
+
 struct Config {
   std::string base;                       ///< /opt/ml, or what stands in for it.
   Value resources = Value::dict();        ///< resourceconfig.json
   Value hyperparameters = Value::dict();  ///< hyperparameters.json, values still encoded.
   Value channels = Value::dict();         ///< inputdataconfig.json
   bool model_trainer = false;  ///< The SDK's ModelTrainer runs the job, and not a toolkit.
+  std::string tree;            ///< In a rehearsal, where `base` is for those outside it.
 
   std::string current_host() const { return resources["current_host"].text; }
   Value hyperparameter(std::string_view name) const { return decoded(hyperparameters[name]); }

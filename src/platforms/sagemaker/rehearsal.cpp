@@ -1,14 +1,20 @@
 #include "platforms/sagemaker/rehearsal.hpp"
 
 #include <algorithm>
+#include <memory>
 
 #include "base/files.hpp"
 #include "platforms/local_nodes.hpp"
 #include "platforms/query.hpp"
+#include "platforms/sagemaker/opt_ml.hpp"
 #include "platforms/sagemaker/rehearsal_files.hpp"
 
 namespace psrun::sagemaker {
 namespace {
+
+constexpr const char* kTreeVariable = "PSRUN_REHEARSAL_TREE";
+constexpr Duration kSpotNotice = 120s;
+constexpr int kMaxFakeGpus = 64;
 
 struct Setting {
   std::string name;
@@ -82,8 +88,8 @@ Value instance_groups(const PlatformQuery& query, const Strings& hosts) {
 
 Config host_config(const PlatformQuery& query, const std::string& root, const std::string& host) {
   const Strings hosts = host_names(query);
-  Config config{.base = cat(root, "/", host),
-                .model_trainer = under_model_trainer(query.environment)};
+  Config config{.model_trainer = under_model_trainer(query.environment),
+                .tree = cat(root, "/", host)};
   config.resources.set("hosts", Value::list(hosts));
   config.resources.set("hosts", Value::list(config.hosts()))
       .set("current_host", Value::string(host))
@@ -114,17 +120,124 @@ std::string rehearsals_folder(const PlatformQuery& query) {
 
 void lay_out(const PlatformQuery& query, const Config& config, Share share) {
   write_config(config);
-  make_output_folders(config.base);
+  make_output_folders(config.tree);
   for (const Channel& channel : channels(query)) {
-    link_channel(channel.source, cat(config.base, "/input/data/", channel.name),
+    link_channel(channel.source, cat(config.tree, "/input/data/", channel.name),
                  channel.sharded ? share : Share());
   }
 }
 
+bool shows_opt_ml(const PlatformQuery& query) {
+  if (query.flags.boolean("no_opt_ml")) return false;
+  // A script counts, but not `--model_dir /opt/ml/model`.
+  Strings needed = query.program;
+  std::erase_if(needed, std::not_fn(is_regular_file));
+  needed.insert(needed.end(), {".", own_executable(), parent_folder(rehearsals_folder(query)),
+                               query.flags.text("config", ".")});
+  for (const Channel& channel : channels(query)) needed.push_back(channel.source);
+  const std::string obstacle = obstacle_to_opt_ml(needed);
+  if (!obstacle.empty()) {
+    query.warn(cat("this rehearsal has no /opt/ml (", obstacle, "), so roles must take their ",
+                   "paths from SM_MODEL_DIR and the like; --no_opt_ml accepts this"));
+  }
+  return obstacle.empty();
+}
+
+/// What stays the same when a job is resumed.
+struct Job {
+  PlatformQuery query;
+  Strings hosts;
+  Strings arguments;
+  bool at_opt_ml = false;
+  std::string name = "rehearsal-" + random_hex(8);
+};
+
+Fanout fresh_hosts(const Job& job, const std::string& root) {
+  Fanout fanout;
+  for (std::size_t rank = 0; rank < job.hosts.size(); ++rank) {
+    const Config config = host_config(job.query, absolute_path(root), job.hosts[rank]);
+    lay_out(job.query, config, {rank, job.hosts.size()});
+    fanout.nodes.push_back(local_node(job.hosts[rank], job.arguments));
+    fanout.nodes.back().variables = {{"SAGEMAKER_BASE_DIR", job.at_opt_ml ? kOptMl : config.tree},
+                                     {kTreeVariable, config.tree},
+                                     {"TRAINING_JOB_NAME", job.name}};
+  }
+  if (job.at_opt_ml) fanout.prologue = cat("each host's /opt/ml is ", shell_quote(root), "/HOST");
+  fanout.epilogue = std::bind_front(collect_results, root, job.hosts);
+  return fanout;
+}
+
+/// In a folder of its own, so that the paths in the interrupted job's reports stay true.
+Fanout resume(const Job& job, const std::string& interrupted) {
+  const std::string root = make_run_folder(rehearsals_folder(job.query));
+  Fanout fanout = fresh_hosts(job, root);
+  const Strings files = restore_checkpoints(interrupted, root, job.hosts, job.query.warn);
+  fanout.prologue = cat("resuming on fresh hosts in ", shell_quote(root), ", with ",
+                        files.empty() ? "no checkpoint" : printable(abridged(files)));
+  return fanout;
+}
+
+/// Empty for `checkpoint`, and without the flag.
+std::optional<Duration> time_to_interruption(const Settings& flags) {
+  if (flags.has("interrupt_notice") && !flags.has("interrupt_after"))
+    throw flags.error("interrupt_notice", "needs --interrupt_after TIME");
+  const std::string when = flags.text("interrupt_after", "checkpoint");
+  if (when != "checkpoint" && !parse_duration(when))
+    throw flags.expected("interrupt_after", "a time such as 30 or 5m, or the word checkpoint");
+  return parse_duration(when);
+}
+
+Duration notice(const Settings& flags) {
+  return flags.has("interrupt_notice") ? flags.duration("interrupt_notice") : kSpotNotice;
+}
+
+void add_interruption(const Job& job, const std::string& root, Fanout& fanout) {
+  const std::optional<Duration> wait = time_to_interruption(job.query.flags);
+  const auto came = std::make_shared<bool>();
+  fanout.interruption = {.due =
+                             [=, start = monotonic_now()] {
+                               return *came = wait ? monotonic_now() >= after(start, *wait)
+                                                   : has_checkpoint(root, job.hosts);
+                             },
+                         .notice = notice(job.query.flags),
+                         .resume = [=] { return resume(job, root); }};
+  fanout.epilogue = [came, results = fanout.epilogue](int status) {
+    return cat(*came ? "" : "The job ended before --interrupt_after, so nothing was resumed.\n",
+               results(status));
+  };
+}
+
+/// Also refuses every bad flag, before anything is written.
+Config imagine_first_host(const PlatformQuery& query) {
+  fake_gpus(query);
+  time_to_interruption(query.flags);
+  notice(query.flags);
+  Config config =
+      host_config(query, absolute_path(next_run_folder(rehearsals_folder(query))), "algo-1");
+  config.base = shows_opt_ml(query) ? kOptMl : config.tree;
+  return config;
+}
+
 }  // namespace
 
-Config imagine_first_host(const PlatformQuery& query) {
-  return host_config(query, absolute_path(next_run_folder(rehearsals_folder(query))), "algo-1");
+void enter_rehearsed_host(const PlatformQuery& query) {
+  if (!query.flags.boolean(kFanoutNodeFlag) || base_folder(query.environment) != kOptMl) return;
+  const std::string tree = value_or(query.environment, kTreeVariable);
+  if (!tree.empty()) mount_as_opt_ml(tree);
+}
+
+Config rehearsed_host(const PlatformQuery& query) {
+  if (!query.flags.boolean(kFanoutNodeFlag)) return imagine_first_host(query);
+  Config config = read_config(query.environment);
+  config.tree = value_or(query.environment, kTreeVariable);
+  return config;
+}
+
+std::optional<Strings> fake_gpus(const PlatformQuery& query) {
+  if (!query.flags.has("fake_gpus")) return std::nullopt;
+  Strings gpus(query.flags.integer("fake_gpus", 0, kMaxFakeGpus));
+  for (int number = 0; std::string & gpu : gpus) gpu = cat(number++);
+  return gpus;
 }
 
 std::map<std::string, std::string> rehearsal_addresses(const PlatformQuery& query) {
@@ -136,19 +249,12 @@ std::map<std::string, std::string> rehearsal_addresses(const PlatformQuery& quer
 }
 
 Fanout rehearse(const PlatformQuery& query, const std::function<int()>& free_port) {
-  const Strings hosts = imagine_first_host(query).hosts();
+  const Config first = imagine_first_host(query);
   const FlagValues flags = {{"control_port", local_control_port(query, free_port)}};
+  const Job job{query, first.hosts(), node_arguments(query, flags), first.base == kOptMl};
   const std::string root = make_run_folder(rehearsals_folder(query));
-  const std::string job = "rehearsal-" + random_hex(8);
-  Fanout fanout;
-  for (std::size_t rank = 0; rank < hosts.size(); ++rank) {
-    const Config config = host_config(query, absolute_path(root), hosts[rank]);
-    lay_out(query, config, {rank, hosts.size()});
-    fanout.nodes.push_back(local_node(hosts[rank], node_arguments(query, flags)));
-    fanout.nodes.back().variables = {{"SAGEMAKER_BASE_DIR", config.base},
-                                     {"TRAINING_JOB_NAME", job}};
-  }
-  fanout.epilogue = [root, hosts](int status) { return collect_results(root, hosts, status); };
+  Fanout fanout = fresh_hosts(job, root);
+  if (query.flags.has("interrupt_after")) add_interruption(job, root, fanout);
   return fanout;
 }
 

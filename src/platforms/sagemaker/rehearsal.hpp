@@ -9,8 +9,13 @@ namespace psrun::sagemaker {
 /// Lays out a tree for each host, in a new folder. Throws Error.
 Fanout rehearse(const PlatformQuery& query, const std::function<int()>& free_port);
 
-/// What the first host would be told. Writes nothing.
-Config imagine_first_host(const PlatformQuery& query);
+/// In a node of a rehearsal, puts its tree where it was told to look. Throws Error.
+void enter_rehearsed_host(const PlatformQuery& query);
+
+/// What this node is told or, in a dry run, what the first would be. Writes nothing.
+Config rehearsed_host(const PlatformQuery& query);
+
+std::optional<Strings> fake_gpus(const PlatformQuery& query);
 
 std::map<std::string, std::string> rehearsal_addresses(const PlatformQuery& query);
 

@@ -56,33 +56,43 @@ std::string failure_reason(const std::string& root, const Strings& hosts, int st
              ".\n");
 }
 
-std::string merge_models(const std::string& root, const Strings& hosts) {
-  const std::string merged = root + "/model/";
-  std::map<std::string, Strings> writers;
-  std::string warnings;
+/// The hosts that have each file.
+using Writers = std::map<std::string, Strings>;
+
+Writers writers_in(const std::string& root, const Strings& hosts, std::string_view folder) {
+  Writers writers;
   for (const std::string& host : hosts) {
-    const std::string folder = cat(root, "/", host, "/model/");
-    for (const std::string& file : files_under(folder)) {
+    for (const std::string& file : files_under(cat(root, "/", host, folder)))
       writers[file].push_back(host);
-      if (writers[file].size() > 1) continue;
-      make_folders(parent_folder(merged + file));
-      if (::link((folder + file).c_str(), (merged + file).c_str()) == 0) continue;
-      const std::string why = errno_text(errno);
-      warnings += cat("Cannot link ", printable(folder + file), " there: ", why, "\n");
-    }
   }
+  return writers;
+}
+
+std::string clash_warning(const Writers& writers) {
+  Strings clashes;
+  for (const auto& [file, by] : writers) {
+    if (by.size() > 1) clashes.push_back(printable(file));
+  }
+  if (clashes.empty()) return "";
+  return cat("Several hosts wrote ", abridged(clashes), "; SageMaker keeps only one copy.\n");
+}
+
+std::string merge_models(const std::string& root, const Strings& hosts) {
+  const Writers writers = writers_in(root, hosts, "/model/");
   if (writers.empty())
     return "No host wrote to its model folder, so SageMaker would keep no model.\n";
   std::vector<Strings> rows;
-  Strings clashes;
+  std::string warnings;
   for (const auto& [file, by] : writers) {
     if (rows.size() < kFilesShown) rows.push_back({printable(file), "from " + abridged(by)});
-    if (by.size() > 1) clashes.push_back(printable(file));
+    const std::string source = cat(root, "/", by.front(), "/model/", file);
+    const std::string target = cat(root, "/model/", file);
+    make_folders(parent_folder(target));
+    if (::link(source.c_str(), target.c_str()) == 0) continue;
+    const std::string why = errno_text(errno);
+    warnings += cat("Cannot link ", printable(source), " there: ", why, "\n");
   }
-  if (!clashes.empty()) {
-    warnings +=
-        cat("Several hosts wrote ", abridged(clashes), "; SageMaker keeps only one copy.\n");
-  }
+  warnings += clash_warning(writers);
   return cat("The model is in ", shell_quote(root + "/model"), " (",
              counted(std::ssize(writers), "file"), "):\n", format_table(rows, "  "), warnings);
 }
@@ -120,6 +130,34 @@ void link_channel(const std::string& source, const std::string& target, Share sh
   for (std::size_t i = share.first; i < files.size(); i += share.of) {
     make_link(cat(folder, "/", files[i]), cat(target, "/", files[i]));
   }
+}
+
+bool has_checkpoint(const std::string& root, const Strings& hosts) {
+  return std::ranges::any_of(writers_in(root, hosts, "/checkpoints/"), [](const auto& file) {
+    return !base_name(file.first).starts_with('.') && !file.first.ends_with(".tmp");
+  });
+}
+
+Strings restore_checkpoints(const std::string& earlier, const std::string& root,
+                            const Strings& hosts,
+                            const std::function<void(const std::string&)>& warn) {
+  const Writers writers = writers_in(earlier, hosts, "/checkpoints/");
+  if (const std::string clash = clash_warning(writers); !clash.empty())
+    warn(cat("checkpoints: ", trim(clash)));
+  Strings files;
+  for (const auto& [file, by] : writers) {
+    files.push_back(file);
+    const std::string source = cat(earlier, "/", by.front(), "/checkpoints/", file);
+    for (const std::string& host : hosts) {
+      const std::string target = cat(root, "/", host, "/checkpoints/", file);
+      make_folders(parent_folder(target));
+      // Not a hard link: a host may write into its copy.
+      std::error_code error;
+      std::filesystem::copy(source, target, std::filesystem::copy_options::copy_symlinks, error);
+      if (error) warn(cat("cannot restore ", printable(target), ": ", error.message()));
+    }
+  }
+  return files;
 }
 
 std::string collect_results(const std::string& root, const Strings& hosts, int status) {

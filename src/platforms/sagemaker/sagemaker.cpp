@@ -52,9 +52,9 @@ void add_defaults(const Config& config, const PlatformQuery& query, Platform& pl
   const std::string job = value_or(environment, "TRAINING_JOB_NAME",
                                    config.hyperparameter("sagemaker_job_name").text_or(""));
   if (!job.empty()) platform.defaults["job_id"] = job;
-  // The dry run of a rehearsal has no tree yet.
+  // Reports name the logs, and are read outside a rehearsal.
   const std::string output =
-      query.flags.has("local_nodes") ? config.base + "/output" : output_folder(environment);
+      config.tree.empty() ? output_folder(environment) : config.tree + "/output";
   const std::string data =
       value_or(environment, "SM_OUTPUT_DATA_DIR", output.empty() ? "" : output + "/data");
   // SageMaker merges this folder of all hosts into one archive.
@@ -160,7 +160,7 @@ Platform describe_host(const Config& config, PlatformQuery query) {
   return platform;
 }
 
-Platform describe_any_host(const PlatformQuery& query) {
+Platform describe_any_host(PlatformQuery query) {
   if (!query.flags.has("local_nodes")) {
     warn_of_deaf_first_process(
         query, under_model_trainer(query.environment)
@@ -168,14 +168,19 @@ Platform describe_any_host(const PlatformQuery& query) {
                    : "write ENTRYPOINT as a list, and start psrun with `exec` in a script");
     return describe_host(read_config(query.environment), query);
   }
-  const bool laid_out = query.flags.boolean(kFanoutNodeFlag);
-  Platform platform =
-      describe_host(laid_out ? read_config(query.environment) : imagine_first_host(query), query);
+  const std::optional<Strings> gpus = fake_gpus(query);
+  if (gpus) query.gpus = static_cast<int>(gpus->size());
+  Platform platform = describe_host(rehearsed_host(query), query);
   platform.addresses = rehearsal_addresses(query);
+  platform.gpus = gpus;
+  // With the flag, the logs themselves are where psctl is told to look.
+  if (!query.flags.has("log_dir") && !platform.overrides.contains("log_dir"))
+    platform.log_links = absolute_path(Output().log_dir);
   return platform;
 }
 
 Platform describe(const PlatformQuery& query) {
+  enter_rehearsed_host(query);
   const std::string output = output_folder(query.environment);
   if (output.empty() || query.flags.boolean("dry_run")) return describe_any_host(query);
   const std::string failure = output + "/failure";
@@ -206,6 +211,10 @@ PlatformKind sagemaker_platform() {
         {"channel", flag::repeated("NAME=FOLDER"), "a channel", {}, Flag::kRehearsalOnly},
         {"sharded_channel", flag::repeated("NAME=FOLDER"), "a channel whose files are dealt to the hosts", {}, Flag::kRehearsalOnly},
         {"instance_group", flag::repeated("NAME=COUNT"), "a group of the next COUNT hosts", {}, Flag::kRehearsalOnly},
+        {"fake_gpus", {"N"}, "pretend that each host has N GPUs", {}, Flag::kRehearsalOnly},
+        {"interrupt_after", {"TIME|checkpoint"}, "a spot interruption, and then the resume", {}, Flag::kRehearsalOnly},
+        {"interrupt_notice", {"TIME"}, "from its SIGTERM to its SIGKILL (default 120)", {}, Flag::kRehearsalOnly},
+        {"no_opt_ml", {}, "do not show each host's tree as /opt/ml", {}, Flag::kRehearsalOnly},
       },
       // clang-format on
       .present = [](const auto& query) { return sagemaker::has_config(query.environment); },
