@@ -53,10 +53,11 @@ void mount_as_opt_ml(const std::string& tree) {
   // Otherwise root's mounts would spread to the machine.
   must(::mount("", "/", "", MS_REC | MS_SLAVE, nullptr) == 0, "keep mounts private");
   // The machine's /opt may lack ml, and must not gain it. So a new /opt gets all its other entries.
+  const Strings names = list_folder("/opt");
   const Fd covered(::open("/opt", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   must(covered && ::mount("psrun", "/opt", "tmpfs", 0, "mode=755") == 0, "mount /opt");
   const std::string old = cat("/proc/self/fd/", covered.get(), "/");
-  for (const std::string& name : list_folder(old)) {
+  for (const std::string& name : names) {
     if (name == "ml") continue;
     std::error_code not_a_link;
     const std::string link = fs::read_symlink(old + name, not_a_link);
@@ -76,8 +77,7 @@ std::string obstacle_to_opt_ml(const Strings& needed) {
     std::error_code ignored;
     for (const std::string& form :
          Strings{absolute_path(path), fs::weakly_canonical(path, ignored)}) {
-      if (exists(path) && (form + "/").starts_with(cat(kOptMl, "/")))
-        return "that would hide " + shell_quote(form);
+      if ((form + "/").starts_with(cat(kOptMl, "/"))) return "that would hide " + shell_quote(form);
     }
   }
   // Only trying tells, and there is no way back out of a namespace.
