@@ -4,6 +4,7 @@
 #include <charconv>
 #include <climits>
 #include <cmath>
+#include <ctime>
 #include <utility>
 
 #include "base/text.hpp"
@@ -12,6 +13,16 @@ namespace psrun {
 
 Time monotonic_now() {
   return std::chrono::duration_cast<Time>(std::chrono::steady_clock::now().time_since_epoch());
+}
+
+std::string timestamp(Duration ago) {
+  const auto since =
+      std::chrono::system_clock::now().time_since_epoch() - std::min<Duration>(ago, 8760h);
+  const std::time_t seconds = since / 1s;
+  std::tm parts{};
+  std::string text(24, '\0');
+  text.resize(std::strftime(text.data(), text.size(), "%FT%T.", ::gmtime_r(&seconds, &parts)));
+  return cat(text, cat(1000 + since / 1ms % 1000).substr(1), "Z");
 }
 
 int poll_timeout(Time deadline) {

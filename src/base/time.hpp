@@ -28,6 +28,9 @@ constexpr double to_seconds(Duration duration) {
 
 Time monotonic_now();
 
+/// By the wall clock, in UTC: "2026-01-31T09:30:00.123Z".
+std::string timestamp(Duration ago = {});
+
 /// Milliseconds for poll(2), rounded up so that the deadline has passed on waking.
 int poll_timeout(Time deadline);
 

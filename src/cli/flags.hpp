@@ -6,6 +6,9 @@
 
 namespace psrun {
 
+/// Tells a fan-out's nodes that its console is a terminal, which redraws progress bars in place.
+constexpr const char* kFanoutRowsFlag = "fleet_rows";
+
 struct FlagGroup {
   std::string title;  ///< Empty: not shown by --help.
   std::vector<Flag> flags;

@@ -214,8 +214,8 @@ class Reader {
   }
 
   void read_role_key(const YamlNode& entry, RoleEntry& role) {
-    const Strings keys = {"command", "count", "per_node", "endpoints",
-                          "nodes",   "gpus",  "env",      "wait"};
+    const Strings keys = {"command", "count", "per_node", "endpoints", "nodes",
+                          "gpus",    "env",   "wait",     "after"};
     std::string key = replace_all(entry.key, "-", "_");
     if (key == "devices") key = "gpus";
     if (!has(keys, key)) {
@@ -228,6 +228,8 @@ class Reader {
       role.variables = variables(entry);
     } else if (key == "wait") {
       role.wait = boolean(entry);
+    } else if (key == "after") {
+      role.after = split_list(join(texts(entry), ","));
     } else {
       set(role_setting(role.name, key), entry);
     }

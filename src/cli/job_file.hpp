@@ -15,6 +15,7 @@ struct RoleEntry {
   Strings command;     ///< Empty: the job's.
   Environment variables;
   std::optional<bool> wait;
+  Strings after;
 };
 
 struct JobFile {

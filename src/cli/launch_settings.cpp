@@ -73,8 +73,11 @@ ConsoleOptions read_console(const Settings& settings, const LaunchConfig& launch
   // A pager or `tee` on stdout may draw on the same terminal.
   struct stat out {};
   const bool piped = ::fstat(STDOUT_FILENO, &out) == 0 && S_ISFIFO(out.st_mode);
-  console.live_line =
-      capable && !piped && log::shows_info() && ::tcgetpgrp(STDERR_FILENO) == ::getpgrp();
+  // It would be drawn over what the user types.
+  const bool typing = settings.has("stdin") && ::isatty(STDIN_FILENO) != 0;
+  console.live_line = capable && !piped && !typing && log::shows_info() &&
+                      ::tcgetpgrp(STDERR_FILENO) == ::getpgrp();
+  console.rows = settings.boolean(kFanoutRowsFlag) || (capable && draws_rows(environment));
   return console;
 }
 
@@ -99,6 +102,11 @@ Strings warnings_about(const Settings& settings, const JobSpec& spec, const Mach
 }
 
 }  // namespace
+
+bool draws_rows(const Environment& environment) {
+  return value_or(environment, "TERM") != "dumb" && ::isatty(STDOUT_FILENO) != 0 &&
+         ::tcgetpgrp(STDERR_FILENO) == ::getpgrp();
+}
 
 void complete_settings(const Environment& environment, Settings& settings) {
   const std::string chosen = lower(settings.text("framework", default_framework().name));
@@ -129,6 +137,7 @@ Strings read_launch(Settings settings, const JobFile& file, const Strings& progr
   read_variables(settings, spec);
   read_roles(settings, file, launch.platform, launch.machine, spec);
   spec.framework->check(spec);
+  read_shape(settings, file, spec);
   check_recovery(settings, launch.machine, spec);
   check_placement(spec, launch.machine);
   if (spec.cluster.alone()) check_devices(spec, {}, launch.machine);

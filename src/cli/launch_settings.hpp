@@ -26,6 +26,12 @@ std::string read_secret(const Settings& settings, const Environment& environment
 void read_roles(const Settings& settings, const JobFile& file, const Platform& platform,
                 const Machine& machine, JobSpec& spec);
 
+/// Hooks, the order of starts, and the flags that name one process.
+void read_shape(const Settings& settings, const JobFile& file, JobSpec& spec);
+
+/// Whether stdout and stderr are a terminal on which progress bars can be redrawn in place.
+bool draws_rows(const Environment& environment);
+
 /// The endpoints that a setting lists, as `host[:port]` with `,` or `;` between them.
 std::vector<Endpoint> read_endpoints(const Settings& settings, const std::string& name);
 

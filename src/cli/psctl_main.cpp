@@ -18,6 +18,8 @@ Looks inside the psrun job whose logs are in DIR, from any of its nodes.
 Commands:
   status [--json]               every process with its state, or the result of a finished job
   logs [-f] [NAME]              the logs of a process, a role or all; -f follows them
+  stacks [NAME]                 where each process is now, with equal places folded
+  attach NAME                   a terminal on a process of a job that has --debug
   metrics [--listen HOST:PORT]  the job in Prometheus's text format, printed or served
   report [--output FILE]        a finished job as one HTML page (default DIR/report.html)
   stop                          stop the job: trainers first, then servers
@@ -83,14 +85,17 @@ void run(const po::variables_map& flags) {
   if (command == "logs" && words.size() <= 2) {
     return show_logs(log_dir, words.size() == 2 ? words[1] : "", flags.contains("follow"));
   }
+  if (command == "stacks" && words.size() <= 2)
+    return show_stacks(log_dir, words.size() == 2 ? words[1] : "");
+  if (command == "attach" && words.size() == 2) return attach(log_dir, words[1]);
   if (command == "kill" && words.size() == 2) {
     const std::optional<int> signal = parse_signal(last("signal", "KILL"));
     if (!signal) throw usage_error("--signal: expected a name such as TERM, or a number");
     return kill_process(log_dir, words[1], *signal);
   }
   throw usage_error(
-      "expected status, logs [NAME], metrics, report, stop, kill NAME or notify; see `psctl "
-      "--help`");
+      "expected status, logs [NAME], stacks [NAME], attach NAME, metrics, report, stop, kill NAME "
+      "or notify; see `psctl --help`");
 }
 
 }  // namespace

@@ -128,12 +128,19 @@ class Psrun {
 
   void become_fanout_if_asked() {
     PortClaims claims;
-    const auto fanout =
-        plan_fanout(query_for(line_, launch_), [&claims] { return claim_control_port(claims); });
+    const ConsoleStyle style{settings_.boolean("timestamps"),
+                             draws_rows(launch_.machine.environment)};
+    PlatformQuery query = query_for(line_, launch_);
+    if (style.rows) query.flag_words.push_back(cat("--", kFanoutRowsFlag));
+    const auto fanout = plan_fanout(query, [&claims] { return claim_control_port(claims); });
     if (!fanout) return;
-    // Long enough for trainers and then servers to use all of their grace.
-    const Duration grace = settings_.has("grace") ? settings_.duration("grace") : 1min;
-    run_fanout(*fanout, launch_.machine.environment, after(after(grace, grace), 15s), log_dir());
+    // Long enough for trainers and then servers to use all of their grace, and for the last hook.
+    const auto time = [this](const char* flag) {
+      return settings_.has(flag) ? settings_.duration(flag) : 1min;
+    };
+    const Duration hook = settings_.has("on_end") ? time("on_end_timeout") : 0s;
+    run_fanout(*fanout, launch_.machine.environment,
+               after(after(time("grace"), time("grace")), after(hook, 15s)), log_dir(), style);
   }
 
   void adopt_platform() {

@@ -23,7 +23,7 @@ int count_arguments(const Strings& words) {
 
 void resolve_commands(const Settings& settings, const Strings& program, LaunchConfig& launch) {
   JobSpec& spec = launch.spec;
-  ProgramSearch search{
+  ProgramSearch& search = launch.search = {
       .path = value_or(launch.machine.environment, "PATH", "/usr/local/bin:/usr/bin:/bin"),
       .python = spec.python,
       .beside = settings.has("config") ? parent_folder(settings.text("config")) : "",
@@ -44,13 +44,15 @@ void resolve_commands(const Settings& settings, const Strings& program, LaunchCo
     try {
       role.command = resolve_command(role.command, search);
     } catch (const Error& error) {
-      if (!launch.trouble) launch.trouble = error;
+      role.found_late = spec.roles.back().sets_up && !role.sets_up;
+      if (!launch.trouble && !role.found_late) launch.trouble = error;
     }
     if (spec.local_rank_arg && role.trains)
       role.local_rank_at = std::ssize(role.command) - arguments;
     const Strings& extra = launch.platform.extra_arguments;
-    role.command.insert(role.command.end(), extra.begin(), extra.end());
+    if (!role.sets_up) role.command.insert(role.command.end(), extra.begin(), extra.end());
   }
+  search.under_python = spec.under_python;
 }
 
 }  // namespace psrun

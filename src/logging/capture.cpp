@@ -15,15 +15,15 @@ std::string_view last_bytes(std::string_view text, std::size_t most) {
 
 }  // namespace
 
-Capture::Capture(LogFile file, LogWriter& writer, Console& console, Console::Source source)
+Capture::Capture(LogFile file, LogWriter& writer, Console& console, Sources sources)
     : file_(std::make_shared<LogFile>(std::move(file))),
       writer_(writer),
       console_(console),
-      source_(std::move(source)) {
+      sources_(std::move(sources)) {
   writer_.post({[log = file_] { log->create(); }});
 }
 
-void Capture::add(std::string_view bytes) {
+void Capture::add(std::string_view bytes, bool errors) {
   const Time now = monotonic_now();
   if (bursts_.empty() || (now - added_at_ > kPause && tail_.ends_with('\n'))) bursts_.push_back(0);
   if (bursts_.size() > kBurstsKept) bursts_.erase(bursts_.begin());
@@ -38,7 +38,8 @@ void Capture::add(std::string_view bytes) {
     std::vector<LogFile::Piece> pieces;
   };
   const auto chunk = std::make_shared<Chunk>(Chunk{std::string(bytes)});
-  const auto show = [chunk, &console = console_, source = source_](bool written) {
+  const auto show = [chunk, &console = console_,
+                     source = sources_.at(errors ? 1 : 0)](bool written) {
     if (!source) return;
     if (!written) return console.show(source, chunk->bytes, {});
     for (const auto& [text, saved] : chunk->pieces) console.show(source, text, saved);
@@ -51,8 +52,10 @@ void Capture::add(std::string_view bytes) {
 void Capture::flush() {
   if (!std::exchange(unflushed_, false)) return;
   writer_.post({[log = file_] { log->close(); },
-                [&console = console_, source = source_](bool) {
-                  if (source) console.flush(source);
+                [&console = console_, sources = sources_](bool) {
+                  for (const Console::Source& source : sources) {
+                    if (source) console.flush(source);
+                  }
                 }});
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include "logging/log_file.hpp"
 #include "logging/log_writer.hpp"
 
@@ -8,10 +10,12 @@ namespace psrun {
 /// One process's output: the file first, then the console. Its end is kept in memory.
 class Capture {
  public:
-  /// Without `source` the console shows nothing.
-  Capture(LogFile file, LogWriter& writer, Console& console, Console::Source source);
+  /// For stdout and stderr. Without a source, the console shows nothing of that stream.
+  using Sources = std::array<Console::Source, 2>;
 
-  void add(std::string_view bytes);
+  Capture(LogFile file, LogWriter& writer, Console& console, Sources sources);
+
+  void add(std::string_view bytes, bool errors = false);
 
   /// No more will come for now.
   void flush();
@@ -23,7 +27,7 @@ class Capture {
   std::shared_ptr<LogFile> file_;
   LogWriter& writer_;
   Console& console_;
-  Console::Source source_;
+  Sources sources_;
   std::string tail_;
   std::vector<std::size_t> bursts_;  ///< The sizes of the last few.
   Time added_at_{};

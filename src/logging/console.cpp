@@ -1,6 +1,5 @@
 #include "logging/console.hpp"
 
-#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -9,6 +8,7 @@
 #include <mutex>
 #include <thread>
 
+#include "logging/live_area.hpp"
 #include "logging/messages.hpp"
 #include "logging/outlet.hpp"
 
@@ -18,25 +18,33 @@ namespace {
 constexpr std::size_t kMemoryBudget = 256 << 10;
 constexpr std::size_t kWriteBytes = 128 << 10;
 
-/// Each span holds a rotated log open, and so keeps its disk space.
-constexpr std::size_t kMaxBacklogSpans = 4;
+/// A span holds its log open after a rotation, and so keeps its disk space.
+constexpr std::size_t kMaxBacklogRotations = 3;
+constexpr std::size_t kMaxBacklogSpans = 100'000;
 
 constexpr Duration kReaderPatience = 5s;
 constexpr Duration kLastWordsPatience = 500ms;
-constexpr std::string_view kEraseLine = "\r\x1b[K";
+
+constexpr std::string_view kErrorsMark{"\0e", 2};
+constexpr std::string_view kRowMark{"\0r", 2};
+
+std::string with_prefix(std::string_view prefix, std::string_view lines) {
+  if (lines.empty()) return "";
+  lines.remove_suffix(1);
+  return cat(prefix, replace_all(lines, "\n", cat("\n", prefix)), "\n");
+}
+
+void drop_first_span(ConsoleSource& source) {
+  const auto file = source.backlog.front().file;
+  source.backlog.pop_front();
+  if (!source.backlog.empty() && source.backlog.front().file != file) --source.rotations_in_backlog;
+}
 
 bool outlets_are_one() {
   struct stat out {};
   struct stat errors {};
   return ::fstat(STDOUT_FILENO, &out) == 0 && ::fstat(STDERR_FILENO, &errors) == 0 &&
          out.st_dev == errors.st_dev && out.st_ino == errors.st_ino;
-}
-
-/// A line that wrapped could not be erased. The text is ASCII.
-std::string_view fit_to_terminal(std::string_view line) {
-  winsize size{};
-  const bool known = ::ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0;
-  return line.substr(0, (known ? size.ws_col : 80) - 1);
 }
 
 }  // namespace
@@ -51,6 +59,8 @@ class Console::Writer {
 
     std::size_t cost() const { return bytes.size() + sizeof(Item); }
   };
+
+  explicit Writer(ConsoleStyle style) : style_(style) {}
 
   void run() {
     std::unique_lock lock(mutex);
@@ -69,8 +79,7 @@ class Console::Writer {
     }
     const std::string report = abandoned ? "" : std::exchange(last_words, {});
     lock.unlock();
-    erase_live_line();
-    errors.write(report);
+    write_errors(report);
     lock.lock();
     done = true;
     changed.notify_all();
@@ -105,10 +114,9 @@ class Console::Writer {
     const std::string wanted = live_line;
     lock.unlock();
     write_pending();
-    if (wanted != drawn_) errors.write(cat(kEraseLine, fit_to_terminal(wanted)));
-    drawn_ = wanted;
+    errors.write(live_.redraw(wanted));
     lock.lock();
-    changed.wait(lock, [&] { return !queue.empty() || closing || live_line != drawn_; });
+    changed.wait(lock, [&] { return !queue.empty() || closing || live_line != wanted; });
   }
 
   /// One piece, after which the source goes to the back so that the others get their turn.
@@ -117,7 +125,7 @@ class Console::Writer {
     FileSpan piece = first;
     if (!out.broken()) piece.end = std::min<std::int64_t>(first.end, first.begin + kWriteBytes);
     first.begin = piece.end;
-    if (first.begin == first.end) source->backlog.erase(source->backlog.begin());
+    if (first.begin == first.end) drop_first_span(*source);
     if (!source->backlog.empty()) {
       push({Item::Kind::kBacklog, source});
     } else if (std::exchange(source->flush_after_backlog, false)) {
@@ -127,9 +135,12 @@ class Console::Writer {
   }
 
   void render(const Item& item, const FileSpan& span) {
+    const bool plain = !item.source || item.source->stream == ConsoleSource::Stream::kOutput;
+    std::string unsorted;
+    std::string& lines = plain ? pending_ : unsorted;
     switch (item.kind) {
-      case Item::Kind::kBytes: item.source->tagger.feed(item.bytes, pending_); break;
-      case Item::Kind::kFlush: item.source->tagger.flush(pending_); break;
+      case Item::Kind::kBytes: item.source->tagger.feed(item.bytes, lines); break;
+      case Item::Kind::kFlush: item.source->tagger.flush(lines); break;
       case Item::Kind::kBacklog: {
         if (out.broken()) break;
         scratch_.resize(kWriteBytes);
@@ -137,37 +148,74 @@ class Console::Writer {
         const ssize_t count =
             ::pread(span.file->get(), scratch_.data(), span.end - span.begin, span.begin);
         reading_since = kNever;
-        if (count > 0) item.source->tagger.feed({scratch_.data(), std::size_t(count)}, pending_);
+        if (count > 0) item.source->tagger.feed({scratch_.data(), std::size_t(count)}, lines);
         break;
       }
-      case Item::Kind::kMessage:
-        write_pending();
-        erase_live_line();
-        errors.write(item.bytes);
-        break;
+      case Item::Kind::kMessage: write_pending(); return write_errors(item.bytes);
+    }
+    ConsoleSource& source = *item.source;
+    if (source.stream == ConsoleSource::Stream::kErrors) show_errors(unsorted);
+    if (source.stream == ConsoleSource::Stream::kMarked) {
+      sort_by_marks(unsorted);
+    } else if (style_.rows) {
+      const std::string row = printable(source.tagger.open_line());
+      if (std::exchange(source.row, row) != row) show_row(source.row_key, row);
     }
     if (pending_.size() >= kWriteBytes) write_pending();
   }
 
+  void show_errors(std::string_view lines) {
+    if (style_.marked) {
+      pending_ += with_prefix(kErrorsMark, lines);
+    } else if (!lines.empty()) {
+      write_pending();
+      write_errors(lines);
+    }
+  }
+
+  void show_row(const std::string& key, const std::string& text) {
+    if (!style_.marked) return live_.set_row(key, text);
+    pending_ += cat(kRowMark, key, " ", text, "\n");
+  }
+
+  void sort_by_marks(std::string_view lines) {
+    while (!lines.empty()) {
+      const std::string_view line = lines.substr(0, lines.find('\n') + 1);
+      lines.remove_prefix(line.size());
+      if (line.starts_with(kErrorsMark)) {
+        show_errors(line.substr(kErrorsMark.size()));
+      } else if (const std::size_t blank = line.find(' ');
+                 line.starts_with(kRowMark) && blank != line.npos) {
+        show_row(cat(line.substr(0, blank)),
+                 printable(line.substr(blank + 1, line.size() - blank - 2)));
+      } else {
+        pending_ += line;
+      }
+    }
+  }
+
+  void write_errors(std::string_view lines) {
+    errors.write(live_.erase());
+    errors.write(style_.timestamps ? with_prefix(timestamp() + " ", lines) : lines);
+  }
+
   void write_pending() {
     if (pending_.empty()) return;
-    erase_live_line();
+    errors.write(live_.erase());
+    if (style_.timestamps) pending_ = with_prefix(timestamp() + " ", pending_);
     if (!out.broken() && !out.write(pending_)) {
       errors.write("psrun: stdout takes no more output; the job goes on, and so do its logs\n");
     }
     pending_.clear();
   }
 
-  void erase_live_line() {
-    if (!std::exchange(drawn_, {}).empty()) errors.write(kEraseLine);
-  }
-
+  const ConsoleStyle style_;
   std::string pending_;
   std::string scratch_;
-  std::string drawn_;
+  LiveArea live_;
 };
 
-Console::Console() : writer_(std::make_shared<Writer>()) {
+Console::Console(ConsoleStyle style) : writer_(std::make_shared<Writer>(style)) {
   // Detached, because it may be stuck in a write when psrun has to end.
   std::thread([writer = writer_] { writer->run(); }).detach();
   log::redirect([this](std::string line) { say(std::move(line)); });
@@ -180,7 +228,7 @@ void Console::show(const Source& source, std::string_view bytes, const FileSpan&
   if (writer.out.broken()) return;
   {
     const std::lock_guard lock(writer.mutex);
-    std::vector<FileSpan>& backlog = source->backlog;
+    std::list<FileSpan>& backlog = source->backlog;
     if (backlog.empty() && writer.queued_bytes < kMemoryBudget * (saved.file ? 1 : 16)) {
       writer.push({Writer::Item::Kind::kBytes, source, std::string(bytes)});
     } else if (!saved.file) {
@@ -191,9 +239,11 @@ void Console::show(const Source& source, std::string_view bytes, const FileSpan&
     } else if (backlog.back().file == saved.file && backlog.back().end == saved.begin) {
       backlog.back().end = saved.end;
     } else {
+      if (backlog.back().file != saved.file) ++source->rotations_in_backlog;
       backlog.push_back(saved);
-      if (backlog.size() > kMaxBacklogSpans) {
-        backlog.erase(backlog.begin());
+      while (source->rotations_in_backlog > kMaxBacklogRotations ||
+             backlog.size() > kMaxBacklogSpans) {
+        drop_first_span(*source);
         writer.skipped_output = true;
       }
     }

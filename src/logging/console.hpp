@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <list>
 #include <memory>
 #include <string>
 
@@ -16,10 +17,23 @@ struct FileSpan {
   std::int64_t end = 0;
 };
 
+struct ConsoleStyle {
+  bool timestamps = false;
+  bool rows = false;  ///< Lines that have yet to end are redrawn in place.
+  bool marked =
+      false;  ///< A fan-out reads stdout, and takes rows and stderr from it by their marks.
+};
+
 /// One process's stream to the console. Only the console touches its members.
 struct ConsoleSource {
+  enum class Stream : std::uint8_t { kOutput, kErrors, kMarked };
+
   LineTagger tagger;
-  std::vector<FileSpan> backlog;
+  Stream stream = Stream::kOutput;
+  std::string row_key;
+  std::string row;
+  std::list<FileSpan> backlog;
+  std::size_t rotations_in_backlog = 0;
   bool flush_after_backlog = false;
 };
 
@@ -29,7 +43,7 @@ class Console {
  public:
   using Source = std::shared_ptr<ConsoleSource>;
 
-  Console();
+  explicit Console(ConsoleStyle style = {});
   ~Console();
 
   /// `saved` is where the same bytes lie in the log, if they could be written there.

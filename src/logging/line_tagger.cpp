@@ -1,6 +1,9 @@
 #include "logging/line_tagger.hpp"
 
 #include <algorithm>
+#include <utility>
+
+#include "base/text.hpp"
 
 namespace psrun {
 
@@ -29,16 +32,47 @@ void LineTagger::feed(std::string_view bytes, std::string& out) {
     const std::string_view piece = bytes.substr(at, end - at);
     if (end == bytes.size()) {
       unfinished_ += piece;
-      return;
+      break;
+    }
+    at = end + 1;
+    if (redraw_interval_ > 0s && (end == carriage_return || after_return_)) {
+      end_redrawn(piece, end == newline, out);
+      continue;
     }
     const bool blank = piece.empty() && unfinished_.empty();
     if (!blank || (end == newline && !after_return_)) emit(piece, out);
     after_return_ = end == carriage_return && (!blank || after_return_);
-    at = end + 1;
   }
+  if (drawn_ == shown_ || drawn_.empty() || redraw_interval_ == kNever ||
+      monotonic_now() < show_at_)
+    return;
+  shown_ = drawn_;
+  show_at_ = monotonic_now() + redraw_interval_;
+  out += cat(tag_, drawn_, "\n");
+}
+
+void LineTagger::end_redrawn(std::string_view rest, bool line_ends, std::string& out) {
+  constexpr std::string_view kCursorUp = "\x1b[A";
+  if (const std::string state = std::exchange(unfinished_, {}).append(rest); !state.empty()) {
+    nested_ = state.ends_with(kCursorUp);
+    drawn_ = replace_all(state, kCursorUp, "");
+    // A bar is wiped with blanks.
+    if (trim(drawn_).empty()) drawn_.clear();
+  }
+  after_return_ = !line_ends || nested_;
+  if (after_return_) return;
+  if (drawn_.empty() || drawn_ != shown_) emit(drawn_, out);
+  drawn_ = shown_ = "";
+}
+
+std::string LineTagger::open_line() const {
+  const std::string& line = unfinished_.empty() ? drawn_ : unfinished_;
+  return line.empty() ? "" : tag_ + line;
 }
 
 void LineTagger::flush(std::string& out) {
+  if (after_return_ && redraw_interval_ > 0s) end_redrawn("", false, out);
+  if (drawn_ != shown_ && !drawn_.empty()) emit(std::exchange(drawn_, {}), out);
   if (!unfinished_.empty()) emit("", out);
   unfinished_.shrink_to_fit();
 }

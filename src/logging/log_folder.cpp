@@ -159,6 +159,10 @@ std::optional<LogFolder> LogFolder::left_by(const std::string& path,
 
 std::string LogFolder::job_id() const { return join(entries(path_, "job"), ""); }
 
+void LogFolder::mark_as_leaders() { write_all(ledger_.get(), "leader here\n"); }
+
+bool LogFolder::is_leaders() const { return !entries(path_, "leader").empty(); }
+
 bool LogFolder::holds(const std::string& name) const {
   return has(own_files(path_), name) && exists(cat(path_, "/", name));
 }

@@ -40,6 +40,10 @@ class LogFolder {
   /// Call before writing files. Someone else's file under one of the names is renamed, not lost.
   void claim(const Strings& names);
 
+  /// So that followers which share the folder know that they do.
+  void mark_as_leaders();
+  bool is_leaders() const;
+
   /// From now on, `links` gets a link to each claimed file. Where nodes have files of one name,
   /// the link is to the leader's.
   void link_from(LogFolder links, bool leads);

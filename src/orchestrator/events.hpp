@@ -92,6 +92,12 @@ struct Paused {
 struct Printed {
   ProcessId process;
 };
+/// Under --debug, one of these has changed.
+struct Debugged {
+  ProcessId process;
+  bool at_breakpoint;
+  bool attached;
+};
 /// The process listens on its port.
 struct Listening {
   ProcessId process;
@@ -157,11 +163,12 @@ struct Trouble {
   std::string reason;
 };
 
-using Event = std::variant<Tick, Reported, RouteDropped, RelayPassing, Relayed, Asked, RoleSent,
-                           Heard, LinkDropped, KeysRefused, PortsClaimed, Started, StartFailed,
-                           Exited, GroupEnded, MainEnded, Examined, Measured, UserSignal, Paused,
-                           Printed, Listening, SidecarReady, BootstrapRequest, OutputRead,
-                           Inspected, Swept, StopRequested, Suspended, Abandoned, Trouble>;
+using Event =
+    std::variant<Tick, Reported, RouteDropped, RelayPassing, Relayed, Asked, RoleSent, Heard,
+                 LinkDropped, KeysRefused, PortsClaimed, Started, StartFailed, Exited, GroupEnded,
+                 MainEnded, Examined, Measured, UserSignal, Paused, Printed, Listening,
+                 SidecarReady, BootstrapRequest, OutputRead, Inspected, Swept, StopRequested,
+                 Suspended, Abandoned, Trouble, Debugged>;
 
 }  // namespace event
 
@@ -249,9 +256,10 @@ struct Finish {
   bool agreed;  ///< The coordinator's verdict, and not only this node's view.
 };
 
-using Action = std::variant<SendToLeader, SendToNode, SendToRole, Answer, Redial, OpenLogs,
-                            ClaimPorts, Prepare, Spawn, Signal, ReadOutput, Examine, Measure,
-                            ProbeListeners, Inspect, BootstrapReply, Sweep, JobEvent, Finish>;
+using Action =
+    std::variant<SendToLeader, SendToNode, SendToRole, Answer, Redial, OpenLogs, ClaimPorts,
+                 Prepare, Spawn, Signal, ReadOutput, Examine, Measure, ProbeListeners, Inspect,
+                 BootstrapReply, Sweep, JobEvent, Milestone, Finish>;
 
 }  // namespace action
 

@@ -20,10 +20,13 @@ struct GraceOver { std::string name; };
 struct Unkillable { std::string name; int pid; };
 struct JobRestart { Cause cause; int restart; };
 struct ProcessRestart { Cause cause; int restart; };
+struct Tolerated { Cause cause; };
+struct HeldBack { std::string role; std::string by; };
+struct AtBreakpoint { std::string name; };
 
 using JobEvent = std::variant<Waiting, KeysRefused, CutOff, StopBegun, WorkDone, ServersLeft,
                               ProcessPaused, GraceOver, Unkillable, JobRestart, ProcessRestart,
-                              ProgramDiffers>;
+                              ProgramDiffers, Tolerated, HeldBack, AtBreakpoint>;
 // clang-format on
 
 }  // namespace job_event

@@ -84,6 +84,37 @@ struct ProcessRecord {
   Duration elapsed{};
   Duration cpu{};
   std::int64_t max_rss_bytes = 0;
+  bool tolerated = false;
+};
+
+struct AttemptRecord {
+  int nodes = 0;
+  Duration elapsed{};
+  std::shared_ptr<const Cause> cause;  ///< None: it succeeded.
+};
+
+/// One line of events.jsonl.
+struct Milestone {
+  enum class Kind : std::uint8_t {
+    kNodeJoined,
+    kNodeLeft,
+    kNodeLost,
+    kProcessStarted,
+    kProcessExited,
+    kProcessTolerated,
+    kProcessRestarting,
+    kAttemptEnded,
+  };
+
+  Kind kind = Kind::kNodeJoined;
+  int attempt = 0;
+  std::string host;
+  std::string process;
+  int pid = 0;
+  std::optional<ExitStatus> exit;
+  bool stopped_by_psrun = false;
+  std::shared_ptr<const Cause> cause;
+  Duration ago{};  ///< It may wait for a heartbeat to carry it, and clocks are never compared.
 };
 
 struct Outcome {
@@ -93,6 +124,7 @@ struct Outcome {
   Duration elapsed{};
   std::vector<ProcessRecord> records;  ///< A lost node's are missing.
   std::vector<Finding> stuck;
+  std::vector<AttemptRecord> history;  ///< Of those that began.
 
   int exit_code() const { return cause ? cause->status : 0; }
 };

@@ -38,6 +38,7 @@ struct Trouble { std::string error; std::string on; };
 struct Stopped { std::string source; std::string on; };
 struct Killed {};
 struct NoTrainer {};
+struct NoSuchProcess { std::string name; };
 struct TimedOut { Duration limit{}; MissingNodes missing; Strings still_running; };
 struct Unresolved { Duration limit{}; Strings names; };
 struct NotJoined { Duration limit{}; MissingNodes missing; int port = 0; bool again = false; };
@@ -57,7 +58,7 @@ struct TooMany { std::string node; int size = 0; };
 struct Stranger {};
 
 using Reason = std::variant<Trouble, NotStarted, Failed, Aborted, Deserted, NotReady, Stalled, Frozen, CutShort,
-                            Stopped, Killed, NoTrainer, TimedOut, Unresolved, NotJoined, NoAnswer,
+                            Stopped, Killed, NoTrainer, NoSuchProcess, TimedOut, Unresolved, NotJoined, NoAnswer,
                             NodeLost, LeaderHeldUp, Unkillable, LeaderLost, OtherProtocol, Disagreement,
                             OtherProgram, NoSuchRank, RankTaken, TooMany, Stranger>;
 // clang-format on

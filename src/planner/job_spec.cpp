@@ -35,6 +35,11 @@ RoleSpec* JobSpec::find_role(std::string_view name) {
   return const_cast<RoleSpec*>(std::as_const(*this).find_role(name));
 }
 
+bool JobSpec::holds_others_back(int role) const {
+  return std::ranges::any_of(
+      roles, [role](const RoleSpec& other) { return std::ranges::count(other.after, role) > 0; });
+}
+
 RoleSpec make_role(std::string_view name) {
   if (name == kServerRole)
     return {.name = cat(name),
@@ -69,6 +74,7 @@ JobDescription describe_job(const JobSpec& spec) {
   Strings roles;
   for (const RoleSpec& role : spec.roles) {
     roles.push_back(role.name + (role.awaited ? " (awaited)" : ""));
+    for (const int earlier : role.after) roles.back() += " after " + spec.roles[earlier].name;
     description.emplace_back(cat("the ", role.name, " count"), describe_placement(role));
   }
   description.emplace_back("the roles", join(roles, ", "));

@@ -18,6 +18,7 @@ constexpr int kMaxNodes = 10000;
 
 constexpr std::string_view kServerRole = "pserver";
 constexpr std::string_view kTrainerRole = "trainer";
+constexpr std::string_view kSetupRole = "setup";
 
 struct Endpoint {
   std::string host;
@@ -54,6 +55,10 @@ struct RoleSpec {
   bool trains = false;          ///< It may be restarted alone.
   bool picks_devices = false;   ///< It sees every GPU, even when the trainers are dealt theirs.
 
+  bool sets_up = false;     ///< It runs once on each node, and must exit 0 before any other starts.
+  bool found_late = false;  ///< Its program is missing so far, and the set-up may make it.
+  std::vector<int> after;   ///< The roles that must be up before it starts.
+
   /// It is expected to make progress, and gets the user's own signals.
   bool works() const { return trains || (awaited && !serves); }
 };
@@ -89,11 +94,13 @@ struct Timeouts {
   Duration stall = kNever;
   Duration join = 5min;
   Duration node = 30s;
+  Duration on_end = 1min;
 };
 
 struct Recovery {
   int max_restarts = 0;
   bool trainer_only = false;
+  int tolerated = 0;
 };
 
 struct Output {
@@ -101,6 +108,9 @@ struct Output {
   std::int64_t log_max_bytes = 0;  ///< 0: no limit.
   bool no_prefix = false;
   bool print_plan = true;
+  bool split_stderr = false;
+  bool timestamps = false;
+  Duration redraw_interval{};
 };
 
 /// What all nodes of a job must agree on, as pairs of a setting and its value.
@@ -118,6 +128,11 @@ struct JobSpec {
   Timeouts timeouts;
   Recovery recovery;
   Output output;
+
+  std::string end_with;  ///< The process whose success is the job's. Empty: all awaited ones.
+  std::string reads_stdin;
+  bool debug = false;
+  Strings on_end;
 
   std::optional<int> start_port;
   std::optional<int> meeting_port;  ///< Where the framework's processes find each other.
@@ -138,6 +153,9 @@ struct JobSpec {
   /// Null if the job has no such role.
   const RoleSpec* find_role(std::string_view name) const;
   RoleSpec* find_role(std::string_view name);
+
+  /// Whether some role starts only after this one.
+  bool holds_others_back(int role) const;
 };
 
 /// A role with the log name, TRAINING_ROLE and ending that go with its name.

@@ -131,7 +131,8 @@ std::size_t descriptors_needed(const JobSpec& spec, NodePosition node, const Mac
   for (const RoleSpec& role : spec.roles) {
     if (node.rank >= 0) processes += count_on_node(spec, role, node, machine);
   }
-  return 32 + each * processes + (node.of == 1 ? 0 : 16 + (node.rank == 0 ? node.of : 0));
+  return 32 + (each + (spec.output.split_stderr ? 1 : 0)) * processes +
+         (node.of == 1 ? 0 : 16 + (node.rank == 0 ? node.of : 0));
 }
 
 void check_descriptors(const JobSpec& spec, NodePosition node, const Machine& machine,

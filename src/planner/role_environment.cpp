@@ -23,6 +23,12 @@ void overlay(Environment& base, const Environment& top) {
   for (const auto& [name, value] : top) base[name] = value;
 }
 
+/// A set-up comes last in the plan, and has ended before the others start.
+int core_sharers(const AttemptContext& context) {
+  return static_cast<int>(context.plan.by_node[context.rank].size()) -
+         (context.spec.roles.back().sets_up ? 1 : 0);
+}
+
 /// The share of `items` that goes to one of `takers`: a block each, or one in turn if too few.
 template <typename Item>
 std::vector<Item> share_of(const std::vector<Item>& items, std::size_t taker, std::size_t takers) {
@@ -42,7 +48,7 @@ Environment inherited_variables(const AttemptContext& context) {
 
 Environment shared_variables(const AttemptContext& context, Environment platform) {
   const JobSpec& spec = context.spec;
-  const auto local_processes = std::max<int>(1, std::ssize(context.plan.by_node[context.rank]));
+  const auto local_processes = std::max(1, core_sharers(context));
   Environment variables = {
       {"PYTHONUNBUFFERED", "1"},
       {"PYTHONFAULTHANDLER", "1"},
@@ -109,17 +115,17 @@ void show_devices(const AttemptContext& context, const Strings& devices, Environ
 }
 
 std::vector<int> cores_of(const AttemptContext& context, const PlannedProcess& process) {
-  if (!context.spec.bind_cores) return {};
+  if (!context.spec.bind_cores || context.role_of(process).sets_up) return {};
   const std::vector<ProcessId>& local = context.plan.by_node[process.node];
   const auto position = std::ranges::lower_bound(local, process.id) - local.begin();
-  return share_of(context.machine.cores, position, local.size());
+  return share_of(context.machine.cores, position, core_sharers(context));
 }
 
 void check_devices(const JobSpec& spec, NodePosition node, const Machine& machine) {
   int processes = 0;
   for (const RoleSpec& role : spec.roles) {
     const int count = count_on_node(spec, role, node, machine);
-    processes += count;
+    if (!role.sets_up) processes += count;
     const bool carried = role.nodes.empty() || std::ranges::binary_search(role.nodes, node.rank);
     if (carried && count == 0 && role.count.per == Count::Per::kGpu) {
       throw usage_error(cat("one ", role.name, " a GPU was asked for, but this machine has no ",

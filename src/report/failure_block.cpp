@@ -59,13 +59,6 @@ std::string stuck_processes(const std::vector<Finding>& findings) {
   return text + field("stuck", abridged(rest));
 }
 
-/// A process that was already failing when psrun signalled it still shows its own status.
-bool failed_by_itself(const ProcessRecord& record) {
-  if (!record.exit || record.exit->ok()) return false;
-  const int signal = record.exit->shell_status() - kExitSignalBase;
-  return !record.stopped_by_psrun || (signal != SIGTERM && signal != SIGKILL);
-}
-
 std::string fate_of(const std::string& name, const ProcessRecord& record) {
   return cat(name, " ", record.exit.value_or(ExitStatus()).describe(),
              record.last_words.empty() ? "" : ": ", record.last_words);
@@ -124,6 +117,12 @@ std::string the_others(const Outcome& outcome, const Plan& plan) {
 }
 
 }  // namespace
+
+bool failed_by_itself(const ProcessRecord& record) {
+  if (!record.exit || record.exit->ok()) return false;
+  const int signal = record.exit->shell_status() - kExitSignalBase;
+  return !record.stopped_by_psrun || (signal != SIGTERM && signal != SIGKILL);
+}
 
 std::string failure_block(const Outcome& outcome, const Plan* plan, bool colour) {
   const Cause& cause = *outcome.cause;

@@ -14,7 +14,7 @@ std::string census(const JobSpec& spec, const Plan& plan) {
   Strings counts;
   for (const RoleSpec& role : spec.roles) {
     const auto count = std::ssize(plan.of_role(spec, role.name));
-    if (count > 0)
+    if (count > 0 && !role.sets_up)
       counts.push_back(counted(count, role.name == kServerRole ? "server" : role.name));
   }
   const auto nodes = std::ssize(plan.roster);
@@ -41,13 +41,18 @@ std::string summary(const JobSpec& spec, const Ending& ending) {
   const Outcome& outcome = *ending.outcome;
   Duration cpu{};
   std::int64_t largest = 0;
+  Strings failed;
   for (const ProcessRecord& record : outcome.records) {
+    if (ending.plan && ending.plan->has(record.process) &&
+        (record.tolerated || (!spec.end_with.empty() && record.victim && failed_by_itself(record))))
+      failed.push_back(ending.plan->processes[record.process].name);
     cpu += record.cpu;
     largest = std::max(largest, record.max_rss_bytes);
   }
   return cat("psrun: job ", outcome.job_id, " succeeded in ", format_duration(outcome.elapsed),
              outcome.attempts > 1 ? cat(", at attempt ", outcome.attempts) : "", "\n",
              field("ran", ending.plan != nullptr ? census(spec, *ending.plan) : ""),
+             field("tolerated", failed.empty() ? "" : cat("the failure of ", abridged(failed))),
              field("used", cat(format_duration(cpu), " of CPU; the largest process had ",
                                format_bytes(largest))),
              field("logs", ending.log_dir));

@@ -37,6 +37,15 @@ std::string summary(const JobSpec& spec, const Ending& ending);
 /// result.json. It holds no environment value.
 std::string format_result(const JobSpec& spec, const Ending& ending);
 
+/// Lines of events.jsonl. The job's start and end are no milestones: psrun may fail before its core
+/// runs.
+std::string format_event(const Milestone& milestone);
+std::string format_start_event(const std::string& job_id);
+std::string format_end_event(const Outcome& outcome);
+
+/// A process that was already failing when psrun signalled it still shows its own status.
+bool failed_by_itself(const ProcessRecord& record);
+
 /// The same on every node of a job.
 std::string failure_block(const Outcome& outcome, const Plan* plan, bool colour = false);
 std::string restart_block(const Cause& cause, const std::string& what_next);

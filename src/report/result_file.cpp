@@ -8,36 +8,6 @@ using json::or_null;
 
 constexpr int kResultFormat = 1;
 
-const char* status_of(const Outcome& outcome) {
-  if (!outcome.cause) return "succeeded";
-  if (outcome.cause->kind == Cause::Kind::kStopRequest) return "stopped";
-  const bool late =
-      outcome.cause->kind == Cause::Kind::kHang ||
-      (outcome.cause->kind == Cause::Kind::kTimeLimit && outcome.exit_code() == kExitTimedOut);
-  return late ? "timed_out" : "failed";
-}
-
-json::Value describe(const Cause& cause, const std::vector<Finding>& stuck) {
-  const bool of_process = !cause.name.empty();
-  json::Value object = {{"process", or_null(of_process, cause.name)},
-                        {"host", or_null(!cause.host.empty(), cause.host)},
-                        {"reason", reason_of(cause)},
-                        {"command", cause.command}};
-  json::add_exit(cause.exit, object);
-  object["log"] = or_null(of_process, cause.log);
-  object["tail"] = cause.tail;
-  object["remedy"] = or_null(!remedy_of(cause).empty(), remedy_of(cause));
-  if (!cause.candidates.empty()) object["candidates"] = cause.candidates;
-  if (!cause.left_early.empty()) object["left_early"] = cause.left_early;
-  for (const Finding& finding : stuck) {
-    object["stuck"].push_back({{"process", finding.cause.name},
-                               {"state", finding.state},
-                               {"wait_point", finding.wait_point},
-                               {"stack", finding.stack}});
-  }
-  return object;
-}
-
 json::Value describe_processes(const JobSpec& spec, const Plan& plan, const Outcome& outcome) {
   json::Value rows = json::Value::array();
   for (const PlannedProcess& process : plan.processes) {
@@ -53,7 +23,25 @@ json::Value describe_processes(const JobSpec& spec, const Plan& plan, const Outc
     row["seconds"] = to_seconds(record.elapsed);
     row["cpu_seconds"] = to_seconds(record.cpu);
     row["max_rss_bytes"] = record.max_rss_bytes;
+    if (record.tolerated) row["tolerated"] = true;
   }
+  return rows;
+}
+
+json::Value describe_history(const JobSpec& spec, const Outcome& outcome) {
+  json::Value rows = json::Value::array();
+  const auto add = [&](int attempt, int nodes, Duration elapsed, const Cause* cause) {
+    rows.push_back({{"attempt", attempt},
+                    {"nodes", nodes},
+                    {"seconds", to_seconds(elapsed)},
+                    {"cause", json::describe(cause)}});
+  };
+  for (const auto& [nodes, elapsed, cause] : outcome.history)
+    add(static_cast<int>(rows.size()), nodes, elapsed, cause.get());
+  // The job never began, or this node has lost the leader.
+  if (rows.empty())
+    add(outcome.attempts - 1, spec.cluster.node_count, outcome.elapsed,
+        outcome.cause ? &*outcome.cause : nullptr);
   return rows;
 }
 
@@ -78,16 +66,51 @@ void json::add_exit(const std::optional<ExitStatus>& exit, Value& object) {
   object["signal"] = exit && exit->signal != 0 ? Value(exit->signal) : Value();
 }
 
+const char* json::status_of(const Outcome& outcome) {
+  if (!outcome.cause) return "succeeded";
+  if (outcome.cause->kind == Cause::Kind::kStopRequest) return "stopped";
+  const bool late =
+      outcome.cause->kind == Cause::Kind::kHang ||
+      (outcome.cause->kind == Cause::Kind::kTimeLimit && outcome.exit_code() == kExitTimedOut);
+  return late ? "timed_out" : "failed";
+}
+
+json::Value json::describe(const Cause* cause, const std::vector<Finding>& stuck) {
+  if (cause == nullptr) return {};
+  const bool of_process = !cause->name.empty();
+  Value object = {{"process", or_null(of_process, cause->name)},
+                  {"host", or_null(!cause->host.empty(), cause->host)},
+                  {"reason", reason_of(*cause)},
+                  {"command", cause->command}};
+  add_exit(cause->exit, object);
+  object["log"] = or_null(of_process, cause->log);
+  object["tail"] = cause->tail;
+  object["remedy"] = or_null(!remedy_of(*cause).empty(), remedy_of(*cause));
+  if (!cause->candidates.empty()) object["candidates"] = cause->candidates;
+  if (!cause->left_early.empty()) object["left_early"] = cause->left_early;
+  for (const Finding& finding : stuck) {
+    object["stuck"].push_back({{"process", finding.cause.name},
+                               {"state", finding.state},
+                               {"wait_point", finding.wait_point},
+                               {"stack", finding.stack}});
+  }
+  return object;
+}
+
 std::string json::indented(const Value& value) {
   return value.dump(2, ' ', false, Value::error_handler_t::replace) + "\n";
 }
 
 std::string format_result(const JobSpec& spec, const Ending& ending) {
   const Outcome& outcome = *ending.outcome;
-  json::Value result = {{"format", kResultFormat},      {"job_id", outcome.job_id},
-                        {"status", status_of(outcome)}, {"exit_code", outcome.exit_code()},
-                        {"attempts", outcome.attempts}, {"seconds", to_seconds(outcome.elapsed)}};
-  result["cause"] = outcome.cause ? describe(*outcome.cause, outcome.stuck) : json::Value();
+  json::Value result = {{"format", kResultFormat},
+                        {"job_id", outcome.job_id},
+                        {"status", json::status_of(outcome)},
+                        {"exit_code", outcome.exit_code()},
+                        {"attempts", outcome.attempts},
+                        {"seconds", to_seconds(outcome.elapsed)}};
+  result["cause"] = json::describe(outcome.cause ? &*outcome.cause : nullptr, outcome.stuck);
+  result["history"] = describe_history(spec, outcome);
   result["processes"] = json::Value::array();
   if (ending.plan) result["processes"] = describe_processes(spec, *ending.plan, outcome);
   return json::indented(result);

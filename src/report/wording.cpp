@@ -84,6 +84,9 @@ struct ReasonWords {
   auto operator()(NoTrainer) const {
     return cat("no node has a trainer to run; check the counts and the GPUs");
   }
+  auto operator()(const NoSuchProcess& r) const {
+    return cat("the job has no process ", r.name, "; correct --end_with or --stdin");
+  }
   auto operator()(const TimedOut& r) const {
     return cat("the job did not end within ", limit("--timeout", r.limit),
                around("; it was waiting for ", who(r.missing)),
@@ -195,6 +198,21 @@ struct EventWords {
   Notice operator()(const job_event::ProcessRestart& e) const {
     return {Level::kBlock, restart_block(e.cause, cat("restarting ", e.cause.name, " in ",
                                                       format_duration(restart_pause(e.restart))))};
+  }
+  Notice operator()(const job_event::Tolerated& e) const {
+    return {Level::kBlock, restart_block(e.cause, cat("going on without ", e.cause.name,
+                                                      ", as --tolerate allows"))};
+  }
+  Notice operator()(const job_event::HeldBack& e) const {
+    return info(e.role, " has yet to start: it comes after ", e.by, ", which has not exited 0",
+                e.by == kSetupRole ? "" : ", listened on its port or run `psctl notify ready`");
+  }
+  Notice operator()(const job_event::AtBreakpoint& e) const {
+    const std::string& folder = spec.output.log_dir;
+    return {Level::kBlock,
+            cat("psrun: ", e.name, " is at a breakpoint; run `psctl ",
+                folder == Output().log_dir ? "" : cat("--log_dir ", shell_quote(folder), " "),
+                "attach ", e.name, "`\n")};
   }
 };
 

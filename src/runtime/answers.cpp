@@ -58,7 +58,7 @@ json::Value describe(const LocalProcess& process) {
 
 }  // namespace
 
-std::string answer(const Question& question, const JobSpec& spec, const Node& node,
+json::Value answer(const Question& question, const JobSpec& spec, const Node& node,
                    const std::string& log_dir) {
   const ProcessSet* own = node.processes();
   const LocalProcess* named = own != nullptr ? own->named(question.name) : nullptr;
@@ -73,8 +73,12 @@ std::string answer(const Question& question, const JobSpec& spec, const Node& no
         read_piece(cat(log_dir, "/", named->planned->log_name), question.offset, kLogPieceBytes);
     reply = {{"hex", to_hex(piece.bytes)}, {"next", piece.next}};
   }
-  if (question.what == "kill" && (named == nullptr || !named->running()))
+  if (has({"kill", "attach", "stack"}, question.what) && (named == nullptr || !named->running()))
     reply["error"] = question.name + " is not running";
+  return reply;
+}
+
+std::string format_answer(const Question& question, json::Value reply) {
   reply["ticket"] = question.ticket;
   return reply.dump(-1, ' ', true, json::Value::error_handler_t::replace);
 }

@@ -8,6 +8,7 @@
 #include "orchestrator/protocol/wire.hpp"
 #include "runtime/answers.hpp"
 #include "runtime/inspection.hpp"
+#include "runtime/stack_reader.hpp"
 #include "spawner/port_claims.hpp"
 #include "spawner/spawn.hpp"
 
@@ -40,6 +41,7 @@ class EventLoop {
     while (true) {
       tick();
       if (launcher_.finished()) break;
+      if (resources_.events && (leads_ || introduced_)) resources_.events->flush();
       for (const Arrival& arrival : channel_.wait(poller_.fd(), next_deadline())) receive(arrival);
       poller_.dispatch();
     }
@@ -100,7 +102,11 @@ class EventLoop {
         suspend(signal == SIGTSTP);
       }
     }
+    resources_.stop_requests +=
+        static_cast<int>(std::ranges::count_if(news.signals, is_stop_request));
+    resources_.abandoned |= news.guardian_died;
     if (news.guardian_died) deliver(event::Abandoned{});
+    host_.take_input(news.input);
     if (news.child_changed) host_.reap();
   }
 
@@ -157,12 +163,22 @@ class EventLoop {
 
   void act(const action::Answer& request) {
     const Relay& asked = request.relay;
+    const Question& question = *asked.question;
+    const auto reply = [this, asked](json::Value body) {
+      deliver(event::Relayed{{.from = asked.to,
+                              .to = asked.from,
+                              .asker = asked.asker,
+                              .answer = format_answer(*asked.question, std::move(body))}});
+    };
+    const ProcessSet* own = node().processes();
+    const LocalProcess* named = own != nullptr ? own->named(question.name) : nullptr;
+    if (question.what == "attach" && named != nullptr)
+      return reply(host_.attach(named->id(), question, asked.from != asked.to));
+    if (question.what == "stack" && named != nullptr && named->running())
+      return stacks_.read(*named, reply);
     const std::string log_dir =
         resources_.logs && !resources_.writer.stuck() ? resources_.logs->path() : "";
-    deliver(event::Relayed{{.from = asked.to,
-                            .to = asked.from,
-                            .asker = asked.asker,
-                            .answer = answer(*asked.question, launch_.spec, node(), log_dir)}});
+    reply(answer(question, launch_.spec, node(), log_dir));
   }
 
   void act(const action::ReadOutput& request) {
@@ -180,6 +196,11 @@ class EventLoop {
   void act(const action::Inspect& request) { inspection_.emplace(request, host_); }
   void act(const action::BootstrapReply& reply) { host_.reply(reply); }
   void act(const action::Finish& finish) { outcome_ = finish.outcome; }
+
+  void act(const Milestone& milestone) {
+    if (resources_.events) return resources_.events->add(format_event(milestone));
+    early_events_ += format_event(milestone);
+  }
 
   /// In a fan-out, what all nodes would say is left to the leader.
   bool speaks_for_job() const { return !launch_.in_fanout || leads_; }
@@ -206,6 +227,8 @@ class EventLoop {
         (*opened)->link_from({links, cat(request.leader), request.job_id, address}, leads);
     });
     resources_.logs = {opened, &opened->value()};
+    resources_.events.emplace(resources_.logs, resources_.writer, leads_);
+    resources_.events->add(format_start_event(request.job_id) + std::exchange(early_events_, {}));
   }
 
   void act(const action::ClaimPorts& request) {
@@ -249,10 +272,12 @@ class EventLoop {
   Poller poller_;
   ProcessHost host_;
   PortClaims ports_;
+  StackReader stacks_{launch_, poller_};
   std::optional<Inspection> inspection_;
   std::deque<Event> events_;
   std::shared_ptr<const Outcome> outcome_;
   Time live_line_at_ = launch_.console.live_line ? born_ + kLiveLineInterval : kNever;
+  std::string early_events_;
   bool introduced_ = false;
 };
 

@@ -2,8 +2,7 @@
 
 #include "health/channel.hpp"
 #include "logging/console.hpp"
-#include "logging/log_folder.hpp"
-#include "logging/log_writer.hpp"
+#include "logging/event_log.hpp"
 #include "report/report.hpp"
 #include "runtime/launch_config.hpp"
 #include "runtime/private_folder.hpp"
@@ -19,6 +18,10 @@ struct LauncherResources {
   LogWriter writer;
   std::shared_ptr<LogFolder> logs;  ///< Only the writer's thread may call more than path().
   bool hurried = false;             ///< The user has killed psrun, or has asked twice.
+  std::optional<EventLog> events;
+  bool leads = false;
+  bool abandoned = false;  ///< The user has killed psrun.
+  int stop_requests = 0;
 
   std::string health_address() const { return health_address_in(private_dir); }
 

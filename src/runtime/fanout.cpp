@@ -13,7 +13,7 @@
 #include "logging/messages.hpp"
 #include "platforms/fanout_result.hpp"
 #include "platforms/login_queue.hpp"
-#include "runtime/poller.hpp"
+#include "runtime/input_relay.hpp"
 #include "runtime/result_store.hpp"
 #include "spawner/guardian.hpp"
 #include "spawner/reaper.hpp"
@@ -55,11 +55,13 @@ std::string result_in(const std::string& log_dir) {
 
 class FanoutRunner {
  public:
-  FanoutRunner(const Fanout& fanout, const Environment& environment, Fd lifeline, Duration patience)
+  FanoutRunner(const Fanout& fanout, const Environment& environment, Fd lifeline, Duration patience,
+               ConsoleStyle style)
       : fanout_(fanout),
         environment_(environment),
         signals_(std::move(lifeline)),
         patience_(patience),
+        console_(style),
         children_(fanout.nodes.size()) {
     events_.watch(signals_.fd(), [this] { read_signals(); });
   }
@@ -150,15 +152,15 @@ class FanoutRunner {
     Pipe output = Pipe::open();
     Pipe errors = Pipe::open();
     write_all(input.write.get(), secret_);
-    launcher = {
-        .node = &node,
-        .pid = spawn(
-            {node.command, environment, input.read.get(), output.write.get(), errors.write.get()}),
-        .input = std::move(input.write),
-        .output = std::move(output.read),
-        .errors = std::move(errors.read),
-        .source = std::make_shared<ConsoleSource>(ConsoleSource{LineTagger("", kMaxLineBytes)}),
-        .logging_in = node.dropped != nullptr};
+    launcher = {.node = &node,
+                .pid = spawn({node.command, environment, input.read.get(), output.write.get(),
+                              errors.write.get()}),
+                .input = std::move(input.write),
+                .output = std::move(output.read),
+                .errors = std::move(errors.read),
+                .source = std::make_shared<ConsoleSource>(
+                    ConsoleSource{LineTagger("", kMaxLineBytes), ConsoleSource::Stream::kMarked}),
+                .logging_in = node.dropped != nullptr};
     ++running_;
     for (const Fd* fd : {&launcher.input, &launcher.output, &launcher.errors})
       set_nonblocking(fd->get());
@@ -221,6 +223,8 @@ class FanoutRunner {
       if (launcher.report->size() < kMaxLastWordsBytes) *launcher.report += line;
     } else if (line == kReportMark) {
       launcher.report.emplace();
+    } else if (line == kInputWantedMark) {
+      send_input(launcher);
     } else if (launcher.logging_in && contains(line, kLoginMark)) {
       launcher.logging_in = false;
       logins_.logged_in(rank_of(launcher));
@@ -231,6 +235,12 @@ class FanoutRunner {
       if (launcher.logging_in && launcher.node->dropped(line)) return;
       console_.say(leads(launcher) ? line : cat("[", launcher.node->name, "] ", line));
     }
+  }
+
+  void send_input(const ChildLauncher& launcher) try {
+    input_.send_to(launcher.input);
+  } catch (const Error& error) {
+    result_.give_up(error.status(), cat("cannot pass stdin on: ", error.what()));
   }
 
   void forward(int signal) {
@@ -285,6 +295,7 @@ class FanoutRunner {
   Console console_;
   Poller events_;
   Poller outputs_;
+  InputSender input_{events_};
   std::vector<ChildLauncher> children_;
   std::array<char, 64 << 10> buffer_;
   LoginQueue logins_;
@@ -302,14 +313,14 @@ class FanoutRunner {
 }  // namespace
 
 void run_fanout(const Fanout& fanout, const Environment& environment, Duration patience,
-                const std::string& log_dir) {
+                const std::string& log_dir, ConsoleStyle style) {
   raise_descriptor_limit();
   run_guarded({}, [&](Fd lifeline) {
     try {
       for (Fanout round = fanout;; round = round.interruption.resume()) {
         if (!round.prologue.empty()) log::info(round.prologue);
         FanoutRunner runner(round, environment, Fd(::fcntl(lifeline.get(), F_DUPFD_CLOEXEC, 0)),
-                            patience);
+                            patience, style);
         const int status = runner.run(log_dir);
         if (!runner.resumes()) return status;
       }

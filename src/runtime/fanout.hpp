@@ -1,5 +1,6 @@
 #pragma once
 
+#include "logging/console.hpp"
 #include "platforms/platform.hpp"
 
 namespace psrun {
@@ -11,7 +12,7 @@ constexpr std::string_view kReportMark = "\x1epsrun report\n";
 /// Starts the nodes, merges their consoles, and exits with the job's status. Once one node has
 /// ended, another that stays silent for `patience` is given up on.
 [[noreturn]] void run_fanout(const Fanout& fanout, const Environment& environment,
-                             Duration patience, const std::string& log_dir);
+                             Duration patience, const std::string& log_dir, ConsoleStyle style);
 
 /// For a fan-out's node: the secret that the fan-out sent on stdin. Throws Error.
 std::string read_fanout_secret();

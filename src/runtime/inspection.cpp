@@ -12,7 +12,8 @@ namespace {
 constexpr Duration kDumpWait = 1500ms;
 constexpr Duration kPollInterval = 10ms;
 
-/// The process that does a role's work, seen through any wrapper scripts.
+}  // namespace
+
 pid_t worker_of(const std::vector<pid_t>& tree) {
   for (const pid_t pid : tree) {
     if (const auto info = process_info(pid); info && info->stopped()) return pid;
@@ -23,8 +24,6 @@ pid_t worker_of(const std::vector<pid_t>& tree) {
   const auto program = std::ranges::find_if_not(tree, is_shell);
   return program == tree.end() ? tree.front() : *program;
 }
-
-}  // namespace
 
 Inspection::Inspection(const action::Inspect& request, ProcessHost& host)
     : host_(host), give_up_at_(monotonic_now() + kDumpWait) {

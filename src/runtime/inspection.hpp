@@ -4,6 +4,9 @@
 
 namespace psrun {
 
+/// The process that does a role's work, seen through any wrapper scripts.
+pid_t worker_of(const std::vector<pid_t>& tree);
+
 /// One look at a hung job's processes: their kernel states, then the stacks of Python ones.
 class Inspection {
  public:

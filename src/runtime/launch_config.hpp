@@ -4,6 +4,7 @@
 
 #include "planner/role_environment.hpp"
 #include "platforms/platform.hpp"
+#include "spawner/program.hpp"
 
 namespace psrun {
 
@@ -12,6 +13,7 @@ struct ConsoleOptions {
   bool colour = false;
   bool colour_reports = false;
   bool live_line = false;
+  bool rows = false;  ///< Progress bars are redrawn in place.
 };
 
 /// All that one node needs to take part in a job.
@@ -20,6 +22,7 @@ struct LaunchConfig {
   Machine machine;
   Platform platform;
   ConsoleOptions console;
+  ProgramSearch search;
   std::string secret;
   bool in_fanout = false;  ///< Another psrun started this one, and shows its console.
 

@@ -18,13 +18,23 @@ void Poller::watch(int fd, std::function<void()> on_readable) {
   handlers_[fd] = std::move(on_readable);
 }
 
+void Poller::watch_for_room(int fd, std::function<void()> on_writable) {
+  watch(fd, std::move(on_writable));
+  epoll_event event{.events = EPOLLOUT, .data = {.fd = fd}};
+  ::epoll_ctl(epoll_.get(), EPOLL_CTL_MOD, fd, &event);
+}
+
+void Poller::forget(int fd) {
+  if (handlers_.erase(fd) > 0) ::epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd, nullptr);
+}
+
 void Poller::pause(int fd, bool paused) {
   epoll_event event{.events = paused ? 0U : EPOLLIN, .data = {.fd = fd}};
   ::epoll_ctl(epoll_.get(), EPOLL_CTL_MOD, fd, &event);
 }
 
 void Poller::close(Fd& fd) {
-  if (handlers_.erase(fd.get()) > 0) ::epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd.get(), nullptr);
+  forget(fd.get());
   fd = {};
 }
 

@@ -17,6 +17,10 @@ class Poller {
 
   void watch(int fd, std::function<void()> on_readable);
 
+  /// Until forget().
+  void watch_for_room(int fd, std::function<void()> on_writable);
+  void forget(int fd);
+
   void pause(int fd, bool paused);
 
   /// Stops watching the descriptor, and closes it.

@@ -22,7 +22,7 @@ constexpr std::size_t kDefaultPipeBytes = 64 << 10;
 constexpr std::size_t kBusyPipeBytes = 256 << 10;
 
 /// A pipe holds 1 MiB at most. More than that comes from a grandchild that is still writing.
-constexpr int kReadsToDrain = 6;
+constexpr std::size_t kBytesToDrain = 1536 << 10;
 
 constexpr Duration kCongestionPause = 1ms;
 
@@ -49,11 +49,19 @@ ProcessHost::ProcessHost(const LaunchConfig& launch, Poller& poller, LogWriter& 
 
 Time ProcessHost::attend() {
   if (monotonic_now() >= connections_.next_listing()) connections_.list_sockets();
+  Time due = kNever;
+  if (launch_.spec.debug) {
+    for (auto& [id, child] : children_) {
+      if (!child.terminal) continue;
+      if (monotonic_now() >= child.terminal->session_ends_at()) tell_of_terminal(id);
+      due = std::min(due, child.terminal->session_ends_at());
+    }
+  }
   const bool congested = writer_.congested();
   if (std::exchange(outputs_paused_, congested) != congested)
     poller_.pause(outputs_.fd(), congested);
   if (congested) return monotonic_now() + kCongestionPause;
-  return std::min(connections_.next_listing(), sidecar_ ? sidecar_->attend() : kNever);
+  return std::min({due, connections_.next_listing(), sidecar_ ? sidecar_->attend() : kNever});
 }
 
 void ProcessHost::prepare(AttemptContext context) {
@@ -75,7 +83,8 @@ void ProcessHost::prepare(AttemptContext context) {
   }
 }
 
-Console::Source ProcessHost::console_source(const PlannedProcess& process) const {
+Console::Source ProcessHost::console_source(const PlannedProcess& process,
+                                            ConsoleSource::Stream stream) const {
   const ConsoleOptions& options = launch_.console;
   if (options.shown && !has(*options.shown, process.name) &&
       !has(*options.shown, context_->role_of(process).name) &&
@@ -84,8 +93,19 @@ Console::Source ProcessHost::console_source(const PlannedProcess& process) const
   }
   std::string tag = cat("[", process.name, "]");
   if (options.colour) tag = coloured(tag, process.id);
+  const Output& output = launch_.spec.output;
+  const LineTagger tagger(output.no_prefix ? "" : tag + " ", LineTagger::kMaxLine,
+                          options.rows ? kNever : output.redraw_interval);
+  // Keys of one length sort as numbers do.
   return std::make_shared<ConsoleSource>(
-      ConsoleSource{LineTagger(launch_.spec.output.no_prefix ? "" : tag + " ")});
+      ConsoleSource{tagger, stream, cat(10 * kMaxProcesses + process.id)});
+}
+
+int ProcessHost::input_of(const PlannedProcess& process) {
+  if (process.name != launch_.spec.reads_stdin) return no_input_.get();
+  if (!launch_.in_fanout) return STDIN_FILENO;
+  if (!input_) input_.emplace(poller_, console_);
+  return input_->fd();
 }
 
 void ProcessHost::spawn(const action::Spawn& request) {
@@ -108,15 +128,17 @@ void ProcessHost::spawn(const action::Spawn& request) {
 
 pid_t ProcessHost::start(const PlannedProcess& process, int restart_count, Child& child) {
   const ProcessId id = process.id;
+  const bool split = launch_.spec.output.split_stderr;
   child.capture.emplace(
       LogFile(cat(context_->log_dir, "/", process.log_name), launch_.spec.output.log_max_bytes),
-      writer_, console_, console_source(process));
-  Pipe output = Pipe::open();
-  child.output = std::move(output.read);
-  ::fcntl(child.output.get(), F_SETFL, O_NONBLOCK);
-  outputs_.watch(child.output.get(), [this, id] {
-    if (read_output(children_[id])) deliver_(event::Printed{id});
-  });
+      writer_, console_,
+      Capture::Sources{console_source(process, ConsoleSource::Stream::kOutput),
+                       split ? console_source(process, ConsoleSource::Stream::kErrors) : nullptr});
+  if (launch_.spec.debug) child.terminal.emplace();
+  Pipe output = child.terminal ? DebugTerminal::open() : Pipe::open();
+  Pipe errors = split ? Pipe::open() : Pipe();
+  watch_output(id, child.output = std::move(output.read));
+  if (split) watch_output(id, child.errors = std::move(errors.read));
 
   Environment own = process_variables(*context_, process, restart_count);
   if (sidecar_ && process.world_rank) {
@@ -131,34 +153,77 @@ pid_t ProcessHost::start(const PlannedProcess& process, int restart_count, Child
     poller_.watch(child.bootstrap.get(), [this, id] { read_bootstrap(id); });
   }
 
-  return psrun::spawn({.command = command_of(context_->role_of(process), process),
+  const RoleSpec& role = context_->role_of(process);
+  Strings command = command_of(role, process);
+  if (role.found_late) command = resolve_command(command, launch_.search);
+  return psrun::spawn({.command = command,
                        .environment = environment_.with(own, process.name),
-                       .input = no_input_.get(),
+                       .input = child.terminal ? output.write.get() : input_of(process),
                        .output = output.write.get(),
-                       .errors = output.write.get(),
+                       .errors = (split ? errors : output).write.get(),
                        .descriptor_3 = rank_end.get(),
                        .cores = cores_of(*context_, process)});
 }
 
-bool ProcessHost::read_output(Child& child) {
+void ProcessHost::watch_output(ProcessId process, Fd& stream) {
+  set_nonblocking(stream.get());
+  outputs_.watch(stream.get(), [this, process, &stream] {
+    if (read_output(children_[process], stream) == 0) return;
+    tell_of_terminal(process);
+    deliver_(event::Printed{process});
+  });
+}
+
+std::size_t ProcessHost::read_output(Child& child, Fd& stream) {
   static std::array<char, kBusyPipeBytes> buffer;
-  if (!child.output) return false;
-  const ssize_t count = ::read(child.output.get(), buffer.data(), buffer.size());
-  if (count == 0) {
-    outputs_.close(child.output);
-    child.capture->flush();
+  if (!stream) return 0;
+  const ssize_t count = ::read(stream.get(), buffer.data(), buffer.size());
+  // A terminal ends with EIO.
+  if (count == 0 || (count < 0 && errno == EIO)) {
+    outputs_.close(stream);
+    if (!child.output && !child.errors) child.capture->flush();
   }
-  if (count <= 0) return false;
+  if (count <= 0) return 0;
   // Pipe memory is rationed by user, so only those that fill up get more.
-  if (count == kDefaultPipeBytes) ::fcntl(child.output.get(), F_SETPIPE_SZ, int{kBusyPipeBytes});
+  if (count == kDefaultPipeBytes) ::fcntl(stream.get(), F_SETPIPE_SZ, int{kBusyPipeBytes});
   connections_.note_activity();
-  child.capture->add({buffer.data(), static_cast<std::size_t>(count)});
-  return true;
+  const std::string_view bytes(buffer.data(), count);
+  child.capture->add(bytes, &stream == &child.errors);
+  if (child.terminal) child.terminal->printed(bytes);
+  return bytes.size();
 }
 
 void ProcessHost::drain(Child& child) {
-  for (int i = 0; i < kReadsToDrain && read_output(child); ++i) {
+  // In this order, so that an error is the last of the tail.
+  for (Fd* stream : {&child.output, &child.errors}) {
+    for (std::size_t total = 0, count = 1; count > 0 && total < kBytesToDrain; total += count)
+      count = read_output(child, *stream);
   }
+}
+
+void ProcessHost::tell_of_terminal(ProcessId process) {
+  std::optional<DebugTerminal>& terminal = children_[process].terminal;
+  if (const auto news = terminal ? terminal->news(process) : std::nullopt) deliver_(*news);
+}
+
+json::Value ProcessHost::attach(ProcessId process, const Question& question, bool from_afar) {
+  if (!launch_.spec.debug)
+    return {{"error", "only a job that was started with --debug can be attached to"}};
+  if (from_afar && launch_.secret.empty()) {
+    return {{"error",
+             "attaching across nodes needs a job with a secret; give it --secret_file, or run "
+             "psctl on that node"}};
+  }
+  const auto found = children_.find(process);
+  if (found == children_.end() || !found->second.terminal)
+    return {{"error", question.name + " is not running"}, {"ended", true}};
+  const Fd& own_end = found->second.output;
+  auto [answer, interrupt, resized] = found->second.terminal->serve(question, own_end.get());
+  answer["ended"] = !own_end;
+  if (interrupt) signal({process, SIGINT, action::Signal::To::kProgram});
+  if (resized) signal({process, SIGWINCH});
+  tell_of_terminal(process);
+  return answer;
 }
 
 void ProcessHost::read_bootstrap(ProcessId process) {
@@ -292,6 +357,7 @@ void ProcessHost::release(Child& child) {
   drain(child);
   if (child.capture) child.capture->flush();
   outputs_.close(child.output);
+  outputs_.close(child.errors);
   poller_.close(child.bootstrap);
 }
 

@@ -6,7 +6,9 @@
 #include "logging/capture.hpp"
 #include "orchestrator/events.hpp"
 #include "runtime/connection_watch.hpp"
+#include "runtime/debug_terminal.hpp"
 #include "runtime/environment_block.hpp"
+#include "runtime/input_relay.hpp"
 #include "runtime/launch_config.hpp"
 #include "runtime/sidecar.hpp"
 
@@ -31,6 +33,10 @@ class ProcessHost {
   event::Swept sweep();
   event::Measured measure(const action::Measure& request);
   event::Examined examine() { return connections_.examine(); }
+  json::Value attach(ProcessId process, const Question& question, bool from_afar);
+  void take_input(std::string_view coded) {
+    if (input_) input_->take(coded);
+  }
 
   /// Does what is due of its own housekeeping, and says when to call it again.
   Time attend();
@@ -48,14 +54,19 @@ class ProcessHost {
     std::set<pid_t> terminated;
     std::vector<pid_t> main;  ///< Of those, until they have ended.
     Fd output;
+    Fd errors;  ///< Only under --split_stderr.
+    std::optional<DebugTerminal> terminal;
     Fd bootstrap;
     std::string bootstrap_input;
     std::optional<Capture> capture;
   };
 
   pid_t start(const PlannedProcess& process, int restart_count, Child& child);
-  Console::Source console_source(const PlannedProcess& process) const;
-  bool read_output(Child& child);
+  Console::Source console_source(const PlannedProcess& process, ConsoleSource::Stream stream) const;
+  int input_of(const PlannedProcess& process);
+  void watch_output(ProcessId process, Fd& stream);
+  std::size_t read_output(Child& child, Fd& stream);
+  void tell_of_terminal(ProcessId process);
   void drain(Child& child);
   void read_bootstrap(ProcessId process);
   void release(Child& child);
@@ -70,6 +81,7 @@ class ProcessHost {
   Console& console_;
   Deliver deliver_;
   Fd no_input_;
+  std::optional<InputReceiver> input_;
   std::optional<AttemptContext> context_;
   EnvironmentBlock environment_;
   std::optional<Sidecar> sidecar_;

@@ -2,7 +2,7 @@
 
 #include "logging/messages.hpp"
 #include "orchestrator/protocol/wire.hpp"
-#include "runtime/event_loop.hpp"
+#include "runtime/end_hook.hpp"
 #include "runtime/fanout.hpp"
 #include "runtime/joining.hpp"
 #include "runtime/result_store.hpp"
@@ -26,6 +26,7 @@ Ending take_part(LaunchConfig& launch, LauncherResources& resources) {
     Channel channel(resources.health_address(), kMaxReportBytes, kMaxDirectiveBytes);
     auto joined = join_job(launch, channel, resources.signals);
     if (auto* identity = std::get_if<NodeIdentity>(&joined)) {
+      resources.leads = identity->leads;
       Ending ending = run_event_loop(launch, resources, channel, *identity);
       channel.close_for_exit();
       return ending;
@@ -52,6 +53,11 @@ void tell_platform(const LaunchConfig& launch, const Ending& ending) {
 
 /// Lets go of the folder too, so that the next job does not have to wait for a slow console.
 void record(const LaunchConfig& launch, LauncherResources& resources, Ending& ending) {
+  if (resources.events) {
+    resources.events->add(format_end_event(*ending.outcome));
+    resources.events->flush();
+    resources.events.reset();
+  }
   const auto folder = std::make_shared<std::string>();
   const bool answered = resources.writer.run([=, &launch, logs = std::move(resources.logs),
                                               address = resources.health_address()]() mutable {
@@ -84,10 +90,16 @@ int supervise(LaunchConfig& launch, const std::string& private_dir, Fd lifeline)
   // Its rank is not known yet, and the leader's need is a fair guess.
   reserve_descriptors(
       descriptors_needed(launch.spec, launch.spec.cluster.position(0), launch.machine));
-  LauncherResources resources{.private_dir = private_dir,
-                              .signals = SignalInbox(std::move(lifeline))};
+  LauncherResources resources{
+      .private_dir = private_dir,
+      .signals = SignalInbox(std::move(lifeline)),
+      .console = Console({launch.spec.output.timestamps && !launch.in_fanout, launch.console.rows,
+                          launch.in_fanout}),
+      .leads = launch.spec.cluster.alone()};
   Ending ending = take_part(launch, resources);
   record(launch, resources, ending);
+  if (resources.leads && !launch.spec.on_end.empty() && !resources.abandoned)
+    run_end_hook(launch, resources, ending);
   resources.console.finish(cat(launch.in_fanout ? kReportMark : "", last_words(launch, ending)),
                            [&resources] {
                              using enum Console::Patience;

@@ -77,7 +77,11 @@ class Guardian {
   }
 
   void forward_input() {
-    if (char number = 0; ::read(input_, &number, 1) == 1) return forward(number);
+    std::array<char, 4096> bytes;
+    if (const ssize_t count = ::read(input_, bytes.data(), bytes.size()); count > 0) {
+      write_all(lifeline_.get(), {bytes.data(), static_cast<std::size_t>(count)});
+      return;
+    }
     input_ = -1;
     lifeline_ = {};
   }

@@ -47,7 +47,9 @@ std::vector<pid_t> members_of(pid_t group) {
 
 bool is_filter(pid_t pid) {
   constexpr std::int64_t kSmall = 16 << 20;
-  return open_file(pid, "0").starts_with("pipe:") &&
+  // Under --stdin, the role's own input may be a pipe.
+  const std::string input = open_file(pid, "0");
+  return input.starts_with("pipe:") && input != open_file(::getsid(pid), "0") &&
          process_info(pid).value_or(ProcessInfo()).rss_bytes < kSmall;
 }
 

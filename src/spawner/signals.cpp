@@ -4,7 +4,9 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+#include <array>
 #include <csignal>
+#include <span>
 
 #include "base/error.hpp"
 
@@ -75,19 +77,23 @@ SignalInbox::News SignalInbox::read() {
     if (is_stop_request(number)) count(number, direct_requests_, news);
   }
   while (lifeline_) {
-    char number = 0;
-    const ssize_t length = ::read(lifeline_.get(), &number, 1);
+    std::array<unsigned char, 4096> bytes;
+    const ssize_t length = ::read(lifeline_.get(), bytes.data(), bytes.size());
     if (length < 0) break;
     if (length == 0) {
       news.guardian_died = true;
       lifeline_ = {};
     }
-    if (is_stop_request(number)) {
-      count(number, forwarded_requests_, news);
-    } else if (number == kReaderIsAlive) {
-      news.reader_is_alive = true;
-    } else if (number != 0) {
-      news.signals.push_back(number);
+    for (const int number : std::span(bytes).first(length)) {
+      if (is_stop_request(number)) {
+        count(number, forwarded_requests_, news);
+      } else if (number == kReaderIsAlive) {
+        news.reader_is_alive = true;
+      } else if (number >= 128) {
+        news.input += static_cast<char>(number);
+      } else if (number != 0) {
+        news.signals.push_back(number);
+      }
     }
   }
   // The kernel hangs up on a stopped process whose parent dies. Nobody asked for that.

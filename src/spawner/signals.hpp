@@ -27,6 +27,7 @@ class SignalInbox {
     bool guardian_died = false;  ///< Told once.
     bool reader_is_alive = false;
     std::vector<int> signals;  ///< In order.
+    std::string input;         ///< The bytes from 128 up, which are no signals.
   };
 
   explicit SignalInbox(Fd lifeline);

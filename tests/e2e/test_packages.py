@@ -193,7 +193,7 @@ def test_completion_offers_every_flag(installed, tmp_path, name, line):
         ("psrun --master a:1 --dry_run t", {"today", "tool.py", "train"}),
         ("psrun tool.py --work", set()),
         ("psrun train --mode a", {"async"}),
-        ("psctl --log_dir logs st", {"status", "stop"}),
+        ("psctl --log_dir logs st", {"stacks", "status", "stop"}),
         ("psctl status --", {"--json"}),
         ("psctl notify ", {"ready", "beat", "progress", "fail"}),
     ],

@@ -54,6 +54,18 @@ def test_the_manuals_example_passes(lab, words):
     assert not (lab.dir / "logs").exists()
 
 
+def test_history_and_tolerated_failures_of_a_real_job(lab):
+    code = """
+        import psrun
+        script = "[ $PSRUN_RESTART_COUNT$PSRUN_NAME = 1trainer.0 ] || exit 3"
+        result = psrun.run(["sh", "-c", script], server_num=0, tolerate=1, max_restart=1)
+        print([each.cause and each.cause.exit_code for each in result.history])
+        print([each.tolerated for each in result.processes.values()])
+        """
+    run = lab.spawn(sys.executable, lab.write("launch.py", code))
+    assert run.expect(0).out == "[3, None]\n[False, True]\n"
+
+
 def test_the_manual_shows_the_example_as_it_is():
     assert (EXAMPLE / "test_model.py").read_text() in (ROOT / "docs/testing.md").read_text()
 

@@ -28,7 +28,7 @@ TRAINER = """
         signal.signal(number, note)
     print(who, "is up")
     while True:
-        time.sleep(600)
+        time.sleep(0.05)  # Python notices a signal that comes just before a sleep only after it.
     """
 WRAPPERS = [
     "exec $RUN",

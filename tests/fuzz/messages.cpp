@@ -1,5 +1,6 @@
 // What reaches a node from other processes. Messages go on into the state machines, one a line.
 
+#include "cli/psctl/report_page.hpp"
 #include "fuzz/targets.hpp"
 #include "logging/line_tagger.hpp"
 #include "orchestrator/last_words.hpp"
@@ -76,8 +77,11 @@ bool reports(std::string_view input) {
   Time now{};
   const auto step = [&](const auto& event) {
     coordinator.step(now, event);
-    for (const Action& sent : std::exchange(out, {}))
-      encoder.encode(std::get<Directive>(std::get<action::SendToNode>(sent).message));
+    for (const Action& action : std::exchange(out, {})) {
+      if (const auto* sent = std::get_if<action::SendToNode>(&action))
+        encoder.encode(std::get<Directive>(sent->message));
+      if (const auto* milestone = std::get_if<Milestone>(&action)) format_event(*milestone);
+    }
   };
   for (const std::string& line : split(input, '\n')) {
     const auto message = decode_from_node(line);
@@ -115,6 +119,13 @@ bool role_messages(std::string_view input) {
     return make_plan(spec, imagine_roster(spec, {})).find(word->name) != nullptr;
   }
   return std::holds_alternative<Question>(message);
+}
+
+bool events(std::string_view input) {
+  const Json result = Json::parse(format_result({}, {std::make_shared<Outcome>()}));
+  const Timeline timeline = build_timeline(result, input);
+  promise(!contains(report_page(result, timeline), "<script"), "text stays text");
+  return timeline.unreadable_lines == 0;
 }
 
 bool pmi(std::string_view input) {

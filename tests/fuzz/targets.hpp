@@ -12,6 +12,7 @@ namespace psrun::fuzz {
 bool reports(std::string_view input);
 bool directives(std::string_view input);
 bool role_messages(std::string_view input);
+bool events(std::string_view input);
 bool pmi(std::string_view input);
 bool role_output(std::string_view input);
 bool flags(std::string_view input);
@@ -28,6 +29,7 @@ inline const std::map<std::string, bool (*)(std::string_view)> kTargets = {
     {"reports", reports},
     {"directives", directives},
     {"role_messages", role_messages},
+    {"events", events},
     {"pmi", pmi},
     {"role_output", role_output},
     {"flags", flags},

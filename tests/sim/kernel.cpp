@@ -26,22 +26,27 @@ void World::later(Duration wait, int host, ProcessId id,
 
 World::Answer World::act(int host, const action::Spawn& request) {
   const ProcessId id = request.process;
-  const bool trainer = scenario_.spec.roles[hosts_[host].plan->processes[id].role].awaited;
+  const RoleSpec& role = scenario_.spec.roles[hosts_[host].plan->processes[id].role];
+  const bool trainer = role.awaited;
   const bool chaos = scenario_.story == Story::kChaos;
   if (chaos && random_.chance(1)) return event::StartFailed{id, kExitNotFound, "not found"};
   referee_.expect(!hosts_[host].awaits_sidecar, "no rank starts before its sidecar", host);
-  referee_.started(host, id, request.restart_count, trainer);
+  referee_.started(host, id, request.restart_count, role);
   const Process& process =
       hosts_[host].processes[id] = {.pid = next_id_++,
                                     .trainer = trainer,
                                     .group_remains = random_.chance(10),
                                     .stubborn = random_.chance(scenario_.stubborn_percent)};
   const bool bootstraps = scenario_.spec.framework->needs_bootstrap;
-  const bool may_fail = chaos || trainer || !scenario_.spec.recovery.trainer_only;
+  const bool may_fail =
+      chaos || trainer ||
+      (!scenario_.spec.recovery.trainer_only && scenario_.spec.recovery.tolerated == 0);
   if (may_fail && failures_left_ > 0 && random_.chance(scenario_.failure_percent)) {
     --failures_left_;
     const char* output = random_.chance(30) ? kPeerError : kOwnError;
     later(random_.up_to(2s), host, id, [=, this](Process&) { fail(host, id, output); });
+  } else if (role.sets_up) {
+    later(random_.up_to(1s), host, id, [=, this](Process&) { exit(host, id, {}); });
   } else if (trainer || random_.chance(30)) {
     // A node that is lost after the work is done restarts nothing, so the work has to outlast that.
     const Duration work = scenario_.story == Story::kRecovery ? 6s : 3s;
@@ -65,6 +70,15 @@ World::Answer World::act(int host, const action::Spawn& request) {
       deliver(host, event::Paused{id, SIGSTOP});
     });
   }
+  if (scenario_.spec.debug && id == std::ssize(hosts_[host].plan->processes) - 1) {
+    later(300ms, host, id, [=, this](Process&) {
+      silent_until_ = now_ + 4s;
+      deliver(host, event::Debugged{id, true, false});
+      later(4s, host, id, [=, this](Process&) {
+        deliver(host, event::Debugged{id, false, false});
+      });
+    });
+  }
   const bool prints = scenario_.one_prints ? id == std::ssize(hosts_[host].plan->processes) - 1
                                            : !chaos || random_.chance(90);
   if (scenario_.spec.timeouts.stall != kNever && prints) keep_printing(host, id);
@@ -81,6 +95,7 @@ void World::fail(int host, ProcessId id, const char* output) {
   if (process.exited || random_.chance(70)) return exit(host, id, {3}, output);
   process.doomed = true;
   referee_.complained(id);
+  referee_.ready(id);
   if (random_.chance(50))
     later(random_.up_to(2s), host, id, [=, this](Process&) { exit(host, id, {}); });
   if (!scenario_.spec.framework->needs_bootstrap) return say(host, id, Word::kFail);
@@ -112,7 +127,9 @@ World::Answer World::act(int /*host*/, const action::ReadOutput& request) {
 }
 
 World::Answer World::act(int /*host*/, const action::ProbeListeners& request) {
-  return random_.chance(50) ? Answer(event::Listening{request.processes.front()}) : Answer();
+  if (random_.chance(50)) return {};
+  referee_.ready(request.processes.front());
+  return event::Listening{request.processes.front()};
 }
 
 World::Answer World::act(int /*host*/, const action::BootstrapReply& reply) {
@@ -124,6 +141,8 @@ void World::keep_printing(int host, ProcessId id) {
   later(random_.up_to(300ms), host, id, [=, this](Process& self) {
     if (self.exited || all_silent_) return;
     keep_printing(host, id);
+    if (now_ < silent_until_) return;
+    if (self.pid % 3 == 0) referee_.ready(id);
     self.pid % 3 == 0 ? say(host, id, Word::kBeat) : deliver(host, event::Printed{id});
   });
 }
@@ -175,7 +194,10 @@ World::Answer World::act(int host, const action::Signal& request) {
   ExitStatus status{.signal = request.signal};
   // A handler may turn the signal into any status.
   if (!kill && random_.chance(30))
-    status = {scenario_.story >= Story::kChaos || !found->second.trainer ? 0 : 1};
+    status = {scenario_.story >= Story::kChaos || !found->second.trainer ||
+                      !scenario_.spec.end_with.empty()
+                  ? 0
+                  : 1};
   later(random_.up_to(kill ? 5ms : 300ms), host, id, [=, this](Process& self) {
     if (!self.exited) {
       self.group_remains = self.group_remains && !kill;

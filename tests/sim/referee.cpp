@@ -66,7 +66,8 @@ void Referee::prepared(int host, int attempt, const Plan& plan) {
   const JobSpec& spec = scenario_.spec;
   expect(attempt > hosts_[host].attempt, "an attempt begins once", host);
   expect(attempt <= spec.recovery.max_restarts, "restarts stay within --max_restart", host);
-  expect(std::ssize(plan.processes) == spec.roles[0].count.number + spec.roles[1].count.number,
+  expect(std::ssize(plan.processes) == spec.roles[0].count.number + spec.roles[1].count.number +
+                                           (spec.roles.back().sets_up ? std::ssize(hosts_) : 0),
          "the plan has every process", host);
   if (attempt > newest_attempt_) {
     newest_attempt_ = attempt;
@@ -78,14 +79,29 @@ void Referee::prepared(int host, int attempt, const Plan& plan) {
   hosts_[host].stopping = hosts_[host].suspended = false;
 }
 
-void Referee::started(int host, ProcessId id, int restart_count, bool trainer) {
+void Referee::started(int host, ProcessId id, int restart_count, const RoleSpec& role) {
+  const bool trainer = role.awaited;
+  ++starts_;
+  check_order(host, role);
   narrate(now_, host, cat("starts ", id));
   expect(!hosts_[host].stopping, "nothing starts after its node began to stop", host);
   expect(!hosts_[host].suspended, "nothing starts under Ctrl-Z", host);
   expect(hosts_[host].alive.insert(id).second, "a process never runs twice at once", host);
   expect(restart_count > runs_[id].restart_count, "a process starts once an attempt", host);
-  runs_[id] = {restart_count, trainer};
+  runs_[id] = {restart_count, trainer, role.sets_up};
   trainers_alive_ += trainer ? 1 : 0;
+}
+
+void Referee::check_order(int host, const RoleSpec& role) {
+  const std::vector<RoleSpec>& roles = scenario_.spec.roles;
+  if (role.sets_up) return expect(!hosts_[host].set_up, "a node is set up once", host);
+  if (roles.back().sets_up) {
+    expect(hosts_[host].set_up && setups_done_ >= std::ssize(hosts_),
+           "no role starts until every node is set up", host);
+  }
+  for (ProcessId id = 0; std::ranges::count(role.after, 0) > 0 && id < roles[0].count.number; ++id)
+    expect(runs_[id].ready || runs_[id].exit == ExitStatus(), "a role starts after its elders",
+           host);
 }
 
 void Referee::signalled(int host, const action::Signal& request) {
@@ -111,7 +127,7 @@ void Referee::signalled(int host, const action::Signal& request) {
   if (scenario_.story == Story::kStop && !run.trainer) {
     expect(trainers_alive_ == 0, "on a stop request, servers outlive all trainers", host);
   }
-  if (scenario_.story == Story::kHarmless && !run.trainer) {
+  if (scenario_.story == Story::kHarmless && !run.trainer && scenario_.spec.end_with.empty()) {
     for (const auto& [other_id, other] : runs_) {
       expect(!other.trainer || other.exit, "servers stay until the last trainer has ended", host);
     }
@@ -122,7 +138,14 @@ void Referee::exited(int host, ProcessId id, ExitStatus status) {
   narrate(now_, host, cat(id, " ", status.describe()));
   Run& run = runs_[id];
   run.exit = status;
-  if (!status.ok() && !run.signalled) doomed_at_ = std::min(doomed_at_, now_);
+  if (run.sets_up && status.ok() && !run.signalled && !run.complained) {
+    hosts_[host].set_up = true;
+    ++setups_done_;
+  }
+  const JobSpec& spec = scenario_.spec;
+  const bool may_be_forgiven =
+      (run.trainer && spec.recovery.tolerated > 0) || !spec.end_with.empty();
+  if (!status.ok() && !run.signalled && !may_be_forgiven) doomed_at_ = std::min(doomed_at_, now_);
 }
 
 void Referee::gone(int host, ProcessId id) {
@@ -151,7 +174,8 @@ void Referee::check_cause(const Cause& cause) {
     return;
   expect(run.exit && !run.exit->ok(), "the cause has really failed");
   // Only a bad status while shutting down after success can be held against a stopped process.
-  expect(!run.signalled || (cause.exit && cause.exit->signal == 0 && !run.trainer),
+  expect(!run.signalled || (cause.exit && cause.exit->signal == 0 &&
+                            (!run.trainer || !scenario_.spec.end_with.empty())),
          "the cause is never a process that psrun stopped");
 }
 
@@ -193,15 +217,34 @@ void Referee::finished(int host, const action::Finish& finish) {
   }
   verdict_ = outcome;
   check_story(outcome);
-  if (outcome.cause) return;
-  int succeeded = 0;
+  using enum Milestone::Kind;
+  expect(std::ssize(outcome.history) == milestones_[kAttemptEnded], "history has every attempt");
+  if (scenario_.story < Story::kRecovery) {
+    expect(milestones_[kProcessStarted] == starts_ && milestones_[kProcessExited] == starts_,
+           "the leader records each start and each exit once");
+  }
+  if (!outcome.cause) check_success(outcome);
+}
+
+void Referee::check_success(const Outcome& outcome) {
+  const JobSpec& spec = scenario_.spec;
+  const auto succeeded = [](const Run& run) {
+    return run.trainer && !run.signalled && !run.complained && run.exit == ExitStatus();
+  };
+  int failed = spec.roles[1].count.number;
   for (const auto& [id, run] : runs_) {
     expect(!run.cut_short, "no success if a server was killed while it saved");
-    succeeded +=
-        run.trainer && !run.signalled && !run.complained && run.exit == ExitStatus() ? 1 : 0;
+    failed -= succeeded(run) ? 1 : 0;
   }
-  expect(succeeded == scenario_.spec.roles[1].count.number,
-         "success means that every trainer exited 0");
+  if (!spec.end_with.empty())
+    return expect(succeeded(runs_[spec.roles[0].count.number + 1]),
+                  "success means that --end_with exited 0");
+  expect(failed <= spec.recovery.tolerated && failed < spec.roles[1].count.number,
+         "success means that every trainer exited 0, but for those that are tolerated");
+  if (scenario_.story != Story::kChaos) {
+    expect(failed == std::ranges::count_if(outcome.records, &ProcessRecord::tolerated),
+           "a tolerated failure is recorded");
+  }
 }
 
 void Referee::check_story(const Outcome& outcome) {

@@ -36,7 +36,9 @@ class Referee {
   void booted(int host);
   void ranked(int host, int rank);
   void prepared(int host, int attempt, const Plan& plan);
-  void started(int host, ProcessId id, int restart_count, bool trainer);
+  void started(int host, ProcessId id, int restart_count, const RoleSpec& role);
+  void ready(ProcessId id) { runs_[id].ready = true; }
+  void recorded(const Milestone& milestone) { ++milestones_[milestone.kind]; }
   void signalled(int host, const action::Signal& request);
   void exited(int host, ProcessId id, ExitStatus status);
   void gone(int host, ProcessId id);
@@ -51,11 +53,13 @@ class Referee {
   struct Run {
     int restart_count = -1;
     bool trainer = false;
+    bool sets_up = false;
     bool signalled = false;  ///< Before its exit.
     bool complained = false;
     bool saving = false;
     bool cut_short = false;
     Time terminated_at = kNever;
+    bool ready = false;
     bool at_barrier = false;
     std::optional<ExitStatus> exit;
   };
@@ -63,18 +67,24 @@ class Referee {
     bool running = false;
     bool stopping = false;
     bool suspended = false;
+    bool set_up = false;
     int attempt = -1;
     std::set<ProcessId> alive;
   };
 
   void check_cause(const Cause& cause);
+  void check_order(int host, const RoleSpec& role);
+  void check_success(const Outcome& outcome);
   void check_story(const Outcome& outcome);
   Duration ending_bound() const;
 
   const Scenario& scenario_;
   const Time& now_;
   std::vector<Host> hosts_;
-  std::map<ProcessId, Run> runs_;  ///< The latest of each.
+  std::map<ProcessId, Run> runs_;              ///< The latest of each.
+  std::map<Milestone::Kind, int> milestones_;  ///< The leader's.
+  int starts_ = 0;
+  int setups_done_ = 0;
   int trainers_alive_ = 0;
   int newest_attempt_ = 0;
   Time doomed_at_ = kNever;

@@ -33,12 +33,29 @@ int shape_job(Scenario& scenario, Random& random, int nodes) {
   return spec.roles[0].count.number + spec.roles[1].count.number;
 }
 
+/// A set-up, a start order, and a job that ends with one trainer.
+void add_shape(Scenario& scenario, Random& random) {
+  JobSpec& spec = scenario.spec;
+  if (random.chance(25)) spec.roles[1].after = {0};
+  if (random.chance(25)) spec.end_with = "trainer.1";
+  if (random.chance(75)) return;
+  for (RoleSpec& role : spec.roles) role.after.push_back(2);
+  RoleSpec& setup = spec.roles.emplace_back(make_role(kSetupRole));
+  setup.count = {1, Count::Per::kNode};
+  setup.sets_up = true;
+}
+
 void add_harmless_faults(Scenario& scenario, Random& random) {
   const int nodes = scenario.spec.cluster.node_count;
   scenario.loss_percent = random.below(6);
   scenario.one_prints = random.chance(30);
   // Longer than an outage, during which a node cannot know that the job moves.
-  if (scenario.one_prints) scenario.spec.timeouts.stall = 2800ms;
+  scenario.spec.debug = !scenario.one_prints && random.chance(30);
+  if (scenario.one_prints || scenario.spec.debug) {
+    scenario.spec.timeouts.stall = 2800ms;
+  } else {
+    add_shape(scenario, random);
+  }
   // Far enough apart that they do not add up to a long outage.
   for (Time at = random.up_to(2s); at < 12s; at += 3s + random.up_to(1s)) {
     constexpr Kind kKinds[] = {Kind::kPartition, Kind::kFreeze,   Kind::kReset,
@@ -54,6 +71,12 @@ void add_recoverable_faults(Scenario& scenario, Random& random) {
   recovery = {1 + random.below(3), random.chance(30)};
   scenario.failure_percent = 40;
   scenario.failures_allowed = recovery.max_restarts;
+  if (random.chance(20)) {
+    recovery = {.tolerated = 1 + random.below(3)};
+    scenario.failures_allowed =
+        std::min(recovery.tolerated, scenario.spec.roles[1].count.number - 1);
+    return;
+  }
   if (nodes == 1 || recovery.trainer_only || random.chance(40)) return;
   --scenario.failures_allowed;
   scenario.faults.push_back({random.chance(50) ? Kind::kCrash : Kind::kPartition,
@@ -63,6 +86,8 @@ void add_recoverable_faults(Scenario& scenario, Random& random) {
 void add_chaos(Scenario& scenario, Random& random) {
   JobSpec& spec = scenario.spec;
   if (random.chance(40)) spec.recovery = {1 + random.below(3), random.chance(30)};
+  if (random.chance(20)) spec.recovery.tolerated = 1 + random.below(3);
+  if (random.chance(30)) add_shape(scenario, random);
   if (random.chance(30)) spec.timeouts.stall = 1s + random.up_to(3s);
   if (random.chance(15)) spec.timeouts.ready = random.up_to(3s) + 1ms;
   if (random.chance(15)) spec.timeouts.job = random.up_to(10s) + 1ms;
@@ -98,8 +123,10 @@ Scenario make_scenario(std::uint64_t seed, int nodes) {
     case Story::kRecovery: add_recoverable_faults(scenario, random); break;
     case Story::kChaos: add_chaos(scenario, random); break;
   }
-  if (!scenario.spec.recovery.trainer_only && random.chance(25))
-    scenario.spec.framework = &find_framework("mpi");
+  const JobSpec& spec = scenario.spec;
+  const bool one_world = !spec.recovery.trainer_only && spec.recovery.tolerated == 0 &&
+                         spec.roles[1].after.empty() && spec.end_with.empty();
+  if (one_world && random.chance(25)) scenario.spec.framework = &find_framework("mpi");
   return scenario;
 }
 

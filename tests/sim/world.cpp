@@ -193,6 +193,11 @@ World::Answer World::act(int host, const JobEvent& event) {
   return {};
 }
 
+World::Answer World::act(int host, const Milestone& milestone) {
+  if (host == 0) referee_.recorded(milestone);
+  return {};
+}
+
 void World::end_psrun(int host) {
   hosts_[host].launcher.reset();
   hosts_[host].processes.clear();

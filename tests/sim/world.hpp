@@ -66,6 +66,7 @@ class World {
   Answer act(int host, const action::Prepare& request);
   Answer act(int host, const action::Finish& finish);
   Answer act(int host, const JobEvent& event);
+  Answer act(int host, const Milestone& milestone);
   static Answer act(int /*host*/, const action::Sweep& /*sweep*/) { return event::Swept{}; }
   static Answer act(int /*host*/, const action::Redial& /*redial*/) { return {}; }
   static Answer act(int /*host*/, const action::OpenLogs& /*request*/) { return {}; }
@@ -95,6 +96,7 @@ class World {
   DirectiveEncoder encoder_;
   int next_id_ = 1;
   int failures_left_;
+  Time silent_until_{};  ///< All wait for one that is at a breakpoint.
   bool all_silent_ = false;
 };
 

@@ -107,11 +107,10 @@ void stop_job(const std::string& log_dir) {
 
 void kill_process(const std::string& log_dir, const std::string& name, int signal) {
   const auto client = running_job(log_dir);
-  const std::vector<Json> chosen = select(client->ask({{"what", "job"}}), name);
-  if (chosen.size() != 1) throw usage_error("name one process, such as trainer.0");
-  const std::string process = chosen[0].at("name");
+  const Json chosen = select_one(*client, name);
+  const std::string process = chosen.at("name");
   const Json answer = client->ask(
-      {{"what", "kill"}, {"node", chosen[0].at("node")}, {"name", process}, {"signal", signal}});
+      {{"what", "kill"}, {"node", chosen.at("node")}, {"name", process}, {"signal", signal}});
   if (answer.contains("error")) throw Error(kExitNoJob, printable(answer.value("error", "")));
   print(cat("sent ", signal_name(signal), " to ", process, "\n"));
 }

@@ -20,6 +20,12 @@ void show_metrics(const std::string& log_dir, const std::optional<std::string>& 
 
 void write_report(const std::string& log_dir, const std::optional<std::string>& output);
 
+/// `name` is as for the logs.
+void show_stacks(const std::string& log_dir, const std::string& name);
+
+/// Joins this terminal to the process's, until Ctrl-] or the end of either.
+void attach(const std::string& log_dir, const std::string& name);
+
 void stop_job(const std::string& log_dir);
 void kill_process(const std::string& log_dir, const std::string& name, int signal);
 

@@ -98,6 +98,12 @@ std::vector<Json> select(const Json& job, const std::string& name) {
   return chosen;
 }
 
+Json select_one(JobClient& client, const std::string& name) {
+  const std::vector<Json> chosen = select(client.ask({{"what", "job"}}), name);
+  if (chosen.size() != 1) throw usage_error("name one process, such as trainer.0");
+  return chosen.front();
+}
+
 Json read_result(const std::string& log_dir) {
   const std::optional<std::string> text = read_file(log_dir + "/result.json", 1 << 30);
   if (!text) {

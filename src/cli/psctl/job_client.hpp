@@ -42,6 +42,8 @@ std::unique_ptr<JobClient> running_job(const std::string& log_dir);
 /// The job's processes that `name` stands for: one, a role's, or all if it is empty. Throws Error.
 std::vector<Json> select(const Json& job, const std::string& name);
 
+Json select_one(JobClient& client, const std::string& name);
+
 /// The folder's result.json. Throws Error if there is none.
 Json read_result(const std::string& log_dir);
 

@@ -6,6 +6,8 @@ namespace psrun {
 
 using Kind = Cause::Kind;
 
+constexpr std::size_t kCausesKeptWhole = 100;
+
 Coordinator::Coordinator(const JobSpec& spec, NodeId leader, const std::string& job_id, Time now,
                          Actions& out)
     : spec_(spec),
@@ -26,7 +28,8 @@ void Coordinator::enter(Phase phase, Order order, Time deadline) {
 }
 
 void Coordinator::weigh_failure(NodeRecord& node, const Cause& failure) {
-  if (attempt_.cause || restart_alone(node, failure)) return;
+  if (attempt_.cause || spare_attempt(node, failure)) return;
+  if (attempt_.work_done && policy::follows_the_end(spec_, failure)) return;
   if (phase_ == Phase::kRunning && failure.kind != Kind::kTrouble &&
       failure.kind != Kind::kNodeLost) {
     attempt_.judge.weigh(now_, failure);
@@ -35,15 +38,17 @@ void Coordinator::weigh_failure(NodeRecord& node, const Cause& failure) {
   }
 }
 
-/// Says whether the failure is dealt with by restarting only its process.
-bool Coordinator::restart_alone(NodeRecord& node, const Cause& failure) {
-  if (!attempt_.planned || !policy::restarts_alone(spec_, *plan_, failure)) return false;
+/// Says whether the failure is dealt with by restarting only its process, or by doing without it.
+bool Coordinator::spare_attempt(NodeRecord& node, const Cause& failure) {
+  if (!attempt_.planned || !policy::is_lone_trainers(spec_, *plan_, failure)) return false;
   auto granted = std::ranges::find(node.respawns, failure.process, &Respawn::process);
   if (granted != node.respawns.end() && granted->life > failure.life) return true;
-  if (phase_ != Phase::kRunning || judging() || !restart_left()) return false;
-  ++restarts_used_;
+  const bool restarts = spec_.recovery.trainer_only && restart_left() && phase_ == Phase::kRunning;
+  if (judging() && !attempt_.work_done) return false;
+  if (!restarts && !policy::tolerates(spec_, *plan_, failure, attempt_.tolerated)) return false;
+  ++(restarts ? restarts_used_ : attempt_.tolerated);
   if (granted == node.respawns.end()) granted = node.respawns.emplace(granted);
-  *granted = {failure.process, failure.life + 1};
+  *granted = {failure.process, failure.life + 1, !restarts};
   queue_directive(node);
   return true;
 }
@@ -125,14 +130,22 @@ void Coordinator::gather() {
   const auto awaited = [&](const PlannedProcess& p) { return spec_.roles[p.role].awaited; };
   if (std::ranges::none_of(plan_->processes, awaited))
     return conclude({.reason = reason::NoTrainer{}});
+  for (const std::string& name : {spec_.end_with, spec_.reads_stdin}) {
+    if (!name.empty() && plan_->find(name) == nullptr)
+      return conclude({.status = kExitUsage, .reason = reason::NoSuchProcess{name}});
+  }
   for (NodeRecord& node : nodes_.records()) node.records.clear();
   attempt_.planned = true;
+  attempt_.began_at = now_;
   started_at_ = std::min(started_at_, now_);
   enter(Phase::kRunning, Order::kRun);
 }
 
 void Coordinator::run() {
-  if (judging() || !policy::work_is_done(nodes_)) {
+  const bool done = policy::work_is_done(nodes_);
+  const bool forgiven = done && attempt_.judge.phase() == FailureJudge::Phase::kSettling &&
+                        policy::follows_the_end(spec_, attempt_.judge.verdict(nodes_));
+  if (!done || (judging() && !forgiven)) {
     if (auto cause = attempt_.judge.advance(now_, nodes_)) return conclude(std::move(*cause));
     const Order order = attempt_.judge.phase() == FailureJudge::Phase::kSettling ? Order::kExamine
                                                                                  : Order::kInspect;
@@ -149,6 +162,7 @@ void Coordinator::stop() {
   if (attempt_.order == Order::kStopTrainers && nodes_.all(&NodeState::trainers_gone))
     enter(Phase::kStopping, Order::kStopAll);
   if (!nodes_.all(&NodeState::gone)) return;
+  end_attempt();
   if (!attempt_.restarting) return announce();
   ++restarts_used_;
   const int next = attempt_.number + 1;
@@ -157,16 +171,31 @@ void Coordinator::stop() {
     node.state = {.attempt = next};
     node.offer = {};
     node.progress = {};
+    node.respawns.clear();
     node.closing = node.left_early = {};
   }
   enter(Phase::kGathering, Order::kWait, after(attempt_.not_before, spec_.timeouts.join));
   queue_directives();
 }
 
+void Coordinator::end_attempt() {
+  if (!attempt_.planned) return;
+  history_.push_back({nodes_.size(), now_ - attempt_.began_at, attempt_.cause});
+  out_.emplace_back(Milestone{
+      .kind = Milestone::Kind::kAttemptEnded, .attempt = attempt_.number, .cause = attempt_.cause});
+  if (history_.size() <= kCausesKeptWhole) return;
+  // The outcome must fit into one message.
+  std::shared_ptr<const Cause>& old = history_[history_.size() - kCausesKeptWhole - 1].cause;
+  Cause brief = *old;
+  brief.command = brief.tail = {};
+  old = std::make_shared<Cause>(std::move(brief));
+}
+
 void Coordinator::announce() {
   Outcome outcome{.job_id = common_.job_id,
                   .attempts = attempt_.planned ? attempt_.number + 1 : std::max(attempt_.number, 1),
-                  .elapsed = now_ - (started_at_ == kNever ? born_ : started_at_)};
+                  .elapsed = now_ - (started_at_ == kNever ? born_ : started_at_),
+                  .history = std::move(history_)};
   for (const NodeRecord& node : nodes_.records()) {
     for (const ProcessRecord& record : node.records) {
       const bool its_own =
@@ -187,9 +216,15 @@ void Coordinator::announce() {
       late->still_running.push_back(process.name);
     // It ended because psrun had stopped a peer.
     const bool followed = record.exit && !record.exit->ok() &&
-                          !attempt_.judge.knows(record.process) && !spec_.recovery.trainer_only;
+                          !attempt_.judge.knows(record.process) && !spec_.recovery.trainer_only &&
+                          !record.tolerated;
     if (followed && outcome.cause && policy::is_clean_stop(*outcome.cause))
       record.stopped_by_psrun = true;
+  }
+  if (!outcome.history.empty() && attempt_.planned && outcome.cause)
+    outcome.history.back().cause = std::make_shared<Cause>(*outcome.cause);
+  for (const NodeRecord& node : nodes_.records()) {
+    if (node.present) note(Milestone::Kind::kNodeLeft, node.name);
   }
   common_.outcome = std::make_shared<Outcome>(std::move(outcome));
   enter(Phase::kAnnouncing, attempt_.order);

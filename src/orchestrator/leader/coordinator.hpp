@@ -57,6 +57,10 @@ class Coordinator {
     bool restarting = false;
     bool cause_replaced = false;
     FenceCollector fences;
+    Time began_at{};
+    int tolerated = 0;
+    bool debugging = false;
+    std::vector<int> roles_up;
   };
 
   // Dealing with the nodes: coordinator_messages.cpp.
@@ -66,13 +70,16 @@ class Coordinator {
   void resume(Time now);
   NodeRecord* greet(const event::Reported& event);
   void absorb(NodeRecord& node, const Report& report);
+  void share_news();
+  void note(Milestone::Kind kind, const std::string& host);
   void queue_directive(NodeRecord& node);
   void queue_directives();
   Directive directive_for(const NodeRecord& node);
 
   // Deciding.
   void weigh_failure(NodeRecord& node, const Cause& failure);
-  bool restart_alone(NodeRecord& node, const Cause& failure);
+  void end_attempt();
+  bool spare_attempt(NodeRecord& node, const Cause& failure);
   void conclude(Cause cause);
   void advance();
   void gather();
@@ -106,6 +113,7 @@ class Coordinator {
   std::shared_ptr<const Plan> plan_;  ///< The latest.
   Time started_at_ = kNever;
   int restarts_used_ = 0;
+  std::vector<AttemptRecord> history_;
   int refused_ = 0;
   Time latecomers_until_{};
 };

@@ -8,9 +8,13 @@ void Coordinator::on(const event::Tick& /*tick*/) {
   wake_at_ = kNever;
   const bool beat = now_ >= beat_at_;
   if (beat || now_ >= nodes_.next_check()) {
-    for (Cause& loss : nodes_.check(now_)) conclude(std::move(loss));
+    for (Cause& loss : nodes_.check(now_)) {
+      note(Milestone::Kind::kNodeLost, loss.host);
+      conclude(std::move(loss));
+    }
   }
   advance();
+  if (phase_ == Phase::kRunning) share_news();
   if (beat) {
     beat_at_ = now_ + heartbeat_interval(spec_.timeouts);
     common_.missing = phase_ == Phase::kGathering ? nodes_.missing() : MissingNodes();
@@ -24,6 +28,26 @@ void Coordinator::on(const event::Tick& /*tick*/) {
   }
   wake_at_ =
       std::max(now_, std::min({wake_at_, beat_at_, nodes_.next_check(), job_due(), phase_due()}));
+}
+
+void Coordinator::note(Milestone::Kind kind, const std::string& host) {
+  out_.emplace_back(Milestone{kind, attempt_.number, host});
+}
+
+/// What every node needs to know of the others' processes.
+void Coordinator::share_news() {
+  const bool debugging = nodes_.any(&NodeState::debugging);
+  bool news = std::exchange(attempt_.debugging, debugging) != debugging;
+  for (const int role : nodes_.records().front().state.roles_up) {
+    const auto listed = [role](const std::vector<int>& up) {
+      return std::ranges::count(up, role) > 0;
+    };
+    const auto up_there = [&](const NodeRecord& node) { return listed(node.state.roles_up); };
+    if (listed(attempt_.roles_up) || !std::ranges::all_of(nodes_.records(), up_there)) continue;
+    attempt_.roles_up.push_back(role);
+    news = true;
+  }
+  if (news) queue_directives();
 }
 
 void Coordinator::resume(Time now) {
@@ -45,8 +69,9 @@ void Coordinator::on(const event::Reported& event) {
   node->heard_at = now_;
   if (node->route != event.route || !node->present) queue_directive(*node);
   if (node->route != event.route) nodes_.reroute(*node, event.route);
-  if (phase_ == Phase::kGathering && !report.state.finished && node->dropped_at == kNever)
-    node->present = true;
+  if (phase_ == Phase::kGathering && !report.state.finished && node->dropped_at == kNever &&
+      !std::exchange(node->present, true))
+    note(Milestone::Kind::kNodeJoined, node->name);
   if (node->present) absorb(*node, report);
 }
 
@@ -58,6 +83,8 @@ NodeRecord* Coordinator::greet(const event::Reported& event) {
   if (NodeRecord* const* node = std::get_if<NodeRecord*>(&admission)) {
     if (*node == nullptr) return nullptr;
     common_.missing = {};
+    (*node)->milestones_heard = 0;
+    note(Milestone::Kind::kNodeJoined, (*node)->name);
     if (const auto difference = nodes_.other_program(*report.hello))
       out_.emplace_back(job_event::ProgramDiffers{*difference});
     return *node;
@@ -72,6 +99,12 @@ NodeRecord* Coordinator::greet(const event::Reported& event) {
 }
 
 void Coordinator::absorb(NodeRecord& node, const Report& report) {
+  for (std::int64_t number = report.first_milestone;
+       const Milestone& milestone : report.milestones) {
+    if (number++ < node.milestones_heard) continue;
+    node.milestones_heard = number;
+    out_.emplace_back(milestone);
+  }
   if (std::optional<Cause> ending = report.ending) {
     // The job can go on after any node is lost but the leader.
     if (ending->kind == Cause::Kind::kNodeLost && node.id == common_.leader)
@@ -98,6 +131,7 @@ void Coordinator::absorb(NodeRecord& node, const Report& report) {
     if (node.id == node.lost_id) node.busy_until = {};
     for (const Cause& failure : report.failures) weigh_failure(node, failure);
   }
+  if (report.state.finished && !common_.outcome) note(Milestone::Kind::kNodeLeft, node.name);
   if (report.state.finished) node.present = false;
 }
 
@@ -121,6 +155,9 @@ Directive Coordinator::directive_for(const NodeRecord& node) {
   directive.restarting = attempt_.restarting;
   if (!spec_.cluster.alone()) directive.quiet = now_ - last_sign_;
   directive.respawns = node.respawns;
+  directive.milestones_heard = node.milestones_heard;
+  directive.debugging = attempt_.debugging;
+  directive.roles_up = attempt_.roles_up;
   directive.fence = attempt_.fences.news_for(node.state);
   if (attempt_.planned && !node.state.has_plan) directive.plan = plan_;
   if (!common_.outcome && (!node.state.knows_cause || attempt_.cause_replaced))

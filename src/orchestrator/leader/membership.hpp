@@ -22,6 +22,7 @@ struct NodeRecord {
   bool directive_queued = false;
   NodeId lost_id = 0;  ///< It had this seat and fell silent, and may have processes until the next.
   Time busy_until{};
+  std::int64_t milestones_heard = 0;
 
   NodeState state;  ///< In the current attempt, as are the rest.
   Offer offer;

@@ -17,10 +17,25 @@ inline bool new_attempt_can_cure(const JobSpec& spec, const Cause& cause) {
          cause.kind != kStopRequest;
 }
 
-inline bool restarts_alone(const JobSpec& spec, const Plan& plan, const Cause& failure) {
+/// Whether it may be restarted alone, or be tolerated.
+inline bool is_lone_trainers(const JobSpec& spec, const Plan& plan, const Cause& failure) {
   const bool exited = failure.kind == Cause::Kind::kFailure || failure.kind == Cause::Kind::kVictim;
-  return spec.recovery.trainer_only && exited && plan.has(failure.process) &&
+  return exited && plan.has(failure.process) &&
          spec.roles[plan.processes[failure.process].role].trains;
+}
+
+/// One trainer must be left to succeed.
+inline bool tolerates(const JobSpec& spec, const Plan& plan, const Cause& failure, int so_far) {
+  const auto trains = [&](const PlannedProcess& process) {
+    return spec.roles[process.role].trains;
+  };
+  return so_far < spec.recovery.tolerated && failure.name != spec.end_with &&
+         so_far + 1 < std::ranges::count_if(plan.processes, trains);
+}
+
+/// The process that ends the job may take with it peers that were still talking to it.
+inline bool follows_the_end(const JobSpec& spec, const Cause& failure) {
+  return !spec.end_with.empty() && failure.kind == Cause::Kind::kVictim;
 }
 
 inline bool is_clean_stop(const Cause& cause) {

@@ -46,6 +46,8 @@ Cause LocalProcess::failure() const {
     found.reason = *abort;
   }
   assess(found, evidence.output);
+  // No peer is running yet, and a restart would not run it again.
+  if (role->sets_up) found.kind = Cause::Kind::kTrouble;
   return found;
 }
 

@@ -22,6 +22,8 @@ struct LocalProcess {
   int granted_life = 0;  ///< Ahead of `life` while a restart is due.
   Time start_at{};       ///< Not before, while pending; since, afterwards.
   bool ready = false;
+  bool at_breakpoint = false;
+  bool attached = false;
   Progress progress;
 
   struct Liveness {
@@ -59,6 +61,11 @@ struct LocalProcess {
   bool alive() const { return running() || phase == Phase::kLingering; }
 
   Time exited_at() const { return record.exit ? start_at + record.elapsed : kNever; }
+
+  bool succeeded() const {
+    return record.exit && record.exit->ok() && !blamed && !record.stopped_by_psrun &&
+           granted_life == life;
+  }
 
   Cause cause(Cause::Kind kind, int status, Reason reason) const;
 

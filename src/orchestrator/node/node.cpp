@@ -45,6 +45,12 @@ Time Node::earliest_deadline() const {
   return std::min(first, give_up_at_);
 }
 
+void Node::keep_milestones(std::size_t from) {
+  for (std::size_t i = from; i < out_.size() && !identity_.leads; ++i) {
+    if (const auto* milestone = std::get_if<Milestone>(&out_[i])) milestones_.add(now_, *milestone);
+  }
+}
+
 /// This psrun was held up, and probably its processes too.
 void Node::resume() {
   wake_at_ = now_;
@@ -82,6 +88,7 @@ void Node::on(const event::Heard& event) {
 void Node::learn(const Directive& directive) {
   const auto known_cause = directive.attempt > told_.attempt ? nullptr : told_.cause;
   told_ = directive;
+  milestones_.heard(directive.milestones_heard);
   if (!told_.cause) told_.cause = known_cause;
   if (told_.cause && !known_cause && told_.restarting) {
     out_.emplace_back(job_event::JobRestart{*told_.cause, told_.attempt + 1});
@@ -93,6 +100,7 @@ void Node::learn(const Directive& directive) {
     const std::string name = cat("psrun-", told_.leader, "-", attempt());
     attempt_.processes = std::make_unique<ProcessSet>(spec_, *plan_, rank(), attempt(), out_, name);
     attempt_.processes->on(now_, event::Suspended{suspended_});
+    if (setup_) attempt_.processes->skip_setup(*setup_);
     if (order() == Order::kRun) out_.emplace_back(action::Prepare{plan_, rank(), attempt(), name});
   }
   if (!processes()) return;
@@ -100,9 +108,11 @@ void Node::learn(const Directive& directive) {
   if (told_.quiet)
     attempt_.processes->hangs().hear_of_sign(now_ - *told_.quiet +
                                              2 * heartbeat_interval(spec_.timeouts));
+  attempt_.processes->hear(now_, told_);
   if (told_.fence) attempt_.processes->pass_fence(*told_.fence);
-  if (order() != Order::kRun) return;
-  for (const Respawn& respawn : told_.respawns) attempt_.processes->respawn(now_, respawn);
+  for (const Respawn& respawn : told_.respawns) {
+    if (order() == Order::kRun || respawn.tolerated) attempt_.processes->respawn(now_, respawn);
+  }
 }
 
 void Node::on(const event::KeysRefused& /*event*/) {
@@ -211,6 +221,7 @@ void Node::obey() {
   }
   if (!processes()) return;
   ProcessSet& set = *attempt_.processes;
+  if (spec_.roles.back().sets_up && set.all().back().succeeded()) setup_ = set.all().back().record;
   switch (order()) {
     case Order::kWait:
     case Order::kRun: break;
@@ -272,7 +283,7 @@ NodeState Node::state() const {
     state.all_exited = state.trainers_gone = true;
   }
   if (attempt_.cut_off) ++state.failures_seen;
-  state.gone = order() >= Order::kStopAll && idle();
+  state.gone = order() >= Order::kStopAll && idle() && milestones_.fits();
   state.knows_cause = told_.cause != nullptr;
   state.wants_end = ending_.has_value();
   state.wants_kill = kill_ && stop_requests_ > 1;
@@ -287,6 +298,7 @@ void Node::send_report() {
   if (!link_.joined())
     report.hello = {describe_job(spec_), identity_.rank, identity_.address, identity_.name,
                     identity_.programs};
+  milestones_.describe(now_, report);
   if (!processes()) report.offer = attempt_.offer;
   if (attempt_.cut_off) report.failures.push_back(*attempt_.cut_off);
   if (processes() && !has_verdict()) {

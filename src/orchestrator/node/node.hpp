@@ -1,6 +1,7 @@
 #pragma once
 
 #include "orchestrator/node/leader_link.hpp"
+#include "orchestrator/node/milestone_queue.hpp"
 #include "orchestrator/node/process_set.hpp"
 
 namespace psrun {
@@ -38,7 +39,9 @@ class Node {
     if (now > after(wake_at_, lateness_limit(spec_.timeouts))) resume();
     // Output only ever postpones a deadline, and is too frequent to earn a Tick.
     if (!std::is_same_v<Happening, event::Printed>) wake_at_ = now;
+    const std::size_t earlier = out_.size();
     on(event);
+    keep_milestones(earlier);
   }
   Time next_deadline() const { return phase_ == Phase::kFinished ? kNever : wake_at_; }
 
@@ -86,6 +89,7 @@ class Node {
     if (attempt_.processes) attempt_.processes->on(now_, about_processes);
   }
 
+  void keep_milestones(std::size_t from);
   void resume();
   void learn(const Directive& directive);
   void want_end(Cause::Kind kind, int status, Reason reason);
@@ -116,6 +120,8 @@ class Node {
   std::optional<NodeState> reported_;
   std::shared_ptr<const Plan> plan_;
   Attempt attempt_;
+  MilestoneQueue milestones_;
+  std::optional<ProcessRecord> setup_;  ///< Once it has succeeded.
 
   std::optional<Cause> ending_;  ///< Why this node itself wants the job over.
   int stop_requests_ = 0;

@@ -72,6 +72,44 @@ const LocalProcess* ProcessSet::named(std::string_view name) const {
 
 void ProcessSet::on(Time /*now*/, const event::Started& event) {
   at(event.process).record.pid = event.pid;
+  out_.emplace_back(milestone(Milestone::Kind::kProcessStarted, at(event.process)));
+}
+
+Milestone ProcessSet::milestone(Milestone::Kind kind, const LocalProcess& process) const {
+  const ProcessRecord& record = process.record;
+  return {kind,
+          attempt_,
+          plan_.roster[process.planned->node].name,
+          process.planned->name,
+          record.pid,
+          record.exit,
+          record.stopped_by_psrun};
+}
+
+void ProcessSet::skip_setup(const ProcessRecord& earlier) {
+  LocalProcess& setup = processes_.back();
+  setup.phase = Phase::kGone;
+  setup.record = earlier;
+  setup.record.process = setup.id();
+}
+
+void ProcessSet::hear(Time now, const Directive& directive) {
+  order_.hear(directive.roles_up);
+  if (std::exchange(debugged_, directive.debugging) && !debugged_) hangs_.resume(now);
+}
+
+void ProcessSet::on(Time /*now*/, const event::Debugged& event) {
+  LocalProcess& process = at(event.process);
+  if (event.at_breakpoint && !process.at_breakpoint && !event.attached)
+    out_.emplace_back(job_event::AtBreakpoint{process.planned->name});
+  process.at_breakpoint = event.at_breakpoint;
+  process.attached = event.attached;
+}
+
+bool ProcessSet::debugging() const {
+  return spec_.debug && std::ranges::any_of(processes_, [](const LocalProcess& process) {
+           return process.running() && (process.at_breakpoint || process.attached);
+         });
 }
 
 void ProcessSet::on(Time /*now*/, const event::StartFailed& event) {
@@ -95,6 +133,7 @@ void ProcessSet::on(Time now, const event::Exited& event) {
   if (process.blamed && event.filter_remains && !stopping_)
     process.evidence.drained_at = now + kFilterPause;
   reassess(process);
+  out_.emplace_back(milestone(Milestone::Kind::kProcessExited, process));
   if (!process.blamed) process.evidence.output = {};
   if (evidence_ != Evidence::kUnwanted) evidence_ = Evidence::kStale;
   process.phase = Phase::kLingering;
@@ -114,15 +153,23 @@ void ProcessSet::judge(Time now, LocalProcess& process, const event::Exited& eve
     blame(process, process.failure());
   } else if (desertion) {
     blame(process, process.cause(Cause::Kind::kDeserter, 1, *desertion));
-  } else if (process.role->serves && !process.role->awaited && !winding_down_) {
+  } else if (process.role->serves && !ends_job(process) && !winding_down_) {
     early_servers_.push_back(process.planned->name);
     early_warning_at_ = std::min(early_warning_at_, now + kEarlyServerWarning);
   }
 }
 
+bool ProcessSet::may_fail_alone(const LocalProcess& process) const {
+  return process.role->trains && (spec_.recovery.trainer_only || spec_.recovery.tolerated > 0);
+}
+
+bool ProcessSet::ends_job(const LocalProcess& process) const {
+  return spec_.end_with.empty() ? process.role->awaited : process.planned->name == spec_.end_with;
+}
+
 void ProcessSet::blame(LocalProcess& process, Cause cause) {
   const bool deserter = cause.kind == Cause::Kind::kDeserter;
-  if (!deserter && !(spec_.recovery.trainer_only && process.role->trains)) halted_ = true;
+  if (!deserter && !may_fail_alone(process)) halted_ = true;
   process.blamed = !deserter;
   process.evidence.complaint_due = kNever;
   ++failures_seen_;
@@ -166,7 +213,7 @@ void ProcessSet::on(Time now, const event::Examined& event) {
 }
 
 bool ProcessSet::left_early(const LocalProcess& process) const {
-  return process.record.exit == ExitStatus() && !process.blamed &&
+  return process.record.exit == ExitStatus() && !process.blamed && !process.role->sets_up &&
          process.exited_at() > evidence_since_ && process.evidence.standing != Standing::kLostPeer;
 }
 
@@ -291,12 +338,19 @@ void ProcessSet::respawn(Time now, const Respawn& respawn) {
   const auto failure = std::ranges::find(failures_, respawn.process, &Cause::process);
   if (failure == failures_.end() || respawn.life != failure->life + 1) return;
   LocalProcess& process = at(respawn.process);
-  out_.emplace_back(job_event::ProcessRestart{*failure, respawn.life});
+  Milestone step = milestone(
+      respawn.tolerated ? Milestone::Kind::kProcessTolerated : Milestone::Kind::kProcessRestarting,
+      process);
+  step.cause = std::make_shared<Cause>(*failure);
+  out_.insert(out_.end(),
+              {step, respawn.tolerated ? JobEvent(job_event::Tolerated{*failure})
+                                       : job_event::ProcessRestart{*failure, respawn.life}});
   failures_.erase(failure);
   ++failures_seen_;
   if (failures_.empty() && !halted_) evidence_ = Evidence::kUnwanted;
   evidence_since_ = {};
-  process.granted_life = respawn.life;
+  process.record.tolerated = respawn.tolerated;
+  if (!respawn.tolerated) process.granted_life = respawn.life;
   if (process.alive()) return kill(now, process);
   retire(now, process);
 }
@@ -365,6 +419,7 @@ void ProcessSet::advance(Time now) {
     out_.emplace_back(action::Examine{});
   }
   if (may_start()) start_some(now);
+  if (may_start()) order_.advance(now, out_);
   if (auto hang = watching() ? hangs_.check(now, out_) : std::nullopt) {
     halted_ = true;
     ++failures_seen_;
@@ -378,9 +433,10 @@ void ProcessSet::advance(Time now) {
 }
 
 Time ProcessSet::next_deadline() const {
-  Time first = std::min(early_warning_at_, watching() ? hangs_.next_deadline() : kNever);
+  Time first = std::min({early_warning_at_, watching() ? hangs_.next_deadline() : kNever,
+                         may_start() ? order_.next_deadline() : kNever});
   for (const LocalProcess& process : processes_) {
-    const bool waits = process.phase == Phase::kPending && may_start();
+    const bool waits = process.phase == Phase::kPending && may_start() && order_.allows(process);
     first =
         std::min({first, process.evidence.complaint_due, process.evidence.drained_at,
                   process.stop.rest_at, process.stop.kill_at, waits ? process.start_at : kNever});
@@ -390,8 +446,9 @@ Time ProcessSet::next_deadline() const {
 
 void ProcessSet::enforce_grace(Time now, LocalProcess& process) {
   LocalProcess::Stop& stop = process.stop;
-  const bool may_be_saving =
-      stop.must_end_well && process.role->serves && !stop.main_ended && !process.blamed;
+  const bool may_be_saving = stop.must_end_well &&
+                             (process.role->serves || !spec_.end_with.empty()) &&
+                             !stop.main_ended && !process.blamed;
   if (now >= stop.rest_at) {
     stop.rest_at = kNever;
     if (may_be_saving) out_.emplace_back(action::Measure{{process.id()}});
@@ -412,7 +469,8 @@ void ProcessSet::enforce_grace(Time now, LocalProcess& process) {
 void ProcessSet::start_some(Time now) {
   int started = 0;
   for (LocalProcess& process : processes_) {
-    if (process.phase != Phase::kPending || now < process.start_at) continue;
+    if (process.phase != Phase::kPending || now < process.start_at || !order_.allows(process))
+      continue;
     if (started++ == kStartsPerTurn) return;
     const int life = process.granted_life;
     process = {.plan = &plan_,
@@ -432,11 +490,9 @@ void ProcessSet::describe(NodeState& state) const {
   state.awaited_done = state.all_exited = state.trainers_gone = true;
   state.examined = evidence_ != Evidence::kUnwanted;
   for (const LocalProcess& process : processes_) {
-    const ProcessRecord& record = process.record;
     const bool will_run = process.phase == Phase::kPending && !halted_;
-    const bool done = record.exit && record.exit->ok() && !process.blamed &&
-                      !record.stopped_by_psrun && process.granted_life == process.life;
-    if ((process.role->awaited && !done) || process.evidence.complaint_due != kNever)
+    const bool done = process.succeeded() || process.record.tolerated;
+    if ((ends_job(process) && !done) || process.evidence.complaint_due != kNever)
       state.awaited_done = false;
     if (will_run || process.running() || draining(process)) state.all_exited = false;
     if (draining(process)) state.awaited_done = false;
@@ -448,6 +504,8 @@ void ProcessSet::describe(NodeState& state) const {
     if (!process.role->serves && (will_run || process.alive())) state.trainers_gone = false;
   }
   state.failures_seen = failures_seen_;
+  state.debugging = debugging();
+  state.roles_up = order_.up_here();
   state.inspected = hangs_.findings().has_value();
   if (!bootstrap_) return;
   state.bootstrapped = bootstrap_->used();

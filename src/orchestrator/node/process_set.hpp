@@ -2,6 +2,7 @@
 
 #include "orchestrator/bootstrap/pmi1.hpp"
 #include "orchestrator/node/hang_watch.hpp"
+#include "orchestrator/node/start_order.hpp"
 
 namespace psrun {
 
@@ -32,6 +33,13 @@ class ProcessSet {
   void on(Time now, const event::OutputRead& event);
   void on(Time now, const event::Inspected& event);
   void on(Time now, const event::Suspended& event);
+  void on(Time now, const event::Debugged& event);
+
+  /// Takes over the result of a set-up that ran in an earlier attempt.
+  void skip_setup(const ProcessRecord& earlier);
+
+  /// What a directive says of the other nodes' processes.
+  void hear(Time now, const Directive& directive);
 
   /// Does what is due.
   void advance(Time now);
@@ -83,8 +91,12 @@ class ProcessSet {
   void start_some(Time now);
   void enforce_grace(Time now, LocalProcess& process);
   bool left_early(const LocalProcess& process) const;
+  bool may_fail_alone(const LocalProcess& process) const;
+  bool ends_job(const LocalProcess& process) const;
+  bool debugging() const;
+  Milestone milestone(Milestone::Kind kind, const LocalProcess& process) const;
   bool may_start() const { return !halted_ && !suspended_ && !awaits_sidecar_; }
-  bool watching() const { return may_start() && !winding_down_; }
+  bool watching() const { return may_start() && !winding_down_ && !debugged_; }
 
   const JobSpec& spec_;
   const Plan& plan_;
@@ -92,6 +104,7 @@ class ProcessSet {
   Actions& out_;
   LocalProcesses processes_;
   HangWatch hangs_{spec_.timeouts, processes_};
+  StartOrder order_{spec_, processes_};
   std::optional<Pmi1> bootstrap_;
   std::vector<Cause> failures_;
   int failures_seen_ = 0;
@@ -102,6 +115,7 @@ class ProcessSet {
   bool stopping_ = false;
   bool winding_down_ = false;
   bool suspended_ = false;
+  bool debugged_ = false;  ///< Somewhere in the job.
   const LocalProcess* unkillable_ = nullptr;
   Strings early_servers_;
   Time early_warning_at_ = kNever;

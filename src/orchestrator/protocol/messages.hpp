@@ -98,6 +98,9 @@ struct NodeState {
   int failures_seen = 0;
   int fence_entered = 0;
   int fence_passed = 0;
+  bool debugging = false;  ///< A process is at a breakpoint, or has a user at its terminal.
+  std::vector<int>
+      roles_up;  ///< Of those that others wait for: its own are ready or have exited 0.
 
   bool operator==(const NodeState&) const = default;
 };
@@ -117,7 +120,9 @@ struct Report {
   std::vector<ProcessRecord> records;
   std::optional<Fence> fence;
   Progress progress;
-  std::optional<Duration> quiet;  ///< Since the last sign of life of any of its processes.
+  std::optional<Duration> quiet;      ///< Since the last sign of life of any of its processes.
+  std::int64_t first_milestone = 0;   ///< How many came before these.
+  std::vector<Milestone> milestones;  ///< Those that the coordinator is not known to have.
 };
 
 /// Within an attempt, orders only ever move down this list.
@@ -132,9 +137,11 @@ enum class Order : std::uint8_t {
   kKill
 };
 
+/// The answer to a failure that does not end the attempt.
 struct Respawn {
   ProcessId process = kNoProcess;
   int life = 0;
+  bool tolerated = false;  ///< It is not started again after all.
 };
 
 struct Directive {
@@ -156,6 +163,9 @@ struct Directive {
   Progress progress;
   std::optional<Duration> quiet;           ///< As in a report, for the whole job.
   std::shared_ptr<const Outcome> outcome;  ///< The last word.
+  std::int64_t milestones_heard = 0;
+  bool debugging = false;     ///< On any node.
+  std::vector<int> roles_up;  ///< On all nodes.
 };
 
 // The next two are the public format of PSRUN_HEALTH.
@@ -179,6 +189,13 @@ struct Question {
   std::string name;
   std::int64_t offset = 0;
   int signal = 0;
+
+  // For `attach`.
+  std::int64_t session = 0;
+  std::string keys;
+  std::int64_t keys_before = 0;  ///< How many bytes the session typed before these.
+  int rows = 0;                  ///< 0: it detaches.
+  int columns = 0;
 };
 
 /// A question, or else its answer, on the way between two ranks. Sent once, and may be lost.

@@ -44,7 +44,12 @@ Question read_question(const Json& message) {
           .node = whole_number<int>(message, "node"),
           .name = message.value("name", ""),
           .offset = whole_number<std::int64_t>(message, "offset").value_or(0),
-          .signal = whole_number<int>(message, "signal").value_or(0)};
+          .signal = whole_number<int>(message, "signal").value_or(0),
+          .session = whole_number<std::int64_t>(message, "session").value_or(0),
+          .keys = from_hex(message.value("keys", "")),
+          .keys_before = whole_number<std::int64_t>(message, "keys_before").value_or(0),
+          .rows = whole_number<int>(message, "rows").value_or(0),
+          .columns = whole_number<int>(message, "columns").value_or(0)};
 }
 
 }  // namespace

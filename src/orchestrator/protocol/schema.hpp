@@ -19,11 +19,13 @@ namespace psrun::schema {
 using namespace reason;
 
 PSRUN_FIELDS(Report, protocol, node, sequence, state, hello, offer, ending, failures, closing,
-             left_early, findings, records, fence, progress, quiet)
+             left_early, findings, records, fence, progress, quiet, first_milestone, milestones)
 PSRUN_FIELDS(Directive, protocol, refusal, leader, job_id, sequence, heard, position, attempt,
-             order, missing, plan, cause, restarting, respawns, fence, progress, quiet, outcome)
+             order, missing, plan, cause, restarting, respawns, fence, progress, quiet, outcome,
+             milestones_heard, debugging, roles_up)
 PSRUN_FIELDS(Relay, from, to, asker, question, answer)
 
+PSRUN_FIELDS(AttemptRecord, nodes, elapsed, cause)
 PSRUN_FIELDS(Cause, kind, status, reason, host, process, life, name, pid, exit, command, log, tail,
              standing, suspicion, candidates, left_early, note)
 PSRUN_FIELDS(ExitStatus, code, signal)
@@ -31,19 +33,22 @@ PSRUN_FIELDS(Fence, epoch, entries)
 PSRUN_FIELDS(Finding, cause, state, wait_point, stack, silent, serves)
 PSRUN_FIELDS(Hello, description, rank, address, name, programs)
 PSRUN_FIELDS(JobDescription::value_type, name, text)
+PSRUN_FIELDS(Milestone, kind, attempt, host, process, pid, exit, stopped_by_psrun, cause, ago)
 PSRUN_FIELDS(MissingNodes, count, of, names, here)
 PSRUN_FIELDS(NodePosition, rank, of)
 PSRUN_FIELDS(NodeState, attempt, offered, has_plan, awaited_done, all_exited, trainers_gone, gone,
              examined, closing, closed_first, left_early, inspected, bootstrapped, knows_cause,
-             wants_end, wants_kill, finished, failures_seen, fence_entered, fence_passed)
+             wants_end, wants_kill, finished, failures_seen, fence_entered, fence_passed, debugging,
+             roles_up)
 PSRUN_FIELDS(Offer, address, name, ports, meeting_port, log_dir)
-PSRUN_FIELDS(Outcome, job_id, cause, attempts, elapsed, records, stuck)
+PSRUN_FIELDS(Outcome, job_id, cause, attempts, elapsed, records, stuck, history)
 PSRUN_FIELDS(ProcessRecord, process, pid, exit, stopped_by_psrun, victim, last_words, restarts,
-             elapsed, cpu, max_rss_bytes)
+             elapsed, cpu, max_rss_bytes, tolerated)
 PSRUN_FIELDS(Programs, versions, must_match)
 PSRUN_FIELDS(Progress, done, total)
-PSRUN_FIELDS(Question, what, ticket, node, name, offset, signal)
-PSRUN_FIELDS(Respawn, process, life)
+PSRUN_FIELDS(Question, what, ticket, node, name, offset, signal, session, keys, keys_before, rows,
+             columns)
+PSRUN_FIELDS(Respawn, process, life, tolerated)
 
 PSRUN_FIELDS(Aborted, call, code)
 PSRUN_FIELDS(CutShort, grace)
@@ -56,6 +61,7 @@ PSRUN_FIELDS(LeaderHeldUp, lasted)
 PSRUN_FIELDS(LeaderLost, leader, silence, replaced)
 PSRUN_FIELDS(NoAnswer, limit, leader, job_limit)
 PSRUN_FIELDS(NodeLost, silence)
+PSRUN_FIELDS(NoSuchProcess, name)
 PSRUN_FIELDS(NoSuchRank, node, rank)
 PSRUN_FIELDS(NotJoined, limit, missing, port, again)
 PSRUN_FIELDS(NoTrainer)
@@ -88,10 +94,14 @@ constexpr auto names(Cause::Kind /*any*/) {
   return std::array{"failure",   "victim",  "deserter",   "hang",
                     "node_lost", "trouble", "time_limit", "stop_request"};
 }
+constexpr auto names(Milestone::Kind /*any*/) {
+  return std::array{"node_joined",    "node_left",         "node_lost",          "process_started",
+                    "process_exited", "process_tolerated", "process_restarting", "attempt_ended"};
+}
 
 /// Such fields arrive byte for byte, as hexadecimal digits. All other text is made printable.
 inline bool is_exact(std::string_view key) {
-  return key == "command" || key == "note" || key == "entries" || key == "asker";
+  return key == "command" || key == "note" || key == "entries" || key == "asker" || key == "keys";
 }
 
 }  // namespace psrun::schema

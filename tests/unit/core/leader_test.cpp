@@ -181,12 +181,23 @@ TEST(Policies, OnlyATrainersOwnFailureRestartsItAlone) {
   const Plan plan = make_plan(spec, imagine_roster(spec, {}));
   const Cause of_trainer{.kind = Cause::Kind::kFailure, .process = 1};
   EXPECT_TRUE(policy::new_attempt_can_cure(spec, of_trainer));
-  EXPECT_FALSE(policy::restarts_alone(spec, plan, of_trainer));
   spec.recovery.trainer_only = true;
   EXPECT_FALSE(policy::new_attempt_can_cure(spec, of_trainer));
-  EXPECT_TRUE(policy::restarts_alone(spec, plan, of_trainer));
-  EXPECT_FALSE(policy::restarts_alone(spec, plan, {.kind = Cause::Kind::kFailure, .process = 0}));
-  EXPECT_FALSE(policy::restarts_alone(spec, plan, {.kind = Cause::Kind::kHang, .process = 1}));
+  EXPECT_TRUE(policy::is_lone_trainers(spec, plan, of_trainer));
+  EXPECT_FALSE(policy::is_lone_trainers(spec, plan, {.kind = Cause::Kind::kFailure, .process = 0}));
+  EXPECT_FALSE(policy::is_lone_trainers(spec, plan, {.kind = Cause::Kind::kHang, .process = 1}));
+}
+
+TEST(Policies, ToleranceLeavesOneTrainerAndTheOneThatEndsTheJob) {
+  JobSpec spec = job_of(0, 3);
+  const Plan plan = make_plan(spec, imagine_roster(spec, {}));
+  const Cause failure{.name = "trainer.1"};
+  EXPECT_FALSE(policy::tolerates(spec, plan, failure, 0));
+  spec.recovery.tolerated = 9;
+  EXPECT_TRUE(policy::tolerates(spec, plan, failure, 1));
+  EXPECT_FALSE(policy::tolerates(spec, plan, failure, 2));
+  spec.end_with = "trainer.1";
+  EXPECT_FALSE(policy::tolerates(spec, plan, failure, 0));
 }
 
 }  // namespace

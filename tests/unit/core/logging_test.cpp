@@ -20,6 +20,25 @@ TEST(LineTagger, KnowsEveryLineEnd) {
   EXPECT_EQ(tagged({"\r10%\r20%\n"}), ">10%\n>20%\n");
 }
 
+TEST(LineTagger, ABarIsShownNowAndThenAndInItsLastState) {
+  LineTagger tagger("> ", LineTagger::kMaxLine, 1h);
+  std::string out;
+  for (const char* bytes :
+       {"\r1%", "\r2%", "\r3%", "\r4%\n", "dos\r", "\n\r\n", "\r5%\r  \rnews\n\r6%\r7%"})
+    tagger.feed(bytes, out);
+  EXPECT_EQ(tagger.open_line(), "> 7%");
+  tagger.flush(out);
+  EXPECT_EQ(out, "> 1%\n> 4%\n> dos\n> \n> news\n> 7%\n");
+}
+
+TEST(LineTagger, AnInnerBarIsNoNewLine) {
+  LineTagger tagger("> ", LineTagger::kMaxLine, kNever);
+  std::string out;
+  tagger.feed("\router\n\rin 1\x1b[A\n\rin 2\x1b[A\n\r    \r\x1b[Anews\n\n\rin 3\x1b[A", out);
+  tagger.flush(out);
+  EXPECT_EQ(out, "> outer\n> news\n> \n> in 3\n");
+}
+
 TEST(LineTagger, ShowsAnEndlessLineInPieces) {
   EXPECT_EQ(tagged({"12345678\n"}), ">12345678\n");
   EXPECT_EQ(tagged({"12345", "6789"}), ">12345678\n>9\n");

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "logging/log_file.hpp"
+#include "logging/log_folder.hpp"
+#include "logging/log_writer.hpp"
+
+namespace psrun {
+
+/// events.jsonl. A follower in the leader's folder writes nothing: the leader has its events too.
+class EventLog {
+ public:
+  EventLog(std::shared_ptr<LogFolder> folder, LogWriter& writer, bool leads);
+
+  void add(const std::string& line) { unwritten_ += line; }
+
+  /// A follower's first call must come after the leader has opened its own folder.
+  void flush();
+
+ private:
+  struct File {
+    std::shared_ptr<LogFolder> folder;
+    LogFile log;
+    std::optional<bool> wanted;
+  };
+
+  std::shared_ptr<File> file_;
+  LogWriter& writer_;
+  bool leads_;
+  std::string unwritten_;
+};
+
+}  // namespace psrun
