@@ -174,6 +174,12 @@ class Reader {
 
   void set(const std::string& setting, const YamlNode& entry) {
     claim(setting, entry);
+    const Flag* flag = find_flag(setting);
+    if (flag != nullptr && flag->type.placeholder == "COMMAND" && entry.kind == Kind::kList) {
+      Strings words = texts(entry);
+      std::ranges::transform(words, words.begin(), shell_quote);
+      return settings_.set(setting, join(words, " "), Settings::Source::kJobFile, origin(entry));
+    }
     const char separator = separator_of(setting);
     settings_.set(setting, separator != 0 ? join(texts(entry), cat(separator)) : text(entry),
                   Settings::Source::kJobFile, origin(entry));

@@ -85,6 +85,12 @@ def test_the_last_hook_follows_a_stop_and_a_second_request_ends_it(lab, nodes):
     run.expect(143)
 
 
+def test_in_a_job_file_a_hook_may_be_a_list(lab):
+    lab.write("job.yaml", """setup: [echo, "it's  $x"]\non_end: echo 'a  b'""")
+    run = lab.psrun("--config", "job.yaml", "true").expect(0)
+    assert run.out == "[setup.0] it's  $x\n[on_end] a  b\n"
+
+
 ORDERED = """
     server_wait: 0
     roles:

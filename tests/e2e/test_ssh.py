@@ -121,6 +121,16 @@ def test_slots_are_trainers_and_consoles_are_merged(site):
     ]
 
 
+def test_stdin_stderr_and_hooks_work_through_ssh(lab, site):
+    data = bytes(range(256)) * 1000
+    flags = ("--stdin", "trainer.2", "--split_stderr", "--setup", "true", "--on_end", "echo bye")
+    script = "cat > $PSRUN_NAME; echo done >&2"
+    run = site.psrun("head\nalpha\nbeta\n", *flags, "sh", "-c", script, stdin=subprocess.PIPE)
+    run.process.communicate(data, timeout=60)
+    assert run.expect(0).out == "[on_end] bye\n" and "\n[trainer.2] done\n" in run.err
+    assert (lab.dir / "trainer.2").read_bytes() == data
+
+
 def test_a_remote_failure_is_reported_once(site):
     run = site.psrun("head\nalpha\nbeta\n", "failer").expect(7)
     assert run.err.count("job failed") == 1
