@@ -85,6 +85,15 @@ def test_the_last_hook_follows_a_stop_and_a_second_request_ends_it(lab, nodes):
     run.expect(143)
 
 
+@NODES
+def test_a_role_that_comes_after_the_trainers_still_runs(lab, nodes):
+    lab.write(
+        "job.yaml", "server_wait: 60\nroles: {export: {after: trainer, command: touch model}}"
+    )
+    lab.psrun(*nodes, "--config", "job.yaml", "true").expect(0)
+    assert (lab.dir / "model").exists()
+
+
 def test_in_a_job_file_a_hook_may_be_a_list(lab):
     lab.write("job.yaml", """setup: [echo, "it's  $x"]\non_end: echo 'a  b'""")
     run = lab.psrun("--config", "job.yaml", "true").expect(0)

@@ -14,7 +14,7 @@ void Coordinator::on(const event::Tick& /*tick*/) {
     }
   }
   advance();
-  if (phase_ == Phase::kRunning) share_news();
+  if (phase_ == Phase::kRunning || phase_ == Phase::kLingering) share_news();
   if (beat) {
     beat_at_ = now_ + heartbeat_interval(spec_.timeouts);
     common_.missing = phase_ == Phase::kGathering ? nodes_.missing() : MissingNodes();

@@ -42,7 +42,7 @@ TEST(Coordinator, AFailureFromAnEarlierAttemptEndsNothing) {
   };
   const auto tell = [&](Time now, NodeState state, std::vector<Cause> failures) {
     ++report.sequence;
-    report.state = state;
+    report.state = std::move(state);
     report.failures = std::move(failures);
     coordinator.step(now, event::Reported{"own", report});
     while (coordinator.next_deadline() <= now) coordinator.step(now, event::Tick{});
