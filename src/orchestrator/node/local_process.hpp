@@ -59,6 +59,7 @@ struct LocalProcess {
   ProcessId id() const { return planned->id; }
   bool running() const { return phase == Phase::kRunning; }
   bool alive() const { return running() || phase == Phase::kLingering; }
+  bool draining() const { return evidence.drained_at != kNever; }
 
   Time exited_at() const { return record.exit ? start_at + record.elapsed : kNever; }
 

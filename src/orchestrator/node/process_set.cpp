@@ -2,8 +2,6 @@
 
 #include <csignal>
 
-#include "orchestrator/blame.hpp"
-#include "orchestrator/last_words.hpp"
 #include "planner/frameworks/framework.hpp"
 
 namespace psrun {
@@ -25,24 +23,10 @@ constexpr Duration kComplaintWait = 1s;
 constexpr Duration kFilterPause = 1s;
 constexpr Duration kFilterWait = 5s;
 
-/// How far back a closed connection can explain a failure, beyond --settle.
-constexpr Duration kEvidenceMargin = 5s;
-
 constexpr Duration kEarlyServerWarning = 2s;
-constexpr std::size_t kFailuresOfAKind = 4;
 
 bool ended_by(const ExitStatus& exit, int signal) {
   return exit.shell_status() == kExitSignalBase + signal;
-}
-
-bool draining(const LocalProcess& process) { return process.evidence.drained_at != kNever; }
-
-/// It may be the culprit, though its failure cannot be reported yet.
-bool closing(const LocalProcess& process) {
-  const LocalProcess::Evidence& seen = process.evidence;
-  const bool lets_go = seen.standing > Standing::kLostPeer ||
-                       (seen.exiting && seen.standing != Standing::kLostPeer) || seen.complaint;
-  return draining(process) || (process.running() && !process.blamed && lets_go);
 }
 
 }  // namespace
@@ -177,49 +161,9 @@ void ProcessSet::blame(LocalProcess& process, Cause cause) {
   if (!deserter) evidence_ = Evidence::kStale;
 }
 
-/// Takes new evidence into the process's record and failure.
-void ProcessSet::reassess(LocalProcess& process) {
-  ProcessRecord& record = process.record;
-  if (!process.blamed && (!record.exit || record.exit->ok() || record.exit->signal == SIGTERM))
-    return;
-  Cause latest = process.failure();
-  record.last_words = error_line(latest.tail);
-  record.victim = latest.kind == Cause::Kind::kVictim;
-  for (Cause& known : failures_) {
-    const bool assessed = known.reason.index() == latest.reason.index();
-    if (known.process == process.id() && assessed && known.exit == latest.exit) known = latest;
-  }
-}
-
-void ProcessSet::examine() {
-  halted_ = true;
-  if (evidence_ == Evidence::kUnwanted) evidence_ = Evidence::kStale;
-}
-
-void ProcessSet::on(Time now, const event::Examined& event) {
-  evidence_ = Evidence::kFresh;
-  // Fixed by the first failure, so that evidence does not grow old during the wait.
-  if (evidence_since_ == Time())
-    evidence_since_ = now - std::min<Duration>(spec_.timeouts.settle, 1h) - kEvidenceMargin;
-  for (const event::Sighting& seen : event.sightings) {
-    LocalProcess& process = at(seen.process);
-    // A process that has made new connections has got over the loss of older ones.
-    const Standing standing =
-        standing_of(seen.closures, std::max(evidence_since_, seen.connected_at));
-    process.evidence.exiting = seen.exiting;
-    if (std::exchange(process.evidence.standing, standing) != standing && process.blamed)
-      reassess(process);
-  }
-}
-
-bool ProcessSet::left_early(const LocalProcess& process) const {
-  return process.record.exit == ExitStatus() && !process.blamed && !process.role->sets_up &&
-         process.exited_at() > evidence_since_ && process.evidence.standing != Standing::kLostPeer;
-}
-
 void ProcessSet::on(Time now, const event::GroupEnded& event) {
   LocalProcess& process = at(event.process);
-  if (draining(process)) process.evidence.drained_at = now;
+  if (process.draining()) process.evidence.drained_at = now;
   if (process.phase == Phase::kLingering) retire(now, process);
 }
 
@@ -270,7 +214,7 @@ void ProcessSet::on(Time now, const event::Printed& event) {
   LocalProcess& process = at(event.process);
   // A stack dump is output too, but no sign of life.
   if (!process.liveness.beats && !hangs_.inspecting()) process.liveness.last_sign = now;
-  if (draining(process))
+  if (process.draining())
     process.evidence.drained_at = std::min(now + kFilterPause, process.exited_at() + kFilterWait);
 }
 
@@ -484,53 +428,6 @@ void ProcessSet::start_some(Time now) {
                .liveness = {.last_sign = now}};
     out_.emplace_back(action::Spawn{process.id(), attempt_ + life});
   }
-}
-
-void ProcessSet::describe(NodeState& state) const {
-  state.awaited_done = state.all_exited = state.trainers_gone = true;
-  state.examined = evidence_ != Evidence::kUnwanted;
-  for (const LocalProcess& process : processes_) {
-    const bool will_run = process.phase == Phase::kPending && !halted_;
-    const bool done = process.succeeded() || process.record.tolerated;
-    if ((ends_job(process) && !done) || process.evidence.complaint_due != kNever)
-      state.awaited_done = false;
-    if (will_run || process.running() || draining(process)) state.all_exited = false;
-    if (draining(process)) state.awaited_done = false;
-    if (state.examined && closing(process)) state.closing = true;
-    if (state.examined && closing(process) && process.evidence.standing > Standing::kClosed)
-      state.closed_first = true;
-    if (state.examined && left_early(process) && process.evidence.standing != Standing::kNoSign)
-      state.left_early = true;
-    if (!process.role->serves && (will_run || process.alive())) state.trainers_gone = false;
-  }
-  state.failures_seen = failures_seen_;
-  state.debugging = debugging();
-  state.roles_up = order_.up_here();
-  state.inspected = hangs_.findings().has_value();
-  if (!bootstrap_) return;
-  state.bootstrapped = bootstrap_->used();
-  state.fence_passed = bootstrap_->fences_passed();
-  state.fence_entered = state.fence_passed + (bootstrap_->all_waiting() ? 1 : 0);
-}
-
-void ProcessSet::describe(Report& report) const {
-  std::vector<Cause> failures = failures_;
-  std::ranges::stable_sort(failures, std::greater(), &Cause::suspicion);
-  std::map<Cause::Kind, std::size_t> taken;
-  for (Cause& failure : failures) {
-    if (draining(*find_process(processes_, failure.process))) continue;
-    if (++taken[failure.kind] <= kFailuresOfAKind) report.failures.push_back(std::move(failure));
-  }
-  for (const LocalProcess& process : processes_) {
-    if (!report.state.examined) break;
-    if (closing(process) && report.closing.size() < kFailuresOfAKind)
-      report.closing.push_back(process.planned->name);
-    if (left_early(process) && report.left_early.size() < kFailuresOfAKind)
-      report.left_early.push_back(process.planned->name);
-  }
-  if (hangs_.findings()) report.findings = *hangs_.findings();
-  if (bootstrap_) report.fence = bootstrap_->waiting_fence();
-  report.progress = progress();
 }
 
 std::vector<ProcessRecord> ProcessSet::records() const {
