@@ -14,6 +14,7 @@ std::vector<FlagGroup> own_flags() {
   return {{"The job", {
     {"server_num", {"N"}, "servers in the whole job; may be 0 (default 2)", {}, {}, "pserver.count"},
     {"worker_num", {"N"}, "trainers in the whole job (default 2)", {}, {}, "trainer.count"},
+    {"builtin_servers", on_off(&JobSpec::builtin_servers), "the servers are psrun's own, and PROGRAM runs only as trainers", {}, Flag::kNodesMustAgree},
     {"start_port", port(&JobSpec::start_port), "servers get exactly this port and the next (default: the first free ones from 6170)"},
     {"env", repeated("NAME=VALUE"), "set a variable for every role; repeatable"},
     {"keep_proxy", on_off(&JobSpec::keep_proxy), "pass http_proxy, https_proxy and grpc_proxy on to roles"},

@@ -33,6 +33,7 @@ void resolve_commands(const Settings& settings, const Strings& program, LaunchCo
     common.insert(common.begin(), "-m");
   for (RoleSpec& role : spec.roles) {
     if (!wants_role(spec, role.name)) continue;
+    if (role.builtin) role.command = {bundled_folder() + "/psrun-server"};
     search.under_python = role.command.empty() ? spec.under_python : std::nullopt;
     if (role.command.empty()) role.command = common;
     if (role.command.empty()) {
@@ -50,7 +51,8 @@ void resolve_commands(const Settings& settings, const Strings& program, LaunchCo
     if (spec.local_rank_arg && role.trains)
       role.local_rank_at = std::ssize(role.command) - arguments;
     const Strings& extra = launch.platform.extra_arguments;
-    if (!role.sets_up) role.command.insert(role.command.end(), extra.begin(), extra.end());
+    if (!role.sets_up && !role.builtin)
+      role.command.insert(role.command.end(), extra.begin(), extra.end());
   }
   search.under_python = spec.under_python;
 }

@@ -102,6 +102,7 @@ void set_default_counts(const Settings& settings, const Platform& platform, cons
   const bool in_file = std::ranges::count(file.roles, kServerRole, &RoleEntry::name) > 0;
   const bool by_default = spec.framework->has_servers_by_default;
   spec.find_role(kServerRole)->count = by_default || in_file ? usual : Count{0};
+  if (spec.builtin_servers) spec.find_role(kServerRole)->count = {1, Count::Per::kNode};
 }
 
 /// A role's `env` beats the file's own, but not --env.
@@ -138,11 +139,26 @@ void check_lone_role(const JobFile& file, const JobSpec& spec) {
   }
 }
 
-/// Once the trainers are dealt devices, roles that got none see none.
+/// What the job asks for that psrun's own servers cannot do, and the remedy. Empty if nothing.
+std::string conflict_with_builtin_servers(const JobSpec& spec) {
+  const RoleSpec& servers = *spec.find_role(kServerRole);
+  if (!wants_role(spec, kServerRole)) return "the job has 0 servers; give it one or more";
+  if (!servers.command.empty()) return "the servers have a `command` of their own; drop it";
+  if (servers.gpus && !servers.gpus->empty()) return "these servers use no GPU; drop their `gpus`";
+  if (servers.awaited || spec.end_with.starts_with(servers.name + "."))
+    return "these servers never end by themselves; drop their `wait` or --end_with";
+  for (const RoleSpec& role : spec.roles) {
+    if (role.serves && !role.builtin && wants_role(spec, role.name))
+      return cat("the role ", role.name, " needs the framework's own servers; drop it");
+  }
+  return "";
+}
+
+/// Once the trainers are dealt devices, roles that got none see none. Built-in ones never do.
 void hide_devices(JobSpec& spec) {
-  if (!spec.find_role(kTrainerRole)->gpus) return;
+  const bool dealt = spec.find_role(kTrainerRole)->gpus.has_value();
   for (RoleSpec& role : spec.roles) {
-    if (!role.gpus && !role.picks_devices) role.gpus.emplace();
+    if (role.builtin || (dealt && !role.gpus && !role.picks_devices)) role.gpus.emplace();
   }
 }
 
@@ -150,6 +166,8 @@ void hide_devices(JobSpec& spec) {
 
 void read_roles(const Settings& settings, const JobFile& file, const Platform& platform,
                 const Machine& machine, JobSpec& spec) {
+  spec.find_role(kServerRole)->builtin = spec.builtin_servers;
+  spec.find_role(kServerRole)->in_world = !spec.builtin_servers;
   for (RoleSpec& role : spec.roles)
     role.endpoints = read_endpoints(settings, role_setting(role.name, "endpoints"));
   read_cluster(settings, spec.roles, machine.environment, spec.cluster);
@@ -166,6 +184,8 @@ void read_roles(const Settings& settings, const JobFile& file, const Platform& p
     read_placement(settings, platform, machine, spec.cluster, role);
   }
   check_lone_role(file, spec);
+  const std::string conflict = spec.builtin_servers ? conflict_with_builtin_servers(spec) : "";
+  if (!conflict.empty()) throw settings.error("builtin_servers", conflict + ", or drop this flag");
   hide_devices(spec);
 }
 

@@ -1,25 +1,39 @@
 #include "health/keys.hpp"
 
 #include <sodium.h>
+#include <zmq.h>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
 
 namespace psrun {
+namespace {
+
+using Key = ChannelKeys::Key;
+
+Key derive(std::string_view label, std::string_view secret, std::string_view job) {
+  if (sodium_init() < 0) throw Error(kExitCannotGoOn, "cannot start libsodium");
+  const std::string input = cat(label, "/", job.size(), "/", job, secret);
+  Key key{};
+  crypto_generichash(key.data(), key.size(), reinterpret_cast<const unsigned char*>(input.data()),
+                     input.size(), nullptr, 0);
+  return key;
+}
+
+}  // namespace
 
 ChannelKeys derive_keys(std::string_view secret, std::string_view job) {
-  if (sodium_init() < 0) throw Error(kExitCannotGoOn, "cannot start libsodium");
-  ChannelKeys keys{};
-  const auto derive = [&](std::string_view side, auto& secret_key, auto& public_key) {
-    const std::string input = cat("psrun health channel/", side, "/", job.size(), "/", job, secret);
-    crypto_generichash(secret_key.data(), secret_key.size(),
-                       reinterpret_cast<const unsigned char*>(input.data()), input.size(), nullptr,
-                       0);
-    crypto_scalarmult_base(public_key.data(), secret_key.data());
-  };
-  derive("leader", keys.leader_secret, keys.leader_public);
-  derive("follower", keys.follower_secret, keys.follower_public);
+  ChannelKeys keys{.leader_secret = derive("psrun health channel/leader", secret, job),
+                   .follower_secret = derive("psrun health channel/follower", secret, job)};
+  crypto_scalarmult_base(keys.leader_public.data(), keys.leader_secret.data());
+  crypto_scalarmult_base(keys.follower_public.data(), keys.follower_secret.data());
   return keys;
+}
+
+std::string derive_server_key(std::string_view secret, std::string_view job) {
+  const Key key = derive("psrun servers", secret, job);
+  std::array<char, 41> text{};
+  return zmq_z85_encode(text.data(), key.data(), key.size());
 }
 
 }  // namespace psrun

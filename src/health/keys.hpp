@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <string>
 #include <string_view>
 
 namespace psrun {
@@ -13,5 +14,9 @@ struct ChannelKeys {
 
 /// `job` keeps apart jobs that have the same secret, or none.
 ChannelKeys derive_keys(std::string_view secret, std::string_view job);
+
+/// The CURVE secret key that roles get, as Z85. Neither the secret nor the channel's keys follow
+/// from it.
+std::string derive_server_key(std::string_view secret, std::string_view job);
 
 }  // namespace psrun

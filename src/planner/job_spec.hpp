@@ -54,6 +54,7 @@ struct RoleSpec {
   bool in_world = false;        ///< It has a rank, in frameworks with one flat list of them.
   bool trains = false;          ///< It may be restarted alone.
   bool picks_devices = false;   ///< It sees every GPU, even when the trainers are dealt theirs.
+  bool builtin = false;         ///< psrun's own program, which serves until it is stopped.
 
   bool sets_up = false;     ///< It runs once on each node, and must exit 0 before any other starts.
   bool found_late = false;  ///< Its program is missing so far, and the set-up may make it.
@@ -129,6 +130,7 @@ struct JobSpec {
   Recovery recovery;
   Output output;
 
+  bool builtin_servers = false;
   std::string end_with;  ///< The process whose success is the job's. Empty: all awaited ones.
   std::string reads_stdin;
   bool debug = false;

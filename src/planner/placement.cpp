@@ -40,6 +40,7 @@ std::vector<int> wanted_ports(const JobSpec& spec, const RoleSpec& role, NodePos
 bool hosts_meeting(const JobSpec& spec, NodePosition node, const Machine& machine) {
   if (!spec.framework->needs_meeting_port) return false;
   for (const RoleSpec& role : spec.roles) {
+    if (role.builtin) continue;
     if (!role.endpoints.empty()) return rank_of(spec, role.endpoints.front()) == node.rank;
     const int first = role.nodes.empty() ? 0 : role.nodes.front();
     const bool per_device = role.count.per == Count::Per::kGpu;

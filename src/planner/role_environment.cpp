@@ -8,6 +8,8 @@
 namespace psrun {
 namespace {
 
+constexpr const char* kServerKeyVariable = "PSRUN_SERVER_KEY_FILE";
+
 bool is_proxy(const std::string& name) {
   const std::string plain = lower(name);
   return plain == "http_proxy" || plain == "https_proxy" || plain == "grpc_proxy";
@@ -15,8 +17,8 @@ bool is_proxy(const std::string& name) {
 
 bool is_inherited(const AttemptContext& context, const std::string& name) {
   return context.machine.environment.contains(name) && name != "PSRUN_SECRET" &&
-         !has(context.spec.framework->cleared, name) && !has(context.spec.withheld, name) &&
-         (context.spec.keep_proxy || !is_proxy(name));
+         name != kServerKeyVariable && !has(context.spec.framework->cleared, name) &&
+         !has(context.spec.withheld, name) && (context.spec.keep_proxy || !is_proxy(name));
 }
 
 void overlay(Environment& base, const Environment& top) {
@@ -67,6 +69,8 @@ Environment shared_variables(const AttemptContext& context, Environment platform
   variables["PSRUN_JOB_ID"] = context.job_id;
   variables["PSRUN_LOG_DIR"] = context.log_dir;
   variables["PSRUN_HEALTH"] = context.health_address;
+  if (const std::string file = server_key_file(context); !file.empty())
+    variables[kServerKeyVariable] = file;
   spec.framework->add_shared_variables(context, variables);
   overlay(variables, spec.variables);
   std::erase_if(platform, [&](const auto& entry) { return is_inherited(context, entry.first); });
@@ -92,11 +96,16 @@ Environment process_variables(const AttemptContext& context, const PlannedProces
     show_devices(context, share_of(*role.gpus, process.local_index, context.local_count(process)),
                  variables);
   }
-  context.spec.framework->add_process_variables(context, process, variables);
+  if (!role.builtin) context.spec.framework->add_process_variables(context, process, variables);
   std::erase_if(variables,
                 [&](const auto& entry) { return context.spec.variables.contains(entry.first); });
   overlay(variables, role.variables);
   return variables;
+}
+
+std::string server_key_file(const AttemptContext& context) {
+  const bool needed = !context.spec.cluster.alone() && !context.of_role(kServerRole).empty();
+  return needed ? context.private_dir + "/server.key" : "";
 }
 
 Strings proxy_variables(const Machine& machine) {

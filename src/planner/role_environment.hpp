@@ -39,6 +39,9 @@ Environment shared_variables(const AttemptContext& context, Environment platform
 Environment process_variables(const AttemptContext& context, const PlannedProcess& process,
                               int restart_count);
 
+/// Where roles find the key by which servers know the job's processes. Empty if they need none.
+std::string server_key_file(const AttemptContext& context);
+
 /// Those of the machine's variables that name a proxy.
 Strings proxy_variables(const Machine& machine);
 

@@ -51,6 +51,8 @@ struct ReasonWords {
 
   auto operator()(const NotStarted& r) const { return "could not start: " + r.error; }
   auto operator()(const Failed& r) const {
+    if (cause.exit && cause.exit->ok() && !r.complaint)
+      return cat("exited with status 0 while the trainers still needed it");
     return cat(cause.exit && !cause.exit->ok() ? cause.exit->describe() : "reported a failure",
                r.complaint ? ": " + *r.complaint : "",
                r.while_stopping ? " while shutting down" : "",

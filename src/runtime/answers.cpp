@@ -52,6 +52,10 @@ json::Value describe(const LocalProcess& process) {
                      {"rss_bytes", rss_bytes},
                      {"restarts", record.restarts},
                      {"progress", json::or_null(total > 0, {{"done", done}, {"total", total}})}};
+  if (const auto& tables = process.tables) {
+    row["tables"] = {
+        {"rows", tables->rows}, {"bytes", tables->bytes}, {"requests", tables->requests}};
+  }
   json::add_exit(record.exit, row);
   return row;
 }

@@ -7,6 +7,7 @@
 #include <array>
 #include <csignal>
 
+#include "health/keys.hpp"
 #include "logging/messages.hpp"
 #include "planner/frameworks/framework.hpp"
 #include "spawner/process_group.hpp"
@@ -29,6 +30,15 @@ constexpr Duration kCongestionPause = 1ms;
 constexpr std::size_t kMaxRequestBytes = 4096;
 
 bool group_exists(pid_t leader) { return ::kill(-leader, 0) == 0; }
+
+void write_server_key(const AttemptContext& context, const std::string& secret) {
+  const std::string path = server_key_file(context);
+  if (path.empty()) return;
+  const std::string key =
+      derive_server_key(secret, cat(context.spec.cluster.control_port, "/", context.job_id));
+  const Fd file(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
+  if (!file || write_all(file.get(), key) != key.size()) throw system_error("write " + path);
+}
 
 std::string coloured(const std::string& tag, ProcessId process) {
   constexpr std::array kColours = {36, 32, 35, 34, 33, 96, 92, 95, 94, 93};
@@ -71,6 +81,7 @@ void ProcessHost::prepare(AttemptContext context) {
   if (!no_input_) no_input_ = Pipe::open().read;
   connections_.reset(context_->plan.roster);
   memory_kills_seen_ = out_of_memory_kills();
+  write_server_key(*context_, launch_.secret);
 
   Environment variables = shared_variables(
       *context_, launch_.platform.variables(context_->plan, context_->rank, context_->machine));

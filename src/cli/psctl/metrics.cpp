@@ -36,6 +36,12 @@ constexpr Metric kProcessMetrics[] = {
     {"tolerated", "/tolerated", "1 if the process failed and the job went on without it."},
 };
 
+constexpr Metric kServerMetrics[] = {
+    {"rows", "/tables/rows", "Rows in the server's tables."},
+    {"memory_bytes", "/tables/bytes", "Memory of the server's tables."},
+    {"requests_total", "/tables/requests", "Requests that the server has handled."},
+};
+
 std::string label(const char* name, const std::string& value) {
   const std::string slashed = replace_all(replace_all(value, "\\", "\\\\"), "\"", "\\\"");
   return cat(name, "=\"", printable(replace_all(slashed, "\n", "\\n"), SIZE_MAX), "\"");
@@ -78,6 +84,7 @@ std::string metrics_text(Json job) {
                             {{cat(id, ",", label("status", job.value("status", ""))), job}});
   for (const Metric& metric : kJobMetrics) text += family("psrun_job_", metric, {{id, job}});
   for (const Metric& metric : kProcessMetrics) text += family("psrun_process_", metric, processes);
+  for (const Metric& metric : kServerMetrics) text += family("psrun_server_", metric, processes);
   return text;
 }
 

@@ -67,6 +67,18 @@ Strings status_row(Json& process) {
   return row;
 }
 
+/// Empty unless a server has told of its tables.
+std::string tables_text(Json& job) {
+  std::vector<Strings> rows = {{"SERVER", "ROWS", "MEMORY", "REQUESTS"}};
+  for (const Json& process : job["processes"]) {
+    if (!process.contains("tables")) continue;
+    const Json& tables = process["tables"];
+    rows.push_back({printable(process.value("name", "")), cat(tables.value("rows", 0L)),
+                    format_bytes(tables.value("bytes", 0L)), cat(tables.value("requests", 0L))});
+  }
+  return rows.size() > 1 ? "\n" + format_table(rows) : "";
+}
+
 std::string status_text(Json job) {
   std::string text =
       cat("job ", printable(job.value("job_id", "")), ": ", printable(job.value("status", "")));
@@ -77,7 +89,7 @@ std::string status_text(Json job) {
     text += "\ncause: " + printable(who + cause.value("reason", ""));
   }
   const std::vector<Strings> rows = status_table(job);
-  return cat(text, "\n", rows.size() > 1 ? format_table(rows) : "");
+  return cat(text, "\n", rows.size() > 1 ? format_table(rows) : "", tables_text(job));
 }
 
 }  // namespace

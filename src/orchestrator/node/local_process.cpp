@@ -45,6 +45,8 @@ Cause LocalProcess::failure() const {
     found.status = std::max(abort->code, 1);
     found.reason = *abort;
   }
+  // It outlives any peer, so its end is never an echo.
+  if (role->builtin) found.standing = Standing::kClosedFirst;
   assess(found, evidence.output);
   // No peer is running yet, and a restart would not run it again.
   if (role->sets_up) found.kind = Cause::Kind::kTrouble;

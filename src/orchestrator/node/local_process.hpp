@@ -25,6 +25,7 @@ struct LocalProcess {
   bool at_breakpoint = false;
   bool attached = false;
   Progress progress;
+  std::optional<TableUsage> tables;
 
   struct Liveness {
     Time last_sign{};

@@ -126,7 +126,8 @@ void ProcessSet::on(Time now, const event::Exited& event) {
 
 void ProcessSet::judge(Time now, LocalProcess& process, const event::Exited& event) {
   const ExitStatus& exit = event.exit;
-  const bool normal = exit.ok() || (winding_down_ && ended_by(exit, SIGTERM)) ||
+  const bool needed = process.role->builtin && process.stop.signal == 0 && !winding_down_;
+  const bool normal = (exit.ok() && !needed) || (winding_down_ && ended_by(exit, SIGTERM)) ||
                       (process.stop.signal != 0 && ended_by(exit, process.stop.signal));
   if (process.stop.signal != 0 && (normal || !process.stop.must_end_well)) return;
   const auto desertion = bootstrap_ && process.planned->world_rank
@@ -230,6 +231,11 @@ void ProcessSet::on(Time now, const event::RoleSent& event) {
   if (sender == nullptr || !sender->running()) return;
   if (message.restart_count && message.restart_count != sender->record.restarts) return;
   LocalProcess& process = at(sender->id());
+  // No sign of life: a server sends these however stuck its trainers are.
+  if (message.word == Word::kTables) {
+    process.tables = message.tables;
+    return;
+  }
   on(now, event::Listening{process.id()});
   if (message.word == Word::kBeat || message.word == Word::kProgress) process.liveness.beats = true;
   if (message.word == Word::kProgress) process.progress = message.progress;

@@ -74,7 +74,8 @@ void ProcessSet::describe(NodeState& state) const {
     const bool done = process.succeeded() || process.record.tolerated;
     if ((ends_job(process) && !done) || process.evidence.complaint_due != kNever)
       state.awaited_done = false;
-    if (will_run || process.running() || process.draining()) state.all_exited = false;
+    const bool runs = process.running() && !(winding_down_ && process.role->builtin);
+    if (will_run || runs || process.draining()) state.all_exited = false;
     if (process.draining()) state.awaited_done = false;
     if (state.examined && closing(process)) state.closing = true;
     if (state.examined && closing(process) && process.evidence.standing > Standing::kClosed)

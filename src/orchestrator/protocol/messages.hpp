@@ -11,7 +11,7 @@
 
 namespace psrun {
 
-constexpr int kProtocolVersion = 2;
+constexpr int kProtocolVersion = 3;
 
 /// How long a dropped connection may stay down before the peer counts as killed.
 constexpr Duration kReconnectWait = 2s;
@@ -168,9 +168,16 @@ struct Directive {
   std::vector<int> roles_up;  ///< On all nodes.
 };
 
-// The next two are the public format of PSRUN_HEALTH.
+// What follows, up to Question, is the public format of PSRUN_HEALTH.
 
-enum class Word : std::uint8_t { kReady, kBeat, kProgress, kFail };
+enum class Word : std::uint8_t { kReady, kBeat, kProgress, kFail, kTables };
+
+/// Of all of one server's tables.
+struct TableUsage {
+  std::int64_t rows = 0;
+  std::int64_t bytes = 0;
+  std::int64_t requests = 0;  ///< Since it started.
+};
 
 struct RoleMessage {
   std::string name;
@@ -179,6 +186,7 @@ struct RoleMessage {
   Word word = Word::kReady;
   Progress progress;
   std::string reason;
+  TableUsage tables;
 };
 
 /// From psctl.

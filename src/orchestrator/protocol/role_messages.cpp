@@ -24,18 +24,29 @@ Progress progress_in(const Json& message) {
   return {static_cast<std::int64_t>(done * scale), static_cast<std::int64_t>(total * scale)};
 }
 
+TableUsage tables_in(const Json& message) {
+  const auto count = [&](const char* key) {
+    const std::int64_t number = whole_number<std::int64_t>(message, key).value_or(-1);
+    if (number < 0) throw std::range_error(key);
+    return number;
+  };
+  return {count("rows"), count("bytes"), count("requests")};
+}
+
 RoleMessage read_word(const Json& message) {
   static const std::map<std::string, Word> words = {{"ready", Word::kReady},
                                                     {"beat", Word::kBeat},
                                                     {"progress", Word::kProgress},
-                                                    {"fail", Word::kFail}};
+                                                    {"fail", Word::kFail},
+                                                    {"tables", Word::kTables}};
   const Word word = words.at(message.at("type"));
   return {.name = message.at("name"),
           .restart_count = whole_number<int>(message, "restart_count"),
           .wants_answer = word == Word::kFail || message.contains("ack"),
           .word = word,
           .progress = word == Word::kProgress ? progress_in(message) : Progress(),
-          .reason = word == Word::kFail ? message.value("reason", "") : ""};
+          .reason = word == Word::kFail ? message.value("reason", "") : "",
+          .tables = word == Word::kTables ? tables_in(message) : TableUsage()};
 }
 
 Question read_question(const Json& message) {

@@ -8,6 +8,11 @@ namespace {
 constexpr std::string_view kSchedulerRole = "scheduler";
 
 void shape(JobSpec& spec) {
+  if (spec.builtin_servers) {
+    throw usage_error(
+        "--builtin_servers: a dmlc job needs ps-lite's servers; drop this flag, or choose another "
+        "--framework");
+  }
   spec.roles.push_back(single_role(kSchedulerRole, spec, *spec.find_role(kServerRole)));
 }
 

@@ -35,6 +35,10 @@ bool wants_role(const JobSpec& spec, std::string_view role) {
   return found != nullptr && (found->count.number > 0 || !found->endpoints.empty());
 }
 
+bool has_framework_servers(const JobSpec& spec) {
+  return wants_role(spec, kServerRole) && !spec.builtin_servers;
+}
+
 RoleSpec single_role(std::string_view name, const JobSpec& spec, const RoleSpec& beside) {
   RoleSpec role = make_role(name);
   if (!beside.endpoints.empty()) {

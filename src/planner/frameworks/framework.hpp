@@ -89,6 +89,9 @@ const Framework& find_framework(std::string_view name);
 /// Whether the job was asked to have any process of that role.
 bool wants_role(const JobSpec& spec, std::string_view role);
 
+/// Whether it has servers that belong to the framework, which psrun's own do not.
+bool has_framework_servers(const JobSpec& spec);
+
 /// One process, on the first node that carries `beside`.
 RoleSpec single_role(std::string_view name, const JobSpec& spec, const RoleSpec& beside);
 

@@ -14,7 +14,7 @@ constexpr std::string_view kNoPmix =
     "server: install libpmix-dev and build psrun again, or use MPICH";
 
 /// Every rank ends by itself, and may have work left after MPI_Finalize.
-void shape(JobSpec& spec) { spec.find_role(kServerRole)->awaited = true; }
+void shape(JobSpec& spec) { spec.find_role(kServerRole)->awaited = !spec.builtin_servers; }
 
 void add_shared_variables(const AttemptContext& context, Environment& variables) {
   const int local_size = context.plan.local_world_sizes[context.rank];

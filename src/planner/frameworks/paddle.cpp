@@ -152,7 +152,8 @@ void add_pipeline_variables(const AttemptContext& context, const PlannedProcess&
 }
 
 void add_shared_variables(const AttemptContext& context, Environment& variables) {
-  variables["PADDLE_PSERVERS_IP_PORT_LIST"] = variables["ENDPOINTS"];
+  variables["PADDLE_PSERVERS_IP_PORT_LIST"] =
+      context.spec.builtin_servers ? "" : variables["ENDPOINTS"];
   variables["PADDLE_TRAINER_ENDPOINTS"] = variables["PSRUN_TRAINER_ENDPOINTS"];
   variables["PADDLE_TRAINERS_NUM"] = variables["TRAINER_NUM"];
   variables["POD_IP"] = context.plan.roster[context.rank].address;

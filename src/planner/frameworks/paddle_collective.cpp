@@ -6,8 +6,9 @@ namespace psrun::paddle_collective {
 namespace {
 
 bool is_collective(const JobSpec& spec) {
-  return std::ranges::none_of(
-      spec.roles, [&](const RoleSpec& role) { return role.serves && wants_role(spec, role.name); });
+  return std::ranges::none_of(spec.roles, [&](const RoleSpec& role) {
+    return role.serves && !role.builtin && wants_role(spec, role.name);
+  });
 }
 
 /// FLAGS_selected_gpus holds positions among the devices that the process sees.
@@ -32,9 +33,11 @@ void read_run_mode(Settings& settings, const Machine& machine, JobSpec& spec) {
   const std::string mode = settings.text("run_mode", "ps");
   if (!has({"ps", "ps-heter", "collective"}, mode))
     throw settings.expected("run_mode", "ps, ps-heter or collective");
+  if (spec.builtin_servers && settings.has("run_mode") && mode != "collective")
+    throw settings.error("run_mode", "needs Paddle's own servers; drop it, or --builtin_servers");
   if (mode != "collective") return;
   spec.framework_settings["collective"] = "1";
-  if (!settings.has_any({"server_num", "servers_per_node"}))
+  if (!spec.builtin_servers && !settings.has_any({"server_num", "servers_per_node"}))
     settings.set("server_num", "0", Settings::Source::kPlatformDefault, "--run_mode");
   if (!settings.has_any({"gpus", "worker_num", "workers_per_node", "trainer_num", "workers"}))
     settings.set("workers_per_node", machine.gpus.empty() ? "1" : "gpu",
@@ -70,7 +73,7 @@ Strings warnings(const Review& job) {
   const bool mode_is_clear = settings.has_any(
       {"run_mode", "config", "server_num", "servers", "servers_per_node", "server_nodes",
        "worker_num", "trainer_num", "workers", "heter_worker_num", "heter_workers"});
-  if (!per_device || mode_is_clear) return {};
+  if (!per_device || mode_is_clear || job.spec.builtin_servers) return {};
   return {
       "this job has servers, but Paddle's launcher would run the same flags without; add "
       "--run_mode collective, or --run_mode ps to keep them"};

@@ -21,7 +21,7 @@ void read_flags(Settings& settings, const Machine& /*machine*/, JobSpec& spec) {
 
 /// Only the chief ever exits: workers and servers wait for its orders.
 void shape(JobSpec& spec) {
-  if (!wants_role(spec, kServerRole)) return;
+  if (!has_framework_servers(spec)) return;
   RoleSpec& workers = *spec.find_role(kTrainerRole);
   workers.awaited = false;
   workers.serves = true;
@@ -33,7 +33,7 @@ void check(const JobSpec& spec) {
   const auto ends_job = [&](const RoleSpec& role) {
     return role.awaited && wants_role(spec, role.name);
   };
-  if (wants_role(spec, "chief") || !wants_role(spec, kServerRole) ||
+  if (wants_role(spec, "chief") || !has_framework_servers(spec) ||
       std::ranges::any_of(spec.roles, ends_job))
     return;
   throw usage_error(
@@ -42,11 +42,11 @@ void check(const JobSpec& spec) {
 }
 
 std::string why_no_lone_restart(const JobSpec& spec, const Environment& /*inherited*/) {
-  return wants_role(spec, kServerRole) ? "" : "without servers, TensorFlow's workers run in step";
+  return has_framework_servers(spec) ? "" : "without servers, TensorFlow's workers run in step";
 }
 
 void add_shared_variables(const AttemptContext& context, Environment& variables) {
-  if (!context.of_role(kServerRole).empty()) {
+  if (has_framework_servers(context.spec)) {
     set_default(context, variables, "GRPC_FAIL_FAST", "use_caller");
   }
 }
@@ -59,7 +59,7 @@ void add_process_variables(const AttemptContext& context, const PlannedProcess& 
   for (const TaskType& task : kClusterTypes) {
     if (task.role == role) own_type = task.type;
     const std::string list = endpoint_list(context.of_role(task.role));
-    if (list.empty()) continue;
+    if (list.empty() || context.spec.find_role(task.role)->builtin) continue;
     cluster.push_back(cat("\"", task.type, "\": [\"", replace_all(list, ",", "\", \""), "\"]"));
   }
   if (own_type.empty()) return;

@@ -1,16 +1,24 @@
 // What torchrun gives its workers.
 
+#include <algorithm>
+
 #include "planner/frameworks/torchrun.hpp"
 
 namespace psrun {
 namespace {
 
+/// Of the nodes before `rank`. One that has only psrun's own servers is no part of the world.
+auto count_groups(const AttemptContext& context, std::size_t rank) {
+  return std::ranges::count_if(std::span(context.plan.local_world_sizes).first(rank),
+                               [&](int size) { return size > 0 || !context.spec.builtin_servers; });
+}
+
 void add_shared_variables(const AttemptContext& context, Environment& variables) {
   variables["MASTER_ADDR"] = context.plan.meeting.host;
   variables["MASTER_PORT"] = cat(context.plan.meeting.port);
   variables["WORLD_SIZE"] = cat(context.plan.world_size);
-  variables["GROUP_RANK"] = cat(context.rank);
-  variables["GROUP_WORLD_SIZE"] = cat(context.plan.roster.size());
+  variables["GROUP_RANK"] = cat(count_groups(context, context.rank));
+  variables["GROUP_WORLD_SIZE"] = cat(count_groups(context, context.plan.roster.size()));
   variables["TORCHELASTIC_RUN_ID"] = context.job_id;
   variables["TORCHELASTIC_RESTART_COUNT"] = cat(context.attempt);
   variables["TORCHELASTIC_MAX_RESTARTS"] = cat(context.spec.recovery.max_restarts);
@@ -47,7 +55,7 @@ SidecarSpec store(const AttemptContext& context, const std::string& folder) {
     if (!split(role.command.front(), '/').back().starts_with("python")) return {};
     words.insert(words.end(), role.command.begin(), role.command.end());
   }
-  if (words.empty()) return {};
+  if (context.plan.local_world_sizes[context.rank] == 0) return {};
   const bool hosts = context.plan.roster[context.rank].meeting_port != 0;
   words.insert(words.begin(),
                {words.front(), folder + "/torch_store.py", hosts ? "host" : "client"});

@@ -175,7 +175,8 @@ void follow_distribution(const Config& config, const PlatformQuery& query, Platf
   } else {
     platform.defaults["framework"] = own;
   }
-  if (wanted.without_servers) platform.defaults["server_num"] = "0";
+  if (wanted.without_servers && !query.flags.boolean("builtin_servers"))
+    platform.defaults["server_num"] = "0";
 
   const bool user_places = query.flags.has("worker_nodes") || query.flags.has("server_nodes");
   const Strings groups = chosen_groups(config);
