@@ -15,7 +15,7 @@ include(cmake/StaticLink.cmake)
 
 add_subdirectory(src)
 add_subdirectory(roles)
-foreach(program psrun psctl train)
+foreach(program psrun psctl train psrun-server)
   target_link_libraries(${program} PRIVATE psrun_program)
 endforeach()
 include(cmake/Install.cmake)

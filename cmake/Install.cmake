@@ -16,9 +16,10 @@ else()
 endif()
 
 # Shared libraries from outside the system's folders must still be found.
-set_target_properties(psrun psctl train PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+set(bundled train psrun-server psrun-client)
+set_target_properties(psrun psctl ${bundled} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS psrun psctl DESTINATION ${programs_dir})
-install(TARGETS train DESTINATION ${roles_dir})
+install(TARGETS ${bundled} DESTINATION ${roles_dir})
 install(FILES src/sidecars/torch_store.py DESTINATION ${roles_dir}/sidecars)
 if(TARGET psrun-pmix)
   set_target_properties(psrun-pmix PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)

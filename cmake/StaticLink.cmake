@@ -3,7 +3,7 @@
 # lines change, so PSRUN_LINK can be switched without compiling anything again.
 #
 # Sets PSRUN_ARCHIVES to the archives in use, and defines psrun_program, which every installed
-# program links.
+# program links, and psrun_module, for a library that another program loads.
 
 set(PSRUN_STATIC_DIR ${CMAKE_CURRENT_LIST_DIR}/static)
 
@@ -77,13 +77,19 @@ function(psrun_link_statically)
   psrun_archive_of(psrun_zmq zmq)
   psrun_zmq_needs(${zmq} bsd zmq_option)
   set(runtime_options -static-libstdc++ -static-libgcc -Wl,--as-needed -Wl,--gc-sections -Wl,-z,now)
+  set(module_options -Wl,--wrap=stderr,--wrap=in6addr_any,--wrap=__libc_single_threaded)
+  # A shared library is the harder of the two to link.
   if(NOT PSRUN_ARCHIVES_LINK)
     file(WRITE ${PROJECT_BINARY_DIR}/static_probe.cpp "#include <zmq.h>\n#include <string>\n"
-               "int main() { return std::stoi(\"0\") + zmq_ctx_term(zmq_ctx_new()); }\n")
+               "extern \"C\" int psrun_probe() "
+               "{ return std::stoi(\"0\") + zmq_ctx_term(zmq_ctx_new()); }\n")
     try_compile(PSRUN_ARCHIVES_LINK ${PROJECT_BINARY_DIR}/static_probe
       SOURCES ${PROJECT_BINARY_DIR}/static_probe.cpp ${PSRUN_STATIC_DIR}/zmq_extras.cpp
+              ${PSRUN_STATIC_DIR}/glibc_data.cpp
+      COMPILE_DEFINITIONS -fPIC
       CMAKE_FLAGS -DINCLUDE_DIRECTORIES=${ZMQ_INCLUDE_DIR}
-      LINK_OPTIONS ${runtime_options} ${zmq_option}
+      LINK_OPTIONS ${runtime_options} ${zmq_option} ${module_options} ${exports}
+                   -shared -Wl,--no-undefined
       LINK_LIBRARIES ${zmq} ${sodium} ${bsd} Threads::Threads
       OUTPUT_VARIABLE output)
   endif()
@@ -99,14 +105,21 @@ function(psrun_link_statically)
   set_property(TARGET PkgConfig::sodium PROPERTY INTERFACE_LINK_LIBRARIES ${sodium})
 
   add_library(psrun_zmq_extras STATIC ${PSRUN_STATIC_DIR}/zmq_extras.cpp)
+  set_property(TARGET psrun_zmq_extras PROPERTY POSITION_INDEPENDENT_CODE ON)
   target_link_libraries(psrun_zmq INTERFACE psrun_zmq_extras ${sodium} ${bsd})
   target_link_options(psrun_zmq INTERFACE ${zmq_option})
 
   target_link_options(psrun_program INTERFACE ${runtime_options})
+  target_link_options(psrun_module INTERFACE ${module_options})
+  target_sources(psrun_module INTERFACE ${PSRUN_STATIC_DIR}/glibc_data.cpp)
   set(PSRUN_ARCHIVES ${archives} ${bsd} PARENT_SCOPE)
 endfunction()
 
 add_library(psrun_program INTERFACE)
+add_library(psrun_module INTERFACE)
+target_link_libraries(psrun_module INTERFACE psrun_program)
+set(exports -Wl,--version-script=${CMAKE_CURRENT_LIST_DIR}/module.map)
+target_link_options(psrun_module INTERFACE ${exports})
 set(PSRUN_ARCHIVES "")
 if(NOT PSRUN_LINK MATCHES "^(auto|static|shared)$")
   message(FATAL_ERROR "PSRUN_LINK is '${PSRUN_LINK}'; use auto, static or shared.")

@@ -11,7 +11,7 @@ build=${PSRUN_BUILD_DIR:-$root/build}
     libboost-program-options-dev libzmq3-dev cppzmq-dev libsodium-dev libspdlog-dev
     nlohmann-json3-dev libyaml-cpp-dev zlib1g-dev libpmix-dev)
   test_packages=(libgtest-dev python3-pytest python3-pytest-timeout python3-pytest-xdist python3-zmq
-    make iproute2 nftables procps tmux liblinear-tools python3-yaml)
+    make iproute2 nftables procps tmux liblinear-tools python3-yaml python3-numpy)
 }
 
 is_debian() { command -v dpkg-query >/dev/null && command -v apt-get >/dev/null; }

@@ -1,4 +1,6 @@
-add_library(psrun_ps STATIC channel.cpp client.cpp optimizer.cpp server.cpp shard.cpp store.cpp)
+add_library(psrun_ps STATIC
+  channel.cpp client.cpp client_impl.cpp client_saves.cpp loading.cpp local_table.cpp optimizer.cpp
+  save_folder.cpp server.cpp shard.cpp shard_file.cpp store.cpp)
 add_library(psrun::ps ALIAS psrun_ps)
 set_target_properties(psrun_ps PROPERTIES EXPORT_NAME ps POSITION_INDEPENDENT_CODE ON)
 target_include_directories(psrun_ps PUBLIC
@@ -10,5 +12,17 @@ target_link_libraries(psrun_ps PUBLIC psrun_sdk)
 target_compile_options(psrun_ps PRIVATE -fno-semantic-interposition)
 
 # -O2 does not vectorise these loops, and errno keeps square roots scalar.
-set_source_files_properties(optimizer.cpp PROPERTIES
+set_source_files_properties(optimizer.cpp python_api.cpp PROPERTIES
   COMPILE_OPTIONS "-O3;-fno-math-errno;-fno-trapping-math")
+
+add_executable(psrun-server server_main.cpp)
+target_link_libraries(psrun-server PRIVATE psrun_ps)
+
+# Python's psrun.ps loads this with ctypes, so that one wheel serves every Python.
+add_library(psrun-client MODULE python_api.cpp)
+target_link_libraries(psrun-client PRIVATE psrun_ps psrun_module)
+set_target_properties(psrun-client PROPERTIES PREFIX "")
+
+set_target_properties(psrun-server psrun-client PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${PSRUN_ROLES_SUBDIR}
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${PSRUN_ROLES_SUBDIR})

@@ -29,6 +29,18 @@ void keep_freed_frames() {
   std::free(block);
 }
 
+// CURVE admits whoever knows the server's public key, and never sends it. So that is the secret.
+void require_key(zmq::socket_t& socket, bool serves, const std::string& secret) {
+  std::array<char, 41> shared{};
+  if (secret.size() + 1 != shared.size() || zmq_curve_public(shared.data(), secret.c_str()) != 0) {
+    throw Error("PSRUN_SERVER_KEY must be 40 characters of Z85, or empty");
+  }
+  socket.set(zmq::sockopt::curve_secretkey, secret);
+  if (serves) return socket.set(zmq::sockopt::curve_server, true);
+  socket.set(zmq::sockopt::curve_publickey, shared.data());
+  socket.set(zmq::sockopt::curve_serverkey, shared.data());
+}
+
 bool try_receive(zmq::socket_t& socket, zmq::message_t& frame, int flags = ZMQ_DONTWAIT) {
   while (zmq_msg_recv(frame.handle(), socket.handle(), flags) < 0) {
     if (errno == EAGAIN) return false;
@@ -39,7 +51,7 @@ bool try_receive(zmq::socket_t& socket, zmq::message_t& frame, int flags = ZMQ_D
 
 }  // namespace
 
-Channel::Channel(zmq::context_t& context, zmq::socket_type type)
+Channel::Channel(zmq::context_t& context, zmq::socket_type type, const std::string& key)
     : socket_(context, type), monitor_(context, zmq::socket_type::pair) {
   socket_.set(zmq::sockopt::linger, 0);
   socket_.set(zmq::sockopt::sndhwm, 0);
@@ -47,6 +59,7 @@ Channel::Channel(zmq::context_t& context, zmq::socket_type type)
   socket_.set(zmq::sockopt::maxmsgsize, static_cast<int64_t>(kMaxFrameBytes));
   detect_dead_hosts(socket_);
   keep_freed_frames();
+  if (!key.empty()) require_key(socket_, type == zmq::socket_type::router, key);
 
   static std::atomic<int> count;
   const std::string address = "inproc://psrun-ps-monitor-" + std::to_string(count++);

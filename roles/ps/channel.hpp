@@ -11,7 +11,8 @@ class Channel {
  public:
   static constexpr std::chrono::milliseconds kForever{-1};
 
-  Channel(zmq::context_t& context, zmq::socket_type type);
+  // With a `key`, it talks only to those who have the same, and encrypts. A ROUTER is the server.
+  Channel(zmq::context_t& context, zmq::socket_type type, const std::string& key);
   ~Channel();
 
   zmq::socket_t& socket() { return socket_; }

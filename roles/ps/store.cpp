@@ -1,28 +1,11 @@
 #include "ps/store.hpp"
 
-#include <cmath>
+#include <utility>
+
+#include "ps/loading.hpp"
 
 namespace psrun::ps {
 namespace {
-
-// SGD at this rate adds up what is pushed.
-constexpr Optimizer kAdder{.rule = Rule::kSgd, .learning_rate = -1};
-
-void check(const TableSpec& spec) {
-  const auto positive = [](float x) { return std::isfinite(x) && x > 0; };
-  const auto not_negative = [](float x) { return std::isfinite(x) && x >= 0; };
-  const Optimizer& by = spec.optimizer;
-  if (spec.width == 0 || spec.width > kMaxWidth) {
-    throw Error("a row's width must be from 1 to " + std::to_string(kMaxWidth));
-  }
-  if (by.rule > Rule::kFtrl) throw Error("unknown optimiser");
-  if (!positive(by.learning_rate) || !positive(by.epsilon)) {
-    throw Error("learning_rate and epsilon must be finite and above 0");
-  }
-  if (!not_negative(by.l1) || !not_negative(by.l2) || !not_negative(spec.init_range)) {
-    throw Error("l1, l2 and init_range must be finite and not negative");
-  }
-}
 
 const float* values(const Request& request, size_t width) {
   const auto floats = as_array<float>(contents(request.body));
@@ -34,11 +17,29 @@ const float* values(const Request& request, size_t width) {
 
 }  // namespace
 
-Store::Entry::Entry(std::string_view table_name, const Declare& declaration)
-    : name(table_name),
-      declared(declaration),
-      shard(declaration.spec),
-      step({.width = declaration.spec.width, .optimizer = kAdder}) {}
+zmq::message_t Store::read(const Request& request) {
+  switch (request.header.op) {
+    case Op::kDeclare: return declare(request);
+    case Op::kPull: return pull(request);
+    case Op::kScan: return scan(request);
+    case Op::kCount: return reply(bytes_of(uint64_t{table(request).rows.size()}));
+    default: throw Error("this client may only read");
+  }
+}
+
+zmq::message_t Store::serve(const Request& request) {
+  const auto spec = [&] { return table(request).declared.spec; };
+  switch (request.header.op) {
+    case Op::kPush: table(request).push(request.keys(), values(request, spec().width)); break;
+    case Op::kAssign:
+      table(request).rows.assign(request.keys(), values(request, spec().stored_width()));
+      break;
+    case Op::kAge: table(request).end_step(); break;
+    case Op::kFiles: return use_files(request);
+    default: return read(request);
+  }
+  return reply();
+}
 
 zmq::message_t Store::declare(const Request& request) {
   Bytes body = contents(request.body);
@@ -47,17 +48,17 @@ zmq::message_t Store::declare(const Request& request) {
   check(declared.spec);
   if (name.size() > kMaxNameBytes) throw Error("a table's name may have 255 bytes at most");
   uint32_t id = 0;
-  while (id < tables_.size() && tables_[id].name != name) ++id;
+  while (id < tables_.size() && tables_[id]->name != name) ++id;
   if (id == kMaxTables) throw Error("a job may have " + std::to_string(id) + " tables at most");
-  if (id == tables_.size()) tables_.emplace_back(name, declared);
-  if (tables_[id].declared != declared) {
+  if (id == tables_.size()) tables_.push_back(std::make_unique<LocalTable>(name, declared, seat_));
+  if (tables_[id]->declared != declared) {
     throw Error("table '" + std::string(name) + "' was declared before with other settings");
   }
   return reply(bytes_of(id));
 }
 
 zmq::message_t Store::pull(const Request& request) {
-  const Shard& shard = entry(request).shard;
+  const Shard& shard = table(request).rows;
   const size_t size = request.keys().size() * shard.spec().width * sizeof(float);
   if (sizeof(Status) + size > kMaxFrameBytes) throw Error("too many keys in one request");
   zmq::message_t result = frame(bytes_of(Status::kOk), size);
@@ -66,7 +67,7 @@ zmq::message_t Store::pull(const Request& request) {
 }
 
 zmq::message_t Store::scan(const Request& request) {
-  const Shard& shard = entry(request).shard;
+  const Shard& shard = table(request).rows;
   Bytes body = contents(request.body);
   const size_t first = std::min<uint64_t>(take<uint64_t>(body), shard.size());
   const size_t width = shard.spec().stored_width();
@@ -77,39 +78,58 @@ zmq::message_t Store::scan(const Request& request) {
   return result;
 }
 
-void Store::push(const Request& request) {
-  Shard& shard = entry(request).shard;
-  shard.push(request.keys(), values(request, shard.spec().width));
-}
-
-void Store::assign(const Request& request) {
-  Shard& shard = entry(request).shard;
-  shard.assign(request.keys(), values(request, shard.spec().stored_width()));
+zmq::message_t Store::use_files(const Request& request) try {
+  Bytes body = contents(request.body);
+  const auto [step, save] = take<FileOrder>(body);
+  const auto folder = [&] { return SaveFolder(as_text(body)); };
+  switch (step) {
+    case FileStep::kWrite: folder().write(save, seat_.server, tables_); break;
+    case FileStep::kDiscard: folder().discard(save); break;
+    case FileStep::kCommit: folder().commit(save); break;
+    case FileStep::kSweep: folder().sweep_all_but(save); break;
+    case FileStep::kFind: return reply(bytes_of(folder().find()));
+    case FileStep::kStage: staged_ = load_tables(folder(), save, seat_, tables_); break;
+    case FileStep::kAdopt: std::ranges::move(staged_, tables_.begin()); [[fallthrough]];
+    case FileStep::kUnstage: staged_.clear(); break;
+    default: throw Error("malformed message: unknown step");
+  }
+  return reply();
+} catch (const std::filesystem::filesystem_error& error) {
+  throw Error("cannot use " + error.path1().string() + ": " + error.code().message());
 }
 
 void Store::check_push(const Request& request) {
-  values(request, entry(request).shard.spec().width);
+  values(request, table(request).held.spec().width);
 }
 
 void Store::add_to_step(const Request& request) {
-  Shard& step = entry(request).step;
-  step.push(request.keys(), values(request, step.spec().width));
+  Shard& held = table(request).held;
+  held.push(request.keys(), values(request, held.spec().width));
 }
 
 void Store::apply_step() {
-  for (Entry& table : tables_) {
-    if (table.step.size() == 0) continue;
-    std::vector<Key> keys(table.step.size());
-    std::vector<float> sums(keys.size() * table.step.spec().width);
-    table.step.read(0, keys, sums.data());
-    table.shard.push(keys, sums.data());
-    table.step.clear();
-  }
+  for (const auto& table : tables_) table->apply_held();
 }
 
-Store::Entry& Store::entry(const Request& request) {
+void Store::age_all() {
+  for (const auto& table : tables_) table->end_step();
+}
+
+uint64_t Store::rows() const {
+  uint64_t sum = 0;
+  for (const auto& table : tables_) sum += table->name == kExtraTable ? 0 : table->rows.size();
+  return sum;
+}
+
+uint64_t Store::bytes() const {
+  uint64_t sum = 0;
+  for (const auto& table : tables_) sum += table->rows.bytes() + table->counts.bytes();
+  return sum;
+}
+
+LocalTable& Store::table(const Request& request) {
   if (request.header.table >= tables_.size()) throw Error("no such table");
-  return tables_[request.header.table];
+  return *tables_[request.header.table];
 }
 
 }  // namespace psrun::ps

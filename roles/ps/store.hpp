@@ -1,10 +1,6 @@
 #pragma once
 
-#include <deque>
-#include <string>
-#include <vector>
-
-#include "ps/shard.hpp"
+#include "ps/shard_file.hpp"
 #include "ps/wire.hpp"
 
 namespace psrun::ps {
@@ -26,30 +22,32 @@ inline zmq::message_t reply(Bytes result = {}, Status status = Status::kOk) {
 // A server's tables and the requests on them. Each is checked whole before it changes anything.
 class Store {
  public:
-  zmq::message_t declare(const Request& request);
-  zmq::message_t pull(const Request& request);
-  zmq::message_t scan(const Request& request);
-  void push(const Request& request);
-  void assign(const Request& request);
+  explicit Store(Seat seat = {}) : seat_(seat) {}
+
+  // Answers a request that changes no row.
+  zmq::message_t read(const Request& request);
+  // Answers any request that needs no other trainer.
+  zmq::message_t serve(const Request& request);
 
   // A synchronous step: check each push as it comes, add them up in a fixed order, apply the sums.
   void check_push(const Request& request);
   void add_to_step(const Request& request);
   void apply_step();
+  void age_all();
+
+  uint64_t rows() const;
+  uint64_t bytes() const;
 
  private:
-  struct Entry {
-    Entry(std::string_view table_name, const Declare& declaration);
+  zmq::message_t declare(const Request& request);
+  zmq::message_t pull(const Request& request);
+  zmq::message_t scan(const Request& request);
+  zmq::message_t use_files(const Request& request);
+  LocalTable& table(const Request& request);
 
-    std::string name;
-    Declare declared;
-    Shard shard;
-    Shard step;
-  };
-
-  Entry& entry(const Request& request);
-
-  std::deque<Entry> tables_;
+  Seat seat_;
+  LocalTables tables_;
+  LocalTables staged_;  // Loaded, and waiting until the other servers have loaded theirs.
 };
 
 }  // namespace psrun::ps

@@ -16,12 +16,14 @@ namespace psrun::ps {
 
 static_assert(std::endian::native == std::endian::little, "numbers travel as they are in memory");
 
-constexpr uint16_t kProtocol = 1;
+constexpr uint16_t kProtocol = 2;
 constexpr size_t kMaxFrameBytes = 16 << 20;
 constexpr size_t kPieceBytes = 2 << 20;  // Larger transfers are cut up and overlap.
 constexpr uint32_t kMaxWidth = 1 << 18;
 constexpr size_t kMaxTables = 4096;
 constexpr size_t kMaxNameBytes = 255;
+constexpr uint32_t kReader = UINT32_MAX;  // In a Hello, in place of a trainer's index.
+constexpr std::string_view kExtraTable = "psrun.extra";  // Holds the `extra` of a save.
 
 enum class Op : uint16_t {
   //         Keys  Body              Result
@@ -34,9 +36,16 @@ enum class Op : uint16_t {
   kScan,     // -    first row's index keys, then stored rows; nothing at the end
   kBarrier,  // -    doubles           their sums
   kFinish,   // -    -                 -
+  kVeto,     // -    the reason        -       (arrives at a barrier, and fails it)
+  kAge,      // -    -                 -       (ends an asynchronous step)
+  kCount,    // -    -                 the number of rows, uint64_t
+  kFiles,    // -    FileOrder, folder a SaveId, for kFind
 };
 
-enum class Status : uint64_t { kOk, kError, kTrainerLost };
+enum class Status : uint64_t { kOk, kError, kTrainerLost, kVetoed };
+
+// What a barrier is for, in place of its Header's table. All trainers must agree.
+enum class Meeting : uint32_t { kBarrier, kSave, kLoad };
 
 struct Header {
   uint16_t protocol = kProtocol;
@@ -49,6 +58,7 @@ struct Hello {
   uint32_t trainer_count = 0;
   uint32_t server = 0;
   uint32_t server_count = 0;
+  uint32_t synchronous = 0;
 };
 
 struct Declare {
@@ -56,6 +66,29 @@ struct Declare {
   uint64_t dense_size = 0;
 
   bool operator==(const Declare&) const = default;
+};
+
+struct SaveId {
+  uint64_t token = 0;         // Random; it begins the names of the save's files.
+  uint64_t server_count = 0;  // 0 if there is no save.
+};
+
+// One trainer leads the servers through a save or a load. Nothing that counts changes until all
+// have done the first half.
+enum class FileStep : uint64_t {
+  kWrite,
+  kDiscard,
+  kCommit,
+  kSweep,
+  kFind,
+  kStage,
+  kUnstage,
+  kAdopt
+};
+
+struct FileOrder {
+  FileStep step = FileStep::kFind;
+  SaveId save;
 };
 
 using Bytes = std::span<const std::byte>;

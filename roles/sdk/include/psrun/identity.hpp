@@ -25,6 +25,7 @@ struct Identity {
   std::string endpoint;  // "address:port", like the entries of the two lists.
   std::vector<std::string> servers;
   std::vector<std::string> trainers;
+  std::string server_key;  // If not empty, psrun::ps serves only those who have it.
 };
 
 namespace sdk_detail {
@@ -73,6 +74,7 @@ inline std::optional<Identity> identity() {
       .endpoint = variable("PSRUN_ENDPOINT"),
       .servers = list("ENDPOINTS"),
       .trainers = list("PSRUN_TRAINER_ENDPOINTS"),
+      .server_key = variable("PSRUN_SERVER_KEY"),
   };
 }
 

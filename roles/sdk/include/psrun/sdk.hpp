@@ -84,6 +84,12 @@ class Health {
     send("progress", ",\"done\":" + std::to_string(done) + ",\"total\":" + std::to_string(total));
   }
 
+  void tables(uint64_t rows, uint64_t bytes, uint64_t requests) {
+    const std::lock_guard lock(mutex_);
+    send("tables", ",\"rows\":" + std::to_string(rows) + ",\"bytes\":" + std::to_string(bytes) +
+                       ",\"requests\":" + std::to_string(requests));
+  }
+
   void fail(std::string_view reason) {
     take_connection().deliver(address_, message("fail", ",\"reason\":" + json_string(reason)));
   }

@@ -3,7 +3,9 @@
 #include <chrono>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -20,6 +22,7 @@ enum class Mode {
 struct ClientOptions {
   Mode mode = Mode::kAsync;
   std::chrono::milliseconds connect_timeout = std::chrono::minutes(2);
+  bool read_only = false;  // For a trainer's helper process, which barriers do not wait for.
 };
 
 // A handle that Client::table() or Client::dense() returns.
@@ -61,6 +64,10 @@ class Client {
   // values.
   std::vector<double> barrier(std::span<const double> values = {});
 
+  // Takes this trainer's place at a barrier, and drops the pushes that were held for it. The
+  // barrier throws an Error with `reason` for every trainer, this one too.
+  [[noreturn]] void veto(std::string_view reason);
+
   // What the job's latest barrier had returned when this client connected, so that a restarted
   // trainer can find its place.
   const std::vector<double>& barrier_before_joining() const;
@@ -69,6 +76,15 @@ class Client {
   // `spec.stored_width()` floats. The number of servers may differ between the two.
   void scan(const Table& table, const std::function<void(Keys, Floats)>& visit);
   void assign(const Table& table, Keys keys, Floats rows);
+
+  uint64_t row_count(const Table& table);
+
+  // Every trainer calls these, and the first one's arguments count. The servers write all tables
+  // into `folder`, in place of an earlier save there. `extra` is for the trainers' own state.
+  void save(const std::string& folder, std::string_view extra = {});
+
+  // Replaces the rows of all tables and returns `extra`, or nothing if `folder` holds no save.
+  [[nodiscard]] std::optional<std::string> load(const std::string& folder);
 
   // This trainer is done. The servers end once all are.
   void finish();

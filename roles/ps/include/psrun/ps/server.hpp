@@ -21,6 +21,9 @@ class Server {
   // Serves until every trainer has called Client::finish().
   void run();
 
+  // Serves on, also to trainers that come back after they have finished.
+  [[noreturn]] void run_forever();
+
  private:
   class Impl;
   std::unique_ptr<Impl> impl_;

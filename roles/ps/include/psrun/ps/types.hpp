@@ -10,7 +10,7 @@ namespace psrun::ps {
 using Key = uint64_t;
 
 // The numbers are sent and stored.
-enum class Rule : uint32_t { kSgd = 0, kAdaGrad = 1, kFtrl = 2 };
+enum class Rule : uint32_t { kSgd = 0, kAdaGrad = 1, kFtrl = 2, kAdam = 3, kRowWiseAdaGrad = 4 };
 
 // How a server turns a gradient into an update. Penalties act on a row when it is pushed.
 struct Optimizer {
@@ -19,6 +19,8 @@ struct Optimizer {
   float l1 = 0;  // FTRL only.
   float l2 = 0;
   float epsilon = 1e-3F;  // Added to the root of the summed squares; FTRL's beta.
+  float beta1 = 0.9F;     // Adam only, as is beta2.
+  float beta2 = 0.999F;
 
   bool operator==(const Optimizer&) const = default;
 };
@@ -30,11 +32,19 @@ struct TableSpec {
   Optimizer optimizer;
   float init_range = 0;
   uint32_t seed = 0;
+  uint32_t admit_after = 1;  // A key gets its row at this push; earlier gradients are dropped.
+  uint32_t max_age = 0;      // Keeps only rows pushed in so many of the last steps; 0 keeps all.
+  uint64_t max_rows = 0;     // On all servers together; 0 is no limit.
 
   // Floats in a stored row: the weights, then the optimiser's state.
   size_t stored_width() const {
-    const size_t copies = optimizer.rule == Rule::kSgd ? 1 : optimizer.rule == Rule::kFtrl ? 3 : 2;
-    return copies * width;
+    switch (optimizer.rule) {
+      case Rule::kAdaGrad: return size_t{2} * width;
+      case Rule::kFtrl: return size_t{3} * width;
+      case Rule::kAdam: return size_t{3} * width + 2;
+      case Rule::kRowWiseAdaGrad: return size_t{1} + width;
+      default: return width;
+    }
   }
 
   bool operator==(const TableSpec&) const = default;

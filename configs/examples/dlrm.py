@@ -1,0 +1,100 @@
+"""DLRM on Criteo's click logs: the dense part under DDP, the embeddings on the servers.
+
+psrun --framework torch --builtin_servers --server_num 2 --worker_num 4 dlrm.py --train A --test B
+"""
+
+import argparse
+import io
+import math
+import os
+import signal
+from pathlib import Path
+
+import psrun
+import torch
+from psrun import ps
+from psrun.torch import Embedding
+from torch import distributed, nn
+
+COUNTS, FIELDS, WIDTH = 13, 26, 16
+
+
+def read(path: Path) -> torch.utils.data.TensorDataset:
+    files = sorted(path.iterdir()) if path.is_dir() else [path]
+    rows = [row.split("\t") for file in files for row in file.read_text().splitlines() if row]
+    counts = [[math.log1p(max(float(n or 0), 0)) for n in row[1 : 1 + COUNTS]] for row in rows]
+    # All fields share one table, so an id carries its field's number.
+    ids = [[i << 32 | int(v or "0", 16) for i, v in enumerate(row[1 + COUNTS :])] for row in rows]
+    labels = [float(row[0]) for row in rows]
+    return torch.utils.data.TensorDataset(*map(torch.tensor, (counts, ids, labels)))
+
+
+class Dlrm(nn.Module):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__()
+        self.fields = Embedding("fields", WIDTH, optimizer=ps.RowWiseAdagrad(0.02), init_range=0.01)
+        self.bottom = nn.Sequential(nn.Linear(COUNTS, 64), nn.ReLU(), nn.Linear(64, WIDTH))
+        pairs = (FIELDS + 1) * FIELDS // 2
+        self.top = nn.Sequential(nn.Linear(WIDTH + pairs, 64), nn.ReLU(), nn.Linear(64, 1))
+
+    def forward(self, counts: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
+        dense = self.bottom(counts)
+        vectors = torch.cat([dense[:, None], self.fields(ids)], 1)
+        i, j = torch.triu_indices(FIELDS + 1, FIELDS + 1, 1)
+        return self.top(torch.cat([dense, (vectors @ vectors.mT)[:, i, j]], 1))[:, 0]
+
+
+parser = argparse.ArgumentParser()
+for name in ("train", "test"):
+    channel = os.getenv(f"SM_CHANNEL_{name.upper()}")
+    parser.add_argument(f"--{name}", type=Path, default=channel, required=not channel)
+parser.add_argument("--checkpoint", default="dlrm-state")
+parser.add_argument("--model_dir", type=Path, default=os.getenv("SM_MODEL_DIR", "."))
+for name, default in dict(epochs=1, batch=64, save_every=50).items():
+    parser.add_argument(f"--{name}", type=int, default=default)
+flags = parser.parse_args()
+
+torch.manual_seed(0)
+distributed.init_process_group("gloo")
+rank, world = distributed.get_rank(), distributed.get_world_size()
+client = ps.Client(mode="sync")
+model = nn.parallel.DistributedDataParallel(Dlrm())
+optimizer = torch.optim.Adam(model.parameters(), lr=0.003)
+train, test, done = read(flags.train), read(flags.test), 0
+if saved := client.load(flags.checkpoint, missing_ok=True):
+    done, weights, moments = torch.load(io.BytesIO(saved))
+    model.load_state_dict(weights)
+    optimizer.load_state_dict(moments)
+    print(f"resumed after step {done}")
+
+stops = []
+signal.signal(signal.SIGTERM, lambda *_: stops.append(1))
+per_epoch = max(len(train) // flags.batch, 1)
+batches = [
+    b for _ in range(flags.epochs) for b in torch.randperm(len(train)).tensor_split(per_epoch)
+]
+for step, batch in enumerate(batches[done:], done + 1):
+    counts, ids, labels = train[batch[rank::world]]
+    optimizer.zero_grad()
+    nn.functional.binary_cross_entropy_with_logits(model(counts, ids), labels).backward()
+    optimizer.step()
+    psrun.progress(step, len(batches))
+    (stopping,) = client.barrier([len(stops)])  # All must stop after the same step.
+    if stopping or step % flags.save_every == 0:
+        torch.save((step, model.state_dict(), optimizer.state_dict()), state := io.BytesIO())
+        client.save(flags.checkpoint, extra=state.getvalue())
+        print(f"saved step {step}")
+    if stopping:
+        raise SystemExit(128 + signal.SIGTERM)
+
+if rank == 0:
+    with torch.no_grad():
+        counts, ids, labels = test.tensors
+        scores = model.module(counts, ids)
+    ranks = scores.argsort().argsort()[labels == 1].double()
+    auc = (ranks.mean() - (len(ranks) - 1) / 2) / (len(labels) - len(ranks))
+    loss = nn.functional.binary_cross_entropy_with_logits(scores, labels)
+    print(f"test auc={auc:.4f} logloss={loss:.4f} rows={len(model.module.fields.table)}")
+    fields = [torch.from_numpy(each) for each in model.module.fields.table.export()]
+    torch.save({"dense": model.module.state_dict(), "fields": fields}, flags.model_dir / "dlrm.pt")
+distributed.destroy_process_group()

@@ -1,0 +1,109 @@
+"""The C++ client's functions (roles/ps/python_api.cpp), and the thread that calls them."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import queue
+import threading
+from concurrent.futures import Future
+from ctypes import POINTER, c_bool, c_char_p, c_double, c_float, c_size_t, c_uint32, c_void_p
+from pathlib import Path
+from typing import Any, Callable, TypeVar
+
+from ._command import find_program
+
+T = TypeVar("T")
+
+
+class Error(RuntimeError):
+    """A request was turned down and changed nothing."""
+
+
+class PeerLost(Error):
+    """A peer is gone. If it is a server, every later call raises this too."""
+
+
+class TrainerLost(PeerLost):
+    """A barrier cannot complete unless a trainer comes back."""
+
+
+class TableSpec(ctypes.Structure):
+    _fields_ = [
+        ("width", c_uint32),
+        ("rule", c_uint32),
+        *((name, c_float) for name in ("lr", "l1", "l2", "eps", "beta1", "beta2", "init_range")),
+        *((name, c_uint32) for name in ("seed", "admit_after", "max_age")),
+        ("max_rows", ctypes.c_uint64),
+    ]
+
+
+TakeBytes = ctypes.CFUNCTYPE(None, c_void_p, c_size_t)
+TakeRows = ctypes.CFUNCTYPE(
+    None, c_char_p, c_size_t, c_size_t, c_void_p, c_size_t, c_void_p, c_size_t
+)
+
+_ROWS = (c_void_p, c_size_t, c_size_t, c_void_p, c_void_p)
+_ARGUMENTS: dict[str, tuple[Any, ...]] = {
+    "open": (c_void_p, c_bool, c_bool, c_double),
+    "finish": (c_void_p,),
+    "table": (c_void_p, c_char_p, POINTER(TableSpec), POINTER(c_size_t)),
+    "pull": _ROWS,
+    "start_push": _ROWS,
+    "wait": (c_void_p,),
+    "assign": _ROWS,
+    "row_count": (c_void_p, c_size_t, POINTER(c_size_t)),
+    "scan": (c_void_p, c_size_t, TakeRows),
+    "barrier": (c_void_p, c_size_t, c_void_p, TakeBytes),
+    "veto": (c_void_p, c_char_p),
+    "save": (c_void_p, c_char_p, c_char_p, c_size_t),
+    "load": (c_void_p, c_char_p, TakeBytes),
+    "read_save": (c_char_p, TakeRows),
+}
+
+
+def _raise_error(kind: int, *_: object) -> Any:
+    if kind:
+        raise (Error, PeerLost, TrainerLost)[kind - 1](os.fsdecode(library.psrun_error()))
+
+
+_prefix = Path(find_program("psrun")).resolve().parents[1]
+library = ctypes.CDLL(str(_prefix / "libexec/psrun/psrun-client.so"))
+library.psrun_error.restype = c_char_p
+library.psrun_new.restype = c_void_p
+library.psrun_add_rows.argtypes = (c_size_t, c_size_t, c_void_p, c_void_p, c_void_p)
+for _name, _types in _ARGUMENTS.items():
+    _function = getattr(library, f"psrun_{_name}")
+    _function.argtypes, _function.errcheck = _types, _raise_error
+
+
+class Caller:
+    """Makes one client's calls in order, without the GIL.
+
+    Whoever waits for a call can be interrupted, and a signal handler can make calls of its own.
+    An executor would do, but that Python waits for its thread at exit, perhaps at a barrier.
+    """
+
+    def __init__(self) -> None:
+        self._calls: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]
+        self._calls = queue.SimpleQueue()
+        self._stopped = False
+        threading.Thread(target=self._work, name="psrun.ps", daemon=True).start()
+
+    def submit(self, call: Callable[[], T]) -> Future[T]:
+        if self._stopped:
+            raise Error("this client has finished; open another")
+        future: Future[T] = Future()
+        self._calls.put((call, future))
+        return future
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._calls.put(None)
+
+    def _work(self) -> None:
+        for call, future in iter(self._calls.get, None):
+            try:
+                future.set_result(call())
+            except Exception as error:
+                future.set_exception(error)

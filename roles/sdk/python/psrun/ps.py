@@ -1,0 +1,244 @@
+"""Tables of rows on a job's parameter servers, as NumPy arrays."""
+
+from __future__ import annotations
+
+import ctypes
+import operator
+import os
+from concurrent.futures import Future
+from dataclasses import asdict
+from functools import partial
+from typing import TYPE_CHECKING, Any, Callable, Iterable, TypeVar
+
+import numpy as np
+from psrun_sdk import identity
+
+from ._arrays import Gatherer, as_ids, as_rows
+from ._native import Caller, Error, PeerLost, TableSpec, TakeBytes, TrainerLost, library
+from ._optimizers import FTRL, SGD, Adagrad, Adam, Optimizer, RowWiseAdagrad
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from ._arrays import Export, Floats, Ids
+
+__all__ = ["Client", "Table", "read", "Error", "PeerLost", "TrainerLost"]
+__all__ += ["Optimizer", "SGD", "Adagrad", "RowWiseAdagrad", "Adam", "FTRL"]
+
+T = TypeVar("T")
+
+# Holds the pid of the trainer itself. Its children, such as data loaders, must not take its place.
+_TRAINER = "PSRUN_CLIENT_PID"
+_USAGE = "psrun --builtin_servers --server_num 2 --worker_num 4 PROGRAM"
+
+
+class Client:
+    """This process's connection to the servers. Asking again gives the one that is open."""
+
+    mode: str
+    trainer_count: int
+    _open: Client | None = None
+
+    def __new__(cls, mode: str | None = None, *, connect_timeout: float = 120) -> Client:
+        if mode not in (None, "async", "sync"):
+            raise ValueError(f"mode must be 'async' or 'sync', not {mode!r}")
+        if Client._open is None:
+            client = super().__new__(cls)
+            client._connect(mode or "async", connect_timeout)
+            Client._open = client
+        if mode not in (None, Client._open.mode):
+            raise Error(
+                f"this process's client is open in {Client._open.mode} mode; "
+                f"call Client(mode={mode!r}) before making any table or embedding"
+            )
+        return Client._open
+
+    def table(
+        self,
+        name: str,
+        width: int,
+        *,
+        optimizer: Optimizer = Adagrad(lr=0.1),  # noqa: B008 (it is frozen)
+        init_range: float = 0.0,
+        seed: int = 0,
+        admit_after: int = 1,
+        max_rows: int | None = None,
+        max_age: int | None = None,
+    ) -> Table:
+        """Creates the table, or opens it if a trainer has declared the same before."""
+        if not isinstance(name, str) or not isinstance(optimizer, Optimizer):
+            raise TypeError("a table takes a str as its name, and one of psrun.ps's optimizers")
+        settings = dict(
+            asdict(optimizer),
+            width=_whole("width", width, 1, 2**32),
+            init_range=init_range,
+            seed=_whole("seed", seed, 0, 2**32),
+            admit_after=_whole("admit_after", admit_after, 1, 2**32),
+            max_rows=0 if max_rows is None else _whole("max_rows", max_rows, 1, 2**64),
+            max_age=0 if max_age is None else _whole("max_age", max_age, 1, 2**32),
+        )
+        return Table(name, TableSpec(**settings), self)
+
+    def barrier(self, values: Iterable[float] = ()) -> list[float]:
+        """Waits for every trainer that has not finished, and returns the sums of their values."""
+        return self._run(partial(self._barrier, np.array(list(values), np.float64)))
+
+    def save(self, folder: str | os.PathLike[str], extra: bytes = b"") -> None:
+        """Every trainer calls it. The first one's `extra` is saved with the tables."""
+        extra = bytes(memoryview(extra))
+        self._call(library.psrun_save, _text(folder), extra, len(extra))
+
+    def load(self, folder: str | os.PathLike[str], missing_ok: bool = False) -> bytes | None:
+        """Every trainer calls it, after declaring the tables. Returns the save's `extra`."""
+        extras: list[bytes] = []
+        self._call(library.psrun_load, _text(folder), _appender(extras))
+        self._version += 1
+        if not extras and not missing_ok:
+            raise Error(f"{os.path.abspath(folder)} holds no save, on any server's host")
+        return extras[0] if extras else None
+
+    def finish(self) -> None:
+        """This trainer is done, and barriers no longer wait for it. Exiting with 0 does the same."""
+        if Client._open is not self:
+            return
+        Client._open = None
+        try:
+            self._call(library.psrun_finish)
+        finally:
+            self._caller.stop()
+            if os.environ.get(_TRAINER) == str(os.getpid()):
+                del os.environ[_TRAINER]
+
+    def __enter__(self) -> Client:
+        return self
+
+    def __exit__(self, error: object, *_: object) -> None:
+        if error is None:
+            self.finish()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Client, (self.mode,)
+
+    def _connect(self, mode: str, timeout: float) -> None:
+        me = identity()
+        if me is None or me.is_server:
+            where = f"{me.name} is a server" if me else "this process is not in a psrun job"
+            raise Error(f"{where}; start trainers with: {_USAGE}")
+        self.mode, self.trainer_count, self._timeout = mode, me.trainer_count, timeout
+        self._version = 0  # Goes up when rows that were fetched ahead no longer hold.
+        self._pid = os.getpid()
+        self._handle, self._caller = library.psrun_new(), Caller()
+        read_only = os.environ.setdefault(_TRAINER, str(self._pid)) != str(self._pid)
+        self._call(library.psrun_open, mode == "sync", read_only, min(timeout, 1e9))
+
+    def _submit(self, call: Callable[[], T]) -> Future[T]:
+        if self._pid != os.getpid():  # No thread survives a fork.
+            self._connect(self.mode, self._timeout)
+        return self._caller.submit(call)
+
+    def _run(self, call: Callable[[], T]) -> T:
+        return self._submit(call).result()
+
+    def _call(self, function: Callable[..., None], *arguments: object) -> None:
+        self._run(lambda: function(self._handle, *arguments))
+
+    def _barrier(self, values: Any) -> list[float]:
+        sums: list[bytes] = []
+        library.psrun_barrier(self._handle, values.size, values.ctypes.data, _appender(sums))
+        self._version += self.mode == "sync"
+        return list(memoryview(sums[0]).cast("d"))
+
+    def _push(self, pushes: list[tuple[Table, Ids, Floats]], end_step: bool) -> None:
+        """All in one round trip."""
+
+        def push() -> None:
+            for table, ids, gradients in pushes:
+                table._on_rows(library.psrun_start_push, ids, gradients)
+            self._barrier(np.empty(0)) if end_step else library.psrun_wait(self._handle)
+
+        self._run(push)
+
+
+class Table:
+    """Rows of `width` floats under 64-bit ids. Client.table() makes one."""
+
+    def __init__(self, name: str, spec: TableSpec, client: Client) -> None:
+        self.name, self.width, self.client = name, int(spec.width), client
+        self._spec, self._handle, self._number = spec, None, ctypes.c_size_t()
+        client._run(self._declared)
+
+    def pull(self, ids: ArrayLike) -> Floats:
+        """A row reads as zeros until it has been pushed and admitted."""
+        return self._start_pull(as_ids(ids)).result()
+
+    def push(self, ids: ArrayLike, gradients: ArrayLike) -> None:
+        """In sync mode it takes effect at the next barrier, added to the other trainers'."""
+        self.client._push([(self, *self._checked(ids, gradients, "gradients"))], end_step=False)
+
+    def assign(self, ids: ArrayLike, weights: ArrayLike) -> None:
+        """Sets rows at once, and starts their optimizer's state afresh."""
+        checked = self._checked(ids, weights, "weights")
+        self.client._run(lambda: self._on_rows(library.psrun_assign, *checked))
+        self.client._version += 1
+
+    def export(self) -> Export:
+        """All ids, in order, and their rows. No trainer should push meanwhile."""
+        rows = Gatherer()
+        self.client._run(lambda: library.psrun_scan(*self._declared(), rows.take))
+        return rows.tables()[""]
+
+    def __len__(self) -> int:
+        count = ctypes.c_size_t()
+        self.client._run(lambda: library.psrun_row_count(*self._declared(), count))
+        return count.value
+
+    def __repr__(self) -> str:
+        return f"Table({self.name!r}, width={self.width})"
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Table, (self.name, self._spec, self.client)
+
+    def _checked(self, ids: ArrayLike, rows: ArrayLike, what: str) -> tuple[Ids, Floats]:
+        keys = as_ids(ids)
+        return keys, as_rows(rows, (len(keys), self.width), f"the {what} for {self.name!r}")
+
+    def _start_pull(self, ids: Ids) -> Future[Floats]:
+        rows = np.empty((len(ids), self.width), np.float32)
+        return self.client._submit(lambda: self._on_rows(library.psrun_pull, ids, rows))
+
+    def _on_rows(self, function: Callable[..., None], ids: Ids, rows: Floats) -> Floats:
+        function(*self._declared(), len(ids), ids.ctypes.data, rows.ctypes.data)
+        return rows
+
+    def _declared(self) -> tuple[object, ctypes.c_size_t]:
+        """How C names this table. After a fork the client is a new one, which must be told of it."""
+        if self._handle != self.client._handle:
+            library.psrun_table(self.client._handle, _text(self.name), self._spec, self._number)
+            self._handle = self.client._handle
+        return self._handle, self._number
+
+
+def read(folder: str | os.PathLike[str]) -> dict[str, Export]:
+    """The ids and rows of each table of a save, as Table.export() gives them. It needs no job."""
+    rows = Gatherer()
+    library.psrun_read_save(_text(folder), rows.take)
+    return rows.tables()
+
+
+def _whole(name: str, value: int, least: int, end: int) -> int:
+    if not least <= operator.index(value) < end:
+        raise ValueError(f"{name} must be from {least} to {end - 1}, not {value}")
+    return value
+
+
+def _text(name: str | os.PathLike[str]) -> bytes:
+    text = os.fsencode(name)
+    if not text or b"\0" in text:
+        raise ValueError(f"{name!r} is no name: it is empty or has a null character")
+    return text
+
+
+def _appender(texts: list[bytes]) -> object:
+    return TakeBytes(
+        lambda at, size: texts.append(bytes((ctypes.c_char * size).from_address(at or 0)))
+    )
