@@ -1,6 +1,8 @@
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
 
-add_executable(ps_bench ps/ps_bench.cpp)
-target_link_libraries(ps_bench PRIVATE psrun::ps)
+foreach(program ps_bench large_table)
+  add_executable(${program} ps/${program}.cpp)
+  target_link_libraries(${program} PRIVATE psrun::ps)
+endforeach()
 
 add_executable(probe launch/probe.c)

@@ -48,6 +48,8 @@ class Crew {
     return answer(start(serve));
   }
 
+  pid_t pid(size_t started_as) const { return pids_.at(started_as); }
+
   // Runs work(0), work(1)... at once, and returns the sum of their results.
   double sum_of(int workers, const std::function<double(int)>& work) {
     std::vector<int> pipes(workers);

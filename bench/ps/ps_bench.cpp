@@ -1,14 +1,11 @@
-// The parameter server beside raw libzmq. docs/parameter-server.md has the method and results.
+// The parameter server beside raw libzmq. docs/performance.md has the method and results.
 //
 //   ps_bench [dense|wide|narrow|latency|memory]...
 #include <algorithm>
-#include <fstream>
 #include <numeric>
-#include <psrun/ps/client.hpp>
-#include <psrun/ps/server.hpp>
 #include <zmq.hpp>
 
-#include "crew.hpp"
+#include "job.hpp"
 #include "ps/hash.hpp"
 #include "ps/shard.hpp"
 
@@ -74,33 +71,6 @@ double raw_round_trip_us() {
          crew.sum_of(1, [&](int) { return raw_rate(address, zmq::socket_type::dealer, ping); });
 }
 
-// Servers that keep their tables while one set of workers after another is timed.
-class Job {
- public:
-  explicit Job(int size) : self_{.trainer_count = size, .endpoint = "127.0.0.1:0"} {
-    self_.servers.resize(size);
-    for (self_.index = 0; self_.index < size; ++self_.index) {
-      self_.servers[self_.index] = crew_.start_server([&](const Crew::Announce& announce) {
-        ps::Server server(self_);
-        announce(server.endpoint());
-        server.run();
-      });
-    }
-  }
-
-  double sum_of(const std::function<double(ps::Client&, int)>& work) {
-    return crew_.sum_of(self_.trainer_count, [&](int worker) {
-      self_.index = worker;
-      ps::Client client(self_);
-      return work(client, worker);
-    });
-  }
-
- private:
-  Identity self_;
-  Crew crew_;
-};
-
 double median(std::vector<double> values) {
   std::ranges::sort(values);
   return values[values.size() / 2];
@@ -130,7 +100,7 @@ void compare_throughput(const char* work, size_t floats, const std::function<dou
 }
 
 void dense() {
-  Job job(2);
+  Job job(2, 2);
   const auto work = [](ps::Client& client, int) {
     const ps::Table block = client.dense("block", kDenseFloats, kSgd);
     const std::vector<float> gradients(kDenseFloats, 1);
@@ -144,7 +114,7 @@ void dense() {
 }
 
 void sparse(const char* name, uint32_t width) {
-  Job job(2);
+  Job job(2, 2);
   std::vector<ps::Key> keys(kStepKeys);
   const std::vector<float> gradients(kStepKeys * width, 1);
   const auto fill = [&](ps::Client& client, int worker) {
@@ -170,7 +140,7 @@ void sparse(const char* name, uint32_t width) {
 }
 
 void latency() {
-  Job job(1);
+  Job job(1, 1);
   const auto work = [](ps::Client& client, int) {
     const ps::Table table = client.table("rows", {1, kSgd});
     const std::array<ps::Key, 1> key{7};
@@ -180,12 +150,6 @@ void latency() {
   };
   compare(
       "one-key pull", "us  ", [&] { return 1e6 / job.sum_of(work); }, raw_round_trip_us);
-}
-
-double resident_bytes() {
-  double pages = 0;
-  std::ifstream("/proc/self/statm") >> pages >> pages;
-  return pages * getpagesize();
 }
 
 void memory() {

@@ -55,6 +55,7 @@ class Writer {
     checksum_ = 0;
     put(bytes_of(section));
     put(text_bytes(table.name));
+    put(bytes_of(uint64_t{checksum_}));
     const size_t floats = section.record_floats();
     for (size_t first = 0; first < shard.size(); first += rows_per_block(section)) {
       const size_t count = std::min(rows_per_block(section), shard.size() - first);
@@ -130,7 +131,8 @@ bool ShardFileReader::next() {
           section_.rule <= Rule::kRowWiseAdaGrad && section_.has_ages <= 1);
   name_.resize(section_.name_bytes);
   take(std::as_writable_bytes(std::span(name_)));
-  section_end_ += sizeof section_ + name_.size() + sizeof checksum_ +
+  verify();
+  section_end_ += sizeof section_ + name_.size() + 2 * sizeof checksum_ +
                   section_.rows * (section_.record_floats() + section_.has_ages) * sizeof(float);
   require(section_end_ <= file_bytes_);
   return true;
@@ -147,6 +149,10 @@ void ShardFileReader::read(const Visit& visit) {
     take(std::as_writable_bytes(std::span(ages)));
     visit(records, ages);
   }
+  verify();
+}
+
+void ShardFileReader::verify() {
   const uint64_t computed = checksum_;
   uint64_t stored = 0;
   take(room_in(stored));

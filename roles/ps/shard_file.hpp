@@ -1,6 +1,6 @@
 // One server's file of a save: a FileHeader, then sections. A section is a Section, the table's
-// name, blocks of up to 1 MiB of records, each followed by the records' ages if there are any, and
-// a checksum of all that.
+// name, a checksum, blocks of up to 1 MiB of records, each followed by the records' ages if there
+// are any, and another checksum. Both run from the start of the section.
 #pragma once
 
 #include <cstdio>
@@ -50,6 +50,7 @@ class ShardFileReader {
 
  private:
   void take(std::span<std::byte> bytes);
+  void verify();
   void require(bool holds) const;
 
   std::string path_;

@@ -1,80 +1,13 @@
-#include <gtest/gtest.h>
-
-#include <cmath>
-#include <future>
 #include <map>
 #include <numeric>
-#include <psrun/ps/client.hpp>
-#include <psrun/ps/server.hpp>
 
 #include "ps/hash.hpp"
 #include "ps/shard.hpp"
 #include "ps/wire.hpp"
+#include "unit/roles/ps_job.hpp"
 
 namespace psrun::ps {
 namespace {
-
-using Floats = std::vector<float>;
-using Keys = std::vector<Key>;
-using Doubles = std::vector<double>;
-
-// With this, a weight is minus the sum of what was pushed.
-constexpr Optimizer kSubtract{.rule = Rule::kSgd, .learning_rate = 1};
-
-template <typename Expected = Error>
-testing::AssertionResult throws(const char* text, const std::function<void()>& call) {
-  try {
-    call();
-  } catch (const Expected& error) {
-    return testing::AssertionResult(std::strstr(error.what(), text) != nullptr) << error.what();
-  }
-  return testing::AssertionFailure() << "nothing was thrown";
-}
-
-template <typename Call>
-auto meanwhile(Call call) {
-  return std::async(std::launch::async, call);
-}
-
-// Real servers on loopback, each on a thread.
-class Job {
- public:
-  Job(int servers, int trainers) : self_{.trainer_count = trainers, .job_id = "job"} {
-    self_.endpoint = "127.0.0.1:0";
-    self_.servers.resize(servers);
-    for (self_.index = 0; self_.index < servers; ++self_.index) {
-      auto server = std::make_unique<Server>(self_);
-      self_.servers[self_.index] = server->endpoint();
-      running_.push_back(
-          meanwhile([server = server.release()] { std::unique_ptr<Server>(server)->run(); }));
-    }
-  }
-
-  ~Job() {
-    if (running_.empty()) return;
-    std::vector<std::unique_ptr<Client>> clients(self_.trainer_count);
-    for (size_t i = 0; i < clients.size(); ++i) clients[i] = std::make_unique<Client>(trainer(i));
-    for (const auto& client : clients) client->finish();
-  }
-
-  Identity trainer(int index) const {
-    Identity self = self_;
-    self.index = index;
-    return self;
-  }
-
-  void wait_for_the_servers_to_end() { running_.clear(); }
-
- private:
-  Identity self_;
-  std::vector<std::future<void>> running_;
-};
-
-Floats pulled(Client& client, const Table& table, const Keys& keys) {
-  Floats weights(keys.size() * table.spec.width, NAN);
-  client.pull(table, keys, weights);
-  return weights;
-}
 
 Floats after_pushes(const TableSpec& spec, const Floats& gradients, Key key = 7) {
   Shard shard(spec);
@@ -94,6 +27,17 @@ TEST(Optimizer, FollowsTheTextbookInEveryLane) {
   expect({Rule::kFtrl, 0.5, 0.25, 2, 1}, 0);
   // Without l1: w = -0.3, z = 0.2, w = -0.2 / (6 / 0.5 + 2).
   expect({Rule::kFtrl, 0.5, 0, 2, 1}, -0.2 / 14);
+  expect({Rule::kRowWiseAdaGrad, 0.5, 0, 0, 1}, -0.5 * 3 / 4 + 0.5 * 4 / 6);
+  // The corrected means are 3, then -5 / 3; the corrected squares 9, then 13.
+  expect({Rule::kAdam, 0.5, 0, 0, 1, 0.5, 0.75}, -0.5 * 3 / 4 + 0.5 * 5 / 3 / (std::sqrt(13) + 1));
+}
+
+TEST(Optimizer, RowWiseAdaGradScalesARowByItsMeanSquare) {
+  Shard shard({2, {Rule::kRowWiseAdaGrad, 1, 0, 0, 3}});
+  Floats weights{1, 7};
+  shard.push(Keys{1}, weights.data());
+  shard.pull(Keys{1}, weights.data());
+  EXPECT_EQ(weights, (Floats{-1.0 / 8, -7.0 / 8}));
 }
 
 TEST(Optimizer, FirstValuesDependOnKeyAndSeedAndSurviveAZeroGradient) {
@@ -113,7 +57,7 @@ TEST(Shard, TellsApartKeysWithTheSameSlotAndTag) {
   std::map<uint64_t, Key> seen;
   Keys twins;
   for (Key key = 0; twins.empty(); ++key) {
-    const auto [other, fresh] = seen.emplace(mix(key) & 0xffffffff00000003, key);
+    const auto [other, fresh] = seen.emplace(mix(key) & 0xffffffff, key);
     if (!fresh) twins = {other->second, key};
   }
   Shard shard({1, kSubtract});
@@ -204,6 +148,38 @@ TEST(Client, SyncModeAppliesTheSumOnceAtTheBarrier) {
   EXPECT_EQ(pulled(a, table, {1, 2}), (Floats{-0.75, -0.5}));
 }
 
+TEST(Client, AVetoDropsTheStepAndTellsEveryTrainer) {
+  const Job job(2, 2);
+  Client a(job.trainer(0), {Mode::kSync});
+  Client b(job.trainer(1), {Mode::kSync});
+  const Table table = a.table("t", {1, kSubtract});
+  const Keys keys{1, 2, 3, 4, 5, 6};
+  a.push(table, keys, Floats(6, 1));
+  auto other = meanwhile([&] { return throws("trainer 1: no", [&] { b.veto("no"); }); });
+  EXPECT_TRUE(throws("trainer 1: no", [&] { a.barrier(); }));
+  EXPECT_TRUE(other.get());
+  b.finish();
+  a.push(table, keys, Floats(6, 2));
+  a.barrier();
+  EXPECT_EQ(pulled(a, table, keys), Floats(6, -2));
+}
+
+TEST(Client, AReaderReadsBesideItsTrainerAndHoldsUpNoBarrier) {
+  const Job job(2, 1);
+  Client trainer(job.trainer(0));
+  const Table table = trainer.table("t", {1, kSubtract});
+  trainer.push(table, Keys{1}, Floats{1});
+  {
+    Client reader(job.trainer(0), {.read_only = true});
+    const Table same = reader.table("t", table.spec);
+    EXPECT_TRUE(throws("only read", [&] { reader.push(same, Keys{1}, Floats{1}); }));
+    EXPECT_TRUE(throws("only read", [&] { reader.barrier(); }));
+    EXPECT_TRUE(throws("only read", [&] { reader.save("state"); }));
+    EXPECT_EQ(pulled(reader, same, {1}), Floats{-1});
+  }
+  EXPECT_EQ(trainer.barrier(Doubles{1}), Doubles{1});
+}
+
 TEST(Client, ABarrierDoesNotWaitForAFinishedTrainer) {
   const Job job(2, 2);
   Client stayer(job.trainer(0), {Mode::kSync});
@@ -265,6 +241,22 @@ TEST(Server, TurnsAwayAnotherJobAndAnotherLayout) {
   EXPECT_TRUE(throws("other lists", [&] { Client{job.trainer(1)}; }));
 }
 
+TEST(Server, WithAKeyServesOnlyThoseWhoHaveIt) {
+  const Job job(2, 1, std::string(40, 'a'));
+  Client client(job.trainer(0));
+  const Table table = client.table("t", {1, kSubtract});
+  client.push(table, Keys{1}, Floats{1});
+  Identity stranger = job.trainer(0);
+  for (const std::string& key : {std::string(), std::string(40, 'b')}) {
+    stranger.server_key = key;
+    EXPECT_TRUE(throws<PeerLost>("another PSRUN_SERVER_KEY", [&] { Client{stranger}; }));
+  }
+  stranger.server_key = "short";
+  EXPECT_TRUE(throws("40 characters", [&] { Client{stranger}; }));
+  EXPECT_EQ(pulled(client, table, {1}), Floats{-1});
+  EXPECT_EQ(client.barrier(Doubles{1}), Doubles{1});
+}
+
 TEST(Server, BindsOnlyItsEndpoint) {
   const Server server({.endpoint = "127.0.0.1:0"});
   const std::string port = server.endpoint().substr(server.endpoint().find(':'));
@@ -300,12 +292,12 @@ TEST(Server, MalformedAndOversizeRequestsHarmNothing) {
   ASSERT_EQ(ask(bytes_of(op(Op::kHello)), 0, {hello}), Status::kOk);
 
   EXPECT_EQ(ask({}, 3), Status::kError);
-  EXPECT_EQ(ask(bytes_of(Header{2, Op::kPush}), 8, {row}), Status::kError);
-  EXPECT_EQ(ask(bytes_of(Header{1, Op::kPush, 9}), 8, {row}), Status::kError);
+  EXPECT_EQ(ask(bytes_of(Header{kProtocol - 1, Op::kPush}), 8, {row}), Status::kError);
+  EXPECT_EQ(ask(bytes_of(Header{kProtocol, Op::kPush, 9}), 8, {row}), Status::kError);
   EXPECT_EQ(ask(bytes_of(op(Op{99})), 0), Status::kError);
   EXPECT_EQ(ask(bytes_of(op(Op::kPush)), 8, {row, row}), Status::kError);
   EXPECT_EQ(ask(bytes_of(op(Op::kPull)), kMaxFrameBytes / 2), Status::kError);
-  for (const Op which : {Op::kHello, Op::kDeclare, Op::kScan, Op::kBarrier}) {
+  for (const Op which : {Op::kHello, Op::kDeclare, Op::kScan, Op::kBarrier, Op::kFiles}) {
     EXPECT_EQ(ask(bytes_of(op(which)), 0, {"odd"}), Status::kError);
   }
   for (const Op which : {Op::kPush, Op::kHold, Op::kAssign}) {

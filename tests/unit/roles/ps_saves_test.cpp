@@ -1,0 +1,217 @@
+#include <filesystem>
+#include <fstream>
+#include <numeric>
+#include <set>
+#include <sstream>
+
+#include "unit/roles/ps_job.hpp"
+
+namespace psrun::ps {
+namespace {
+
+namespace fs = std::filesystem;
+
+class Saves : public testing::Test {
+ protected:
+  Saves() {
+    std::string pattern = fs::temp_directory_path() / "psrun-saves-XXXXXX";
+    root = mkdtemp(pattern.data());
+    state = root / "state";
+    std::iota(keys.begin(), keys.end(), 0);
+  }
+  ~Saves() override { fs::remove_all(root); }
+
+  static std::set<fs::path> entries(const fs::path& folder) {
+    return {fs::directory_iterator(folder), {}};
+  }
+
+  fs::path root;
+  fs::path state;
+  Keys keys = Keys(60);
+};
+
+// One trainer with every kind of table.
+struct Model {
+  explicit Model(int servers) : job(servers, 1), client(job.trainer(0)) {
+    for (const Rule rule :
+         {Rule::kSgd, Rule::kAdaGrad, Rule::kFtrl, Rule::kAdam, Rule::kRowWiseAdaGrad}) {
+      tables.push_back(client.table("rule " + std::to_string(tables.size()), {3, {rule}, 0.5}));
+    }
+    tables.push_back(client.table("picky", {.width = 3, .admit_after = 3, .max_age = 4}));
+    tables.push_back(client.table("wide", {5000}));
+    block = client.dense("block", 70'000, {});
+  }
+
+  void train(Key first_step, Key end_step) {
+    for (Key step = first_step; step < end_step; ++step) {
+      Keys keys;
+      for (Key key = step % 3; key < 150; key += 1 + step % 4) keys.push_back(key);
+      for (const Table& table : tables) {
+        client.push(table, keys, Floats(keys.size() * table.spec.width, step - 2.5F));
+      }
+      Floats gradients(block.dense_size);
+      std::iota(gradients.begin(), gradients.end(), step);
+      client.push(block, gradients);
+    }
+  }
+
+  Floats weights() {
+    Keys keys(150);
+    std::iota(keys.begin(), keys.end(), 0);
+    Floats all(block.dense_size);
+    client.pull(block, all);
+    for (const Table& table : tables)
+      std::ranges::copy(pulled(client, table, keys), back_inserter(all));
+    return all;
+  }
+
+  Job job;
+  Client client;
+  std::vector<Table> tables;
+  Table block;
+};
+
+TEST_F(Saves, TrainingGoesOnAsIfUninterruptedOnAnyNumberOfServers) {
+  Model whole(1);
+  whole.train(0, 10);
+  Key step = 0;
+  for (const int servers : {2, 2, 5, 3, 1}) {
+    Model part(servers);
+    part.train(7, 8);  // Loading replaces this.
+    const auto extra = part.client.load(state);
+    ASSERT_EQ(extra.has_value(), step > 0);
+    if (step == 0) {
+      Model(servers).client.save(state);
+      ASSERT_EQ(part.client.load(state), "");
+    } else {
+      ASSERT_EQ(extra, std::string(10'000 / step, '\xff'));
+    }
+    part.train(step, step + 2);
+    step += 2;
+    part.client.save(state, std::string(10'000 / step, '\xff'));
+    EXPECT_EQ(entries(state).size(), servers + 1) << "only the latest save stays";
+    if (step == 10) {
+      EXPECT_TRUE(part.weights() == whole.weights());
+    }
+  }
+  EXPECT_EQ(entries(root), std::set{state});
+}
+
+TEST_F(Saves, ALowerRowLimitKeepsTheLatestRows) {
+  {
+    const Job job(3, 1);
+    Client client(job.trainer(0));
+    const Table table = client.table("t", {.optimizer = kSubtract, .max_rows = 1000});
+    for (const Key key : keys) client.push(table, Keys{key}, Floats{1});
+    client.save(state);
+  }
+  const Job job(1, 1);
+  Client client(job.trainer(0));
+  const Table table = client.table("t", {.optimizer = kSubtract, .max_rows = 3});
+  ASSERT_TRUE(client.load(state));
+  EXPECT_EQ(pulled(client, table, {56, 57, 58, 59}), (Floats{0, -1, -1, -1}));
+}
+
+TEST_F(Saves, ACutHasAllOfEachTrainersPushesAndNoneAfter) {
+  const auto train = [&](const Job& job, int index) {
+    Client client(job.trainer(index));
+    const Table table = client.table("t", {1, kSubtract});
+    const Floats ones(keys.size(), 1);
+    for (int i = 0; i < 1 + 50 * index; ++i) client.start_push(table, keys, ones);
+    client.save(state, "from " + std::to_string(index));
+    for (int i = 0; i < 20; ++i) client.push(table, keys, ones);
+    EXPECT_EQ(client.load(state), "from 0");
+    EXPECT_EQ(pulled(client, table, keys), Floats(keys.size(), -52));
+    client.finish();
+  };
+  Job job(3, 2);
+  auto other = meanwhile([&] { train(job, 1); });
+  train(job, 0);
+  job.wait_for_the_servers_to_end();
+}
+
+TEST_F(Saves, EveryTrainerLearnsWhyOneFailedOrWasNotJoined) {
+  const Job job(2, 2);
+  Client a(job.trainer(0));
+  Client b(job.trainer(1));
+  const auto both = [&](const char* text, const auto& first, const auto& second) {
+    auto other = meanwhile([&] { return throws(text, second); });
+    EXPECT_TRUE(throws(text, first));
+    EXPECT_TRUE(other.get());
+  };
+  std::ofstream(root / "file") << "mine";
+  both(
+      "is a file", [&] { a.save(root / "file"); }, [&] { b.save(root / "file"); });
+  both(
+      "Not a directory", [&] { a.save(root / "file/x"); }, [&] { b.save(root / "file/x"); });
+  both(
+      "0 called save() but trainer 1 called barrier", [&] { a.save(state); }, [&] { b.barrier(); });
+  EXPECT_EQ(entries(root), std::set{root / "file"});
+  a.finish();
+  b.save(state, "the last one leads");
+  EXPECT_EQ(b.load(state), "the last one leads");
+}
+
+TEST_F(Saves, WhatAKilledSaveLeftIsIgnoredThenRemovedAndOtherFilesStay) {
+  const Job job(1, 1);
+  Client client(job.trainer(0));
+  const fs::path unfinished = root / ".state.unfinished-0123456789abcdef";
+  fs::create_directories(unfinished / "part");
+  fs::create_directory(state);
+  for (const char* name : {"0123456789abcdef.0.rows", "my.rows", "dense.pt"})
+    std::ofstream(state / name) << "x";
+  EXPECT_FALSE(client.load(state));
+  client.save(state.string() + "/");
+  EXPECT_TRUE(client.load(state));
+  EXPECT_EQ(entries(root), std::set{state});
+  EXPECT_EQ(entries(state).size(), 4);
+  EXPECT_TRUE(fs::exists(state / "my.rows") && fs::exists(state / "dense.pt"));
+}
+
+TEST_F(Saves, TablesThatDoNotMatchAreNamed) {
+  const auto load_with = [&](const std::vector<std::pair<const char*, TableSpec>>& tables) {
+    const Job job(2, 1);
+    Client client(job.trainer(0));
+    for (const auto& [name, spec] : tables) client.table(name, spec);
+    if (!client.load(state)) client.save(state);
+  };
+  load_with({{"t", {2}}});
+  load_with({{"t", {.width = 2, .optimizer = {.learning_rate = 9}, .max_age = 5}}});
+  EXPECT_TRUE(throws("has a table 't'", [&] { load_with({}); }));
+  EXPECT_TRUE(throws("has no table 'u'", [&] { load_with({{"t", {2}}, {"u", {}}}); }));
+  EXPECT_TRUE(throws("declared with width 3", [&] { load_with({{"t", {3}}}); }));
+  EXPECT_TRUE(throws("2 and AdaGrad, but", [&] { load_with({{"t", {2, kSubtract}}}); }));
+}
+
+TEST_F(Saves, AnyDamageIsRefusedAndChangesNoServer) {
+  const Job job(2, 1);
+  Client client(job.trainer(0));
+  const Table table = client.table("t", {.optimizer = kSubtract, .max_age = 9});
+  client.push(table, keys, Floats(keys.size(), 1));
+  client.save(state);
+  client.push(table, keys, Floats(keys.size(), 1));
+  const auto load = [&] { EXPECT_TRUE(client.load(state)); };
+  for (const fs::path& file : entries(state)) {
+    if (file.extension() != ".rows") continue;
+    const std::string whole = (std::ostringstream() << std::ifstream(file).rdbuf()).str();
+    for (size_t at = 0; at < whole.size(); at += at < 700 ? 1 : 101) {
+      std::string damaged = whole;
+      damaged[at] ^= 1 << at % 8;
+      std::ofstream(file) << damaged;
+      ASSERT_TRUE(throws(file.filename().c_str(), load)) << "byte " << at;
+      std::ofstream(file) << whole.substr(0, at);
+      ASSERT_TRUE(throws("cut short", load)) << at << " bytes";
+    }
+    fs::remove(file);
+    EXPECT_TRUE(throws("is missing; use a folder that all hosts share", load));
+    std::ofstream(file) << whole;
+  }
+  std::ofstream(state / "tables.manifest") << "format 2\n";
+  EXPECT_TRUE(throws("needs a newer psrun", load));
+  std::ofstream(state / "tables.manifest") << "";
+  EXPECT_TRUE(throws("manifest is damaged", load));
+  EXPECT_EQ(pulled(client, table, keys), Floats(keys.size(), -2));
+}
+
+}  // namespace
+}  // namespace psrun::ps
