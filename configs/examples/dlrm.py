@@ -1,7 +1,4 @@
-"""DLRM on Criteo's click logs: the dense part under DDP, the embeddings on the servers.
-
-psrun --framework torch --builtin_servers --server_num 2 --worker_num 4 dlrm.py --train A --test B
-"""
+"""DLRM on Criteo's click logs: the dense part under DDP, the embeddings on psrun's servers."""
 
 import argparse
 import io

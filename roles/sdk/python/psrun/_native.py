@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import os
 import queue
 import threading
+from concurrent import futures
 from concurrent.futures import Future
 from ctypes import POINTER, c_bool, c_char_p, c_double, c_float, c_size_t, c_uint32, c_void_p
 from pathlib import Path
@@ -107,3 +109,10 @@ class Caller:
                 future.set_result(call())
             except Exception as error:
                 future.set_exception(error)
+
+
+def result(future: Future[T]) -> T:
+    """A signal that came just before a wait, or to another thread, does not end that wait."""
+    while True:
+        with contextlib.suppress(futures.TimeoutError):
+            return future.result(timeout=0.1)

@@ -14,7 +14,7 @@ import numpy as np
 from psrun_sdk import identity
 
 from ._arrays import Gatherer, as_ids, as_rows
-from ._native import Caller, Error, PeerLost, TableSpec, TakeBytes, TrainerLost, library
+from ._native import Caller, Error, PeerLost, TableSpec, TakeBytes, TrainerLost, library, result
 from ._optimizers import FTRL, SGD, Adagrad, Adam, Optimizer, RowWiseAdagrad
 
 if TYPE_CHECKING:
@@ -137,7 +137,7 @@ class Client:
         return self._caller.submit(call)
 
     def _run(self, call: Callable[[], T]) -> T:
-        return self._submit(call).result()
+        return result(self._submit(call))
 
     def _call(self, function: Callable[..., None], *arguments: object) -> None:
         self._run(lambda: function(self._handle, *arguments))
@@ -169,7 +169,7 @@ class Table:
 
     def pull(self, ids: ArrayLike) -> Floats:
         """A row reads as zeros until it has been pushed and admitted."""
-        return self._start_pull(as_ids(ids)).result()
+        return result(self._start_pull(as_ids(ids)))
 
     def push(self, ids: ArrayLike, gradients: ArrayLike) -> None:
         """In sync mode it takes effect at the next barrier, added to the other trainers'."""

@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from . import ps
 from ._arrays import as_rows
-from ._native import library
+from ._native import library, result
 
 if TYPE_CHECKING:
     from ._arrays import Floats, Ids
@@ -43,7 +43,7 @@ class _Lookup:
 
     def rows(self) -> torch.Tensor:
         self.start()
-        return torch.from_numpy(self._rows.result())
+        return torch.from_numpy(result(self._rows))
 
 
 _ID_TYPES = (torch.int32, torch.int64, getattr(torch, "uint64", None))
