@@ -57,7 +57,7 @@ void Client::start_push(const Table& table, Keys keys, Floats gradients) {
   impl_->send_rows(impl_->push_op(), table, keys, gradients, table.spec.width);
   // Every server counts the step, also one that got none of its keys.
   const bool evicts = table.spec.max_age != 0 || table.spec.max_rows != 0;
-  if (evicts && !impl_->synchronous) impl_->send_to_all(Op::kAge, table);
+  if (evicts) impl_->send_to_all(impl_->synchronous ? Op::kHold : Op::kAge, table);
 }
 
 void Client::start_pull(const Table& dense, std::span<float> weights) {
@@ -132,9 +132,14 @@ void Client::assign(const Table& table, Keys keys, Floats rows) {
   wait();
 }
 
+void Client::set_learning_rate(const Table& table, float rate) {
+  impl_->send_to_all(Op::kSetRate, table, bytes_of(rate));
+  wait();
+}
+
 uint64_t Client::row_count(const Table& table) {
   uint64_t sum = 0;
-  impl_->send_to_all(Op::kCount, table, [&](Bytes result) { sum += take<uint64_t>(result); });
+  impl_->send_to_all(Op::kCount, table, {}, [&](Bytes result) { sum += take<uint64_t>(result); });
   wait();
   return sum;
 }

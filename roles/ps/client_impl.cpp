@@ -33,7 +33,7 @@ Client::Impl::Impl(const Identity& self, const ClientOptions& options)
   context_.set(zmq::ctxopt::max_sockets, static_cast<int>(4 * endpoints_.size()));
   for (uint32_t server = 0; server < server_count(); ++server) {
     connect(server, self.server_key);
-    const Hello hello{trainer, trainer_count, server, server_count(), synchronous};
+    const Hello hello{trainer, trainer_count, server, server_count()};
     send(server, Op::kHello, frame(bytes_of(hello), text_bytes(self.job_id)),
          server == 0 ? keep_sums(barrier_before_joining) : nullptr);
   }
@@ -93,9 +93,9 @@ void Client::Impl::send_rows(Op op, const Table& table, Keys keys, Floats rows, 
   });
 }
 
-void Client::Impl::send_to_all(Op op, const Table& table, const OnReply& on_reply) {
+void Client::Impl::send_to_all(Op op, const Table& table, Bytes body, const OnReply& on_reply) {
   for (uint32_t server = 0; server < server_count(); ++server) {
-    send(server, frame(bytes_of(header(op, table, server))), {}, on_reply);
+    send(server, frame(bytes_of(header(op, table, server))), frame(body), on_reply);
   }
 }
 

@@ -47,7 +47,7 @@ class Client::Impl {
   }
 
   void send_rows(Op op, const Table& table, Keys keys, Floats rows, size_t width);
-  void send_to_all(Op op, const Table& table, const OnReply& on_reply = nullptr);
+  void send_to_all(Op op, const Table& table, Bytes body = {}, const OnReply& on_reply = nullptr);
   void send(uint32_t server, Op op, zmq::message_t body = {}, OnReply on_reply = nullptr);
   void send(uint32_t server, zmq::message_t head, zmq::message_t body, OnReply on_reply = nullptr);
   void wait(std::chrono::milliseconds timeout = Channel::kForever);

@@ -47,6 +47,7 @@ LocalTables load_tables(const SaveFolder& folder, SaveId save, Seat seat,
   LocalTables tables;
   for (const auto& table : declared) {
     tables.push_back(std::make_unique<LocalTable>(table->name, table->declared, seat));
+    tables.back()->rows.set_learning_rate(table->rows.spec().optimizer.learning_rate);
   }
   std::set<std::string> saved;
   for (uint32_t old = 0; old < save.server_count; ++old) {

@@ -1,6 +1,7 @@
 #include "ps/local_table.hpp"
 
 #include <cmath>
+#include <utility>
 #include <vector>
 
 namespace psrun::ps {
@@ -73,13 +74,19 @@ void LocalTable::push(std::span<const Key> keys, const float* gradients) {
   });
 }
 
+void LocalTable::hold(std::span<const Key> keys, const float* gradients) {
+  held.push(keys, gradients);
+  step_begun = true;
+}
+
 void LocalTable::apply_held() {
-  if (held.size() == 0) return;
+  if (!std::exchange(step_begun, false)) return;
   std::vector<Key> keys(held.size());
   std::vector<float> sums(keys.size() * held.spec().width);
   held.read(0, keys, sums.data());
   push(keys, sums.data());
   held.clear();
+  end_step();
 }
 
 void LocalTable::end_step() {

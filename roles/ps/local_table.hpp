@@ -21,6 +21,7 @@ struct LocalTable {
   LocalTable(std::string_view table_name, const Declare& declaration, Seat seat);
 
   void push(std::span<const Key> keys, const float* gradients);
+  void hold(std::span<const Key> keys, const float* gradients);
   void apply_held();
   void end_step();
 
@@ -28,8 +29,9 @@ struct LocalTable {
   Declare declared;
   Placement placement;
   Shard rows;
-  Shard counts;  // How often each key that awaits admission was pushed.
-  Shard held;    // The sums of a synchronous step.
+  Shard counts;             // How often each key that awaits admission was pushed.
+  Shard held;               // The sums of a synchronous step.
+  bool step_begun = false;  // Perhaps with none of this server's keys.
 };
 
 }  // namespace psrun::ps

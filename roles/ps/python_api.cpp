@@ -127,6 +127,11 @@ int psrun_row_count(Handle* handle, size_t number, size_t* count) {
                      [&](Client& client) { *count = client.row_count(handle->tables[number]); });
 }
 
+int psrun_set_learning_rate(Handle* handle, size_t number, float rate) {
+  return with_client(
+      handle, [&](Client& client) { client.set_learning_rate(handle->tables[number], rate); });
+}
+
 int psrun_scan(Handle* handle, size_t number, TakeRows take_rows) {
   return with_client(handle, [&](Client& client) {
     const Table& table = handle->tables[number];

@@ -21,7 +21,6 @@ struct Trainer {
   State state = State::kExpected;
   std::string route;  // ZeroMQ's name for its connection.
   int descriptor = -1;
-  bool synchronous = false;
   std::vector<Request> held;
   Meeting meeting = Meeting::kBarrier;
   std::vector<double> values;
@@ -132,8 +131,7 @@ class Server::Impl {
     if (trainer.state == State::kFinished) --finished_;
     routes_.erase(trainer.route);
     routes_[route] = &trainer;
-    trainer = {open_.contains(descriptor) ? State::kWorking : State::kLost, route, descriptor,
-               hello.synchronous != 0};
+    trainer = {open_.contains(descriptor) ? State::kWorking : State::kLost, route, descriptor};
     send(route, reply(std::as_bytes(std::span(sums_))));
     settle_barrier();
   }
@@ -223,7 +221,6 @@ class Server::Impl {
     }
     store_.apply_step();
     if (first.meeting == Meeting::kBarrier) sums_ = sums;
-    if (first.meeting == Meeting::kBarrier && first.synchronous) store_.age_all();
     release(reply(std::as_bytes(std::span(sums))));
   }
 

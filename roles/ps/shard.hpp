@@ -50,6 +50,7 @@ class Shard {
   void assign(std::span<const Key> keys, const float* stored_rows);
   void erase(Key key);
   void end_step();
+  void set_learning_rate(float rate) { spec_.optimizer.learning_rate = rate; }
 
   // Copies out the rows from the `first`, as many as `keys` holds.
   void read(size_t first, std::span<Key> keys, float* stored_rows) const;

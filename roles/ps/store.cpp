@@ -35,6 +35,7 @@ zmq::message_t Store::serve(const Request& request) {
       table(request).rows.assign(request.keys(), values(request, spec().stored_width()));
       break;
     case Op::kAge: table(request).end_step(); break;
+    case Op::kSetRate: set_learning_rate(request); break;
     case Op::kFiles: return use_files(request);
     default: return read(request);
   }
@@ -78,6 +79,13 @@ zmq::message_t Store::scan(const Request& request) {
   return result;
 }
 
+void Store::set_learning_rate(const Request& request) {
+  Bytes body = contents(request.body);
+  const auto rate = take<float>(body);
+  check({.optimizer = {.learning_rate = rate}});
+  table(request).rows.set_learning_rate(rate);
+}
+
 zmq::message_t Store::use_files(const Request& request) try {
   Bytes body = contents(request.body);
   const auto [step, save] = take<FileOrder>(body);
@@ -103,16 +111,11 @@ void Store::check_push(const Request& request) {
 }
 
 void Store::add_to_step(const Request& request) {
-  Shard& held = table(request).held;
-  held.push(request.keys(), values(request, held.spec().width));
+  table(request).hold(request.keys(), values(request, table(request).held.spec().width));
 }
 
 void Store::apply_step() {
   for (const auto& table : tables_) table->apply_held();
-}
-
-void Store::age_all() {
-  for (const auto& table : tables_) table->end_step();
 }
 
 uint64_t Store::rows() const {

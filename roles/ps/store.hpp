@@ -33,7 +33,6 @@ class Store {
   void check_push(const Request& request);
   void add_to_step(const Request& request);
   void apply_step();
-  void age_all();
 
   uint64_t rows() const;
   uint64_t bytes() const;
@@ -42,6 +41,7 @@ class Store {
   zmq::message_t declare(const Request& request);
   zmq::message_t pull(const Request& request);
   zmq::message_t scan(const Request& request);
+  void set_learning_rate(const Request& request);
   zmq::message_t use_files(const Request& request);
   LocalTable& table(const Request& request);
 

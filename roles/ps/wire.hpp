@@ -39,6 +39,7 @@ enum class Op : uint16_t {
   kVeto,     // -    the reason        -       (arrives at a barrier, and fails it)
   kAge,      // -    -                 -       (ends an asynchronous step)
   kCount,    // -    -                 the number of rows, uint64_t
+  kSetRate,  // -    a float           -
   kFiles,    // -    FileOrder, folder a SaveId, for kFind
 };
 
@@ -58,7 +59,6 @@ struct Hello {
   uint32_t trainer_count = 0;
   uint32_t server = 0;
   uint32_t server_count = 0;
-  uint32_t synchronous = 0;
 };
 
 struct Declare {

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -12,6 +13,8 @@ import textwrap
 import time
 import uuid
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("PSRUN_BUILD_DIR", ROOT / "build"))
@@ -36,6 +39,16 @@ def read(path):
         return Path(path).read_text(errors="replace")
     except (FileNotFoundError, ProcessLookupError):
         return ""
+
+
+def setting(name):
+    """A CMake setting of the build under test."""
+    return re.search(rf"^{name}:\w+=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.M)[1]
+
+
+def require_python_client():
+    if setting("PSRUN_SANITIZE"):
+        pytest.skip("Python cannot load a library that was built with sanitizers")
 
 
 def children(pid):

@@ -8,9 +8,10 @@ import subprocess
 import sys
 
 import pytest
-from harness import BUILD, ROOT
+from harness import BUILD, ROOT, require_python_client, setting
 
 PROGRAMS = {"psrun": "bin/psrun", "psctl": "bin/psctl", "psrun-train": "libexec/psrun/train"}
+SERVER_AND_CLIENT = ("libexec/psrun/psrun-server", "libexec/psrun/psrun-client.so")
 GLIBC = {"libc.so.6", "libm.so.6"}
 # Before 2.34, glibc came in more pieces.
 OLDEST_GLIBC, OLDEST_GLIBC_FILES = "2.28", GLIBC | {"libdl.so.2", "libpthread.so.0", "librt.so.1"}
@@ -34,11 +35,6 @@ def run(*command, env=None, status=0, **options):
     )
     assert done.returncode == status, done.stdout[-6000:]
     return done.stdout
-
-
-def setting(name):
-    """A CMake setting of the build under test."""
-    return re.search(rf"^{name}:\w+=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.M)[1]
 
 
 def conda(folder, *packages):
@@ -97,6 +93,22 @@ def check_python_package(lab, prefix, python=sys.executable, **env):
     assert "1 passed" in lab.spawn(python, "-m", "pytest", "test_job.py", env=env).expect(0).out
 
 
+def check_tables(lab, prefix, python=sys.executable, **env):
+    require_python_client()
+    role = f"""
+        from psrun import ps
+        assert ps.__file__.startswith({str(prefix)!r})
+        client = ps.Client(mode="sync")
+        table = client.table("t", 1, optimizer=ps.SGD(lr=1))
+        table.push([7], [[1.5]])
+        client.save("state")
+        print(ps.read("state")["t"][1], table.pull([7]))
+    """
+    words = ("--builtin_servers", python, lab.write("tables.py", role))
+    job = lab.spawn(prefix / "bin/psrun", *words, env={**env, "PATH": "/usr/bin:/bin"})
+    assert job.expect(0).out.count("[[-3.]] [[-3.]]") == 2
+
+
 def check_user_project(lab, prefix, *options):
     shutil.copytree(ROOT / "tests/fixtures/user_project", lab.dir / "user")
     build = lab.dir / "user/build"
@@ -135,6 +147,7 @@ def test_an_installation_has_the_python_package_and_its_fixture(lab, installed):
     folder = installed / "lib/python3/dist-packages"
     check_python_package(lab, installed, PYTHONPATH=str(folder))
     assert (folder / "psrun/py.typed").exists()
+    check_tables(lab, installed, PYTHONPATH=str(folder))
 
 
 def test_a_users_project_links_the_sdk_and_the_client(lab, installed):
@@ -150,7 +163,7 @@ def test_a_users_project_links_the_sdk_and_the_client(lab, installed):
 def test_a_static_build_loads_only_glibc_and_has_the_notices_of_the_rest(installed):
     if not (installed / "share/doc/psrun/notices/zeromq3.txt").exists():
         pytest.skip("this build does not link Debian's archives")
-    for program in PROGRAMS.values():
+    for program in (*PROGRAMS.values(), *SERVER_AND_CLIENT):
         assert libraries(installed / program) <= GLIBC
     check_notices(installed, installed / "bin/psrun")
 
@@ -278,6 +291,7 @@ def test_debian_package(lab, link):
     path = f"PYTHONPATH={prefix}/lib/python3/dist-packages"
     check_python_sdk(lab, prefix, "--env", path, "--env", "PYTHONDONTWRITEBYTECODE=")
     check_python_package(lab, prefix, PYTHONPATH=path.partition("=")[2], PYTHONDONTWRITEBYTECODE="")
+    check_tables(lab, prefix, PYTHONPATH=path.partition("=")[2])
     for name in PROGRAMS:
         page = run("man", "--warnings", "-M", prefix / "share/man", name)
         assert page.startswith(f"{name.upper()}(1)")
@@ -301,7 +315,9 @@ def make_portable(lab, processor, conda_platform, debian_name):
         (package,) = made.glob(f"psrun_*_{debian_name}.deb")
         assert run("dpkg-deb", "--field", package, "Depends") == f"libc6 (>= {OLDEST_GLIBC})\n"
 
-    needed = max(glibc_needed(prefix / program) for program in PROGRAMS.values())
+    needed = max(
+        glibc_needed(prefix / program) for program in (*PROGRAMS.values(), *SERVER_AND_CLIENT)
+    )
     assert (prefix / "share/doc/psrun/oldest-glibc").read_text() == "{}.{}\n".format(*needed)
     for name, program in PROGRAMS.items():
         assert not re.search("R(UN)?PATH", run("readelf", "--dynamic", prefix / program))
@@ -387,7 +403,7 @@ def test_the_portable_toolchain_finds_nothing_of_this_machine(lab):
 @slow
 @pytest.mark.parametrize("source", ["wheel", "portable wheel", "sdist", "git"])
 def test_pip(lab, source):
-    prefix = conda(lab.dir / "python", "python", "pip", "pytest", "scikit-build-core")
+    prefix = conda(lab.dir / "python", "python", "pip", "pytest", "numpy", "scikit-build-core")
     python = prefix / "bin/python"
     install = (python, "-m", "pip", "install", "--no-index")
     options = ("--no-build-isolation", "--config-settings=build-dir=build")
@@ -411,12 +427,13 @@ def test_pip(lab, source):
         (wheel,) = lab.dir.glob("psrun-*-py3-none-linux_*.whl")
         run(*install, wheel)
 
-    for program in PROGRAMS.values():
+    for program in (*PROGRAMS.values(), *SERVER_AND_CLIENT):
         assert libraries(prefix / program) <= glibc  # So it is a native program, too.
         assert source != "portable wheel" or glibc_needed(prefix / program) <= (2, 28)
     check_job(lab, prefix)
     check_python_sdk(lab, prefix, "--python", python)
     check_python_package(lab, prefix, python)
+    check_tables(lab, prefix, python)
     version = run(prefix / "bin/psrun", "--version").split()[-1]
     assert f"Version: {version}\n" in run(python, "-m", "pip", "show", "psrun")
     run(python, "-m", "pip", "uninstall", "--yes", "psrun")

@@ -7,7 +7,7 @@ import sys
 import textwrap
 
 import pytest
-from harness import BUILD, ROOT, wait_until
+from harness import BUILD, ROOT, require_python_client, wait_until
 from hosts import Job
 from test_psctl import status
 
@@ -25,6 +25,7 @@ def until(name):
 
 
 def role(lab, code):
+    require_python_client()
     return sys.executable, lab.write("role.py", PRELUDE + textwrap.dedent(code))
 
 
@@ -76,6 +77,13 @@ def test_each_setting_reaches_the_servers(lab):
             for table in (few, young):
                 table.push(range(first, first + 100), ones(100))
         assert (len(few), len(young)) == (10, 200)
+        tuned = client.table("tuned", 2, optimizer=SUBTRACT)
+        client.save("state")
+        tuned.set_lr(0.25)
+        client.load("state")
+        pytest.raises(ps.Error, tuned.set_lr, -1).match("learning_rate")
+        tuned.push(range(9), ones(9))
+        assert (tuned.pull(range(9)) == -0.25).all()
         young.assign([1], [[0.5, 0.25]])
         assert young.pull([1]).tolist() == [[0.5, 0.25]]
     """

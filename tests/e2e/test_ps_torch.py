@@ -7,12 +7,17 @@ import signal
 
 import pytest
 from frameworks import CONFIGS, JOBS
-from harness import BUILD, SHARED
+from harness import BUILD, SHARED, require_python_client
 from test_psctl import status
 
 pytestmark = pytest.mark.frameworks
 FLAGS = ("--framework=torch", "--builtin_servers", f"--env=PYTHONPATH={BUILD}/python")
 DLRM = CONFIGS / "examples/dlrm.py"
+
+
+@pytest.fixture(autouse=True)
+def client():
+    require_python_client()
 
 
 @pytest.mark.parametrize(("servers", "trainers"), [(1, 1), (3, 2)])

@@ -116,6 +116,7 @@ TEST(Eviction, RowsAgeAlsoOnAServerThatGetsNoKey) {
     for (const Keys& keys : {Keys{1, 2, 3, 4, 5, 6, 7, 8, 9}, Keys{1}, Keys{1}}) {
       client.push(table, keys, Floats(keys.size(), 1));
       client.barrier();
+      client.barrier();  // Without a push, it is no step.
       counts.push_back(client.row_count(table));
     }
     EXPECT_EQ(counts, (std::vector<uint64_t>{9, 9, 1}));

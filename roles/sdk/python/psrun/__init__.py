@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
+        if name in ("ps", "torch"):  # Not in __all__: they need NumPy and PyTorch.
+            return __import__(f"psrun.{name}", fromlist=[name])
         if name not in __all__:
             raise AttributeError(f"module 'psrun' has no attribute {name!r}")
         for part in ("psrun_sdk", "psrun._result", "psrun._job"):

@@ -55,6 +55,7 @@ _ARGUMENTS: dict[str, tuple[Any, ...]] = {
     "wait": (c_void_p,),
     "assign": _ROWS,
     "row_count": (c_void_p, c_size_t, POINTER(c_size_t)),
+    "set_learning_rate": (c_void_p, c_size_t, c_float),
     "scan": (c_void_p, c_size_t, TakeRows),
     "barrier": (c_void_p, c_size_t, c_void_p, TakeBytes),
     "veto": (c_void_p, c_char_p),

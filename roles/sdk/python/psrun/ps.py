@@ -181,6 +181,11 @@ class Table:
         self.client._run(lambda: self._on_rows(library.psrun_assign, *checked))
         self.client._version += 1
 
+    def set_lr(self, lr: float) -> None:
+        """For all trainers' updates from now on."""
+        rate = float(lr)
+        self.client._run(lambda: library.psrun_set_learning_rate(*self._declared(), rate))
+
     def export(self) -> Export:
         """All ids, in order, and their rows. No trainer should push meanwhile."""
         rows = Gatherer()

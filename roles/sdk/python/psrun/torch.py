@@ -13,7 +13,7 @@ import torch
 from torch.nn import functional
 
 from . import ps
-from ._arrays import as_rows
+from ._arrays import as_ids, as_rows
 from ._native import library, result
 
 if TYPE_CHECKING:
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 __all__ = ["Embedding", "EmbeddingBag"]
 
 _MOST_PREFETCHED = 4
+_ID_TYPES = (torch.int32, torch.int64, getattr(torch, "uint64", None))
+_after_backward = torch.autograd.Variable._execution_engine.queue_callback
 
 
 class _Lookup:
@@ -29,9 +31,8 @@ class _Lookup:
 
     def __init__(self, table: ps.Table, ids: torch.Tensor) -> None:
         if not torch.is_tensor(ids) or ids.dtype not in _ID_TYPES:
-            raise TypeError(
-                f"ids must be a tensor of int32 or int64, not {getattr(ids, 'dtype', type(ids))}"
-            )
+            kind = getattr(ids, "dtype", type(ids))
+            raise TypeError(f"ids must be a tensor of int32 or int64, not {kind}")
         distinct, self.places = ids.long().unique(return_inverse=True)
         self.table, self.ids = table, distinct.cpu().numpy()
         self._version = -1
@@ -41,12 +42,12 @@ class _Lookup:
             self._version = self.table.client._version
             self._rows = self.table._start_pull(self.ids)
 
+    def place_of(self, wanted: int) -> int | None:
+        return next(map(int, np.flatnonzero(self.ids == as_ids([wanted]))), None)
+
     def rows(self) -> torch.Tensor:
         self.start()
         return torch.from_numpy(result(self._rows))
-
-
-_ID_TYPES = (torch.int32, torch.int64, getattr(torch, "uint64", None))
 
 
 class _Step(threading.local):
@@ -86,7 +87,6 @@ class _Step(threading.local):
 
 
 _step = _Step()
-_after_backward = torch.autograd.Variable._execution_engine.queue_callback
 
 
 def _by_id(gradient: torch.Tensor) -> Any:
@@ -146,10 +146,7 @@ class _Module(torch.nn.Module):  # type: ignore[misc]
         """The arguments with which torch's function works on the batch's own rows."""
         lookup = self._take_prefetched(ids) or _Lookup(self.table, ids)
         rows = _Pushed.apply(self._anchor, self, lookup)
-        padding = (
-            np.flatnonzero(lookup.ids == self.padding_idx) if self.padding_idx is not None else ()
-        )
-        place = int(padding[0]) if len(padding) else None
+        place = None if self.padding_idx is None else lookup.place_of(self.padding_idx)
         return {"input": lookup.places, "weight": rows, "padding_idx": place}
 
     def _take_prefetched(self, ids: torch.Tensor) -> _Lookup | None:

@@ -79,6 +79,9 @@ class Client {
 
   uint64_t row_count(const Table& table);
 
+  // For all trainers' updates from now on. Saves do not hold it.
+  void set_learning_rate(const Table& table, float rate);
+
   // Every trainer calls these, and the first one's arguments count. The servers write all tables
   // into `folder`, in place of an earlier save there. `extra` is for the trainers' own state.
   void save(const std::string& folder, std::string_view extra = {});
