@@ -10,10 +10,12 @@ namespace psrun::train {
 
 bool Batch::fill(RowReader& reader, size_t rows) {
   positive_.clear();
+  weights_.clear();
   features_.clear();
   starts_ = {0};
   for (Row row; size() < rows && reader.next(row);) {
     positive_.push_back(row.label == 1);
+    weights_.push_back(row.weight);
     features_.insert(features_.end(), row.features.begin(), row.features.end());
     starts_.push_back(features_.size());
   }
@@ -22,6 +24,10 @@ bool Batch::fill(RowReader& reader, size_t rows) {
       std::transform_reduce(terms_.begin(), terms_.end(), static_cast<double>(size()), std::plus(),
                             [](Term term) { return std::abs(double{term.value}); });
   return size() > 0;
+}
+
+double Batch::total_weight() const {
+  return std::accumulate(weights_.begin(), weights_.end(), 0.0);
 }
 
 void Batch::number_the_ids() {

@@ -21,6 +21,8 @@ class Batch {
   size_t size() const { return positive_.size(); }
   std::span<const uint64_t> keys() const { return keys_; }
   bool positive(size_t row) const { return positive_[row]; }
+  float weight(size_t row) const { return weights_[row]; }
+  double total_weight() const;
 
   // The sum of all absolute values, with 1 for each row's bias.
   double magnitude() const { return magnitude_; }
@@ -33,6 +35,7 @@ class Batch {
   void number_the_ids();
 
   std::vector<bool> positive_;
+  std::vector<float> weights_;
   std::vector<size_t> starts_;
   std::vector<Feature> features_;
   std::vector<Term> terms_;

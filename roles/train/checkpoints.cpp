@@ -39,10 +39,11 @@ std::optional<Snapshot> Checkpoints::newest() {
   return std::nullopt;
 }
 
-std::string Checkpoints::save(const SnapshotHeader& header, const Origin& origin, Model& model) {
+std::string Checkpoints::save(const SnapshotHeader& header, const Origin& origin,
+                              const Columns& columns, Model& model) {
   const auto older = numbers_newest_first();
   const uint64_t number = older.empty() ? 1 : older.front() + 1;
-  Snapshot::save(path_of(number), header, origin, model);
+  Snapshot::save(path_of(number), header, origin, columns, model);
   for (const uint64_t old : older) {
     if (old < last_sound_) std::remove(path_of(old).c_str());
   }

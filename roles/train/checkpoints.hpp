@@ -19,7 +19,8 @@ class Checkpoints {
   std::optional<Snapshot> newest();
 
   // Returns the new file's path.
-  std::string save(const SnapshotHeader& header, const Origin& origin, Model& model);
+  std::string save(const SnapshotHeader& header, const Origin& origin, const Columns& columns,
+                   Model& model);
 
  private:
   std::vector<uint64_t> numbers_newest_first() const;

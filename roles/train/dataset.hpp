@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "train/rows.hpp"
+#include "train/files.hpp"
 
 namespace psrun::train {
 
@@ -15,13 +15,16 @@ class Dataset {
 
   // Reads the share once, so that a bad line is found before any training. A later reader
   // throws at the end of a file that has changed since.
-  static Dataset from_files(const std::string& path, Share share);
+  static Dataset from_files(const std::string& path, Share share, const Layout& layout = {});
   static Dataset generated(uint64_t rows, uint64_t seed, Share share);
 
   std::unique_ptr<RowReader> read() const { return open_(share_); }
   uint64_t rows() const { return fingerprint_.rows; }
   const Fingerprint& fingerprint() const { return fingerprint_; }
   int negative_label() const { return negative_label_; }
+  double weight() const { return weight_; }
+  const std::optional<Columns>& columns() const { return findings_.columns; }
+  const std::string& doubt() const { return findings_.doubt; }
 
  private:
   using Open = std::function<std::unique_ptr<RowReader>(Share)>;
@@ -31,7 +34,9 @@ class Dataset {
   Open open_;
   Share share_;
   Fingerprint fingerprint_;
+  Findings findings_;
   int negative_label_ = -1;
+  double weight_ = 0;
 };
 
 }  // namespace psrun::train

@@ -36,8 +36,9 @@ double backpropagate(const Batch& batch, const Parameters& weights, float scale,
   std::vector<float> sums;
   for (size_t i = 0; i < batch.size(); ++i) {
     const float logit = logit_of(batch.terms(i), weights, sums);
-    loss += log_loss(logit, batch.positive(i));
-    const float error = scale * static_cast<float>(sigmoid(logit) - (batch.positive(i) ? 1 : 0));
+    loss += batch.weight(i) * log_loss(logit, batch.positive(i));
+    const float error =
+        scale * batch.weight(i) * static_cast<float>(sigmoid(logit) - (batch.positive(i) ? 1 : 0));
     gradients.bias += error;
     for (const Term& term : batch.terms(i)) {
       const float* row = weights.row(term);

@@ -35,7 +35,7 @@ inline double log_loss(double logit, bool positive) {
 
 std::vector<float> logits(const Batch& batch, const Parameters& weights);
 
-// Returns the batch's summed loss, and sets `gradients` to `scale` times its gradient.
+// Returns the batch's weighted sum of losses, and sets `gradients` to `scale` times its gradient.
 double backpropagate(const Batch& batch, const Parameters& weights, float scale,
                      Parameters& gradients);
 

@@ -6,12 +6,20 @@
 
 #include "train/dataset.hpp"
 #include "train/options.hpp"
+#include "train/storage.hpp"
 
 namespace psrun::train {
 
+inline const std::string kNothingToScore =
+    " has no labelled row with a weight above 0; name the label with --label";
+
 // What one trainer learns from and scores, all checked.
 struct Inputs {
-  Inputs(const Options& options, const Identity& self);
+  // Only trainer 0 has a storage.
+  Inputs(const Options& options, const Identity& self, Storage* storage);
+
+  // Prints how the columns were understood, and any doubts.
+  void describe() const;
 
   Dataset train;
   std::optional<Dataset> test;  // Trainer 0 has it, or each host's first if the hosts' rows differ.

@@ -1,20 +1,17 @@
 #include "train/libsvm.hpp"
 
-#include <algorithm>
-#include <charconv>
 #include <cmath>
-#include <cstring>
-#include <filesystem>
-#include <optional>
+#include <utility>
+#include <vector>
 
-#include "ps/hash.hpp"
-#include "train/line_reader.hpp"
-#include "train/spoiled.hpp"
+#include "train/labels.hpp"
+#include "train/words.hpp"
 
 namespace psrun::train {
 namespace {
 
-constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+constexpr size_t kNowhere = std::string_view::npos;
+constexpr int kRowsToShowWeights = 1000;
 
 // Removes the first word from `text`. A comment ends the line.
 std::string_view take_word(std::string_view& text) {
@@ -25,140 +22,130 @@ std::string_view take_word(std::string_view& text) {
   return {start, end};
 }
 
-template <typename T>
-std::optional<T> parse(std::string_view text) {
-  if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
-  T value{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
-  return value;
-}
+bool has_field(std::string_view word) { return std::ranges::count(word, ':') >= 2; }
 
-std::string quote(std::string_view word) {
-  std::string shown(word.substr(0, 40));
-  std::ranges::replace_if(
-      shown, [](unsigned char c) { return c < ' ' || c > '~'; }, '?');
-  return "'" + shown + (word.size() > shown.size() ? "...'" : "'");
-}
-
-class LibsvmReader final : public RowReader {
- public:
-  LibsvmReader(std::vector<std::string> files, Share share, std::shared_ptr<FileDigests> digests)
-      : files_(std::move(files)), share_(share), digests_(std::move(digests)) {}
-
-  bool next(Row& row) override {
-    for (std::string_view line; next_line(line);) {
-      if (line.starts_with(kByteOrderMark)) line.remove_prefix(kByteOrderMark.size());
-      const std::string_view first = take_word(line);
-      if (first.empty()) continue;
-      row.label = label(first);  // Of every row: a third class may be in another share.
-      if (ordinal_++ % share_.count != share_.index) continue;
-      digest_ = ps::mix(digest_ + row.label) + std::hash<std::string_view>()(line);
-      read_features(line);
-      row.features = features_;
-      return true;
+// A row that starts with 1:0.5 may also have lost its label. Then its neighbours would all start
+// with the same id, or all with the value 1.
+bool weights_may_be_features(const std::string& path) {
+  LineReader lines(path);
+  std::set<char> labels;
+  bool all_one = true;
+  std::string_view line;
+  for (int i = 0; i < kRowsToShowWeights && lines.next_with_content(line); ++i) {
+    const std::string_view word = take_word(line);
+    if (!(word.starts_with("0:") || word.starts_with("1:")) || has_field(take_word(line))) {
+      return false;
     }
-    return false;
+    labels.insert(word[0]);
+    all_one = all_one && word.substr(2) == "1";
+  }
+  return labels.size() == 1 || all_one;
+}
+
+class LibsvmParser final : public Parser {
+ public:
+  LibsvmParser(const std::string& path, std::optional<Format> format) : Parser(path) {
+    if (format) fielded_ = format == Format::kLibffm;
+    doubts_weights_ = !format && weights_may_be_features(path);
   }
 
- private:
-  bool next_line(std::string_view& line) {
-    while (!lines_ || !lines_->next(line)) {
-      if (lines_) finish_file();
-      if (next_file_ == files_.size()) return false;
-      lines_ = std::make_unique<LineReader>(files_[next_file_++]);
-    }
+  bool next(Row& row) override {
+    if (!lines.next_with_content(rest_)) return false;
+    const std::string_view word = take_word(rest_);
+    const size_t colon = word.find(':');
+    check_start(word, colon != kNowhere);
+    row.label = read_label(word.substr(0, colon), lines);
+    row.weight = colon == kNowhere ? 1 : read_weight(word.substr(colon + 1), lines);
+    if (!fielded_) look_for_fields(rest_);  // In any share's row, so that all trainers agree.
     return true;
   }
 
-  void finish_file() {
-    lines_.reset();
-    digest_ += ordinal_;  // Other shares' rows count too, or the next file would take the blame.
-    if (digests_->size() < next_file_) digests_->push_back(digest_);
-    if ((*digests_)[next_file_ - 1] != digest_) throw data_change(files_[next_file_ - 1]);
-  }
-
-  int label(std::string_view word) {
-    const double value = parse<double>(word).value_or(NAN);
-    if (value == 1) return 1;
-    if (value == 0 || value == -1) {
-      if (!negative_) negative_ = static_cast<int>(value);
-      if (value == *negative_) return *negative_;
-      fail("label " + quote(word) + " makes a third class; use -1 and 1, or 0 and 1");
-    }
-    if (word.find_first_of(",;") != std::string_view::npos) {
-      fail(quote(word) + " looks like CSV; convert the file to LIBSVM: LABEL ID:VALUE ...");
-    }
-    if (word.find(':') != std::string_view::npos) {
-      fail("the line has no label; start it with one, 0 if it is unknown");
-    }
-    fail("bad label " + quote(word) + "; there are two classes: -1 and 1, or 0 and 1");
-  }
-
-  void read_features(std::string_view line) {
+  std::span<const Feature> read_features() override {
     features_.clear();
-    for (auto word = take_word(line); !word.empty(); word = take_word(line)) {
+    for (auto word = take_word(rest_); !word.empty(); word = take_word(rest_)) {
       if (!word.starts_with("qid:")) features_.push_back(feature(word));
     }
-    if (!std::ranges::is_sorted(features_, {}, &Feature::id)) {
-      std::ranges::sort(features_, {}, &Feature::id);
+    if (std::ranges::adjacent_find(features_, std::greater_equal(), &Feature::id) !=
+        features_.end()) {
+      sort_and_add_up();
     }
-    const auto twice = std::ranges::adjacent_find(features_, {}, &Feature::id);
-    if (twice != features_.end()) fail("id " + std::to_string(twice->id) + " appears twice");
     std::erase_if(features_, [](const Feature& each) { return each.value == 0; });
+    return features_;
+  }
+
+ private:
+  void check_start(std::string_view word, bool weighted) {
+    if (!weighted_) weighted_ = weighted;
+    if (!weighted && *weighted_) {
+      lines.fail("expected LABEL:WEIGHT, as in the first row, but found " + quote(word));
+    }
+    if (weighted && (!*weighted_ || doubts_weights_ || has_field(word))) {
+      lines.fail("the line has no label; start it with one, 0 if it is unknown. If " + quote(word) +
+                 " is LABEL:WEIGHT, give every row a weight, and name the --format");
+    }
+  }
+
+  void look_for_fields(std::string_view text) {
+    std::string_view word = take_word(text);
+    if (word.starts_with("qid:")) word = take_word(text);
+    if (!word.empty()) fielded_ = has_field(word);
   }
 
   Feature feature(std::string_view word) const {
-    const size_t colon = word.find(':');
-    if (colon == std::string_view::npos) fail("expected ID:VALUE but found " + quote(word));
-    const auto id = parse<uint64_t>(word.substr(0, colon));
-    if (!id) fail("the id in " + quote(word) + " is not a whole number from 0 to 2^64 - 1");
+    const bool fielded = fielded_ == true;
+    const size_t start = fielded ? word.find(':') + 1 : 0;
+    const size_t colon = word.find(':', start);
+    if (colon == kNowhere) unexpected(word);
+    if (fielded && !parse_number<uint64_t>(word.substr(0, start - 1))) unexpected(word);
+    const auto id = parse_number<uint64_t>(word.substr(start, colon - start));
+    if (!id) lines.fail("the id in " + quote(word) + " is not a whole number from 0 to 2^64 - 1");
     const std::string_view text = word.substr(colon + 1);
-    const auto value = static_cast<float>(text == "1" ? 1 : parse<double>(text).value_or(NAN));
-    if (!std::isfinite(value)) fail("the value in " + quote(word) + " is not a finite number");
-    return {*id, value};
+    const auto value =
+        static_cast<float>(text == "1" ? 1 : parse_number<double>(text).value_or(NAN));
+    if (std::isfinite(value)) return {*id, value};
+    if (text.find(':') != kNowhere) unexpected(word);
+    lines.fail("the value in " + quote(word) + " is not a finite number");
   }
 
-  [[noreturn]] void fail(const std::string& problem) const { lines_->fail(problem); }
+  [[noreturn]] void unexpected(std::string_view word) const {
+    const std::string form =
+        fielded_ == true ? "FIELD:ID:VALUE, as in libffm," : "ID:VALUE, as in LIBSVM,";
+    lines.fail("expected " + form + " but found " + quote(word));
+  }
 
-  std::vector<std::string> files_;
-  Share share_;
-  std::shared_ptr<FileDigests> digests_;
-  size_t digest_ = 0;
-  size_t next_file_ = 0;
-  std::unique_ptr<LineReader> lines_;
-  uint64_t ordinal_ = 0;
-  std::optional<int> negative_;
+  // Hashing makes an id repeat within a row, and the row then has the sum.
+  void sort_and_add_up() {
+    std::ranges::sort(features_, {}, [](Feature each) { return std::pair(each.id, each.value); });
+    for (size_t i = 1; i < features_.size(); ++i) {
+      if (features_[i].id != features_[i - 1].id) continue;
+      features_[i].value += std::exchange(features_[i - 1].value, 0);
+      if (!std::isfinite(features_[i].value)) {
+        lines.fail("the values of id " + std::to_string(features_[i].id) + " overflow in sum");
+      }
+    }
+  }
+
+  std::optional<bool> fielded_;
+  std::optional<bool> weighted_;
+  bool doubts_weights_ = false;
+  std::string_view rest_;
   std::vector<Feature> features_;
 };
 
-void add_parts(const std::filesystem::path& path, std::vector<std::string>& files) {
-  std::error_code error;
-  const auto type = std::filesystem::status(path, error).type();
-  if (type == std::filesystem::file_type::regular) return files.push_back(path);
-  if (!error && type != std::filesystem::file_type::directory) {
-    throw std::runtime_error(path.string() + " is not a file or folder; data is read many times");
-  }
-  const std::filesystem::directory_iterator entries(path, error);
-  if (error) throw std::system_error(error, "cannot read " + path.string());
-  for (const auto& entry : entries) {
-    const char first = entry.path().filename().c_str()[0];
-    if (first != '.' && first != '_') add_parts(entry.path(), files);
-  }
-}
-
 }  // namespace
 
-std::vector<std::string> list_parts(const std::string& path) {
-  std::vector<std::string> files;
-  add_parts(path, files);
-  std::ranges::sort(files, [](auto& a, auto& b) { return strverscmp(a.c_str(), b.c_str()) < 0; });
-  return files;
+bool looks_like_libsvm(std::string_view line) {
+  const std::string_view first = take_word(line);
+  const std::string_view second = take_word(line);
+  if (first.find_first_of(",;|") != kNowhere) return false;
+  if (second.empty()) return parse_number<double>(first.substr(0, first.find(':'))).has_value();
+  const size_t colon = second.find(':');
+  return colon != kNowhere &&
+         (second.starts_with("qid:") || parse_number<double>(second.substr(0, colon)));
 }
 
-std::unique_ptr<RowReader> read_libsvm(std::vector<std::string> files, Share share,
-                                       std::shared_ptr<FileDigests> digests) {
-  return std::make_unique<LibsvmReader>(std::move(files), share, std::move(digests));
+std::unique_ptr<Parser> open_libsvm(const std::string& path, std::optional<Format> format) {
+  return std::make_unique<LibsvmParser>(path, format);
 }
 
 }  // namespace psrun::train

@@ -10,7 +10,8 @@ namespace psrun::train {
 namespace {
 
 constexpr size_t kReadBytes = 1 << 17;
-constexpr size_t kMaxLineBytes = 16 << 20;
+constexpr size_t kMaxRowBytes = 16 << 20;
+constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
 }  // namespace
 
@@ -20,26 +21,49 @@ LineReader::LineReader(std::string path)
 }
 
 bool LineReader::next(std::string_view& line) {
+  row_number_ = number_ + 1;
+  row_bytes_ = 0;
+  if (!continue_row(line)) return false;
+  if (line.starts_with(kByteOrderMark)) line.remove_prefix(kByteOrderMark.size());
+  return true;
+}
+
+bool LineReader::next_with_content(std::string_view& line) {
+  while (next(line)) {
+    const size_t first = line.find_first_not_of(" \t");
+    if (first != std::string_view::npos && line[first] != '#') return true;
+  }
+  line = {};
+  return false;
+}
+
+bool LineReader::continue_row(std::string_view& line) {
   ++number_;
   if (start_ == buffer_.size() && !refill()) return false;
   if (after_return_ && buffer_[start_] == '\n') ++start_;
   size_t length = 0;
   do {
     length += std::strcspn(&buffer_[start_ + length], "\r\n");
-    if (length > kMaxLineBytes) fail("the line is longer than 16 MiB");
+    if (row_bytes_ + length > kMaxRowBytes) {
+      fail(row_bytes_ > 0 ? "a quote is not closed within 16 MiB"
+                          : "the line is longer than 16 MiB");
+    }
   } while (start_ + length == buffer_.size() && refill());
 
   const size_t end = start_ + length;
   const bool last = end == buffer_.size();
   if (!last && buffer_[end] == '\0') fail("not text; unpack the file, or save it as UTF-8");
   line = std::string_view(buffer_).substr(start_, length);
+  row_bytes_ += length + 1;
   after_return_ = buffer_[end] == '\r';
   start_ = last ? end : end + 1;
   return !last || length > 0;
 }
 
+std::string LineReader::where() const { return path_ + ":" + std::to_string(row_number_) + ": "; }
+
 void LineReader::fail(const std::string& problem) const {
-  throw std::runtime_error(path_ + ":" + std::to_string(number_) + ": " + problem);
+  throw std::runtime_error(where() + problem);
 }
 
 bool LineReader::refill() {

@@ -17,7 +17,14 @@ class LineReader {
   // False at the end. The line is valid until the next call.
   bool next(std::string_view& line);
 
-  // Throws the problem, with the file's name and the current line's number.
+  // Passes over blank lines and # comments.
+  bool next_with_content(std::string_view& line);
+
+  // The next line, as more of the current row: messages and the length limit stay that row's.
+  bool continue_row(std::string_view& line);
+
+  // "FILE:LINE: ", of the current row.
+  std::string where() const;
   [[noreturn]] void fail(const std::string& problem) const;
 
  private:
@@ -28,6 +35,8 @@ class LineReader {
   std::string buffer_;
   size_t start_ = 0;
   uint64_t number_ = 0;
+  uint64_t row_number_ = 0;
+  size_t row_bytes_ = 0;
   bool after_return_ = false;
 };
 

@@ -3,7 +3,7 @@
 #include <psrun/sdk.hpp>
 
 #include "train/divergence.hpp"
-#include "train/scores.hpp"
+#include "train/scales.hpp"
 
 namespace psrun::train {
 namespace {
@@ -62,9 +62,16 @@ void Model::scan(const Visit& visit) {
   }
   // These come last because in async mode the others train on meanwhile.
   throw_if_condemned();
-  Scores scores;  // No training loss has seen the latest step.
+  score_sample().check(
+      "a sample of the training rows");  // No training loss has seen the last step.
+}
+
+void Model::check_sample_scales() { check_scales(sample_, score_sample().loss()); }
+
+Scores Model::score_sample() {
+  Scores scores;
   scores.add(sample_, predict(sample_));
-  scores.check("a sample of the training rows");
+  return scores;
 }
 
 void Model::condemn(std::string_view reason) {

@@ -3,6 +3,7 @@
 #include <psrun/ps/client.hpp>
 
 #include "train/fm.hpp"
+#include "train/scores.hpp"
 
 namespace psrun::train {
 
@@ -22,6 +23,9 @@ class Model {
   using Visit = std::function<void(bool is_bias, ps::Client::Keys, ps::Client::Floats)>;
   void scan(const Visit& visit);
 
+  // For the end of training; see check_scales().
+  void check_sample_scales();
+
   // The reason stays on the servers, for a trainer that is about to save or has been restarted.
   void condemn(std::string_view reason);
   void throw_if_condemned();
@@ -33,6 +37,7 @@ class Model {
 
  private:
   void pull(const Batch& batch);
+  Scores score_sample();
 
   ps::Client& client_;
   ps::Table features_;

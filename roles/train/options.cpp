@@ -1,10 +1,12 @@
 #include "train/options.hpp"
 
 #include <algorithm>
+#include <boost/algorithm/string.hpp>
 #include <cmath>
 
 #include "train/fm.hpp"
 #include "train/sagemaker.hpp"
+#include "train/words.hpp"
 
 namespace psrun::train {
 
@@ -12,10 +14,18 @@ const char* const kUsage = R"(Usage: psrun [psrun's flags] train [flags]
 
 Trains a two-class model on a parameter server. psrun starts this one program as both roles.
 
-Data: a LIBSVM file, plain or gzipped, or a folder of them
+Data: a file, plain or gzipped, or a folder of them
   --train PATH           rows to learn from (default: generated click data)
   --test PATH            rows to score at the end (default: the training rows)
   --rows N               how many rows to generate (50000)
+  --format NAME          libsvm, libffm, criteo or csv (default: from the first row)
+
+Columns of csv, which has a header, and of criteo: label, I1 to I13, C1 to C26
+  --label COLUMN         the class (the one named label, click, clicked, is_click, target or y)
+  --weight COLUMN        how much each row counts
+  --ignore COLUMN,...    not to be learnt from, such as a row's id
+  --numeric COLUMN,...   counts and amounts; elsewhere a whole number is also a category
+  --separator C          a character, or tab (default: tab , ; or |, from the first row)
 
 Training
   --model lr|fm          logistic regression or a factorization machine (lr)
@@ -37,6 +47,7 @@ Files, all read and written by trainer 0
 Examples
   psrun --server_num 2 --worker_num 4 train
   psrun train --train clicks/ --test held_out.svm --model_dir model
+  psrun train --train log.csv --label click --ignore id
   psrun train --init_model model --epochs 0 --test new.svm --predictions scores.txt
 )";
 
@@ -82,6 +93,24 @@ struct Flag {
     reject(names);
   }
 
+  char character() const {
+    if (value == "tab" || value == "\\t") return '\t';
+    if (value.size() == 1 && value.find_first_of("\"\r\n") == std::string::npos) return value[0];
+    reject("tab, or one character that is not a quote");
+  }
+
+  // Takes ['a', 'b'] too, which is how a list arrives as a hyperparameter.
+  std::set<std::string> columns() const {
+    std::vector<std::string> parts;
+    boost::split(parts, lowercase(value), boost::is_any_of(","));
+    std::set<std::string> names;
+    for (const std::string& part : parts) {
+      names.insert(boost::trim_copy_if(part, boost::is_any_of(value[0] == '[' ? " []'\"" : " ")));
+    }
+    names.erase("");
+    return names;
+  }
+
   long double number() const {
     char* end = nullptr;
     const long double x = std::strtold(value.c_str(), &end);
@@ -92,12 +121,21 @@ struct Flag {
 using Setter = void (*)(Options&, const Flag&);
 using enum ps::Rule;
 using enum ps::Mode;
+using enum Format;
 
 // clang-format off
 constexpr std::pair<std::string_view, Setter> kSetters[] = {
   {"train",          [](auto& o, auto& f) { o.train.path = f.value; }},
   {"test",           [](auto& o, auto& f) { o.test.path = f.value; }},
   {"rows",           [](auto& o, auto& f) { o.rows = f.whole(1, kMaxCount); }},
+  {"format",         [](Options& o, const Flag& f) {
+                       o.layout.format = f.choice<Format>({{"libsvm", kLibsvm}, {"libffm", kLibffm},
+                                                           {"criteo", kCriteo}, {"csv", kCsv}}); }},
+  {"label",          [](auto& o, auto& f) { o.layout.label = lowercase(f.value); }},
+  {"weight",         [](auto& o, auto& f) { o.layout.weight = lowercase(f.value); }},
+  {"ignore",         [](auto& o, auto& f) { o.layout.ignore.merge(f.columns()); }},
+  {"numeric",        [](auto& o, auto& f) { o.layout.numeric.merge(f.columns()); }},
+  {"separator",      [](auto& o, auto& f) { o.layout.separator = f.character(); }},
   {"model",          [](Options& o, const Flag& f) {
                        o.model = f.choice<Kind>({{"lr", Kind::kLr}, {"fm", Kind::kFm}}); }},
   {"factors",        [](auto& o, auto& f) { o.factors = f.whole(1, kMaxFactors); }},
@@ -152,7 +190,23 @@ void take_flag(std::span<const std::string>& arguments, Options& options) {
   }
 }
 
+void check_layout(const Options& options) {
+  const Layout& layout = options.layout;
+  const std::string flag = layout.format ? "--format" : layout.table_flag();
+  if (options.generates_data() && !flag.empty())
+    throw UsageError(flag + " needs --train or --test");
+  std::set<std::string> named = layout.ignore;
+  std::vector<std::string> others(layout.numeric.begin(), layout.numeric.end());
+  others.insert(others.end(), {layout.label, layout.weight});
+  for (const std::string& name : others) {
+    if (name.empty() || named.insert(name).second) continue;
+    throw UsageError("give " + quote(name) +
+                     " to only one of --label, --weight, --ignore and --numeric");
+  }
+}
+
 void check(const Options& options) {
+  check_layout(options);
   if (options.optimizer.l1 > 0 && options.optimizer.rule != kFtrl) {
     throw UsageError("--l1 needs --optimizer ftrl");
   }

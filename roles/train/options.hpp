@@ -7,6 +7,8 @@
 
 #include <psrun/ps/client.hpp>
 
+#include "train/layout.hpp"
+
 namespace psrun::train {
 
 enum class Kind { kLr, kFm };
@@ -19,6 +21,7 @@ struct DataPath {
 struct Options {
   DataPath train;
   DataPath test;
+  Layout layout;
   uint64_t rows = 50'000;
   uint64_t epochs = 5;
   uint32_t batch_size = 0;

@@ -16,10 +16,14 @@ struct Report {
   double rows = 0;  // In an epoch. With the next two, a Fingerprint.
   double content = 0;
   double order = 0;
+  double weight = 0;     // Of those rows.
+  double readers = 0;    // Trainers that have a file to learn from.
+  double columns = 0;    // A hash of its columns, or 0 if it has ids.
   double rows_done = 0;  // Of this epoch.
   double loss = 0;       // Summed over `loss_rows`, which leaves out those before a restart.
   double loss_rows = 0;
-  double magnitude = 0;    // Of those rows.
+  double loss_weight = 0;  // These two are of those rows.
+  double magnitude = 0;
   double zero_labels = 0;  // Trainers whose negative class is 0 rather than -1.
   double stopping = 0;
 

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <span>
+
+#include "ps/hash.hpp"
 
 namespace psrun::train {
 
@@ -15,7 +18,18 @@ struct Feature {
 struct Row {
   int label = 0;  // 1, or for the other class 0 or -1.
   std::span<const Feature> features;
+  float weight = 1;  // A row without a label has 0.
 };
+
+// Checkpoints store sums of this, so it must not change.
+inline uint64_t hash_of(const Row& row) {
+  uint64_t hash = row.label == 1 ? 1 : 0;
+  if (row.weight != 1) hash += ps::mix(std::bit_cast<uint32_t>(row.weight));
+  for (const Feature& feature : row.features) {
+    hash += ps::mix(ps::mix(feature.id) + std::bit_cast<uint32_t>(feature.value));
+  }
+  return ps::mix(hash);
+}
 
 // Every `count`th row from the `index`th. Dealing rows rather than bytes or files makes a trainer's
 // share independent of how the data is stored.

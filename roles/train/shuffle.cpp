@@ -19,7 +19,7 @@ class Shuffler final : public RowReader {
     if (window_.empty()) refill();
     if (window_.empty()) return false;
     Stored& drawn = window_[ps::pick(ps::mix(stream_++), window_.size())];
-    row = {drawn.label, std::span(features_).subspan(drawn.first, drawn.count)};
+    row = {drawn.label, std::span(features_).subspan(drawn.first, drawn.count), drawn.weight};
     drawn = window_.back();
     window_.pop_back();
     return true;
@@ -28,6 +28,7 @@ class Shuffler final : public RowReader {
  private:
   struct Stored {
     int label;
+    float weight;
     size_t first;
     size_t count;
   };
@@ -37,7 +38,7 @@ class Shuffler final : public RowReader {
     Row row;
     while (window_.size() < kWindowRows && features_.size() < kWindowFeatures &&
            source_->next(row)) {
-      window_.push_back({row.label, features_.size(), row.features.size()});
+      window_.push_back({row.label, row.weight, features_.size(), row.features.size()});
       features_.insert(features_.end(), row.features.begin(), row.features.end());
     }
   }

@@ -17,6 +17,7 @@ using ps::Bytes, ps::bytes_of;
 constexpr std::string_view kMagic = "psrunmdl";
 constexpr uint32_t kPlainFormat = 1;
 constexpr uint32_t kOriginFormat = 2;
+constexpr uint32_t kColumnsFormat = 3;
 static_assert(sizeof(SnapshotHeader) == 40 && sizeof(Origin) == 48, "they are stored as in memory");
 
 struct Piece {
@@ -49,10 +50,14 @@ class Input {
     return array<T>(1).front();
   }
 
-  std::pair<SnapshotHeader, std::optional<Origin>> head() {
+  std::tuple<SnapshotHeader, std::optional<Origin>, Columns> head() {
     require(std::ranges::equal(array<char>(kMagic.size()), kMagic), "train did not write it");
     const auto header = one<SnapshotHeader>();
-    return {header, header.version == kOriginFormat ? std::optional(one<Origin>()) : std::nullopt};
+    if (header.version == kOriginFormat) return {header, one<Origin>(), {}};
+    if (header.version != kColumnsFormat) return {header, {}, {}};
+    const auto origin = one<Origin>();
+    const auto columns = array<char>(one<uint32_t>());
+    return {header, origin, columns_from({columns.data(), columns.size()})};
   }
 
   // Call it after head(). Returns the checksum of the pieces alone.
@@ -101,9 +106,9 @@ std::vector<float> without_state(std::span<const float> rows, size_t stored_widt
 
 Snapshot::Snapshot(std::string path) : path_(std::move(path)) {
   Input input(path_);
-  std::tie(header_, origin_) = input.head();
+  std::tie(header_, origin_, columns_) = input.head();
   weights_checksum_ = input.verify_checksum();
-  if (header_.version != kPlainFormat && header_.version != kOriginFormat) {
+  if (header_.version < kPlainFormat || header_.version > kColumnsFormat) {
     throw std::runtime_error(path_ + " has format " + std::to_string(header_.version) +
                              ", which needs a newer psrun");
   }
@@ -112,8 +117,9 @@ Snapshot::Snapshot(std::string path) : path_(std::move(path)) {
 }
 
 void Snapshot::save(const std::string& path, SnapshotHeader header,
-                    const std::optional<Origin>& origin, Model& model) {
+                    const std::optional<Origin>& origin, const Columns& columns, Model& model) {
   header.version = origin ? kOriginFormat : kPlainFormat;
+  if (columns.hashed) header.version = kColumnsFormat;
   AtomicFile file(path);
   uint32_t checksum = 0;
   const auto put = [&](Bytes bytes) {
@@ -122,7 +128,12 @@ void Snapshot::save(const std::string& path, SnapshotHeader header,
   };
   put(ps::text_bytes(kMagic));
   put(bytes_of(header));
-  if (origin) put(bytes_of(*origin));
+  if (header.version != kPlainFormat) put(bytes_of(origin.value_or(Origin())));
+  if (columns.hashed) {
+    const std::string bytes = to_bytes(columns);
+    put(bytes_of(static_cast<uint32_t>(bytes.size())));
+    put(ps::text_bytes(bytes));
+  }
   model.scan([&](bool is_bias, auto keys, auto rows) {
     put(bytes_of(Piece{is_bias, static_cast<uint32_t>(keys.size())}));
     put(std::as_bytes(keys));

@@ -17,7 +17,7 @@ struct Position {
 };
 
 struct SnapshotHeader {
-  uint32_t version = 1;  // In format 2 an Origin follows.
+  uint32_t version = 1;  // In format 2 an Origin follows, and in format 3 Columns too.
   uint32_t factors = 0;
   ps::Rule rule = ps::Rule::kSgd;
   int32_t negative_label = -1;
@@ -37,11 +37,12 @@ class Snapshot {
 
   // Leaves what was there if the model is spoiled.
   static void save(const std::string& path, SnapshotHeader header,
-                   const std::optional<Origin>& origin, Model& model);
+                   const std::optional<Origin>& origin, const Columns& columns, Model& model);
 
   const std::string& path() const { return path_; }
   const SnapshotHeader& header() const { return header_; }
   const std::optional<Origin>& origin() const { return origin_; }
+  const Columns& columns() const { return columns_; }
   uint32_t weights_checksum() const { return weights_checksum_; }
 
   // A model with another optimiser takes only the weights.
@@ -51,6 +52,7 @@ class Snapshot {
   std::string path_;
   SnapshotHeader header_;
   std::optional<Origin> origin_;
+  Columns columns_;
   uint32_t weights_checksum_ = 0;
 };
 

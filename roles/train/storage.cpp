@@ -42,6 +42,7 @@ Storage::Storage(const Options& options, int trainers)
   resuming_ = start_.has_value();
   if (resuming_ && start_->origin()) origin_.initial_weights = start_->origin()->initial_weights;
   if (!options.init_model.empty()) open_initial_model();
+  columns_ = saved_columns().value_or(Columns());
   header_ = {
       .factors = choose_factors(options, start_),
       .rule = options.optimizer.rule,
@@ -64,6 +65,10 @@ void Storage::open_initial_model() {
   if (!resuming_) start_ = initial;
 }
 
+std::optional<Columns> Storage::saved_columns() const {
+  return start_ ? std::optional(start_->columns()) : std::nullopt;
+}
+
 Position Storage::restore(const Model& model) const {
   if (start_) start_->load_into(model);
   if (!resuming_) return {};
@@ -73,12 +78,21 @@ Position Storage::restore(const Model& model) const {
 
 void Storage::accept(const Fingerprint& data) {
   origin_.data = data;
-  if (!resuming_ || options_.epochs == 0) return;
-  if (const std::string how = objection(); !how.empty()) {
-    throw std::runtime_error(start_->path() + " was made " + how +
-                             "; give the same, or another --checkpoint_dir (--init_model " +
-                             start_->path() + " keeps its weights)");
-  }
+  if (resuming_ && options_.epochs > 0) refuse_if(objection());
+}
+
+void Storage::accept(const Columns& columns) {
+  // A host with no shard of its own saves no names.
+  const bool nameless = columns_.hashed && columns.hashed && columns_.features.empty();
+  if (resuming_ && !nameless) refuse_if(difference(columns_, columns));
+  columns_ = columns;
+}
+
+void Storage::refuse_if(const std::string& how) const {
+  if (how.empty()) return;
+  throw std::runtime_error(start_->path() + " was made " + how +
+                           "; give the same, or another --checkpoint_dir (--init_model " +
+                           start_->path() + " keeps its weights)");
 }
 
 std::string Storage::objection() const {
@@ -137,7 +151,7 @@ void Storage::describe_start() const {
 void Storage::save_checkpoint(Model& model, Position position) {
   if (!checkpoints_) return;
   header_.position = position;
-  std::printf("saved %s\n", checkpoints_->save(header_, origin_, model).c_str());
+  std::printf("saved %s\n", checkpoints_->save(header_, origin_, columns_, model).c_str());
 }
 
 void Storage::save_model(Model& model, Position position) {
@@ -145,9 +159,10 @@ void Storage::save_model(Model& model, Position position) {
   const fs::path path = fs::path(options_.model_dir) / kModelName;
   const fs::path linear = fs::path(options_.model_dir) / kLiblinearName;
   header_.position = position;
-  Snapshot::save(path, header_, std::nullopt, model);
+  Snapshot::save(path, header_, std::nullopt, columns_, model);
   std::printf("saved %s\n", path.c_str());
   fs::remove(linear);  // An earlier model's must not pass for this one's.
+  if (columns_.hashed) return;
   if (save_liblinear(linear, model, header_.negative_label)) {
     std::printf("saved %s\n", linear.c_str());
   } else if (model.factors() == 0) {

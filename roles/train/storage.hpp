@@ -14,11 +14,16 @@ class Storage {
   uint32_t factors() const { return header_.factors; }
   void set_negative_label(int label) { header_.negative_label = label; }
 
-  // Loads the newest checkpoint, or else --init_model, and returns where training goes on.
+  // Those of the newest checkpoint, or else of --init_model; nothing if the run starts afresh.
+  std::optional<Columns> saved_columns() const;
+  bool resumes() const { return resuming_; }
+
+  // Loads that file, and returns where training goes on.
   Position restore(const Model& model) const;
 
   // Takes note of the job's rows. Throws if the checkpoint comes from other rows or settings.
   void accept(const Fingerprint& data);
+  void accept(const Columns& columns);
   void describe_start() const;
 
   void save_checkpoint(Model& model, Position position);
@@ -27,12 +32,14 @@ class Storage {
  private:
   void open_initial_model();
   std::string objection() const;
+  void refuse_if(const std::string& how) const;
   bool same_batches() const;
   bool finished() const { return start_->header().position.epoch >= options_.epochs; }
 
   const Options& options_;
   SnapshotHeader header_;
   Origin origin_;
+  Columns columns_;
   std::optional<Checkpoints> checkpoints_;
   std::optional<Snapshot> start_;
   bool resuming_ = false;

@@ -28,6 +28,10 @@ constexpr auto kRestartPatience = 5min;
 constexpr size_t kScoringBatchRows = 4096;
 constexpr int kStoppedStatus = 128 + SIGTERM;
 
+// Most of a click log's categories are rare, and AdaGrad's full first step would learn each by
+// heart. With this much added to its divisor, steps stay small until many rows agree.
+constexpr float kPriorErrors = 16;
+
 std::atomic<bool> stop_requested;
 
 class Trainer {
@@ -87,8 +91,15 @@ class Trainer {
   bool leads() const { return storage_ != nullptr; }
   bool synchronous() const { return options_.mode == ps::Mode::kSync; }
 
-  void open_model(uint32_t factors) {
-    model_ = std::make_unique<Model>(client_, factors, options_.optimizer, options_.seed);
+  // The servers add up a synchronous step's gradients; this makes the result a mean.
+  float gradient_scale() const {
+    return 1.0F / options_.batch_size / (synchronous() ? self_.trainer_count : 1);
+  }
+
+  void open_model(uint32_t factors, bool hashed) {
+    ps::Optimizer optimizer = options_.optimizer;
+    if (hashed && learns()) optimizer.epsilon = kPriorErrors * gradient_scale();
+    model_ = std::make_unique<Model>(client_, factors, optimizer, options_.seed);
   }
 
   void join() {
@@ -96,17 +107,22 @@ class Trainer {
     if (rejoined_ && synchronous()) {
       throw std::runtime_error("a trainer cannot restart alone in sync mode; use --mode async");
     }
-    if (leads() && !rejoined_) {
-      open_model(storage_->factors());
+    if (const auto saved = leads() && !rejoined_ ? storage_->saved_columns() : std::nullopt) {
+      open_model(storage_->factors(), saved->hashed);
       position_ = storage_->restore(*model_);
     }
     const Report all =
         unpack(rejoined_ ? client_.barrier_before_joining() : meet(report(position_)));
     position_ = all.next();
     data_ = all.data();
-    open_model(static_cast<uint32_t>(all.factors));
+    agree_on_columns(all);
+    open_model(static_cast<uint32_t>(all.factors), all.columns > 0);
     if (rejoined_) model_->throw_if_condemned();
     if (all.rows == 0 && learns()) throw std::runtime_error(options_.train.path + " has no rows");
+    if (all.weight == 0 && learns()) {
+      throw std::runtime_error("every row of " + options_.train.path + " has the weight 0");
+    }
+    mean_weight_ = learns() ? all.weight / all.rows : 1;
     if (leads()) storage_->accept(data_);
     if (leads() && !rejoined_) storage_->describe_start();
     if (leads() && learns()) {
@@ -122,12 +138,24 @@ class Trainer {
     }
   }
 
+  // Each host may have other files, or none.
+  void agree_on_columns(const Report& all) {
+    if (inputs_.train.columns()) {
+      if (all.columns == all.readers * columns_hash_) return;
+      throw std::runtime_error(options_.train.path + " has other columns on another host");
+    }
+    if (!leads() || all.readers == 0) return;
+    const auto saved = storage_->saved_columns();
+    const Columns nameless{.hashed = all.columns > 0};
+    if (!saved || saved->hashed != nameless.hashed) storage_->accept(nameless);
+  }
+
   void train_epoch() {
     const uint64_t seed = (options_.seed * 1'000'003 + position_.epoch) * 1'000'003 + self_.index;
     const auto rows = shuffle(inputs_.train.read(), seed);
     for (uint64_t i = 0; i < position_.batch && batch_.fill(*rows, options_.batch_size); ++i)
       beat();
-    loss_ = loss_rows_ = magnitude_ = 0;
+    loss_ = loss_rows_ = loss_weight_ = magnitude_ = 0;
     const auto start = Clock::now();
     Report all;
     while (!all.ends_epoch() && !stopping_) {
@@ -139,20 +167,19 @@ class Trainer {
     if (all.ends_epoch()) {
       const std::chrono::duration<double> took = Clock::now() - start;
       std::printf("epoch %" PRIu64 "/%" PRIu64 " loss=%.4f rows/s=%.0f\n", position_.epoch,
-                  options_.epochs, all.loss / all.loss_rows, all.loss_rows / took.count());
+                  options_.epochs, all.loss / all.loss_weight, all.loss_rows / took.count());
     }
     if (!done()) storage_->save_checkpoint(*model_, position_);
   }
 
   Report play_round(RowReader& rows) {
     const Position end{position_.epoch, position_.batch + (synchronous() ? 1 : kAsyncRoundBatches)};
-    // The servers add up a synchronous step's gradients; this makes the result a mean.
-    const float scale = 1.0F / options_.batch_size / (synchronous() ? self_.trainer_count : 1);
     for (uint64_t i = position_.batch; i < end.batch && batch_.fill(rows, options_.batch_size);
          ++i) {
       if (stops_alone()) return stop_report();
-      loss_ += model_->learn(batch_, scale);
+      loss_ += model_->learn(batch_, gradient_scale() / mean_weight_);
       loss_rows_ += batch_.size();
+      loss_weight_ += batch_.total_weight();
       magnitude_ += batch_.magnitude();
       const uint64_t share = inputs_.train.rows();
       progress(position_.epoch * share + rows_in(i + 1), options_.epochs * share);
@@ -170,7 +197,7 @@ class Trainer {
     if (all.data() != data_) throw data_change(options_.train.path);  // While a trainer restarted.
     // The rows to come count as no loss, so that a rough start is not taken for divergence.
     if (all.loss_rows > 0) {
-      check_loss(all.loss / all.rows, all.magnitude / all.loss_rows, "the training rows");
+      check_loss(all.loss / all.weight, all.magnitude / all.loss_rows, "the training rows");
     }
     return all;
   }
@@ -192,15 +219,19 @@ class Trainer {
     Report mine{.rows = static_cast<double>(inputs_.train.rows()),
                 .content = static_cast<double>(inputs_.train.fingerprint().content),
                 .order = static_cast<double>(inputs_.train.fingerprint().order),
+                .weight = inputs_.train.weight(),
+                .readers = inputs_.train.columns() ? 1.0 : 0.0,
+                .columns = columns_hash_,
                 .loss = loss_,
                 .loss_rows = loss_rows_,
+                .loss_weight = loss_weight_,
                 .magnitude = magnitude_,
                 .zero_labels = inputs_.train.negative_label() == 0 ? 1.0 : 0.0,
                 .stopping = stop_requested && synchronous() ? 1.0 : 0.0};
     if (leads()) {
       mine.epoch = position.epoch;
       mine.batch = position.batch;
-      mine.factors = model_->factors();
+      mine.factors = storage_->factors();
     }
     return mine;
   }
@@ -225,7 +256,9 @@ class Trainer {
   Scores vet() {
     if (leads()) model_->scan([](bool, auto, auto) {});
     Scores scores = add_other_hosts(score({}));
-    if (!stopping_ && !stop_requested) scores.check("the scored rows");
+    if (stopping_ || stop_requested) return scores;
+    scores.check("the scored rows");
+    if (leads()) model_->check_sample_scales();
     return scores;
   }
 
@@ -261,6 +294,10 @@ class Trainer {
 
   void print(const Scores& scores) const {
     if (scores.rows() == 0) throw std::runtime_error(inputs_.test_path + " has no rows");
+    if (scores.weight() == 0) {
+      std::printf("no scores: %s%s\n", inputs_.test_path.c_str(), kNothingToScore.c_str());
+      return;
+    }
     if (options_.test.path.empty() && !options_.generates_data()) {
       std::puts("there is no --test, so these are the training rows' scores");
     }
@@ -272,13 +309,16 @@ class Trainer {
   const Inputs& inputs_;
   Storage* storage_;
   ps::Client client_;
+  const double columns_hash_ = hash_of(inputs_.train.columns().value_or(Columns()));
   std::unique_ptr<Model> model_;
   Batch batch_;
   Position position_;
   double loss_ = 0;
   double loss_rows_ = 0;
+  double loss_weight_ = 0;
   double magnitude_ = 0;
-  Fingerprint data_;  // Of all shares.
+  Fingerprint data_;       // Of all shares.
+  float mean_weight_ = 1;  // Dividing by it makes the unit of the weights irrelevant.
   bool rejoined_ = false;
   bool stopping_ = false;
 };
@@ -291,13 +331,14 @@ int stop_without_saving(const std::exception& reason) {
 }  // namespace
 
 int run_trainer(const Options& options, const Identity& self) {
-  const Inputs inputs(options, self);
   std::unique_ptr<Storage> storage;
   if (self.index == 0) {
     for (const auto& warning : options.warnings)
       std::fprintf(stderr, "warning: %s\n", warning.c_str());
     storage = std::make_unique<Storage>(options, self.trainer_count);
   }
+  const Inputs inputs(options, self, storage.get());
+  if (self.index == 0) inputs.describe();
   try {
     return Trainer(options, self, inputs, storage.get()).run();
   } catch (const ps::PeerLost& loss) {

@@ -21,6 +21,10 @@ bool host_file(std::string_view input);
 bool slurm_nodes(std::string_view input);
 bool sagemaker_files(std::string_view input);
 bool libsvm(std::string_view input);
+bool libffm(std::string_view input);
+bool criteo(std::string_view input);
+bool csv(std::string_view input);
+bool any_format(std::string_view input);
 bool checkpoint(std::string_view input);
 bool ps_requests(std::string_view input);
 
@@ -38,6 +42,10 @@ inline const std::map<std::string, bool (*)(std::string_view)> kTargets = {
     {"slurm_nodes", slurm_nodes},
     {"sagemaker_files", sagemaker_files},
     {"libsvm", libsvm},
+    {"libffm", libffm},
+    {"criteo", criteo},
+    {"csv", csv},
+    {"any_format", any_format},
     {"checkpoint", checkpoint},
     {"ps_requests", ps_requests},
 };

@@ -9,7 +9,7 @@
 #include "fuzz/memory_file.hpp"
 #include "fuzz/targets.hpp"
 #include "ps/store.hpp"
-#include "train/libsvm.hpp"
+#include "train/files.hpp"
 #include "train/snapshot.hpp"
 
 namespace psrun::fuzz {
@@ -44,22 +44,41 @@ void serve(ps::Store& store, const ps::Request& request) {
   }
 }
 
-}  // namespace
-
-bool libsvm(std::string_view input) {
+bool rows(std::string_view input, const train::Layout& layout) {
   const MemoryFile file(input);
+  const auto findings = std::make_shared<train::Findings>();
   try {
-    const auto reader = train::read_libsvm({file.path()}, {});
+    const auto reader = train::read_files({file.path()}, layout, {}, findings);
     for (train::Row row; reader->next(row);) {
       const auto finite = [](const train::Feature& each) { return std::isfinite(each.value); };
       promise(std::ranges::all_of(row.features, finite), "values are finite");
-      promise(std::ranges::is_sorted(row.features, {}, &train::Feature::id), "ids are in order");
+      promise(row.weight >= 0 && std::isfinite(row.weight), "weights are finite, and not negative");
+      const size_t columns = findings->columns.value_or(train::Columns()).features.size();
+      if (columns > 0) {
+        promise(row.features.size() >= columns && row.features.size() <= 2 * columns,
+                "each cell gives one feature or two");
+      } else {
+        promise(std::ranges::adjacent_find(row.features, std::greater_equal(),
+                                           &train::Feature::id) == row.features.end(),
+                "ids rise");
+      }
     }
   } catch (const std::runtime_error&) {
     return false;
   }
+  const train::Columns columns = findings->columns.value_or(train::Columns());
+  promise(!columns.hashed || train::columns_from(to_bytes(columns)) == columns,
+          "columns can be saved");
   return true;
 }
+
+}  // namespace
+
+bool libsvm(std::string_view input) { return rows(input, {.format = train::Format::kLibsvm}); }
+bool libffm(std::string_view input) { return rows(input, {.format = train::Format::kLibffm}); }
+bool criteo(std::string_view input) { return rows(input, {.format = train::Format::kCriteo}); }
+bool csv(std::string_view input) { return rows(input, {.format = train::Format::kCsv}); }
+bool any_format(std::string_view input) { return rows(input, {.scoring = true}); }
 
 /// The input lacks the checksum, which no search would get right.
 bool checkpoint(std::string_view input) {

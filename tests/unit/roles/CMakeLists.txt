@@ -1,4 +1,5 @@
-psrun_add_test(roles_test SOURCES ps_test.cpp train_test.cpp LIBRARIES psrun_train ZLIB::ZLIB)
+psrun_add_test(roles_test SOURCES ps_test.cpp train_test.cpp train_formats_test.cpp
+  LIBRARIES psrun_train ZLIB::ZLIB)
 
 # tests/e2e/test_sdk.py drives this.
 add_executable(sdk_probe sdk_probe.cpp)

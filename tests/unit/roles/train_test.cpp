@@ -11,65 +11,21 @@
 #include "train/fm.hpp"
 #include "train/folder_lock.hpp"
 #include "train/options.hpp"
+#include "train/scales.hpp"
 #include "train/scores.hpp"
 #include "train/shuffle.hpp"
 #include "train/snapshot.hpp"
+#include "train_files.hpp"
 
 namespace psrun::train {
 namespace {
 
-namespace fs = std::filesystem;
 using namespace std::string_literals;
-using Rows = std::vector<std::pair<bool, std::vector<Feature>>>;
-
-Rows drain(RowReader& reader) {
-  Rows rows;
-  for (Row row; reader.next(row);) {
-    rows.emplace_back(row.label == 1, std::vector(row.features.begin(), row.features.end()));
-  }
-  return rows;
-}
-
-std::string error_of(const std::function<void()>& call) {
-  try {
-    call();
-  } catch (const std::exception& error) {
-    return error.what();
-  }
-  return "no error";
-}
-
-testing::AssertionResult has(const std::string& text, const std::string& part) {
-  return testing::AssertionResult(text.find(part) != std::string::npos)
-         << text << " lacks " << part;
-}
 
 std::string slurp(const std::string& path) {
   std::ifstream file(path);
   return {std::istreambuf_iterator<char>(file), {}};
 }
-
-class Files : public testing::Test {
- protected:
-  void SetUp() override { ASSERT_NE(mkdtemp(folder_.data()), nullptr); }
-  void TearDown() override { fs::remove_all(folder_); }
-
-  std::string write(const std::string& name, const std::string& text, bool gzip = false) {
-    const fs::path path = fs::path(folder_) / name;
-    fs::create_directories(path.parent_path());
-    gzFile file = gzopen(path.c_str(), gzip ? "w" : "wT");
-    gzwrite(file, text.data(), text.size());
-    gzclose(file);
-    return path;
-  }
-
-  static Rows read(const std::string& path, Share share = {}) {
-    return drain(*Dataset::from_files(path, share).read());
-  }
-
-  std::string folder_ = testing::TempDir() + "psrun-train-XXXXXX";
-  const Rows clean_ = {{true, {{0, 1}, {UINT64_MAX, 0.5}}}, {false, {{3, -2}}}, {true, {}}};
-};
 
 TEST_F(Files, EverySpellingGivesTheCleanRows) {
   for (const char* text : {
@@ -79,6 +35,8 @@ TEST_F(Files, EverySpellingGivesTheCleanRows) {
            "1.0 18446744073709551615:.5 0:+1.0\n-1.0 3:-2e0 4:0 5:1e-60\n1e0 \n",
            "\uFEFF1\t0:1\t18446744073709551615:0.5\n\n \t\n  0.0  3:-2 \n1\n\n",
            "# title\n1 qid:7 0:1 18446744073709551615:0.5 # note\n-1 qid:x 3:-2#4:4\n1# 1:1\n#",
+           "1 0:0.25 18446744073709551615:0.5 0:0.75\n0 3:-1 3:-1 4:1 4:-1\n1\n",
+           "1 7:0:0.5 2:18446744073709551615:0.5 8:0:0.5\r\n0 0:3:-2 0:4:0\r\n1\r\n",
        }) {
     EXPECT_EQ(read(write("plain", text)), clean_) << text;
     EXPECT_EQ(read(write("packed", text, true)), clean_) << text;
@@ -109,8 +67,8 @@ TEST_F(Files, EveryShareNamesTheFileAndTheFirstBadLine) {
       {"2 1:1", "bad label '2'"},
       {"0 1:1", "third class"},
       {"nan 1:1", "bad label"},
-      {"1,0.5,3", "CSV"},
-      {"label;age", "CSV"},
+      {"1,0.5,3", "bad label '1,0.5,3'"},
+      {"1 1:2:1", "expected ID:VALUE"},
       {"1:1 2:1", "no label"},
       {"1 0.5 3", "expected ID:VALUE"},
       {"1 1:nan", "not a finite number"},
@@ -120,7 +78,7 @@ TEST_F(Files, EveryShareNamesTheFileAndTheFirstBadLine) {
       {"1 1:", "not a finite number"},
       {"1 -1:1", "not a whole number"},
       {"1 18446744073709551616:1", "not a whole number"},
-      {"1 2:1 1:1 2:1", "id 2 appears twice"},
+      {"1 2:3e38 1:1 2:3e38", "id 2 overflow"},
       {"1\0 \0"s, "not text"},
       {std::string(17 << 20, '1'), "longer than 16 MiB"},
   };
@@ -197,7 +155,8 @@ TEST(Divergence, TheLimitGrowsWithTheValuesButNotForEver) {
 
 TEST_F(Files, AnyDamageToASnapshotIsNoticed) {
   std::string sound;
-  for (const char* name : {"format2/checkpoints/checkpoint-000002.bin", "format1/model.bin"}) {
+  for (const char* name :
+       {"format3/model.bin", "format2/checkpoints/checkpoint-000002.bin", "format1/model.bin"}) {
     sound = slurp(PSRUN_SOURCE_DIR "/tests/fixtures/train/"s + name);
     EXPECT_EQ(Snapshot(write("model", sound)).header().factors, 2U);
     for (size_t i = 0; i < sound.size(); ++i) {
@@ -209,7 +168,7 @@ TEST_F(Files, AnyDamageToASnapshotIsNoticed) {
   }
 
   std::string newer = sound.substr(0, sound.size() - 4);
-  newer[8] = 3;
+  newer[8] = 4;
   const uint32_t checksum = crc32(0, reinterpret_cast<const Bytef*>(newer.data()), newer.size());
   newer.append(reinterpret_cast<const char*>(&checksum), 4);
   EXPECT_TRUE(has(error_of([&] { Snapshot(write("model", newer)); }), "needs a newer psrun"));
@@ -237,7 +196,8 @@ TEST(Shuffle, PermutesTheRowsAsTheSeedSays) {
 
 TEST_F(Files, TheFactorizationMachineMatchesItsDefinitionAndItsSlopes) {
   Batch batch;
-  batch.fill(*Dataset::from_files(write("f", "1 5:2 6:-1 9:0.5\n0 6:3 9:1\n"), {}).read(), 10);
+  batch.fill(*Dataset::from_files(write("f", "1:0.5 5:2 6:-1 9:0.5\n0:2 6:3 9:1\n"), {}).read(),
+             10);
   ASSERT_EQ(batch.keys().size(), 3U);
   Parameters weights{2, 0.25, {0.1, 0.2, 0.3, -0.4, 0.5, 0.1, 0.7, -0.2, 0.3}};
   const double linear = 0.25 + 0.1 * 2 + 0.4 + 0.7 * 0.5;
@@ -270,6 +230,31 @@ TEST(Scores, CountTiesAsHalfAndOrderLargeLogits) {
   EXPECT_EQ(scores.summary(), "auc=0.6250 logloss=10.3466 accuracy=0.5000");
 }
 
+TEST(Scores, AWeightCountsAsThatManyRows) {
+  Scores weighted;
+  Scores repeated;
+  for (uint64_t i = 0; i < 200; ++i) {
+    const float logit = ps::signed_unit(ps::mix(i % 50));
+    const bool positive = ps::mix(i) % 2 == 0;
+    weighted.add(logit, positive, i % 7);
+    for (uint64_t copy = 0; copy < i % 7; ++copy) repeated.add(logit, positive);
+  }
+  EXPECT_EQ(weighted.summary(), repeated.summary());
+}
+
+TEST_F(Files, AFeatureOutOfScaleIsBlamedOnlyForABadLoss) {
+  const auto verdict = [&](const std::string& text, double loss) {
+    Batch rows;
+    rows.fill(*Dataset::from_files(write("f", text), {}).read(), 10);
+    return error_of([&] { check_scales(rows, loss); });
+  };
+  EXPECT_TRUE(
+      has(verdict("1 1:1 7:-1e6 8:1e5\n0 2:1 7:1e6\n", 0.7), "feature 7 has values near 1e+06"));
+  EXPECT_EQ(verdict("1 1:1 7:1e6\n", 0.6), "no error");
+  EXPECT_EQ(verdict("1 1:1e5 7:1e6\n", 9), "no error");
+  EXPECT_EQ(verdict("1 1:1e-6 7:1\n", 9), "no error");
+}
+
 Options parse(const std::vector<std::string>& arguments) { return parse_options(arguments, 4); }
 
 TEST(Options, TakeTheSpellingsOfPeopleAndTools) {
@@ -282,15 +267,47 @@ TEST(Options, TakeTheSpellingsOfPeopleAndTools) {
   EXPECT_EQ(options.rows, 1000U);
   EXPECT_EQ(options.train.path, "a=b");
   EXPECT_EQ(parse({}).batch_size, 128U);
+
+  const Layout layout = parse({"--train=f", "--label=Click", "--separator=tab",
+                               "--ignore=ID, b [s]", "--ignore", "['c', \"d\"]", "--numeric=[]"})
+                            .layout;
+  EXPECT_EQ(layout.label, "click");
+  EXPECT_EQ(layout.separator, '\t');
+  EXPECT_EQ(layout.ignore, (std::set<std::string>{"id", "b [s]", "c", "d"}));
+  EXPECT_TRUE(layout.numeric.empty());
 }
 
 TEST(Options, NameTheBadFlag) {
-  for (const std::string flag :
-       {"--epochs=-1", "--epochs=2.5", "--epochs=True", "--batch_size=0", "--lr=0", "--lr=nan",
-        "--l2=-1", "--l1=1", "--mode=fast", "--factors=1e9", "--lr", "--epoch=1", "stray",
-        "--test=only", "--train=s3://bucket", "--seed=18446744073709551616"}) {
+  for (const std::string flag : {"--epochs=-1",
+                                 "--epochs=2.5",
+                                 "--epochs=True",
+                                 "--batch_size=0",
+                                 "--lr=0",
+                                 "--lr=nan",
+                                 "--l2=-1",
+                                 "--l1=1",
+                                 "--mode=fast",
+                                 "--factors=1e9",
+                                 "--lr",
+                                 "--epoch=1",
+                                 "stray",
+                                 "--test=only",
+                                 "--train=s3://bucket",
+                                 "--seed=18446744073709551616",
+                                 "--format=json",
+                                 "--format=csv",
+                                 "--label=y",
+                                 "--weight=w",
+                                 "--ignore=id",
+                                 "--numeric=n",
+                                 "--separator=;",
+                                 "--separator=::"}) {
     EXPECT_TRUE(has(error_of([&] { parse({flag}); }), flag.substr(0, flag.find('='))));
   }
+  EXPECT_TRUE(has(error_of([] {
+                    parse({"--train=f", "--label=a", "--ignore=A"});
+                  }),
+                  "only one of"));
 }
 
 }  // namespace
