@@ -13,6 +13,9 @@ struct Columns {
   std::string weight;
   std::map<std::string, bool> features;  // True for a numeric one.
 
+  // As saved by a host that has no shard of its own.
+  bool nameless() const { return hashed && features.empty(); }
+
   bool operator==(const Columns&) const = default;
 };
 

@@ -44,8 +44,15 @@ class Header {
   // The name, or nothing if the column is not to be read.
   std::string find(const std::string& flag, const std::string& name) const {
     if (present_.contains(name)) return layout_.ignore.contains(name) ? "" : name;
-    if (name.empty() || layout_.scoring) return {};
+    if (name.empty() || (layout_.scoring && (flag == "--ignore" || model_may_know(name))))
+      return {};
     lacks("the column " + quote(name) + " of " + flag, "Check the name");
+  }
+
+  bool model_may_know(const std::string& name) const {
+    const auto& model = layout_.model;
+    return !model || model->nameless() || name == model->label || name == model->weight ||
+           model->features.contains(name);
   }
 
   std::string usual_label() const {

@@ -18,7 +18,7 @@ struct Layout {
   std::set<std::string> numeric;
   std::set<std::string> ignore;
 
-  bool scoring = false;          // Then a table may lack the label and the other named columns.
+  bool scoring = false;          // Then a table may lack the label, the weight and ignored columns.
   std::optional<Columns> model;  // The rows must have the features that it was made from.
   bool follows_model = false;    // Its columns are the defaults, and no others are read.
 

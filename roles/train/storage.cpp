@@ -82,9 +82,8 @@ void Storage::accept(const Fingerprint& data) {
 }
 
 void Storage::accept(const Columns& columns) {
-  // A host with no shard of its own saves no names.
-  const bool nameless = columns_.hashed && columns.hashed && columns_.features.empty();
-  if (resuming_ && !nameless) refuse_if(difference(columns_, columns));
+  if (resuming_ && !(columns_.nameless() && columns.hashed))
+    refuse_if(difference(columns_, columns));
   columns_ = columns;
 }
 
@@ -122,6 +121,9 @@ bool Storage::same_batches() const {
 }
 
 void Storage::describe_start() const {
+  if (start_ && columns_.nameless()) {
+    std::fputs("warning: its columns are not recorded, so give the flags that it had\n", stderr);
+  }
   if (!resuming_) {
     if (start_) {
       std::printf("loaded %s\n", start_->path().c_str());

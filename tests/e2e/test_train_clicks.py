@@ -201,6 +201,7 @@ def test_each_hosts_shard_has_its_own_header(lab, first):
     scoring = ("--init_model", "host1/model", "--epochs", 0, "--test", "held_out")
     whole = train(lab, *scoring, "--label", "won")
     assert scores(lab, "host1/logs") == whole and whole["auc"] > 0.9
+    assert ("columns are not recorded" in lab.log("workerlog.0")) == (first == 0)
 
 
 def test_hosts_with_other_columns_are_refused(lab):

@@ -197,6 +197,9 @@ TEST_F(Formats, RowsToScoreFollowTheModelsColumns) {
   EXPECT_EQ(weights_of("n,a,won\n50,x,1\n", layout), std::vector<float>{1});
   EXPECT_TRUE(has(refusal("won,n\n1,2\n", layout), "the model's column 'a'"));
   EXPECT_TRUE(has(refusal("1 2:1\n", layout), "made from CSV"));
+  Layout mistyped = layout;
+  mistyped.weight = "ww";
+  EXPECT_TRUE(has(refusal("won,w,a,n\n1,1,x,2\n", mistyped), "'ww' of --weight"));
   layout.ignore = {"a"};
   EXPECT_EQ(rows_of("won,n\n1,2\n", layout).size(), 1U);
   layout.follows_model = false;
