@@ -6,6 +6,7 @@ With rpc, the first two ranks hold the table, and get one call each with distinc
 import os
 import sys
 import time
+from functools import partial
 from typing import Callable
 
 import numpy as np
@@ -32,6 +33,10 @@ def time_steps(step: Callable[[torch.Tensor], None], sync: bool = False) -> None
         over = time.monotonic() - start > SECONDS
         over = any(ps.Client().barrier([over])) if sync else over
     print(f"rows/s={steps * BATCH / (time.monotonic() - start):.0f}")
+
+
+def bag_step(bag: EmbeddingBag, batch: torch.Tensor) -> None:
+    bag(batch).square().mean().backward()
 
 
 def read_rows(ids: torch.Tensor) -> torch.Tensor:
@@ -69,4 +74,4 @@ else:
     for part in np.array_split(np.arange(ROWS), 20):  # As many rows as the other side has.
         bag.table.push(part, np.zeros((len(part), WIDTH), np.float32))
     client.barrier()
-    time_steps(lambda batch: bag(batch).square().mean().backward(), client.mode == "sync")
+    time_steps(partial(bag_step, bag), client.mode == "sync")

@@ -34,13 +34,10 @@ class Job {
 
 void serve(ps::Store& store, const ps::Request& request) {
   switch (request.header.op) {
-    case ps::Op::kDeclare: store.declare(request); break;
-    case ps::Op::kPull: store.pull(request); break;
-    case ps::Op::kScan: store.scan(request); break;
-    case ps::Op::kPush: store.push(request); break;
-    case ps::Op::kAssign: store.assign(request); break;
     case ps::Op::kHold: store.add_to_step(request); break;
-    default: store.apply_step();
+    case ps::Op::kBarrier: store.apply_step(); break;
+    case ps::Op::kFiles: break;  // It would write wherever the input says.
+    default: store.serve(request);
   }
 }
 
@@ -92,6 +89,26 @@ bool checkpoint(std::string_view input) {
   } catch (const ps::Error& error) {
     throw std::logic_error(cat("a bad file is named, and reaches no server: ", error.what()));
   } catch (const std::runtime_error&) {
+    return false;
+  }
+  return true;
+}
+
+bool saved_rows(std::string_view input) {
+  const MemoryFile file(input);
+  try {
+    for (ps::ShardFileReader reader(file.path()); reader.next();) {
+      const ps::Section section = reader.section();
+      ps::Shard shard({.width = section.width, .optimizer = {section.rule}, .max_rows = 2});
+      reader.read([&](auto records, auto ages) {
+        for (size_t i = 0; i * section.record_floats() < records.size(); ++i) {
+          shard.append(&records[i * section.record_floats()], ages.empty() ? 0 : ages[i]);
+        }
+      });
+      shard.finish_appending();
+      promise(shard.size() == std::min<uint64_t>(section.rows, 2), "all rows are read");
+    }
+  } catch (const ps::Error&) {
     return false;
   }
   return true;

@@ -34,7 +34,7 @@ def as_ids(given: Any) -> Ids:
     return np.ascontiguousarray(ids.view(np.int64) if ids.dtype == np.uint64 else ids, np.int64)
 
 
-def as_rows(given: Any, shape: tuple[int, int], what: str) -> Floats:
+def as_rows(given: Any, shape: tuple[int, ...], what: str) -> Floats:
     rows = np.asarray(given)
     if rows.dtype.kind not in ("f" if hasattr(given, "dtype") else "fiu"):
         raise TypeError(f"{what} must be floats, not {rows.dtype}")
@@ -74,7 +74,7 @@ class Gatherer:
 
 
 def _copy(address: int, count: int, step: int, width: int, kind: Any) -> Any:
-    memory = (ctypes.c_char * (count * step)).from_address(address) if count else None
+    memory: Any = (ctypes.c_char * (count * step)).from_address(address) if count else None
     return np.ndarray((count, width), kind, memory, strides=(step, np.dtype(kind).itemsize)).copy()
 
 

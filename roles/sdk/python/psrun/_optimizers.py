@@ -1,4 +1,4 @@
-"""How a server turns a gradient into an update. Names and defaults are torch's, where it has any."""
+"""How a server turns a gradient into an update. Names and defaults follow torch's."""
 
 from __future__ import annotations
 

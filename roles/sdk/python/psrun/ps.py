@@ -98,7 +98,7 @@ class Client:
         return extras[0] if extras else None
 
     def finish(self) -> None:
-        """This trainer is done, and barriers no longer wait for it. Exiting with 0 does the same."""
+        """Barriers no longer wait for this trainer. Exiting with 0 does the same."""
         if Client._open is not self:
             return
         Client._open = None
@@ -183,18 +183,17 @@ class Table:
 
     def set_lr(self, lr: float) -> None:
         """For all trainers' updates from now on."""
-        rate = float(lr)
-        self.client._run(lambda: library.psrun_set_learning_rate(*self._declared(), rate))
+        self._call(library.psrun_set_learning_rate, float(lr))
 
     def export(self) -> Export:
         """All ids, in order, and their rows. No trainer should push meanwhile."""
         rows = Gatherer()
-        self.client._run(lambda: library.psrun_scan(*self._declared(), rows.take))
+        self._call(library.psrun_scan, rows.take)
         return rows.tables()[""]
 
     def __len__(self) -> int:
         count = ctypes.c_size_t()
-        self.client._run(lambda: library.psrun_row_count(*self._declared(), count))
+        self._call(library.psrun_row_count, count)
         return count.value
 
     def __repr__(self) -> str:
@@ -202,6 +201,9 @@ class Table:
 
     def __reduce__(self) -> tuple[object, ...]:
         return Table, (self.name, self._spec, self.client)
+
+    def _call(self, function: Callable[..., None], argument: object) -> None:
+        self.client._run(lambda: function(*self._declared(), argument))
 
     def _checked(self, ids: ArrayLike, rows: ArrayLike, what: str) -> tuple[Ids, Floats]:
         keys = as_ids(ids)
@@ -216,7 +218,7 @@ class Table:
         return rows
 
     def _declared(self) -> tuple[object, ctypes.c_size_t]:
-        """How C names this table. After a fork the client is a new one, which must be told of it."""
+        """How C names this table. After a fork the client is new, and must be told of it."""
         if self._handle != self.client._handle:
             library.psrun_table(self.client._handle, _text(self.name), self._spec, self._number)
             self._handle = self.client._handle
