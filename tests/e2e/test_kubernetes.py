@@ -115,7 +115,10 @@ def test_the_peers_of_a_pod_that_is_killed_whole_hint_at_memory(lab, pods, victi
     pods.publish()
     runs = pods.start("--workers_per_node=1", "saver")
     roles.await_savers(lab, 6)
-    os.kill(children(runs[victim].pid)[0], signal.SIGKILL)
+    first = children(runs[victim].pid)[0]
+    # The kernel ends the rest of the pod a moment later, which is time enough for a goodbye.
+    os.kill(children(first)[-1], signal.SIGSTOP)
+    os.kill(first, signal.SIGKILL)
     runs.pop(victim).process.wait()
     assert all("OOMKilled" in run.expect(125).err for run in runs)
     assert ["OOMKilled" in text for text in pods.messages()] == [i != victim for i in range(3)]
