@@ -50,11 +50,46 @@ Strings listed_hosts(const Settings& settings, const std::vector<RoleSpec>& role
   return hosts;
 }
 
-std::optional<int> read_node_count(const Settings& settings) {
-  const Strings range = split(settings.text("nnodes"), ':');
-  if (range.size() == 2) {
-    throw settings.error("nnodes", "a job keeps its size, so give one number and not a range");
+struct Range {
+  int least;
+  int most;
+};
+
+std::optional<Range> range_of_nodes(const Settings& settings) {
+  const Strings ends = split(settings.text("nnodes"), ':');
+  if (ends.size() < 2) return std::nullopt;
+  const std::int64_t least = parse_integer(trim(ends[0])).value_or(0);
+  const std::int64_t most = parse_integer(trim(ends[1])).value_or(0);
+  if (ends.size() > 2 || least < 1 || least > most || most > kMaxNodes)
+    throw settings.expected("nnodes", cat("N or MIN:MAX, with 1 <= MIN <= MAX <= ", kMaxNodes));
+  return Range{static_cast<int>(least), static_cast<int>(most)};
+}
+
+constexpr const char* kRangeNeedsMaster =
+    "a range needs --master HOST:PORT and no host list; give that, or one number";
+
+/// With the remedy. Empty if it can be resized.
+std::string why_no_resize(const JobSpec& spec, int least) {
+  if (!spec.cluster.hosts.empty()) return kRangeNeedsMaster;
+  if (spec.recovery.trainer_only)
+    return "a resize restarts the whole job; drop --restart trainer, or give one number";
+  for (const RoleSpec& role : spec.roles) {
+    const bool for_job = role.count.per == Count::Per::kJob && role.count.number > 0;
+    if (for_job && role.nodes.empty() && (role.name == kServerRole || role.name == kTrainerRole)) {
+      return cat("a range needs counts for each node; use ",
+                 role.name == kServerRole ? "--servers_per_node in place of --server_num"
+                                          : "--workers_per_node in place of --worker_num");
+    }
+    if (!role.nodes.empty() && role.nodes.back() >= least) {
+      return cat("the role ", role.name, " is placed on node ", role.nodes.back(),
+                 ", which the job may not have; name ranks below ", least);
+    }
   }
+  return "";
+}
+
+std::optional<int> read_node_count(const Settings& settings) {
+  if (const auto range = range_of_nodes(settings)) return range->most;
   return settings.has("nnodes") ? std::optional(settings.integer("nnodes", 1, kMaxNodes))
                                 : std::nullopt;
 }
@@ -69,10 +104,22 @@ std::vector<Endpoint> read_endpoints(const Settings& settings, const std::string
   return endpoints;
 }
 
+void read_range(const Settings& settings, JobSpec& spec) {
+  const auto range = range_of_nodes(settings);
+  if (!range && settings.has("last_call"))
+    throw settings.error("last_call", "also needs a range, as in --nnodes 2:4");
+  if (!range || range->most == 1) return;
+  const std::string why = why_no_resize(spec, range->least);
+  if (why.empty()) spec.cluster.min_nodes = range->least;
+  if (!why.empty() && range->least < range->most) throw settings.error("nnodes", why);
+}
+
 void read_cluster(const Settings& settings, const std::vector<RoleSpec>& roles,
                   const Environment& environment, ClusterSpec& cluster) {
   const std::optional<int> node_count = read_node_count(settings);
   if (const std::string way = settings.strongest({"cluster_node_ips", "master"}); way == "master") {
+    if (contains(settings.text(way), ","))
+      throw settings.error(way, "no other node can take over from the leader; give one address");
     const Endpoint leader = read_endpoint(settings, way, cat(trim(settings.text(way))));
     cluster.leader = leader.host;
     if (leader.port != 0 && !settings.has("control_port")) cluster.control_port = leader.port;
@@ -92,6 +139,8 @@ void read_cluster(const Settings& settings, const std::vector<RoleSpec>& roles,
     }
     cluster.leader = cluster.hosts.front();
     cluster.node_count = static_cast<int>(cluster.hosts.size());
+    if (const auto range = range_of_nodes(settings); range && range->least < range->most)
+      throw settings.error("nnodes", kRangeNeedsMaster);
     if (node_count && node_count != cluster.node_count) {
       throw settings.error("nnodes", cat("the job has ", counted(cluster.node_count, "host"),
                                          "; name the leader with --master, or list all hosts"));

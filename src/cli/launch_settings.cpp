@@ -111,10 +111,8 @@ bool draws_rows(const Environment& environment) {
 void complete_settings(const Environment& environment, Settings& settings) {
   const std::string chosen = lower(settings.text("framework", default_framework().name));
   if (has(framework_names(), chosen)) find_framework(chosen).read_variables(environment, settings);
-  const Strings range = split(settings.text("nnodes"), ':');
-  if (range.size() == 2 && parse_integer(range[0]) == parse_integer(range[1]) &&
-      parse_integer(range[0]))
-    settings.respell("nnodes", range[0]);
+  if (split_list(settings.text("nnodes"), ':') == Strings{"1", "1"})
+    settings.respell("nnodes", "1");
 }
 
 Strings read_launch(Settings settings, const JobFile& file, const Strings& program,
@@ -137,6 +135,7 @@ Strings read_launch(Settings settings, const JobFile& file, const Strings& progr
   read_variables(settings, spec);
   read_roles(settings, file, launch.platform, launch.machine, spec);
   spec.framework->check(spec);
+  read_range(settings, spec);
   read_shape(settings, file, spec);
   check_recovery(settings, launch.machine, spec);
   check_placement(spec, launch.machine);

@@ -7,7 +7,7 @@
 
 namespace psrun {
 
-/// Adds the flags that variables stand for, and reads a range of one size as that size. It comes
+/// Adds the flags that variables stand for, and reads the range 1:1 as 1. It comes
 /// before the platform, which goes by such flags, and throws nothing.
 void complete_settings(const Environment& environment, Settings& settings);
 
@@ -25,6 +25,10 @@ std::string read_secret(const Settings& settings, const Environment& environment
 /// Places the roles, and finds the cluster that they run on. Commands are left as they were typed.
 void read_roles(const Settings& settings, const JobFile& file, const Platform& platform,
                 const Machine& machine, JobSpec& spec);
+
+/// Makes the job elastic if --nnodes is a range. One of a single size is that size, if the job
+/// cannot be resized.
+void read_range(const Settings& settings, JobSpec& spec);
 
 /// Hooks, the order of starts, and the flags that name one process.
 void read_shape(const Settings& settings, const JobFile& file, JobSpec& spec);

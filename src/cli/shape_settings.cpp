@@ -74,7 +74,7 @@ bool may_have_process(const JobSpec& spec, const std::string& name) {
   const std::int64_t index = parse_integer(parts.back()).value_or(-1);
   if (role == nullptr || index < 0 || name != cat(parts[0], ".", index)) return false;
   if (!role->endpoints.empty()) return index < std::ssize(role->endpoints);
-  const int nodes = role->count.per == Count::Per::kNode ? spec.cluster.node_count : 1;
+  const int nodes = role->count.per == Count::Per::kNode ? spec.cluster.fewest_nodes() : 1;
   return role->count.varies() || index < std::int64_t{role->count.number} * nodes;
 }
 

@@ -124,7 +124,8 @@ void LogFolder::check_writable(const std::string& path) {
 }
 
 LogFolder::LogFolder(const std::string& path, const std::string& run, const std::string& job_id,
-                     const std::string& health_address) {
+                     const std::string& health_address)
+    : health_address_(health_address) {
   std::string top = absolute_path(path);
   while (top.size() > 1 && top.ends_with('/')) top.pop_back();
   // The id may come from another node, so it is reduced to what cannot leave the folder.
@@ -159,7 +160,9 @@ std::optional<LogFolder> LogFolder::left_by(const std::string& path,
 
 std::string LogFolder::job_id() const { return join(entries(path_, "job"), ""); }
 
-void LogFolder::mark_as_leaders() { write_all(ledger_.get(), "leader here\n"); }
+void LogFolder::mark_as_leaders() {
+  write_all(ledger_.get(), cat("leader ", health_address_, "\n"));
+}
 
 bool LogFolder::is_leaders() const { return !entries(path_, "leader").empty(); }
 
@@ -222,7 +225,11 @@ void LogFolder::link_from(LogFolder links, bool leads) {
 
 Strings LogFolder::live_addresses(const std::string& path) {
   const Fd ledger(::open((path + kLedger).c_str(), O_RDONLY | O_CLOEXEC));
-  return ledger && in_use(ledger.get()) ? entries(path, "node") : Strings();
+  if (!ledger || !in_use(ledger.get())) return {};
+  // A follower may be a spare, or may have been killed while the job goes on.
+  Strings addresses = entries(path, "node");
+  for (const std::string& leader : entries(path, "leader")) addresses.push_back(leader);
+  return addresses;
 }
 
 }  // namespace psrun

@@ -48,7 +48,8 @@ class LogFolder {
   /// the link is to the leader's.
   void link_from(LogFolder links, bool leads);
 
-  /// Where the nodes of the folder's running job can be reached. Empty if no job is running.
+  /// Where the nodes of the folder's running job can be reached, the likeliest to answer last.
+  /// Empty if no job is running.
   static Strings live_addresses(const std::string& path);
 
  private:
@@ -56,6 +57,7 @@ class LogFolder {
 
   std::string path_;
   std::string heading_;  ///< This run's lines of the ledger.
+  std::string health_address_;
   Fd ledger_;
   std::set<std::string> claimed_;  ///< A full disk may have kept them out of the ledger.
   std::unique_ptr<LogFolder> links_;

@@ -147,6 +147,7 @@ struct Swept {
 struct StopRequested {
   int signal;
   std::string source;  ///< "SIGINT", "psctl stop".
+  bool from_psctl = false;
 };
 /// SIGUSR1 or SIGUSR2.
 struct UserSignal {

@@ -23,10 +23,17 @@ struct ProcessRestart { Cause cause; int restart; };
 struct Tolerated { Cause cause; };
 struct HeldBack { std::string role; std::string by; };
 struct AtBreakpoint { std::string name; };
+struct Resizing { Cause cause; };
+struct Resized { int nodes; int previous_nodes; };
+struct LastCall { int nodes; };
+struct NodeCannotRun { Cause cause; };
+struct Spare {};
+struct SetAside { std::string node; };
 
 using JobEvent = std::variant<Waiting, KeysRefused, CutOff, StopBegun, WorkDone, ServersLeft,
                               ProcessPaused, GraceOver, Unkillable, JobRestart, ProcessRestart,
-                              ProgramDiffers, Tolerated, HeldBack, AtBreakpoint>;
+                              ProgramDiffers, Tolerated, HeldBack, AtBreakpoint, Resizing, Resized,
+                              LastCall, NodeCannotRun, Spare, SetAside>;
 // clang-format on
 
 }  // namespace job_event

@@ -64,7 +64,7 @@ void Launcher::on(const event::Relayed& event) {
   if (!relay.question) return out_.push_back(action::SendToRole{relay.asker, relay.answer});
   const Question& question = *relay.question;
   out_.emplace_back(action::Answer{relay});
-  if (question.what == "stop") on(event::StopRequested{SIGTERM, "psctl stop"});
+  if (question.what == "stop") on(event::StopRequested{SIGTERM, "psctl stop", true});
   if (question.what != "kill" || node_.processes() == nullptr) return;
   const LocalProcess* target = node_.processes()->named(question.name);
   if (target != nullptr && target->running())

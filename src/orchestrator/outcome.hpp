@@ -35,6 +35,7 @@ struct Cause {
     kTrouble,  ///< psrun itself cannot go on.
     kTimeLimit,
     kStopRequest,
+    kResize,  ///< Nothing has failed: a node leaves after a notice, or others have come.
   };
 
   Kind kind = Kind::kTrouble;
@@ -99,6 +100,8 @@ struct Milestone {
     kNodeJoined,
     kNodeLeft,
     kNodeLost,
+    kNodeSetAside,
+    kResized,
     kProcessStarted,
     kProcessExited,
     kProcessTolerated,
@@ -115,6 +118,8 @@ struct Milestone {
   bool stopped_by_psrun = false;
   std::shared_ptr<const Cause> cause;
   Duration ago{};  ///< It may wait for a heartbeat to carry it, and clocks are never compared.
+  int nodes = 0;   ///< After a resize, and before it.
+  int previous_nodes = 0;
 };
 
 struct Outcome {

@@ -48,6 +48,10 @@ struct LeaderHeldUp { Duration lasted{}; };
 struct Unkillable { int pid = 0; };
 struct LeaderLost { std::string leader; std::optional<Duration> silence; bool replaced = false; };
 
+// Of an attempt that gives way to one with other nodes.
+struct NodeLeaving { std::string source; };
+struct NodesArrived { Strings names; int count = 0; };
+
 // Of a node that the leader turns away.
 struct OtherProtocol { int on_leader = 0; int on_node = 0; bool said_by_leader = false; };
 struct Disagreement { std::string node, setting, on_leader, on_node; };
@@ -60,7 +64,7 @@ struct Stranger {};
 using Reason = std::variant<Trouble, NotStarted, Failed, Aborted, Deserted, NotReady, Stalled, Frozen, CutShort,
                             Stopped, Killed, NoTrainer, NoSuchProcess, TimedOut, Unresolved, NotJoined, NoAnswer,
                             NodeLost, LeaderHeldUp, Unkillable, LeaderLost, OtherProtocol, Disagreement,
-                            OtherProgram, NoSuchRank, RankTaken, TooMany, Stranger>;
+                            OtherProgram, NoSuchRank, RankTaken, TooMany, Stranger, NodeLeaving, NodesArrived>;
 // clang-format on
 
 }  // namespace reason

@@ -67,7 +67,8 @@ RoleSpec make_role(std::string_view name) {
 JobDescription describe_job(const JobSpec& spec) {
   JobDescription description = {
       {"the framework", spec.framework->name},
-      {"the number of nodes", cat(spec.cluster.node_count)},
+      {"the number of nodes", cat(spec.cluster.elastic() ? cat(spec.cluster.min_nodes, ":") : "",
+                                  spec.cluster.node_count)},
       {"the host list", join(spec.cluster.hosts, ",")},
   };
   description.insert(description.end(), spec.agreed_flags.begin(), spec.agreed_flags.end());

@@ -72,8 +72,9 @@ struct NodePosition {
 
 /// Where the job is asked to run. One machine is a cluster of one.
 struct ClusterSpec {
-  int node_count = 1;
-  Strings hosts;  ///< In rank order. Empty when only the leader's address is known.
+  int node_count = 1;  ///< With a range, the most.
+  int min_nodes = 0;   ///< 0: the job keeps its size and its nodes.
+  Strings hosts;       ///< In rank order. Empty when only the leader's address is known.
   std::string leader = "127.0.0.1";
   int control_port = 6169;
   std::optional<int> rank;  ///< This node's, when it was given.
@@ -81,6 +82,8 @@ struct ClusterSpec {
   std::string interface;
 
   bool alone() const { return node_count == 1; }
+  bool elastic() const { return min_nodes > 0; }
+  int fewest_nodes() const { return elastic() ? min_nodes : node_count; }
   std::string leader_endpoint() const { return cat(leader, ":", control_port); }
   NodePosition position(int node) const { return {node, node_count}; }
 };
@@ -96,6 +99,7 @@ struct Timeouts {
   Duration join = 5min;
   Duration node = 30s;
   Duration on_end = 1min;
+  Duration last_call = 5s;
 };
 
 struct Recovery {

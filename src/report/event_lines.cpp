@@ -30,6 +30,8 @@ std::string format_event(const Milestone& milestone) {
     json::add_exit(milestone.exit, object);
     object["stopped_by_psrun"] = milestone.stopped_by_psrun;
   }
+  if (milestone.kind == kResized)
+    object.update({{"nodes", milestone.nodes}, {"previous_nodes", milestone.previous_nodes}});
   if (milestone.kind > kProcessExited) object["cause"] = json::describe(milestone.cause.get());
   return line_of(object);
 }

@@ -68,7 +68,9 @@ void json::add_exit(const std::optional<ExitStatus>& exit, Value& object) {
 
 const char* json::status_of(const Outcome& outcome) {
   if (!outcome.cause) return "succeeded";
-  if (outcome.cause->kind == Cause::Kind::kStopRequest) return "stopped";
+  if (outcome.cause->kind == Cause::Kind::kStopRequest ||
+      outcome.cause->kind == Cause::Kind::kResize)
+    return "stopped";
   const bool late =
       outcome.cause->kind == Cause::Kind::kHang ||
       (outcome.cause->kind == Cause::Kind::kTimeLimit && outcome.exit_code() == kExitTimedOut);

@@ -125,6 +125,13 @@ struct ReasonWords {
                r.replaced ? "another job has its port" : loss(r.silence));
   }
 
+  auto operator()(const NodeLeaving& r) const {
+    return cat("the node ", cause.host, " leaves the job after ", r.source);
+  }
+  auto operator()(const NodesArrived& r) const {
+    return cat(abridged(r.names, 10, r.count), r.count == 1 ? " has" : " have", " joined the job");
+  }
+
   auto operator()(const OtherProtocol& r) const {
     return cat("the nodes disagree: the protocol version is ", r.on_leader, " on the leader but ",
                r.on_node, r.said_by_leader ? " on another node" : " here",
@@ -196,6 +203,27 @@ struct EventWords {
         cat("restarting the job in ", format_duration(restart_pause(e.restart)), " (restart ",
             e.restart, " of ", spec.recovery.max_restarts, ")");
     return {Level::kBlock, restart_block(e.cause, next), true};
+  }
+  Notice operator()(const job_event::Resizing& e) const {
+    return {Level::kBlock, restart_block(e.cause, "stopping the job's processes to resize it"),
+            true};
+  }
+  Notice operator()(const job_event::Resized& e) const {
+    return info("going on with ", counted(e.nodes, "node"), " in place of ", e.previous_nodes);
+  }
+  Notice operator()(const job_event::LastCall& e) const {
+    return info(e.nodes, " of up to ", spec.cluster.node_count, " nodes are here; waiting ",
+                limit("--last_call", spec.timeouts.last_call), " for more");
+  }
+  Notice operator()(const job_event::NodeCannotRun& e) const {
+    return warning("doing without ", e.cause.host, ": ", reason_of(e.cause));
+  }
+  Notice operator()(job_event::Spare) const {
+    return info("the job has all of its ", spec.cluster.node_count, " nodes; waiting as a spare");
+  }
+  Notice operator()(const job_event::SetAside& e) const {
+    return warning(e.node, " is set aside until it has failed or been lost fewer than ",
+                   kStrikesToSetAside, " times in the last ", format_duration(kStrikeMemory));
   }
   Notice operator()(const job_event::ProcessRestart& e) const {
     return {Level::kBlock, restart_block(e.cause, cat("restarting ", e.cause.name, " in ",

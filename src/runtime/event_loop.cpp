@@ -195,7 +195,12 @@ class EventLoop {
   void act(const action::ProbeListeners& request) { host_.probe(request); }
   void act(const action::Inspect& request) { inspection_.emplace(request, host_); }
   void act(const action::BootstrapReply& reply) { host_.reply(reply); }
-  void act(const action::Finish& finish) { outcome_ = finish.outcome; }
+  void act(const action::Finish& finish) {
+    outcome_ = finish.outcome;
+    if (!launch_.spec.cluster.elastic() || leads_ || finish.agreed) return;
+    const auto* lost = std::get_if<reason::LeaderLost>(&outcome_->cause->reason);
+    resources_.job_may_go_on = lost == nullptr || lost->silence;
+  }
 
   void act(const Milestone& milestone) {
     if (resources_.events) return resources_.events->add(format_event(milestone));

@@ -20,7 +20,8 @@ struct LauncherResources {
   bool hurried = false;             ///< The user has killed psrun, or has asked twice.
   std::optional<EventLog> events;
   bool leads = false;
-  bool abandoned = false;  ///< The user has killed psrun.
+  bool abandoned = false;      ///< The user has killed psrun.
+  bool job_may_go_on = false;  ///< Without this node.
   int stop_requests = 0;
 
   std::string health_address() const { return health_address_in(private_dir); }

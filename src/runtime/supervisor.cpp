@@ -60,7 +60,10 @@ void record(const LaunchConfig& launch, LauncherResources& resources, Ending& en
   }
   const auto folder = std::make_shared<std::string>();
   const bool answered = resources.writer.run([=, &launch, logs = std::move(resources.logs),
-                                              address = resources.health_address()]() mutable {
+                                              address = resources.health_address(),
+                                              parts = resources.job_may_go_on]() mutable {
+    // In the leader's folder, this node's view would pass for the job's result.
+    if (parts && logs && logs->is_leaders()) return logs.reset();
     *folder = store_result(launch.spec, ending, std::exchange(logs, {}).get(), address);
   });
   if (answered) ending.log_dir = *folder;

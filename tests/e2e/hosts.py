@@ -20,8 +20,11 @@ class Job:
         self.addresses += [f"127.0.0.{n + 1}" for n in range(hosts if loopback else 0)]
         self.nodes = {}
 
+    def where(self):
+        return ["--cluster_node_ips", ",".join(self.addresses), "--control_port", self.port]
+
     def start(self, rank, *words, **options):
-        where = ["--cluster_node_ips", ",".join(self.addresses), "--control_port", self.port]
+        where = self.where()
         if self.hosts:
             options["via"] = [*self.hosts[rank].via, *options.get("via", [])]
         else:

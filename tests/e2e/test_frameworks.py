@@ -144,7 +144,7 @@ def test_an_mpi_job_waits_for_its_servers_too(lab):
     [
         ("--master_port=29500", "add --framework torch"),
         ("--rdzv-endpoint=a:1", "add --framework torch"),
-        ("--framework=torch --nnodes=1:4", "a job keeps its size"),
+        ("--framework=torch --nnodes=1:4", "a range needs --master"),
         ("--framework=mpi -n 4", "use --worker_num"),
         ("--framework=torch --restart=trainer --max_restart=1", "cannot take a new member"),
         ("--framework=mpi --restart=trainer --max_restart=1", "cannot take a new rank"),

@@ -273,7 +273,7 @@ def test_a_dropped_proxy_is_named_but_not_shown(lab):
         ("--local_ranks_filter a", {}, "expected local ranks"),
         ("--signals_to_handle SIGTERM,SIGALRM", {}, "expected some of SIGTERM"),
         ("--module --no_python", {}, "drop one"),
-        ("", {"PET_NNODES": "1:4"}, "PET_NNODES: a job keeps its size"),
+        ("", {"PET_NNODES": "1:4"}, "PET_NNODES: a range needs --master"),
         ("", {"PET_SHUTDOWN_TIMEOUT": "soon"}, "PET_SHUTDOWN_TIMEOUT: expected a duration"),
         ("", {"PET_STANDALONE": "maybe"}, "PET_STANDALONE: expected true or false"),
         ("", {"PET_NUMA_BINDING": "node"}, "PET_NUMA_BINDING has no meaning in psrun: use --bind"),

@@ -47,7 +47,7 @@ World::Answer World::act(int host, const action::Spawn& request) {
     later(random_.up_to(2s), host, id, [=, this](Process&) { fail(host, id, output); });
   } else if (role.sets_up) {
     later(random_.up_to(1s), host, id, [=, this](Process&) { exit(host, id, {}); });
-  } else if (trainer || random_.chance(30)) {
+  } else if (trainer || (!role.builtin && random_.chance(30))) {
     // A node that is lost after the work is done restarts nothing, so the work has to outlast that.
     const Duration work = scenario_.story == Story::kRecovery ? 6s : 3s;
     later(work + random_.up_to(3s), host, id, [=, this](Process& self) {
@@ -145,6 +145,23 @@ void World::keep_printing(int host, ProcessId id) {
     if (self.pid % 3 == 0) referee_.ready(id);
     self.pid % 3 == 0 ? say(host, id, Word::kBeat) : deliver(host, event::Printed{id});
   });
+}
+
+/// Those that talked to a crashed node fail, and not all of them say why.
+void World::lose_peers_on(int lost) {
+  const auto trains = [](const auto& entry) {
+    return entry.second.trainer && !entry.second.exited;
+  };
+  if (std::ranges::none_of(hosts_[lost].processes, trains)) return;
+  for (int host = 0; host < std::ssize(hosts_); ++host) {
+    if (host == lost || hosts_[host].attempt != hosts_[lost].attempt) continue;
+    for (const auto& entry : hosts_[host].processes) {
+      if (!trains(entry) || random_.chance(50) || !scenario_.spec.end_with.empty()) continue;
+      const char* words = random_.chance(50) ? kPeerError : kOwnError;
+      later(random_.up_to(100ms), host, entry.first,
+            [=, this, id = entry.first](Process&) { exit(host, id, {1}, words); });
+    }
+  }
 }
 
 /// The culprit closes its sockets and cleans up, while some of its peers die at once.

@@ -47,36 +47,86 @@ void Referee::answered(int host, const Route& asker) {
 void Referee::passed_barrier() {
   const auto arrived =
       std::ranges::count_if(runs_, [](const auto& run) { return run.second.at_barrier; });
-  const std::vector<RoleSpec>& roles = scenario_.spec.roles;
-  expect(arrived == roles[0].count.number + roles[1].count.number,
-         "a barrier opens only once every rank is in it");
+  expect(arrived == planned(0) + planned(1), "a barrier opens only once every rank is in it");
 }
 
 void Referee::booted(int host) {
   narrate(now_, host, "psrun starts");
-  hosts_[host] = {.running = true};
+  hosts_[host] = {.running = true, .booted_at = now_, .struck = hosts_[host].struck};
 }
 
 void Referee::ranked(int host, int rank) {
-  if (scenario_.story != Story::kChaos) expect(rank == host, "a host keeps its rank", host);
+  if (scenario_.story < Story::kChaos) expect(rank == host, "a host keeps its rank", host);
 }
 
 void Referee::prepared(int host, int attempt, const Plan& plan) {
   narrate(now_, host, cat("attempt ", attempt));
   const JobSpec& spec = scenario_.spec;
   expect(attempt > hosts_[host].attempt, "an attempt begins once", host);
-  expect(attempt <= spec.recovery.max_restarts, "restarts stay within --max_restart", host);
-  expect(std::ssize(plan.processes) == spec.roles[0].count.number + spec.roles[1].count.number +
-                                           (spec.roles.back().sets_up ? std::ssize(hosts_) : 0),
+  expect(elastic() || attempt <= spec.recovery.max_restarts, "restarts stay within --max_restart",
+         host);
+  if (attempt > newest_attempt_) begin_attempt(attempt, plan);
+  expect(attempt == newest_attempt_, "attempts never go back", host);
+  expect(std::ssize(plan.processes) ==
+             planned(0) + planned(1) + (spec.roles.back().sets_up ? std::ssize(roster_) : 0),
          "the plan has every process", host);
-  if (attempt > newest_attempt_) {
-    newest_attempt_ = attempt;
-    runs_.clear();
-    for (const Host& other : hosts_)
-      expect(other.alive.empty(), "the old attempt is gone first", host);
-  }
+  expect(!elastic() || std::ranges::count(roster_, host) == 1, "a spare starts nothing", host);
   hosts_[host].attempt = attempt;
   hosts_[host].stopping = hosts_[host].suspended = false;
+}
+
+int Referee::planned(int role) const {
+  const Count& count = scenario_.spec.roles[role].count;
+  return count.number * (count.per == Count::Per::kNode ? static_cast<int>(roster_.size()) : 1);
+}
+
+void Referee::begin_attempt(int attempt, const Plan& plan) {
+  newest_attempt_ = attempt;
+  attempt_began_at_ = now_;
+  runs_.clear();
+  trainers_alive_ = 0;
+  for (int host = 0; host < std::ssize(hosts_); ++host) {
+    // On waking, it learns of a closed connection only then.
+    const bool froze = elastic() && now_ <= hosts_[host].thawed_at + kReconnectWait + kLeaseMargin;
+    expect(hosts_[host].alive.empty() || froze, "the old attempt is gone first", host);
+  }
+  check_roster(plan);
+}
+
+void Referee::check_roster(const Plan& plan) {
+  std::vector<int> before = std::exchange(roster_, {});
+  for (const Offer& offer : plan.roster) {
+    const Strings parts = split(offer.address, '.');
+    roster_.push_back(std::stoi(parts[2]) * 256 + std::stoi(parts[3]));
+  }
+  const ClusterSpec& cluster = scenario_.spec.cluster;
+  expect(std::ssize(roster_) >= cluster.fewest_nodes() &&
+             std::ssize(roster_) <= cluster.node_count && roster_.front() == 0,
+         "a roster has the leader first, and a size in the range");
+  if (scenario_.story != Story::kResize) return;
+  std::vector<int> survivors = roster_;
+  std::erase_if(before, [this](int host) { return hosts_[host].struck; });
+  std::erase_if(survivors, [&](int host) { return std::ranges::count(before, host) == 0; });
+  expect(survivors == before, "sound nodes keep their seats and their order");
+}
+
+void Referee::check_resizes(const Outcome& outcome) {
+  const JobSpec& spec = scenario_.spec;
+  int restarts = 0;
+  for (std::size_t i = 0; i + 1 < outcome.history.size(); ++i)
+    restarts += calls_for_resize(spec, *outcome.history[i].cause) ? 0 : 1;
+  expect(restarts <= spec.recovery.max_restarts, "restarts stay within --max_restart");
+  if (scenario_.story != Story::kResize) return;
+  // A server that is lost while it may be saving fails the job, as without a range.
+  const bool work_was_done = outcome.cause && outcome.cause->kind == Cause::Kind::kNodeLost;
+  if (work_was_done) return check_success(outcome);
+  expect(!outcome.cause, "the job outlives the nodes that it can do without");
+  for (int host = 0; host < std::ssize(hosts_); ++host) {
+    const Host& self = hosts_[host];
+    if (!self.running || self.struck || self.booted_at > attempt_began_at_) continue;
+    expect(std::ssize(roster_) == spec.cluster.node_count || std::ranges::count(roster_, host) > 0,
+           "no sound node waits while there is room", host);
+  }
 }
 
 void Referee::started(int host, ProcessId id, int restart_count, const RoleSpec& role) {
@@ -96,10 +146,10 @@ void Referee::check_order(int host, const RoleSpec& role) {
   const std::vector<RoleSpec>& roles = scenario_.spec.roles;
   if (role.sets_up) return expect(!hosts_[host].set_up, "a node is set up once", host);
   if (roles.back().sets_up) {
-    expect(hosts_[host].set_up && setups_done_ >= std::ssize(hosts_),
+    expect(hosts_[host].set_up && setups_done_ >= std::ssize(roster_),
            "no role starts until every node is set up", host);
   }
-  for (ProcessId id = 0; std::ranges::count(role.after, 0) > 0 && id < roles[0].count.number; ++id)
+  for (ProcessId id = 0; std::ranges::count(role.after, 0) > 0 && id < planned(0); ++id)
     expect(runs_[id].ready || runs_[id].exit == ExitStatus(), "a role starts after its elders",
            host);
 }
@@ -108,8 +158,9 @@ void Referee::signalled(int host, const action::Signal& request) {
   using To = action::Signal::To;
   const auto [id, signal, to] = request;
   narrate(now_, host, cat(signal_name(signal), " to ", id));
-  Run& run = runs_[id];
   expect(hosts_[host].alive.contains(id), "no reaped process is signalled", host);
+  if (outdated(host)) return;
+  Run& run = runs_[id];
   if (signal == SIGUSR1)
     expect(run.trainer && to == To::kProgram, "a user's signal reaches only trainers", host);
   if (signal != SIGTERM && signal != SIGKILL) return;
@@ -127,6 +178,11 @@ void Referee::signalled(int host, const action::Signal& request) {
   if (scenario_.story == Story::kStop && !run.trainer) {
     expect(trainers_alive_ == 0, "on a stop request, servers outlive all trainers", host);
   }
+  if (scenario_.story == Story::kResize && !hit_hard_ && to == To::kMain && !run.trainer &&
+      !run.sets_up && scenario_.spec.end_with.empty()) {
+    for (const auto& [other_id, other] : runs_)
+      expect(!other.trainer || other.exit, "after a notice, servers outlive all trainers", host);
+  }
   if (scenario_.story == Story::kHarmless && !run.trainer && scenario_.spec.end_with.empty()) {
     for (const auto& [other_id, other] : runs_) {
       expect(!other.trainer || other.exit, "servers stay until the last trainer has ended", host);
@@ -136,6 +192,7 @@ void Referee::signalled(int host, const action::Signal& request) {
 
 void Referee::exited(int host, ProcessId id, ExitStatus status) {
   narrate(now_, host, cat(id, " ", status.describe()));
+  if (outdated(host)) return;
   Run& run = runs_[id];
   run.exit = status;
   if (run.sets_up && status.ok() && !run.signalled && !run.complained) {
@@ -150,7 +207,7 @@ void Referee::exited(int host, ProcessId id, ExitStatus status) {
 
 void Referee::gone(int host, ProcessId id) {
   hosts_[host].alive.erase(id);
-  trainers_alive_ -= runs_[id].trainer ? 1 : 0;
+  if (!outdated(host)) trainers_alive_ -= runs_[id].trainer ? 1 : 0;
 }
 
 void Referee::dispatched(const Directive& directive) {
@@ -184,6 +241,11 @@ void Referee::struck(const Fault& fault) {
           cat("fault ", static_cast<int>(fault.kind), " for ", format_duration(fault.lasts)));
   using Kind = Fault::Kind;
   if (fault.kind == Kind::kFreeze) thawed_at_ = std::max(thawed_at_, now_ + fault.lasts);
+  Host& self = hosts_[fault.host];
+  if (fault.kind == Kind::kFreeze) self.thawed_at = std::max(self.thawed_at, now_ + fault.lasts);
+  // A second notice kills at once.
+  hit_hard_ = hit_hard_ || fault.kind != Kind::kNotice || self.struck;
+  self.struck = true;
   const bool outage = fault.kind == Kind::kPartition || fault.kind == Kind::kFreeze;
   const bool fatal = outage ? hosts_.size() > 1 && fault.lasts > 2 * scenario_.spec.timeouts.node
                             : fault.kind == Kind::kCrash || fault.kind == Kind::kGuardianKilled ||
@@ -205,7 +267,7 @@ void Referee::finished(int host, const action::Finish& finish) {
               outcome.cause ? ": " + reason_of(*outcome.cause) : ""));
   expect(hosts_[host].alive.empty(), "no node finishes with a live process", host);
   expect(finish.agreed || outcome.cause, "no node declares success by itself", host);
-  if (scenario_.story != Story::kChaos && scenario_.story != Story::kRecovery) {
+  if (scenario_.story < Story::kRecovery) {
     expect(finish.agreed || scenario_.loss_percent > 0, "a connected node hears the verdict", host);
   }
   if (!finish.agreed) return;
@@ -217,6 +279,7 @@ void Referee::finished(int host, const action::Finish& finish) {
   }
   verdict_ = outcome;
   check_story(outcome);
+  if (elastic()) check_resizes(outcome);
   using enum Milestone::Kind;
   expect(std::ssize(outcome.history) == milestones_[kAttemptEnded], "history has every attempt");
   if (scenario_.story < Story::kRecovery) {
@@ -231,15 +294,14 @@ void Referee::check_success(const Outcome& outcome) {
   const auto succeeded = [](const Run& run) {
     return run.trainer && !run.signalled && !run.complained && run.exit == ExitStatus();
   };
-  int failed = spec.roles[1].count.number;
+  int failed = planned(1);
   for (const auto& [id, run] : runs_) {
     expect(!run.cut_short, "no success if a server was killed while it saved");
     failed -= succeeded(run) ? 1 : 0;
   }
   if (!spec.end_with.empty())
-    return expect(succeeded(runs_[spec.roles[0].count.number + 1]),
-                  "success means that --end_with exited 0");
-  expect(failed <= spec.recovery.tolerated && failed < spec.roles[1].count.number,
+    return expect(succeeded(runs_[planned(0) + 1]), "success means that --end_with exited 0");
+  expect(failed <= spec.recovery.tolerated && failed < planned(1),
          "success means that every trainer exited 0, but for those that are tolerated");
   if (scenario_.story != Story::kChaos) {
     expect(failed == std::ranges::count_if(outcome.records, &ProcessRecord::tolerated),
@@ -261,13 +323,15 @@ void Referee::check_story(const Outcome& outcome) {
     case Story::kHang:
       return expect(named == scenario_.culprit && outcome.exit_code() == kExitTimedOut,
                     "the frozen process is named");
-    case Story::kChaos: return;
+    case Story::kChaos:
+    case Story::kResize: return;
   }
 }
 
 void Referee::ended(int host) {
   Host& self = hosts_[host];
-  const bool took_part = self.attempt >= 0 && scenario_.spec.recovery.max_restarts == 0;
+  const bool took_part =
+      self.attempt >= 0 && scenario_.spec.recovery.max_restarts == 0 && !elastic();
   if (took_part && doomed_at_ != kNever) {
     expect(now_ <= std::max(doomed_at_, thawed_at_) + ending_bound(), "every node ends in time",
            host);

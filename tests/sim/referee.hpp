@@ -69,9 +69,19 @@ class Referee {
     bool suspended = false;
     bool set_up = false;
     int attempt = -1;
+    Time booted_at{};
+    Time thawed_at{};
+    bool struck = false;
     std::set<ProcessId> alive;
   };
 
+  /// One that froze may still have processes of an older attempt, which no longer count.
+  bool outdated(int host) const { return hosts_[host].attempt < newest_attempt_; }
+  bool elastic() const { return scenario_.spec.cluster.elastic(); }
+  int planned(int role) const;
+  void begin_attempt(int attempt, const Plan& plan);
+  void check_roster(const Plan& plan);
+  void check_resizes(const Outcome& outcome);
   void check_cause(const Cause& cause);
   void check_order(int host, const RoleSpec& role);
   void check_success(const Outcome& outcome);
@@ -86,7 +96,10 @@ class Referee {
   int starts_ = 0;
   int setups_done_ = 0;
   int trainers_alive_ = 0;
-  int newest_attempt_ = 0;
+  int newest_attempt_ = -1;
+  Time attempt_began_at_{};
+  std::vector<int> roster_;  ///< Its hosts, by rank.
+  bool hit_hard_ = false;    ///< By more than a notice.
   Time doomed_at_ = kNever;
   Time thawed_at_{};
   std::shared_ptr<const Cause> final_cause_;

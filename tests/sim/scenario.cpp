@@ -102,7 +102,52 @@ void add_chaos(Scenario& scenario, Random& random) {
   }
 }
 
+/// Strikes hosts from `first` on.
+void add_comings_and_goings(Scenario& scenario, Random& random, int first) {
+  const int hosts = static_cast<int>(scenario.arrivals.size());
+  for (int host = first; host < hosts; ++host) {
+    if (host > 0 && random.chance(40)) scenario.arrivals[host] = random.up_to(8s);
+  }
+  // The referee cannot tell a frozen node's failures from those of the next attempt.
+  const Kind stuck = scenario.story == Story::kResize ? Kind::kFreeze : Kind::kPartition;
+  const Kind kinds[] = {Kind::kCrash, Kind::kGuardianKilled, Kind::kPartition, Kind::kDeaf,
+                        Kind::kMute,  Kind::kNotice,         Kind::kReset,     stuck};
+  for (int count = first < hosts ? random.below(9) : 0; count > 0; --count) {
+    scenario.faults.push_back({kinds[random.below(8)], first + random.below(hosts - first),
+                               random.up_to(12s), random.up_to(random.chance(20) ? 20s : 5s)});
+  }
+}
+
 }  // namespace
+
+Scenario make_elastic_scenario(std::uint64_t seed) {
+  Random random(seed);
+  Scenario scenario{.seed = seed, .story = seed % 3 == 0 ? Story::kChaos : Story::kResize};
+  const int hosts = 2 + random.below(5);
+  shape_job(scenario, random, hosts);
+  JobSpec& spec = scenario.spec;
+  spec.roles[0].nodes.clear();
+  spec.roles[0].count = {random.below(2), Count::Per::kNode};
+  spec.roles[1].count = {2, Count::Per::kNode};
+  spec.timeouts.last_call = random.up_to(1s);
+  scenario.stubborn_percent = random.chance(30) ? 20 : 0;
+  scenario.loss_percent = random.below(4);
+  const bool chaos = scenario.story == Story::kChaos;
+  if (chaos) add_chaos(scenario, random);
+  for (Fault& fault : scenario.faults) {
+    if (fault.kind == Kind::kFreeze) fault.kind = Kind::kPartition;
+  }
+  if (!chaos) add_shape(scenario, random);
+  if (spec.end_with.empty() && random.chance(30)) {
+    spec.roles[0].count.number = 1;
+    spec.builtin_servers = spec.roles[0].builtin = true;
+  }
+  spec.recovery.trainer_only = false;
+  spec.cluster.node_count = 2 + random.below(hosts - 1);
+  spec.cluster.min_nodes = 1 + random.below(spec.cluster.node_count);
+  add_comings_and_goings(scenario, random, chaos ? 1 : spec.cluster.min_nodes);
+  return scenario;
+}
 
 Scenario make_scenario(std::uint64_t seed, int nodes) {
   Random random(seed);
@@ -122,6 +167,7 @@ Scenario make_scenario(std::uint64_t seed, int nodes) {
       break;
     case Story::kRecovery: add_recoverable_faults(scenario, random); break;
     case Story::kChaos: add_chaos(scenario, random); break;
+    case Story::kResize: break;
   }
   const JobSpec& spec = scenario.spec;
   const bool one_world = !spec.recovery.trainer_only && spec.recovery.tolerated == 0 &&

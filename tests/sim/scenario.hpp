@@ -37,6 +37,9 @@ struct Fault {
     kCtrlZ,
     kQuestion,  ///< psctl asks another node.
     kUserSignal,
+    kDeaf,    ///< What the leader sends it is lost.
+    kMute,    ///< What it sends the leader is lost.
+    kNotice,  ///< SIGTERM, and psrun is started there again after `lasts`.
   };
   Kind kind;
   int host;
@@ -54,6 +57,7 @@ struct Scenario {
     kStop,      ///< A stop request: trainers go first.
     kRecovery,  ///< No more faults than restarts: success.
     kChaos,     ///< Anything.
+    kResize,    ///< With a range, nodes beyond the least come and go: success, with no restart.
   };
 
   std::uint64_t seed = 0;
@@ -76,5 +80,8 @@ struct Scenario {
 
 /// With `nodes` of 0, the seed chooses that too.
 Scenario make_scenario(std::uint64_t seed, int nodes = 0);
+
+/// A job with a range of nodes.
+Scenario make_elastic_scenario(std::uint64_t seed);
 
 }  // namespace psrun::sim

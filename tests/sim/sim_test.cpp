@@ -17,13 +17,14 @@ int setting(const char* name, int fallback) {
   return text == nullptr ? fallback : std::stoi(text);
 }
 
-TEST(Simulator, ThousandsOfSeedsKeepEveryInvariant) {
+/// Each of `statuses` must end some seed.
+void run_seeds(const std::function<Scenario(int)>& make, const std::vector<int>& statuses) {
   const int only = setting("PSRUN_SIM_SEED", -1);
   const int end = only >= 0 ? only + 1 : setting("PSRUN_SIM_SEEDS", 10000);
   std::map<int, int> verdicts;
   int failed = 0;
   for (int seed = std::max(only, 0); seed < end && failed < 10; ++seed) {
-    const Scenario scenario = make_scenario(seed);
+    const Scenario scenario = make(seed);
     World world(scenario);
     const Referee& referee = world.run();
     if (referee.verdict()) ++verdicts[referee.verdict()->exit_code()];
@@ -32,9 +33,17 @@ TEST(Simulator, ThousandsOfSeedsKeepEveryInvariant) {
     ADD_FAILURE() << "PSRUN_SIM_SEED=" << seed << ": " << referee.complaints().front();
   }
   if (only >= 0 || failed > 0) return;
-  for (const int status : {0, 1, 3, 124, 125, 127, 143}) {
+  for (const int status : statuses) {
     EXPECT_GT(verdicts[status], 0) << "no seed ends with status " << status;
   }
+}
+
+TEST(Simulator, ThousandsOfSeedsKeepEveryInvariant) {
+  run_seeds([](int seed) { return make_scenario(seed); }, {0, 1, 3, 124, 125, 127, 143});
+}
+
+TEST(Simulator, ElasticSeedsKeepEveryInvariant) {
+  run_seeds(make_elastic_scenario, {0, 3, 124, 125, 143});
 }
 
 TEST(Simulator, DeliversEveryKindOfEventAndSeesEveryKindOfAction) {

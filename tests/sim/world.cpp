@@ -55,6 +55,7 @@ Route World::route_of(int host) const { return cat(host, "/", hosts_[host].conne
 void World::transmit(int follower, int to, const std::function<void()>& arrive) {
   if (follower == 0) return at(now_, to, arrive);
   if (now_ < std::max(hosts_[follower].cut_until, hosts_[0].cut_until)) return;
+  if (now_ < (to == 0 ? hosts_[follower].mute_until : hosts_[follower].deaf_until)) return;
   if (random_.chance(scenario_.loss_percent)) return;
   do {
     at(now_ + random_.up_to(scenario_.delay), to, arrive);
@@ -173,6 +174,7 @@ World::Answer World::act(int host, const action::ClaimPorts& request) {
 
 World::Answer World::act(int host, const action::Prepare& request) {
   hosts_[host].plan = request.plan;
+  hosts_[host].attempt = request.attempt;
   hosts_[host].closures.clear();
   referee_.prepared(host, request.attempt, *request.plan);
   hosts_[host].awaits_sidecar = scenario_.spec.framework->sidecar != nullptr;
@@ -210,7 +212,15 @@ void World::strike(const Fault& fault) {
   if (!hosts_[host].launcher) return;
   referee_.struck(fault);
   switch (fault.kind) {
+    case Fault::Kind::kDeaf: hosts_[host].deaf_until = now_ + fault.lasts; return;
+    case Fault::Kind::kMute: hosts_[host].mute_until = now_ + fault.lasts; return;
+    case Fault::Kind::kNotice:
+      at(now_ + fault.lasts, host, [this, host] { boot(host); });
+      return at(now_, host, [this, host] {
+        deliver(host, event::StopRequested{SIGTERM, "SIGTERM"});
+      });
     case Fault::Kind::kCrash:
+      if (scenario_.story == Scenario::Story::kResize) lose_peers_on(host);
       end_psrun(host);
       if (host != 0) at(now_ + fault.lasts, host, [this, host] { boot(host); });
       return;

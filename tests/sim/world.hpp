@@ -35,8 +35,11 @@ class World {
     int connection = 0;
     Time tick_at = kNever;
     Time cut_until{};
+    Time deaf_until{};
+    Time mute_until{};
     Time frozen_until{};
     std::shared_ptr<const Plan> plan;
+    int attempt = -1;
     bool awaits_sidecar = false;
     std::map<ProcessId, Process> processes;
     std::map<ProcessId, Closure> closures;
@@ -85,6 +88,7 @@ class World {
   void later(Duration wait, int host, ProcessId id, const std::function<void(Process&)>& work);
   void exit(int host, ProcessId id, ExitStatus status, const std::string& output = "");
   void keep_printing(int host, ProcessId id);
+  void lose_peers_on(int lost);
   void begin_cascade(int host, ProcessId id);
 
   const Scenario& scenario_;

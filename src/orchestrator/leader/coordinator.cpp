@@ -46,7 +46,7 @@ bool Coordinator::spare_attempt(NodeRecord& node, const Cause& failure) {
   const bool restarts = spec_.recovery.trainer_only && restart_left() && phase_ == Phase::kRunning;
   if (judging() && !attempt_.work_done) return false;
   if (!restarts && !policy::tolerates(spec_, *plan_, failure, attempt_.tolerated)) return false;
-  ++(restarts ? restarts_used_ : attempt_.tolerated);
+  ++(restarts ? common_.restarts_used : attempt_.tolerated);
   if (granted == node.respawns.end()) granted = node.respawns.emplace(granted);
   *granted = {failure.process, failure.life + 1, !restarts};
   queue_directive(node);
@@ -59,11 +59,13 @@ void Coordinator::conclude(Cause cause) {
   const bool curable = policy::new_attempt_can_cure(spec_, cause) && !attempt_.work_done;
   if (attempt_.cause && (!attempt_.restarting || curable)) return;
   // Before the start, a lost node just leaves its seat for whoever comes next.
-  if (phase_ == Phase::kGathering && curable && (restart_left() || attempt_.number > 0)) return;
+  const bool may_go_on = restart_left() || calls_for_resize(spec_, cause);
+  if (phase_ == Phase::kGathering && curable && (may_go_on || attempt_.number > 0)) return;
 
   if (never_began() && cause.kind == Kind::kTrouble) latecomers_until_ = now_ + kLatecomerWait;
   attempt_.cause_replaced = attempt_.cause != nullptr;
-  attempt_.restarting = curable && restart_left();
+  attempt_.restarting = curable && may_go_on;
+  if (attempt_.restarting && spec_.cluster.elastic()) hold_against_its_node(cause);
   attempt_.cause = std::make_shared<Cause>(std::move(cause));
   enter(Phase::kStopping,
         std::max(policy::first_stop_order(spec_, plan_.get(), *attempt_.cause), attempt_.order));
@@ -75,13 +77,21 @@ Time Coordinator::job_due() const {
                                                             : kNever;
 }
 
+MissingNodes Coordinator::missing() const {
+  if (phase_ != Phase::kGathering) return {};
+  return spec_.cluster.elastic() ? nodes_.shortfall(now_) : nodes_.missing();
+}
+
 Time Coordinator::phase_due() const {
-  if (phase_ == Phase::kRunning) return attempt_.judge.next_deadline();
+  if (phase_ == Phase::kRunning) {
+    if (awaits_roll_call()) return kNever;
+    return std::min(attempt_.judge.next_deadline(), judging() ? kNever : last_call_ends_);
+  }
   if (phase_ == Phase::kAnnouncing && now_ < latecomers_until_) return latecomers_until_;
   const bool gathered =
       phase_ == Phase::kGathering && nodes_.complete() && nodes_.all(&NodeState::offered);
   if (!gathered) return phase_deadline_;
-  Time start_at = attempt_.not_before;
+  Time start_at = std::max(attempt_.not_before, nodes_.free_at());
   for (int rank = 0; rank < nodes_.size() && attempt_.number > 0; ++rank)
     start_at = std::max(start_at, nodes_.at_rank(rank)->busy_until);
   return start_at;
@@ -91,10 +101,9 @@ void Coordinator::advance() {
   if (now_ >= job_due() && phase_ != Phase::kLingering) {
     const bool settling =
         phase_ == Phase::kRunning && attempt_.judge.phase() == FailureJudge::Phase::kSettling;
-    const MissingNodes missing = phase_ == Phase::kGathering ? nodes_.missing() : MissingNodes();
     conclude(settling ? attempt_.judge.verdict(nodes_)
                       : Cause{Kind::kTimeLimit, kExitTimedOut,
-                              reason::TimedOut{spec_.timeouts.job, missing}});
+                              reason::TimedOut{spec_.timeouts.job, missing()}});
   }
   switch (phase_) {
     case Phase::kGathering: return gather();
@@ -105,8 +114,8 @@ void Coordinator::advance() {
       return;
     case Phase::kStopping: return stop();
     case Phase::kAnnouncing: {
-      const bool all_told =
-          std::ssize(nodes_.records()) + refused_ >= nodes_.size() || now_ >= latecomers_until_;
+      const bool all_told = std::ssize(nodes_.records()) + refused_ >= spec_.cluster.node_count ||
+                            now_ >= latecomers_until_;
       if (all_told && std::ranges::none_of(nodes_.records(), &NodeRecord::present))
         phase_ = Phase::kFinished;
       return;
@@ -116,13 +125,17 @@ void Coordinator::advance() {
 }
 
 void Coordinator::gather() {
-  if (nodes_.complete() && nodes_.assign_ranks()) queue_directives();
+  if (spec_.cluster.elastic()) {
+    choose_nodes();
+  } else if (nodes_.assign_ranks()) {
+    queue_directives();
+  }
   if (now_ < phase_due()) return;
   if (!nodes_.complete() || !nodes_.all(&NodeState::offered)) {
     const bool again = attempt_.number > 0;
-    return conclude({Kind::kTimeLimit, again ? kExitCannotGoOn : kExitTimedOut,
-                     reason::NotJoined{spec_.timeouts.join, nodes_.missing(),
-                                       spec_.cluster.control_port, again}});
+    return conclude(
+        {Kind::kTimeLimit, again ? kExitCannotGoOn : kExitTimedOut,
+         reason::NotJoined{spec_.timeouts.join, missing(), spec_.cluster.control_port, again}});
   }
   Roster roster;
   for (int rank = 0; rank < nodes_.size(); ++rank) roster.push_back(nodes_.at_rank(rank)->offer);
@@ -135,6 +148,8 @@ void Coordinator::gather() {
       return conclude({.status = kExitUsage, .reason = reason::NoSuchProcess{name}});
   }
   for (NodeRecord& node : nodes_.records()) node.records.clear();
+  note_resize();
+  last_call_ends_ = kNever;
   attempt_.planned = true;
   attempt_.began_at = now_;
   started_at_ = std::min(started_at_, now_);
@@ -146,10 +161,12 @@ void Coordinator::run() {
   const bool forgiven = done && attempt_.judge.phase() == FailureJudge::Phase::kSettling &&
                         policy::follows_the_end(spec_, attempt_.judge.verdict(nodes_));
   if (!done || (judging() && !forgiven)) {
-    if (auto cause = attempt_.judge.advance(now_, nodes_)) return conclude(std::move(*cause));
+    auto cause = awaits_roll_call() ? std::nullopt : attempt_.judge.advance(now_, nodes_);
+    if (cause) return conclude(std::move(*cause));
     const Order order = attempt_.judge.phase() == FailureJudge::Phase::kSettling ? Order::kExamine
                                                                                  : Order::kInspect;
     if (judging() && order != attempt_.order) enter(phase_, order);
+    if (!judging() && spec_.cluster.elastic()) grow();
     return;
   }
   attempt_.work_done = true;
@@ -164,9 +181,12 @@ void Coordinator::stop() {
   if (!nodes_.all(&NodeState::gone)) return;
   end_attempt();
   if (!attempt_.restarting) return announce();
-  ++restarts_used_;
+  const Duration pause =
+      calls_for_resize(spec_, *attempt_.cause) ? 0s : restart_pause(++common_.restarts_used);
   const int next = attempt_.number + 1;
-  attempt_ = {FailureJudge(spec_.timeouts.settle), next, now_ + restart_pause(next)};
+  attempt_ = {FailureJudge(spec_.timeouts.settle), next, now_ + pause};
+  if (spec_.cluster.elastic()) nodes_.unseat_all();
+  last_call_ends_ = now_;
   for (NodeRecord& node : nodes_.records()) {
     node.state = {.attempt = next};
     node.offer = {};
@@ -180,6 +200,14 @@ void Coordinator::stop() {
 
 void Coordinator::end_attempt() {
   if (!attempt_.planned) return;
+  records_.clear();
+  for (const NodeRecord& node : nodes_.records()) {
+    for (const ProcessRecord& record : node.records) {
+      if (plan_->has(record.process) && plan_->processes[record.process].node == node.rank)
+        records_.push_back(record);
+    }
+  }
+  std::ranges::sort(records_, {}, &ProcessRecord::process);
   history_.push_back({nodes_.size(), now_ - attempt_.began_at, attempt_.cause});
   out_.emplace_back(Milestone{
       .kind = Milestone::Kind::kAttemptEnded, .attempt = attempt_.number, .cause = attempt_.cause});
@@ -195,15 +223,8 @@ void Coordinator::announce() {
   Outcome outcome{.job_id = common_.job_id,
                   .attempts = attempt_.planned ? attempt_.number + 1 : std::max(attempt_.number, 1),
                   .elapsed = now_ - (started_at_ == kNever ? born_ : started_at_),
+                  .records = std::move(records_),
                   .history = std::move(history_)};
-  for (const NodeRecord& node : nodes_.records()) {
-    for (const ProcessRecord& record : node.records) {
-      const bool its_own =
-          plan_ && plan_->has(record.process) && plan_->processes[record.process].node == node.rank;
-      if (its_own) outcome.records.push_back(record);
-    }
-  }
-  std::ranges::sort(outcome.records, {}, &ProcessRecord::process);
   if (attempt_.cause) outcome.cause = *attempt_.cause;
   if (outcome.cause && outcome.cause->kind == Kind::kHang)
     outcome.stuck = attempt_.judge.findings();

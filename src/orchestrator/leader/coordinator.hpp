@@ -14,6 +14,8 @@ namespace psrun {
 ///  stopping    until nothing is left anywhere. Then a restart goes back to gathering.
 ///  announcing  until every node has the outcome.
 ///
+/// With a range, gathering first chooses the nodes, and a change of nodes is a cause too.
+///
 /// A cause, once announced, stands. Only a cause that was to be followed by a restart gives way,
 /// to whatever calls the restart off.
 class Coordinator {
@@ -70,11 +72,25 @@ class Coordinator {
   void resume(Time now);
   NodeRecord* greet(const event::Reported& event);
   void absorb(NodeRecord& node, const Report& report);
+  void absorb_attempt(NodeRecord& node, const Report& report);
   void share_news();
   void note(Milestone::Kind kind, const std::string& host);
   void queue_directive(NodeRecord& node);
   void queue_directives();
   Directive directive_for(const NodeRecord& node);
+
+  // With a range: coordinator_resizing.cpp.
+  void lose(const Loss& loss);
+  void let_go(NodeRecord& node, Cause ending);
+  void hear_of_lease(NodeRecord& node, bool cut_off);
+  void hold_against_its_node(const Cause& failure);
+  void note_those_set_aside();
+  void choose_nodes();
+  bool last_call_is_over(std::size_t nodes);
+  void grow();
+  void note_resize();
+  bool awaits_roll_call() const;
+  Standby standby_of(const NodeRecord& node) const;
 
   // Deciding.
   void weigh_failure(NodeRecord& node, const Cause& failure);
@@ -88,10 +104,11 @@ class Coordinator {
   void announce();
   void enter(Phase phase, Order order, Time deadline = kNever);
   bool judging() const { return attempt_.judge.phase() != FailureJudge::Phase::kWatching; }
+  MissingNodes missing() const;
   Time phase_due() const;
   Time job_due() const;
   bool never_began() const { return !attempt_.planned && attempt_.number == 0; }
-  bool restart_left() const { return restarts_used_ < spec_.recovery.max_restarts; }
+  bool restart_left() const { return common_.restarts_used < spec_.recovery.max_restarts; }
 
   const JobSpec& spec_;
   const Time born_;
@@ -112,7 +129,9 @@ class Coordinator {
   Attempt attempt_{FailureJudge(spec_.timeouts.settle)};
   std::shared_ptr<const Plan> plan_;  ///< The latest.
   Time started_at_ = kNever;
-  int restarts_used_ = 0;
+  std::vector<NodeId> planned_nodes_;   ///< Of that plan.
+  std::vector<ProcessRecord> records_;  ///< Of the latest attempt that has ended.
+  Time last_call_ends_ = kNever;
   std::vector<AttemptRecord> history_;
   int refused_ = 0;
   Time latecomers_until_{};

@@ -8,16 +8,14 @@ void Coordinator::on(const event::Tick& /*tick*/) {
   wake_at_ = kNever;
   const bool beat = now_ >= beat_at_;
   if (beat || now_ >= nodes_.next_check()) {
-    for (Cause& loss : nodes_.check(now_)) {
-      note(Milestone::Kind::kNodeLost, loss.host);
-      conclude(std::move(loss));
-    }
+    for (const Loss& loss : nodes_.check(now_)) lose(loss);
   }
   advance();
   if (phase_ == Phase::kRunning || phase_ == Phase::kLingering) share_news();
   if (beat) {
     beat_at_ = now_ + heartbeat_interval(spec_.timeouts);
-    common_.missing = phase_ == Phase::kGathering ? nodes_.missing() : MissingNodes();
+    if (spec_.cluster.elastic()) note_those_set_aside();
+    common_.missing = missing();
     common_.progress = {};
     for (const NodeRecord& node : nodes_.records()) common_.progress += node.progress;
     queue_directives();
@@ -42,7 +40,9 @@ void Coordinator::share_news() {
     const auto listed = [role](const std::vector<int>& up) {
       return std::ranges::count(up, role) > 0;
     };
-    const auto up_there = [&](const NodeRecord& node) { return listed(node.state.roles_up); };
+    const auto up_there = [&](const NodeRecord& node) {
+      return node.spare || listed(node.state.roles_up);
+    };
     if (listed(attempt_.roles_up) || !std::ranges::all_of(nodes_.records(), up_there)) continue;
     attempt_.roles_up.push_back(role);
     news = true;
@@ -69,7 +69,8 @@ void Coordinator::on(const event::Reported& event) {
   node->heard_at = now_;
   if (node->route != event.route || !node->present) queue_directive(*node);
   if (node->route != event.route) nodes_.reroute(*node, event.route);
-  if (phase_ == Phase::kGathering && !report.state.finished && node->dropped_at == kNever &&
+  const bool open = spec_.cluster.elastic() ? !common_.outcome : phase_ == Phase::kGathering;
+  if (open && !report.state.finished && node->dropped_at == kNever &&
       !std::exchange(node->present, true))
     note(Milestone::Kind::kNodeJoined, node->name);
   if (node->present) absorb(*node, report);
@@ -105,7 +106,9 @@ void Coordinator::absorb(NodeRecord& node, const Report& report) {
     node.milestones_heard = number;
     out_.emplace_back(milestone);
   }
-  if (std::optional<Cause> ending = report.ending) {
+  if (report.ending && node.id != common_.leader && ends_only_its_node(spec_, *report.ending)) {
+    let_go(node, *report.ending);
+  } else if (std::optional<Cause> ending = report.ending) {
     // The job can go on after any node is lost but the leader.
     if (ending->kind == Cause::Kind::kNodeLost && node.id == common_.leader)
       ending->kind = Cause::Kind::kTrouble;
@@ -113,26 +116,31 @@ void Coordinator::absorb(NodeRecord& node, const Report& report) {
     conclude(std::move(*ending));
   }
   if (report.state.wants_kill && phase_ == Phase::kStopping) enter(phase_, Order::kKill);
-  if (report.state.attempt == attempt_.number && !common_.outcome) {
-    const NodeState before = std::exchange(node.state, report.state);
-    if (report.offer && node.rank && offer_fits(spec_, {*node.rank, nodes_.size()}, *report.offer))
-      node.offer = *report.offer;
-    if (node.offer.ports.empty()) node.state.offered = false;
-    const bool at_fence = plan_ && report.fence && node.state.fence_entered > before.fence_entered;
-    if (at_fence && attempt_.fences.enter(*report.fence, *plan_)) queue_directives();
-    if (node.state.inspected && !before.inspected && phase_ == Phase::kRunning)
-      attempt_.judge.add(report.findings);
-    if (node.state.gone && node.state.has_plan) node.records = report.records;
-    node.progress = report.progress;
-    node.closing = report.closing;
-    node.left_early = report.left_early;
-    if (report.quiet) last_sign_ = std::max(last_sign_, now_ - *report.quiet);
-    // It is back by itself, and offers ports only once its old processes are gone.
-    if (node.id == node.lost_id) node.busy_until = {};
-    for (const Cause& failure : report.failures) weigh_failure(node, failure);
-  }
+  if (spec_.cluster.elastic()) hear_of_lease(node, report.state.cut_off);
+  if (report.state.attempt == attempt_.number && !common_.outcome && !node.spare)
+    absorb_attempt(node, report);
   if (report.state.finished && !common_.outcome) note(Milestone::Kind::kNodeLeft, node.name);
   if (report.state.finished) node.present = false;
+}
+
+void Coordinator::absorb_attempt(NodeRecord& node, const Report& report) {
+  const NodeState before = std::exchange(node.state, report.state);
+  if (report.offer && node.rank && node.state.seating == common_.seating &&
+      offer_fits(spec_, {*node.rank, nodes_.size()}, *report.offer))
+    node.offer = *report.offer;
+  if (node.offer.ports.empty()) node.state.offered = false;
+  const bool at_fence = plan_ && report.fence && node.state.fence_entered > before.fence_entered;
+  if (at_fence && attempt_.fences.enter(*report.fence, *plan_)) queue_directives();
+  if (node.state.inspected && !before.inspected && phase_ == Phase::kRunning)
+    attempt_.judge.add(report.findings);
+  if (node.state.gone && node.state.has_plan) node.records = report.records;
+  node.progress = report.progress;
+  node.closing = report.closing;
+  node.left_early = report.left_early;
+  if (report.quiet) last_sign_ = std::max(last_sign_, now_ - *report.quiet);
+  // It is back by itself, and offers ports only once its old processes are gone.
+  if (node.id == node.lost_id) node.busy_until = {};
+  for (const Cause& failure : report.failures) weigh_failure(node, failure);
 }
 
 void Coordinator::queue_directive(NodeRecord& node) {
@@ -149,13 +157,18 @@ Directive Coordinator::directive_for(const NodeRecord& node) {
   ++common_.sequence;
   Directive directive = common_;
   directive.heard = node.sequence;
-  if (node.rank) directive.position = {*node.rank, nodes_.size()};
   directive.attempt = attempt_.number;
+  directive.milestones_heard = node.milestones_heard;
+  if (common_.outcome && (node.spare || !node.state.has_plan)) directive.plan = plan_;
+  if (node.spare) {
+    directive.standby = standby_of(node);
+    return directive;
+  }
+  if (node.rank) directive.position = {*node.rank, nodes_.size()};
   directive.order = attempt_.order;
   directive.restarting = attempt_.restarting;
   if (!spec_.cluster.alone()) directive.quiet = now_ - last_sign_;
   directive.respawns = node.respawns;
-  directive.milestones_heard = node.milestones_heard;
   directive.debugging = attempt_.debugging;
   directive.roles_up = attempt_.roles_up;
   directive.fence = attempt_.fences.news_for(node.state);

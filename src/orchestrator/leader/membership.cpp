@@ -3,7 +3,6 @@
 #include "orchestrator/leader/policies.hpp"
 
 namespace psrun {
-namespace {
 
 std::int64_t address_order(const std::string& address) {
   std::int64_t order = 0;
@@ -12,12 +11,9 @@ std::int64_t address_order(const std::string& address) {
   return order;
 }
 
-}  // namespace
-
 Membership::Membership(const JobSpec& spec, NodeId leader)
     : spec_(spec), description_(describe_job(spec)), leader_(leader) {
-  nodes_.reserve(spec.cluster.node_count);
-  seats_.resize(spec.cluster.node_count);
+  if (!spec.cluster.elastic()) seats_.resize(spec.cluster.node_count);
 }
 
 NodeRecord* Membership::find(NodeId id) const {
@@ -26,7 +22,8 @@ NodeRecord* Membership::find(NodeId id) const {
 }
 
 NodeRecord* Membership::at_rank(int rank) const {
-  return rank >= 0 && rank < std::ssize(seats_) ? seats_[rank] : nullptr;
+  NodeRecord* node = rank >= 0 && rank < size() ? seats_[rank] : nullptr;
+  return node != nullptr && !node->spare ? node : nullptr;
 }
 
 std::optional<Reason> Membership::disagreement(const Report& report) const {
@@ -59,6 +56,7 @@ std::variant<NodeRecord*, Reason> Membership::admit(const Report& report, bool o
   if (auto refusal = disagreement(report)) return *refusal;
   const Hello& hello = *report.hello;
   if (report.node == leader_) programs_ = hello.programs;
+  if (spec_.cluster.elastic()) return &enlist(report.node, hello);
   if (hello.rank && (*hello.rank < 0 || *hello.rank >= size()))
     return reason::NoSuchRank{hello.name, *hello.rank};
   NodeRecord* holder = hello.rank ? seats_[*hello.rank] : nullptr;
@@ -96,15 +94,15 @@ NodeRecord& Membership::seat(NodeRecord* vacated, NodeId id, const Hello& hello)
           .claimed_rank = hello.rank.has_value(),
           .address = hello.address,
           .name = hello.name,
-          .busy_until = node.busy_until,
-          .records = std::move(node.records)};
+          .busy_until = node.busy_until};
   by_id_[id] = &node;
   if (node.rank) seats_[*node.rank] = &node;
   return node;
 }
 
 bool Membership::assign_ranks() {
-  if (ranked_ || !everyone_came()) return false;
+  if (ranked_ || !everyone_came() || !std::ranges::all_of(nodes_, &NodeRecord::present))
+    return false;
   ranked_ = true;
   std::vector<std::pair<std::int64_t, NodeRecord*>> unranked;
   for (NodeRecord& node : nodes_) {
@@ -134,8 +132,8 @@ void Membership::dropped(Time now, const Route& route) {
   check_at_ = std::min(check_at_, now + kReconnectWait);
 }
 
-std::vector<Cause> Membership::check(Time now) {
-  std::vector<Cause> losses;
+std::vector<Loss> Membership::check(Time now) {
+  std::vector<Loss> losses;
   check_at_ = kNever;
   for (NodeRecord& node : nodes_) {
     if (!node.present || node.id == leader_) continue;
@@ -143,13 +141,19 @@ std::vector<Cause> Membership::check(Time now) {
     const Time lost_at = std::min(dead_at, after(node.heard_at, silence_limit(spec_.timeouts)));
     node.present = now < lost_at;
     if (node.present) check_at_ = std::min(check_at_, lost_at);
-    if (node.present || node.state.gone) continue;
+    const bool had_work = !node.spare && !node.state.gone;
+    if (node.present || !(had_work || spec_.cluster.elastic())) continue;
     const auto silence = now < dead_at ? std::optional(spec_.timeouts.node) : std::nullopt;
-    if (silence)
-      std::tie(node.lost_id, node.busy_until) =
-          std::pair(node.id, after(now, policy::lease(spec_.timeouts)));
+    if (spec_.cluster.elastic()) {
+      eject(node, silence ? now + heartbeat_interval(spec_.timeouts) : now);
+    } else if (silence) {
+      node.lost_id = node.id;
+      node.busy_until = after(now, policy::lease(spec_.timeouts));
+    }
     losses.push_back(
-        {.kind = Cause::Kind::kNodeLost, .reason = reason::NodeLost{silence}, .host = node.name});
+        {&node,
+         {.kind = Cause::Kind::kNodeLost, .reason = reason::NodeLost{silence}, .host = node.name},
+         had_work});
   }
   return losses;
 }
@@ -166,17 +170,16 @@ Strings Membership::collect(Strings NodeRecord::*names) const {
 }
 
 bool Membership::all(bool NodeState::*holds) const {
-  return std::ranges::all_of(nodes_,
-                             [holds](auto& node) { return !node.present || node.state.*holds; });
+  return std::ranges::all_of(
+      nodes_, [holds](auto& node) { return !node.takes_part() || node.state.*holds; });
 }
 
 bool Membership::any(bool NodeState::*holds) const {
-  return std::ranges::any_of(nodes_,
-                             [holds](auto& node) { return node.present && node.state.*holds; });
+  return std::ranges::any_of(
+      nodes_, [holds](auto& node) { return node.takes_part() && node.state.*holds; });
 }
 
 MissingNodes Membership::missing() const {
-  constexpr std::size_t kMaxNames = 10;
   const Strings& hosts = spec_.cluster.hosts;
   const bool all_claim = std::ranges::all_of(nodes_, &NodeRecord::claimed_rank);
   const bool known = !hosts.empty() || ranked_ || (all_claim && nodes_.size() > 1);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <unordered_map>
 
 #include "orchestrator/protocol/messages.hpp"
@@ -16,6 +17,14 @@ struct NodeRecord {
   std::string name;
   bool present = true;  ///< False once it is lost or has left.
 
+  // Only with a range.
+  bool spare = false;  ///< It has no part in this attempt. Its rank, if any, is an old one.
+  bool leaving = false;
+  bool cut_off = false;
+  int wanted_rank = kMaxNodes;
+  Time aside_until{};
+  bool said_aside = false;
+
   std::uint64_t sequence = 0;
   Time heard_at{};
   Time dropped_at = kNever;
@@ -31,11 +40,25 @@ struct NodeRecord {
   Strings left_early;
   std::vector<Respawn> respawns;
   std::vector<ProcessRecord> records;
+
+  bool takes_part() const { return present && !spare; }
+  bool usable(Time now) const { return present && !leaving && !cut_off && now >= aside_until; }
 };
+
+struct Loss {
+  NodeRecord* node;
+  Cause cause;
+  bool had_work;
+};
+
+/// Sorts numeric addresses as numbers.
+std::int64_t address_order(const std::string& address);
 
 /// Who is in the job, at which rank, and whether they can still be heard.
 class Membership {
  public:
+  static constexpr std::size_t kMaxNames = 10;  ///< In a list of nodes.
+
   /// Rank 0 is kept for the node that shares the coordinator's process.
   Membership(const JobSpec& spec, NodeId leader);
 
@@ -52,44 +75,67 @@ class Membership {
   void reroute(NodeRecord& node, const Route& route);
   void dropped(Time now, const Route& route);
 
-  /// Gives up on those that are dead or silent, and lists the ones that still had work.
-  std::vector<Cause> check(Time now);
+  /// Gives up on those that are dead or silent.
+  std::vector<Loss> check(Time now);
   /// The leader was held up, so nobody could be heard.
   void resume(Time now);
   Time next_check() const { return check_at_; }
 
   NodeRecord* find(NodeId id) const;
   NodeRecord* at_rank(int rank) const;
-  std::vector<NodeRecord>& records() { return nodes_; }
+  std::deque<NodeRecord>& records() { return nodes_; }
   Strings collect(Strings NodeRecord::*names) const;
 
   /// The number of nodes that an attempt has.
   int size() const { return static_cast<int>(seats_.size()); }
   bool everyone_came() const { return nodes_.size() == seats_.size(); }
   bool complete() const {
-    return everyone_came() && std::ranges::all_of(nodes_, &NodeRecord::present);
+    return !seats_.empty() && std::ranges::none_of(seats_, [](const NodeRecord* node) {
+      return node == nullptr || !node->takes_part();
+    });
   }
   MissingNodes missing() const;
 
-  /// Of those present.
+  // With a range: membership_seating.cpp.
+
+  /// Who would have which rank in an attempt that began now.
+  std::vector<NodeRecord*> line_up(Time now);
+  void reseat(const std::vector<NodeRecord*>& seats);
+  void unseat_all();
+
+  /// Goes on without a member, whose processes are dead by `lease_ends_at` and a margin.
+  void eject(NodeRecord& node, Time lease_ends_at);
+  Time free_at() const { return free_at_; }
+
+  /// Holds a failure or a loss against the node's host.
+  void strike(Time now, NodeRecord& node);
+
+  /// What the job lacks of its least size.
+  MissingNodes shortfall(Time now) const;
+
+  /// Of those that take part.
   bool all(bool NodeState::*holds) const;
   bool any(bool NodeState::*holds) const;
 
  private:
   std::optional<Reason> disagreement(const Report& report) const;
+  NodeRecord& enlist(NodeId id, const Hello& hello);
+  Time aside_until(const std::string& address) const;
   NodeRecord* vacancy(const Hello& hello);
   NodeRecord& seat(NodeRecord* vacated, NodeId id, const Hello& hello);
 
   const JobSpec& spec_;
   const JobDescription description_;
   const NodeId leader_;
-  Programs programs_;               ///< The leader's.
-  std::vector<NodeRecord> nodes_;   ///< Never reallocated.
+  Programs programs_;  ///< The leader's.
+  std::deque<NodeRecord> nodes_;
   std::vector<NodeRecord*> seats_;  ///< By rank.
   std::unordered_map<NodeId, NodeRecord*> by_id_;
   std::unordered_map<Route, NodeRecord*> by_route_;
   Time check_at_ = kNever;
   bool ranked_ = false;
+  std::map<std::string, std::vector<Time>> strikes_;  ///< By address.
+  Time free_at_{};
 };
 
 }  // namespace psrun

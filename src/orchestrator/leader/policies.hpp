@@ -46,8 +46,10 @@ inline bool is_clean_stop(const Cause& cause) {
 inline Order first_stop_order(const JobSpec& spec, const Plan* plan, const Cause& cause) {
   const bool of_trainer = plan != nullptr && plan->has(cause.process) &&
                           !spec.roles[plan->processes[cause.process].role].serves;
-  return of_trainer || is_clean_stop(cause) || spec.builtin_servers ? Order::kStopTrainers
-                                                                    : Order::kStopAll;
+  return of_trainer || is_clean_stop(cause) || cause.kind == Cause::Kind::kResize ||
+                 spec.builtin_servers
+             ? Order::kStopTrainers
+             : Order::kStopAll;
 }
 
 /// By then a node that has fallen silent has noticed that too, and has stopped its processes.

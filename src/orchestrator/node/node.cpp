@@ -1,5 +1,7 @@
 #include "orchestrator/node/node.hpp"
 
+#include <csignal>
+
 namespace psrun {
 namespace {
 
@@ -26,6 +28,7 @@ Node::Node(const JobSpec& spec, NodeIdentity identity, Time now, Actions& out)
 void Node::on(const event::Tick& /*tick*/) {
   watch_leader();
   obey();
+  if (parting() && link_.joined() && idle() && !told_job_is_over()) phase_ = Phase::kLeaving;
   if (phase_ == Phase::kLeaving && idle()) return finish();
   if (now_ >= waiting_notice_due()) {
     attempt_.said_waiting_for.emplace(awaited());
@@ -75,7 +78,7 @@ void Node::on(const event::Heard& event) {
     phase_ = Phase::kLeaving;
     return;
   }
-  if (!link_.accept(now_, directive)) return;
+  if (!link_.accept(now_, directive) || (lease_over() && !directive.outcome)) return;
   if (phase_ == Phase::kJoining) {
     attempt_.number = directive.attempt;
     if (!kill_) give_up_at_ = kNever;
@@ -86,16 +89,14 @@ void Node::on(const event::Heard& event) {
 }
 
 void Node::learn(const Directive& directive) {
-  const auto known_cause = directive.attempt > told_.attempt ? nullptr : told_.cause;
-  told_ = directive;
+  Directive before = std::exchange(told_, directive);
+  if (told_.attempt > before.attempt) before.cause = nullptr;
   milestones_.heard(directive.milestones_heard);
-  if (!told_.cause) told_.cause = known_cause;
-  if (told_.cause && !known_cause && told_.restarting) {
-    out_.emplace_back(job_event::JobRestart{*told_.cause, told_.attempt + 1});
-  }
+  if (!told_.cause) told_.cause = before.cause;
+  tell_news(before);
   if (told_.attempt != attempt_.number) return;
 
-  if (told_.plan && !processes() && attempt_.offer && told_.position) {
+  if (told_.plan && !processes() && attempt_.offer && told_.position && !told_.outcome) {
     plan_ = told_.plan;
     const std::string name = cat("psrun-", told_.leader, "-", attempt());
     attempt_.processes = std::make_unique<ProcessSet>(spec_, *plan_, rank(), attempt(), out_, name);
@@ -115,17 +116,36 @@ void Node::learn(const Directive& directive) {
   }
 }
 
+void Node::tell_news(const Directive& before) {
+  if (told_.cause && !before.cause && told_.restarting && !parting()) {
+    out_.emplace_back(calls_for_resize(spec_, *told_.cause)
+                          ? JobEvent(job_event::Resizing{*told_.cause})
+                          : job_event::JobRestart{*told_.cause, told_.restarts_used + 1});
+  }
+  if (told_.standby == before.standby || told_.standby == Standby::kNo) return;
+  out_.emplace_back(told_.standby == Standby::kSpare ? JobEvent(job_event::Spare{})
+                                                     : job_event::SetAside{identity_.name});
+}
+
 void Node::on(const event::KeysRefused& /*event*/) {
   // Once or twice may be a leader that was just ending.
   if (!link_.joined() && ++keys_refused_ == 3) out_.emplace_back(job_event::KeysRefused{});
 }
 
 void Node::on(const event::StopRequested& event) {
+  const bool is_notice = spec_.cluster.elastic() && !identity_.leads && !event.from_psctl &&
+                         (event.signal == SIGTERM || event.signal == SIGHUP);
+  if (parting() && !is_notice) {
+    ending_.reset();
+    stop_requests_ = 0;
+  }
   if (++stop_requests_ > 1) {
     kill_ = true;
     give_up_at_ = std::min(give_up_at_, now_ + kFarewellWait);
     return;
   }
+  if (is_notice)
+    want_end(Kind::kResize, kExitSignalBase + event.signal, reason::NodeLeaving{event.source});
   want_end(Kind::kStopRequest, kExitSignalBase + event.signal,
            reason::Stopped{event.source, own_name()});
   if (processes() && processes()->anything_alive())
@@ -165,7 +185,8 @@ void Node::want_end(Kind kind, int status, Reason reason) {
 Time Node::leader_due() const {
   if (phase_ == Phase::kJoining)
     return after(born_, std::min(spec_.timeouts.join, spec_.timeouts.job));
-  return phase_ == Phase::kCutOff ? rejoin_by_ : link_.silent_at();
+  if (phase_ == Phase::kCutOff) return rejoin_by_;
+  return spec_.cluster.elastic() ? link_.lease_ends_at() : link_.silent_at();
 }
 
 void Node::watch_leader() {
@@ -193,9 +214,11 @@ void Node::lose_leader(std::optional<Duration> silence, bool replaced) {
   const Recovery& recovery = spec_.recovery;
   const bool restart_left = !recovery.trainer_only &&
                             (attempt() < recovery.max_restarts || (attempt() > 0 && !processes()));
-  const bool job_over =
-      ending_ || ((told_.cause || told_.order >= Order::kLinger) && !told_.restarting);
-  if (!silence || phase_ == Phase::kCutOff || !restart_left || job_over) {
+  const bool elastic = spec_.cluster.elastic();
+  // The leader may go on without this node.
+  if (elastic && processes() && !told_job_is_over()) attempt_.cut_off = cause;
+  if (!silence || phase_ == Phase::kCutOff || !(restart_left || elastic) || ending_ ||
+      told_job_is_over()) {
     if (!ending_) ending_ = cause;
     phase_ = Phase::kLeaving;
     return;
@@ -208,15 +231,28 @@ void Node::lose_leader(std::optional<Duration> silence, bool replaced) {
 
 Order Node::order() const {
   if (kill_ || told_.attempt > attempt()) return Order::kKill;
+  const bool unseated = attempt_.cut_off || (processes() && !told_.position);
+  if (spec_.cluster.elastic() && unseated) return Order::kKill;
   Order own = Order::kWait;
   if (ending_) own = stop_requests_ > 0 ? Order::kStopTrainers : Order::kStopAll;
   if (phase_ >= Phase::kLeaving || attempt_.cut_off) own = Order::kStopAll;
   return std::max(own, told_.order);
 }
 
+/// A notice that comes once the work is done changes nothing.
+bool Node::stops_after_success() const {
+  const bool notice_is_late = ending_ && ending_->kind == Kind::kResize && told_job_is_over();
+  return !told_.cause && (!ending_ || notice_is_late) && !attempt_.cut_off && !has_verdict();
+}
+
 void Node::obey() {
-  if (told_.attempt > attempt() && idle()) attempt_ = {told_.attempt, now_ + kFirstWaitingNotice};
-  if (order() == Order::kWait && told_.position && !std::exchange(attempt_.claiming, true)) {
+  if (told_.attempt > attempt() && idle()) {
+    attempt_ = {told_.attempt, now_ + kFirstWaitingNotice};
+    if (spec_.cluster.elastic()) plan_.reset();
+  }
+  if (order() == Order::kWait && told_.position && attempt_.seating != told_.seating) {
+    attempt_.seating = told_.seating;
+    attempt_.offer.reset();
     out_.emplace_back(action::ClaimPorts{*told_.position});
   }
   if (!processes()) return;
@@ -230,9 +266,10 @@ void Node::obey() {
     case Order::kLinger: set.wind_down(); break;
     case Order::kStopTrainers:
     case Order::kStopAll: {
-      const bool requested =
-          told_.cause ? told_.cause->kind == Kind::kStopRequest : stop_requests_ > 0;
-      const bool success = !failing() && !attempt_.cut_off && !has_verdict();
+      const bool requested = told_.cause ? told_.cause->kind == Kind::kStopRequest ||
+                                               told_.cause->kind == Kind::kResize
+                                         : stop_requests_ > 0;
+      const bool success = stops_after_success();
       if (success) set.wind_down();
       set.stop(now_,
                order() == Order::kStopAll ? ProcessSet::Who::kEveryone : ProcessSet::Who::kTrainers,
@@ -270,6 +307,10 @@ void Node::finish() {
               .attempts = attempt() + 1,
               .elapsed = now_ - born_,
               .records = processes() ? processes()->records() : std::vector<ProcessRecord>()});
+  if (has_verdict() && told_.plan) {
+    attempt_.processes.reset();
+    plan_ = told_.plan;
+  }
   out_.emplace_back(action::Finish{has_verdict() ? told_.outcome : own, has_verdict()});
 }
 
@@ -286,7 +327,9 @@ NodeState Node::state() const {
   state.gone = order() >= Order::kStopAll && idle() && milestones_.fits();
   state.knows_cause = told_.cause != nullptr;
   state.wants_end = ending_.has_value();
-  state.wants_kill = kill_ && stop_requests_ > 1;
+  state.wants_kill = kill_ && stop_requests_ > 1 && !parting();
+  state.seating = attempt_.seating.value_or(0);
+  state.cut_off = spec_.cluster.elastic() && phase_ == Phase::kCutOff;
   state.finished = phase_ == Phase::kFinished;
   return state;
 }

@@ -21,6 +21,7 @@ struct NodeIdentity {
 ///  working   for each attempt it offers ports, runs the plan that comes back, reports what happens
 ///            and does as it is ordered.
 ///  cut off   the leader is silent but may restart the job: it stops its processes and waits.
+///            With a range its lease is over, so it kills them.
 ///  leaving   it has the outcome, or knows that none will come, and stops what is left.
 ///
 /// An event only changes state. Reports go out on the next Tick, so that the coordinator judges
@@ -68,7 +69,7 @@ class Node {
     int number = 0;
     Time say_waiting_at{};
     std::optional<std::optional<MissingNodes>> said_waiting_for;
-    bool claiming = false;
+    std::optional<int> seating;  ///< The one that it has claimed ports for.
     std::optional<Offer> offer;
     std::unique_ptr<ProcessSet> processes;
     std::optional<Cause> cut_off;
@@ -92,6 +93,7 @@ class Node {
   void keep_milestones(std::size_t from);
   void resume();
   void learn(const Directive& directive);
+  void tell_news(const Directive& before);
   void want_end(Cause::Kind kind, int status, Reason reason);
   void rule_out_restart(int survivor);
   void watch_leader();
@@ -104,6 +106,17 @@ class Node {
   Time leader_due() const;
   Time waiting_notice_due() const;
   std::optional<MissingNodes> awaited() const;
+  bool lease_over() const {
+    return spec_.cluster.elastic() && !identity_.leads && now_ >= link_.lease_ends_at();
+  }
+  bool told_job_is_over() const {
+    return (told_.cause || told_.order >= Order::kLinger) && !told_.restarting;
+  }
+  /// It wants to end, and the job goes on without it.
+  bool parting() const {
+    return ending_ && !identity_.leads && ends_only_its_node(spec_, *ending_);
+  }
+  bool stops_after_success() const;
   bool idle() const { return !processes() || attempt_.sweep == Attempt::Sweep::kDone; }
   std::string own_name() const { return spec_.cluster.alone() ? "" : identity_.name; }
 

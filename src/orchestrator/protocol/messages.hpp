@@ -11,7 +11,7 @@
 
 namespace psrun {
 
-constexpr int kProtocolVersion = 3;
+constexpr int kProtocolVersion = 4;
 
 /// How long a dropped connection may stay down before the peer counts as killed.
 constexpr Duration kReconnectWait = 2s;
@@ -26,6 +26,31 @@ constexpr Duration heartbeat_interval(const Timeouts& timeouts) {
 /// Silence begins up to one heartbeat before an outage, and ends a reconnection after it.
 constexpr Duration silence_limit(const Timeouts& timeouts) {
   return after(timeouts.node, heartbeat_interval(timeouts) + 300ms);
+}
+
+/// With a range, a follower may run processes for this long after sending a report that the leader
+/// has answered. The answer to the last one may have been a heartbeat away when an outage began.
+constexpr Duration lease_length(const Timeouts& timeouts) {
+  return after(silence_limit(timeouts), heartbeat_interval(timeouts));
+}
+
+/// From the end of a lease until its processes are taken to be dead.
+constexpr Duration kLeaseMargin = 500ms;
+
+/// A host that fails or is lost so often in so short a time is set aside.
+constexpr std::size_t kStrikesToSetAside = 3;
+constexpr Duration kStrikeMemory = 10min;
+
+/// Whether the job goes on when a follower wants to end for this reason.
+inline bool ends_only_its_node(const JobSpec& spec, const Cause& ending) {
+  return spec.cluster.elastic() && ending.kind != Cause::Kind::kStopRequest &&
+         !std::holds_alternative<reason::Unkillable>(ending.reason);
+}
+
+/// Whether the attempt that follows is no restart.
+inline bool calls_for_resize(const JobSpec& spec, const Cause& cause) {
+  return spec.cluster.elastic() &&
+         (cause.kind == Cause::Kind::kNodeLost || cause.kind == Cause::Kind::kResize);
 }
 
 /// Woken this much too late, psrun takes it that it was held up, and cannot judge others by the
@@ -100,7 +125,9 @@ struct NodeState {
   int fence_passed = 0;
   bool debugging = false;  ///< A process is at a breakpoint, or has a user at its terminal.
   std::vector<int>
-      roles_up;  ///< Of those that others wait for: its own are ready or have exited 0.
+      roles_up;          ///< Of those that others wait for: its own are ready or have exited 0.
+  int seating = 0;       ///< The one that its offer is for.
+  bool cut_off = false;  ///< Its lease has run out.
 
   bool operator==(const NodeState&) const = default;
 };
@@ -137,6 +164,9 @@ enum class Order : std::uint8_t {
   kKill
 };
 
+/// Why a node has no part in the running attempt.
+enum class Standby : std::uint8_t { kNo, kSpare, kSetAside };
+
 /// The answer to a failure that does not end the attempt.
 struct Respawn {
   ProcessId process = kNoProcess;
@@ -166,6 +196,9 @@ struct Directive {
   std::int64_t milestones_heard = 0;
   bool debugging = false;     ///< On any node.
   std::vector<int> roles_up;  ///< On all nodes.
+  int restarts_used = 0;
+  int seating = 0;  ///< Counts how often ranks were dealt anew.
+  Standby standby = Standby::kNo;
 };
 
 // What follows, up to Question, is the public format of PSRUN_HEALTH.

@@ -22,7 +22,7 @@ PSRUN_FIELDS(Report, protocol, node, sequence, state, hello, offer, ending, fail
              left_early, findings, records, fence, progress, quiet, first_milestone, milestones)
 PSRUN_FIELDS(Directive, protocol, refusal, leader, job_id, sequence, heard, position, attempt,
              order, missing, plan, cause, restarting, respawns, fence, progress, quiet, outcome,
-             milestones_heard, debugging, roles_up)
+             milestones_heard, debugging, roles_up, restarts_used, seating, standby)
 PSRUN_FIELDS(Relay, from, to, asker, question, answer)
 
 PSRUN_FIELDS(AttemptRecord, nodes, elapsed, cause)
@@ -33,13 +33,14 @@ PSRUN_FIELDS(Fence, epoch, entries)
 PSRUN_FIELDS(Finding, cause, state, wait_point, stack, silent, serves)
 PSRUN_FIELDS(Hello, description, rank, address, name, programs)
 PSRUN_FIELDS(JobDescription::value_type, name, text)
-PSRUN_FIELDS(Milestone, kind, attempt, host, process, pid, exit, stopped_by_psrun, cause, ago)
+PSRUN_FIELDS(Milestone, kind, attempt, host, process, pid, exit, stopped_by_psrun, cause, ago,
+             nodes, previous_nodes)
 PSRUN_FIELDS(MissingNodes, count, of, names, here)
 PSRUN_FIELDS(NodePosition, rank, of)
 PSRUN_FIELDS(NodeState, attempt, offered, has_plan, awaited_done, all_exited, trainers_gone, gone,
              examined, closing, closed_first, left_early, inspected, bootstrapped, knows_cause,
              wants_end, wants_kill, finished, failures_seen, fence_entered, fence_passed, debugging,
-             roles_up)
+             roles_up, seating, cut_off)
 PSRUN_FIELDS(Offer, address, name, ports, meeting_port, log_dir)
 PSRUN_FIELDS(Outcome, job_id, cause, attempts, elapsed, records, stuck, history)
 PSRUN_FIELDS(ProcessRecord, process, pid, exit, stopped_by_psrun, victim, last_words, restarts,
@@ -60,7 +61,9 @@ PSRUN_FIELDS(Killed)
 PSRUN_FIELDS(LeaderHeldUp, lasted)
 PSRUN_FIELDS(LeaderLost, leader, silence, replaced)
 PSRUN_FIELDS(NoAnswer, limit, leader, job_limit)
+PSRUN_FIELDS(NodeLeaving, source)
 PSRUN_FIELDS(NodeLost, silence)
+PSRUN_FIELDS(NodesArrived, names, count)
 PSRUN_FIELDS(NoSuchProcess, name)
 PSRUN_FIELDS(NoSuchRank, node, rank)
 PSRUN_FIELDS(NotJoined, limit, missing, port, again)
@@ -86,17 +89,20 @@ constexpr auto names(Order /*any*/) {
   return std::array{"wait",   "run",           "examine",  "inspect",
                     "linger", "stop_trainers", "stop_all", "kill"};
 }
+constexpr auto names(Standby /*any*/) { return std::array{"no", "spare", "set_aside"}; }
 constexpr auto names(Standing /*any*/) {
   return std::array{"no_sign", "lost_peer",    "partly_lost",
                     "closed",  "partly_first", "closed_first"};
 }
 constexpr auto names(Cause::Kind /*any*/) {
-  return std::array{"failure",   "victim",  "deserter",   "hang",
-                    "node_lost", "trouble", "time_limit", "stop_request"};
+  return std::array{"failure", "victim",     "deserter",     "hang",  "node_lost",
+                    "trouble", "time_limit", "stop_request", "resize"};
 }
 constexpr auto names(Milestone::Kind /*any*/) {
-  return std::array{"node_joined",    "node_left",         "node_lost",          "process_started",
-                    "process_exited", "process_tolerated", "process_restarting", "attempt_ended"};
+  return std::array{"node_joined",    "node_left",         "node_lost",
+                    "node_set_aside", "resized",           "process_started",
+                    "process_exited", "process_tolerated", "process_restarting",
+                    "attempt_ended"};
 }
 
 /// Such fields arrive byte for byte, as hexadecimal digits. All other text is made printable.

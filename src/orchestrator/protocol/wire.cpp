@@ -170,8 +170,12 @@ bool complete(Directive& directive, const JobSpec& spec) {
   if (rank < 0 || rank >= size || size > spec.cluster.node_count) return false;
   if (!directive.plan) return true;
   const Roster& roster = directive.plan->roster;
-  for (int node = 0; node < size; ++node) {
-    if (std::ssize(roster) != size || !offer_fits(spec, {node, size}, roster[node])) return false;
+  const auto nodes = static_cast<int>(roster.size());
+  // The outcome comes with the last plan, in which the node may have had no part.
+  if (nodes == 0 || nodes > spec.cluster.node_count || (nodes != size && !directive.outcome))
+    return false;
+  for (int node = 0; node < nodes; ++node) {
+    if (!offer_fits(spec, {node, nodes}, roster[node])) return false;
   }
   directive.plan = std::make_shared<Plan>(make_plan(spec, roster));
   return true;

@@ -213,7 +213,7 @@ Framework paddle_framework() {
         {{"sort_ip", "legacy"}, "nodes always meet over psrun's own channel"},
         {{"log_overwrite"}, "all output is logged; --console chooses whose is shown"},
         {{"elastic_level", "elastic_timeout", "elastic_server", "elastic_pre_hook", "scale", "force"},
-         "a job keeps its size; --max_restart restarts it"},
+         "--nnodes MIN:MAX resizes a job, and --max_restart restarts it"},
         {{"xpus", "npus", "mlus"}, "psrun deals only NVIDIA devices, AMD's and Neuron cores, with --gpus; set others with --env"},
         {{"backend"}, "use --env PADDLE_DISTRI_BACKEND=NAME"},
         {{"enable_auto_mapping", "cluster_topo_path", "rank_mapping_path", "auto_parallel_config", "auto_cluster_config",

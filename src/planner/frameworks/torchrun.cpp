@@ -89,7 +89,7 @@ void read_leader(Settings& settings) {
   const std::string way =
       settings.strongest({"cluster_node_ips", "master", "master_addr", "rdzv_endpoint"});
   if (settings.boolean("standalone")) {
-    if (parse_integer(settings.text("nnodes")) > 1)
+    if (parse_integer(split(settings.text("nnodes", "1"), ':').back()) > 1)
       throw settings.error("standalone", "needs --nnodes 1");
     for (const char* name : {"master", "rank", "node_ip"}) settings.drop(name);
     settings.set("cluster_node_ips", "127.0.0.1", Source::kPlatformOverride, "--standalone");
@@ -99,15 +99,23 @@ void read_leader(Settings& settings) {
   }
 }
 
-void read_rendezvous_options(const Settings& settings, JobSpec& spec) {
+void read_rendezvous_options(Settings& settings, JobSpec& spec) {
   for (const std::string& option : settings.list("rdzv_conf")) {
     const Strings parts = split_list(option, '=');
     const auto limit = parts.size() == 2 ? parse_duration(parts[1]) : std::nullopt;
+    if (limit && parts[0] == "last_call_timeout") {
+      if (settings.has("last_call")) continue;
+      settings.set("last_call", parts[1], Source::kPlatformDefault,
+                   "--rdzv_conf last_call_timeout");
+      spec.timeouts.last_call = *limit;
+      continue;
+    }
     if (!limit || *limit <= 0s || !has({"timeout", "join_timeout"}, parts[0])) {
       throw settings.error(
-          "rdzv_conf", cat("'", printable(option, 80), "' has no meaning in psrun: it takes only ",
-                           "join_timeout=SECONDS or timeout=SECONDS, and --node_timeout says when "
-                           "a node is lost"));
+          "rdzv_conf",
+          cat("'", printable(option, 80), "' has no meaning in psrun: it takes only ",
+              "join_timeout=SECONDS, timeout=SECONDS or last_call_timeout=SECONDS, and "
+              "--node_timeout says when a node is lost"));
     }
     if (settings.strongest({"rdzv_conf", "join_timeout"}) == "rdzv_conf")
       spec.timeouts.join = *limit;
@@ -197,7 +205,7 @@ std::vector<Flag> flags() {
     {"master_addr", {"HOST"}, "the leader's host", {}, Flag::kNamesLeader},
     {"master_port", flag::port(&JobSpec::meeting_port), "MASTER_PORT (default: a free port)", {}, Flag::kNodesMustAgree},
     {"rdzv_backend", {"static|c10d"}, "either means psrun's own channel"},
-    {"rdzv_conf", flag::list("KEY=VALUE"), "join_timeout or timeout, as --join_timeout"},
+    {"rdzv_conf", flag::list("KEY=VALUE"), "join_timeout or timeout, as --join_timeout; last_call_timeout, as --last_call"},
     {"module", {}, "PROGRAM is a Python module, as after -m"},
     {"no_python", {}, "run PROGRAM as it is, even if it ends in .py"},
     {"run_path", {}, "run PROGRAM under Python, whatever its name"},

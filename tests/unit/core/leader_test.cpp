@@ -165,6 +165,51 @@ TEST(Membership, AReplacementWaitsUntilASilentNodeHasStoppedItsProcesses) {
             40s + spec.timeouts.grace);
 }
 
+class ElasticMembership : public testing::Test {
+ protected:
+  static JobSpec elastic_job() {
+    JobSpec spec = job_of(1, 1, 3);
+    spec.cluster.min_nodes = 1;
+    return spec;
+  }
+  NodeRecord& add(int host, std::optional<int> rank = std::nullopt) {
+    const Hello hello{describe_job(spec_), rank, cat("10.0.0.", host), cat(host)};
+    return *std::get<NodeRecord*>(nodes_.admit({.node = next_id_++, .hello = hello}, true));
+  }
+  std::string seat(Time now = 0s) {
+    const std::vector<NodeRecord*> line = nodes_.line_up(now);
+    nodes_.unseat_all();
+    nodes_.reseat(line);
+    std::string names;
+    for (const NodeRecord* node : line) names += node->name;
+    return names;
+  }
+
+  JobSpec spec_ = elastic_job();
+  Membership nodes_{spec_, 1};
+  NodeId next_id_ = 1;
+};
+
+TEST_F(ElasticMembership, AReplacementThatClaimsARankGoesInBetween) {
+  add(9, 0);
+  add(2, 2);
+  NodeRecord& middle = add(3, 1);
+  add(4, 1);
+  EXPECT_EQ(seat(), "932");
+  middle.present = false;
+  EXPECT_EQ(seat(), "942");
+}
+
+TEST_F(ElasticMembership, AHostIsSetAsideUntilItsStrikesHaveAged) {
+  add(1, 0);
+  NodeRecord& flapping = add(2);
+  for (const Time at : {0min, 4min, 8min}) nodes_.strike(at, flapping);
+  flapping.present = false;
+  add(2);
+  EXPECT_EQ(seat(9min), "1");
+  EXPECT_EQ(seat(10min), "12");
+}
+
 TEST(FenceCollector, WaitsOnlyForNodesThatHaveRanks) {
   const JobSpec spec = job_of(0, 2, 3);
   const Plan plan = make_plan(spec, imagine_roster(spec, {}));

@@ -34,6 +34,16 @@ class ProcessSetTest : public testing::Test {
   ProcessSet set_{spec_, plan_, 0, 0, out_};
 };
 
+TEST(LeaderLink, ALateAnswerRenewsTheLeaseOnlyFromWhenItsReportWasSent) {
+  const Timeouts limits;
+  LeaderLink link(limits, 0s);
+  link.accept(0s, {.leader = 1, .sequence = 1, .heard = link.send(0s)});
+  const std::uint64_t report = link.send(1s);
+  link.send(2s);
+  link.accept(20s, {.leader = 1, .sequence = 2, .heard = report});
+  EXPECT_EQ(link.lease_ends_at(), 1s + lease_length(limits));
+}
+
 TEST_F(ProcessSetTest, NeedsNoWakeUpWhileAllIsWell) {
   set_.advance(1s);
   EXPECT_EQ(set_.next_deadline(), kNever);
