@@ -1,6 +1,6 @@
 add_library(psrun_ps STATIC
-  channel.cpp client.cpp client_impl.cpp client_saves.cpp loading.cpp local_table.cpp optimizer.cpp
-  save_folder.cpp server.cpp shard.cpp shard_file.cpp store.cpp)
+  barrier.cpp channel.cpp client.cpp client_impl.cpp client_saves.cpp loading.cpp local_table.cpp
+  optimizer.cpp save_folder.cpp server.cpp shard.cpp shard_file.cpp store.cpp store_journal.cpp)
 add_library(psrun::ps ALIAS psrun_ps)
 set_target_properties(psrun_ps PROPERTIES EXPORT_NAME ps POSITION_INDEPENDENT_CODE ON)
 target_include_directories(psrun_ps PUBLIC

@@ -1,14 +1,17 @@
 #include "ps/client_impl.hpp"
 
 #include <exception>
+#include <random>
 #include <utility>
 
+#include "ps/journal.hpp"
 #include "ps/shard.hpp"
 
 namespace psrun::ps {
 namespace {
 
 constexpr size_t kMaxReasonBytes = 4096;
+constexpr size_t kClosingSockets = 64;  // ZeroMQ counts those that it has yet to reap.
 
 OnReply keep_sums(std::vector<double>& sums) {
   return [&sums](Bytes result) {
@@ -24,20 +27,29 @@ void check_size(size_t given, size_t needed) {
   throw Error("expected " + std::to_string(needed) + " floats but got " + std::to_string(given));
 }
 
+uint64_t random_number() {
+  std::random_device device;
+  return std::uniform_int_distribution<uint64_t>()(device);
+}
+
 Client::Impl::Impl(const Identity& self, const ClientOptions& options)
     : synchronous(options.mode == Mode::kSync),
       trainer(options.read_only ? kReader : self.index),
       trainer_count(self.trainer_count),
-      endpoints_(self.servers) {
+      endpoints_(self.servers),
+      job_id_(self.job_id),
+      key_(self.server_key),
+      connect_timeout_(options.connect_timeout),
+      channels_(endpoints_.size()) {
   if (endpoints_.empty()) throw Error("the job has no server: give psrun --server_num 1 or more");
-  context_.set(zmq::ctxopt::max_sockets, static_cast<int>(4 * endpoints_.size()));
+  context_.set(zmq::ctxopt::max_sockets, static_cast<int>(4 * endpoints_.size() + kClosingSockets));
   for (uint32_t server = 0; server < server_count(); ++server) {
-    connect(server, self.server_key);
-    const Hello hello{trainer, trainer_count, server, server_count()};
-    send(server, Op::kHello, frame(bytes_of(hello), text_bytes(self.job_id)),
+    connect(server);
+    send(server, Op::kHello, hello(server),
          server == 0 ? keep_sums(barrier_before_joining) : nullptr);
   }
-  wait(options.connect_timeout);
+  wait(connect_timeout_);
+  rejoins_ = servers_come_back();
   joined_ = true;
 }
 
@@ -106,24 +118,66 @@ void Client::Impl::send(uint32_t server, Op op, zmq::message_t body, OnReply on_
 void Client::Impl::send(uint32_t server, zmq::message_t head, zmq::message_t body,
                         OnReply on_reply) {
   if (channels_.empty()) throw PeerLost(loss_);
-  channels_[server].send(std::move(head), !body.empty());
-  if (!body.empty()) channels_[server].send(std::move(body));
-  pending_.emplace_back(server, std::move(on_reply));
+  Pending& pending = pending_.emplace_back(Pending{server, std::move(on_reply)});
+  if (rejoins_) {
+    pending.head.copy(head);
+    pending.body.copy(body);
+  }
+  transmit(server, std::move(head), std::move(body));
+}
+
+void Client::Impl::transmit(uint32_t server, zmq::message_t head, zmq::message_t body) {
+  channels_[server]->send(std::move(head), !body.empty());
+  if (!body.empty()) channels_[server]->send(std::move(body));
 }
 
 // Takes every reply even after an error, so that none is mistaken for a later request's.
 void Client::Impl::wait(std::chrono::milliseconds timeout) {
   std::exception_ptr first_error;
-  for (const auto& [server, on_reply] : std::exchange(pending_, {})) {
-    zmq::message_t answer;
-    if (!channels_[server].receive(answer, timeout)) give_up_on(server);
+  for (; !pending_.empty(); pending_.pop_front()) {
+    const uint32_t server = pending_.front().server;
+    zmq::message_t answer = receive(server, timeout);
     try {
-      deliver(server, answer, on_reply);
-    } catch (const Error&) {
+      deliver(server, answer, pending_.front().on_reply);
+    } catch (...) {
       if (!first_error) first_error = std::current_exception();
     }
   }
   if (first_error) std::rethrow_exception(first_error);
+}
+
+// ZeroMQ reconnects by itself, so an error may be a new server's answer to a stranger.
+zmq::message_t Client::Impl::receive(uint32_t server, std::chrono::milliseconds timeout) {
+  for (zmq::message_t answer;; rejoin(server)) {
+    const bool answered = channels_[server]->receive(answer, timeout);
+    const bool doubtful =
+        !answered || answer.to_string_view().starts_with(as_text(bytes_of(Status::kError)));
+    if (rejoins_ && doubtful && channels_[server]->next_event()) continue;
+    if (!answered) give_up_on(server);
+    return answer;
+  }
+}
+
+// Waits for the server's next life, and asks again all that it has not answered.
+void Client::Impl::rejoin(uint32_t server) {
+  connect(server);
+  transmit(server, frame(bytes_of(Header{.op = Op::kHello})), hello(server));
+  zmq::message_t welcome;
+  const bool answered = channels_[server]->receive(welcome, connect_timeout_);
+  if (!answered && channels_[server]->next_event()) return rejoin(server);
+  if (!answered) give_up_on(server);
+  for (Pending& pending : pending_) {
+    if (pending.server != server) continue;
+    Pending again;
+    again.head.copy(pending.head);
+    again.body.copy(pending.body);
+    transmit(server, std::move(again.head), std::move(again.body));
+  }
+}
+
+zmq::message_t Client::Impl::hello(uint32_t server) const {
+  return frame(bytes_of(Hello{trainer, trainer_count, server, server_count()}),
+               text_bytes(job_id_));
 }
 
 std::vector<double> Client::Impl::meet(Meeting meeting, std::span<const double> values) {
@@ -141,9 +195,10 @@ void Client::Impl::veto(std::string_view reason, Meeting meeting) {
 void Client::Impl::arrive(Op op, Meeting meeting, Bytes body, OnReply on_reply) {
   if (!synchronous) wait();  // Whoever passes the barrier must see this trainer's pushes.
   const Header head{.op = op, .table = static_cast<uint32_t>(meeting)};
-  send(0, frame(bytes_of(head)), frame(body), std::move(on_reply));
+  const uint64_t name = ++arrivals_;
+  send(0, frame(bytes_of(head), bytes_of(name)), frame(body), std::move(on_reply));
   for (uint32_t server = 1; synchronous && server < server_count(); ++server) {
-    send(server, frame(bytes_of(head)), {});
+    send(server, frame(bytes_of(head), bytes_of(name)), {});
   }
   wait();
 }
@@ -152,10 +207,10 @@ std::string Client::Impl::describe(uint32_t server) const {
   return "server " + std::to_string(server) + " at " + endpoints_[server];
 }
 
-void Client::Impl::connect(uint32_t server, const std::string& key) {
+void Client::Impl::connect(uint32_t server) {
   try {
-    zmq::socket_t& socket =
-        channels_.emplace_back(context_, zmq::socket_type::dealer, key).socket();
+    channels_[server] = std::make_unique<Channel>(context_, zmq::socket_type::dealer, key_);
+    zmq::socket_t& socket = channels_[server]->socket();
     socket.set(zmq::sockopt::reconnect_ivl, 5);  // Servers start at the same time as trainers.
     socket.set(zmq::sockopt::reconnect_ivl_max, 500);
     socket.connect("tcp://" + endpoints_[server]);
@@ -176,13 +231,14 @@ void Client::Impl::deliver(uint32_t server, zmq::message_t& answer, const OnRepl
 
 // Closing everything tells the other servers, and ends ZeroMQ's use of lent memory.
 void Client::Impl::give_up_on(uint32_t server) {
-  if (!channels_[server].next_event()) {
+  if (!channels_[server]->next_event()) {
     loss_ = describe(server) + " did not answer in time: connection refused or blocked";
   } else if (joined_) {
     loss_ = describe(server) + " is gone: connection closed";
   } else {
     loss_ = describe(server) + " is gone, or has another PSRUN_SERVER_KEY: connection closed";
   }
+  pending_.clear();
   channels_.clear();
   context_.close();
   throw PeerLost(loss_);

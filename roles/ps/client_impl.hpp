@@ -13,6 +13,7 @@ using Positions = std::span<const uint32_t>;
 using OnReply = std::function<void(Bytes)>;
 
 void check_size(size_t given, size_t needed);
+uint64_t random_number();
 
 // Sends requests, and hands each reply to the function that came with its request.
 class Client::Impl {
@@ -67,24 +68,40 @@ class Client::Impl {
   std::vector<double> barrier_before_joining;
 
  private:
+  struct Pending {
+    uint32_t server;
+    OnReply on_reply;
+    zmq::message_t head;  // These two are kept only if the server would come back.
+    zmq::message_t body;
+  };
+
   Placement placement_of(const Table& table) const {
     return {server_count(), divide_up(table.dense_size, table.spec.width), table.first_server};
   }
 
   void arrive(Op op, Meeting meeting, Bytes body, OnReply on_reply);
   std::string describe(uint32_t server) const;
-  void connect(uint32_t server, const std::string& key);
+  void connect(uint32_t server);
+  void transmit(uint32_t server, zmq::message_t head, zmq::message_t body);
+  zmq::message_t receive(uint32_t server, std::chrono::milliseconds timeout);
+  void rejoin(uint32_t server);
+  zmq::message_t hello(uint32_t server) const;
   void deliver(uint32_t server, zmq::message_t& answer, const OnReply& on_reply) const;
   [[noreturn]] void give_up_on(uint32_t server);
 
-  std::vector<std::string> endpoints_;
+  const std::vector<std::string> endpoints_;
+  const std::string job_id_;
+  const std::string key_;
+  const std::chrono::milliseconds connect_timeout_;
   zmq::context_t context_;
-  std::deque<Channel> channels_;
+  std::vector<std::unique_ptr<Channel>> channels_;
   bool joined_ = false;
+  bool rejoins_ = false;
+  uint64_t arrivals_ = random_number() >> 1;
   std::string loss_;
   std::vector<std::vector<uint32_t>> table_ids_;  // By table, then server.
   std::vector<std::vector<uint32_t>> dealt_;      // Kept between calls for its capacity.
-  std::vector<std::pair<uint32_t, OnReply>> pending_;
+  std::deque<Pending> pending_;
 };
 
 }  // namespace psrun::ps

@@ -2,7 +2,6 @@
 // the servers through the steps.
 #include <filesystem>
 #include <numeric>
-#include <random>
 
 #include "ps/client_impl.hpp"
 
@@ -34,11 +33,6 @@ struct ExtraRows {
 std::string absolute(const std::string& folder) {
   if (folder.empty()) throw Error("a save needs the name of a folder");
   return std::filesystem::absolute(folder);
-}
-
-uint64_t random_token() {
-  std::random_device device;
-  return std::uniform_int_distribution<uint64_t>()(device);
 }
 
 }  // namespace
@@ -85,7 +79,7 @@ void Client::save(const std::string& folder, std::string_view extra) {
     ExtraRows rows(extra.size());
     extra.copy(rows.text(), extra.size());
     assign(extra_table, rows.keys, rows.floats);
-    const SaveId save{random_token(), impl_->server_count()};
+    const SaveId save{random_number(), impl_->server_count()};
     const std::string path = absolute(folder);
     impl_->order_or_undo(FileStep::kWrite, FileStep::kDiscard, save, path);
     impl_->order(FileStep::kCommit, save, path);

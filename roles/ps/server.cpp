@@ -1,31 +1,18 @@
 #include <psrun/ps/server.hpp>
 
-#include <array>
 #include <map>
 #include <psrun/sdk.hpp>
 #include <set>
 #include <utility>
 
+#include "ps/barrier.hpp"
 #include "ps/channel.hpp"
-#include "ps/store.hpp"
 
 namespace psrun::ps {
 namespace {
 
 constexpr int kLastRepliesMs = 1000;
 constexpr std::chrono::seconds kReportInterval{1};
-
-struct Trainer {
-  enum class State { kExpected, kWorking, kAtBarrier, kLost, kFinished };
-
-  State state = State::kExpected;
-  std::string route;  // ZeroMQ's name for its connection.
-  int descriptor = -1;
-  std::vector<Request> held;
-  Meeting meeting = Meeting::kBarrier;
-  std::vector<double> values;
-  std::optional<std::string> veto;
-};
 
 using State = Trainer::State;
 
@@ -38,7 +25,9 @@ class Server::Impl {
  public:
   explicit Impl(const Identity& self)
       : self_(self),
-        store_({static_cast<uint32_t>(self.index), std::max<uint32_t>(self.servers.size(), 1)}),
+        journal_(self),
+        store_({static_cast<uint32_t>(self.index), std::max<uint32_t>(self.servers.size(), 1)},
+               journal_),
         trainers_(self.trainer_count) {
     channel_.socket().set(zmq::sockopt::linger, kLastRepliesMs);
     channel_.socket().set(zmq::sockopt::backlog, 4096);
@@ -47,6 +36,11 @@ class Server::Impl {
     } catch (const zmq::error_t& error) {
       throw Error("cannot listen on " + self.endpoint + ": " + error.what());
     }
+    recall_trainers();
+    if (!journal_.kept() || self.restart_count == 0) return;
+    const std::string news = store_.come_back();
+    std::fprintf(stderr, "%s %s\n", self.name.c_str(), news.c_str());
+    sdk_detail::Health::instance().warn(news);
   }
 
   std::string endpoint() {
@@ -128,10 +122,15 @@ class Server::Impl {
     if (trainer.state == State::kAtBarrier) {
       send(trainer.route, reply(text_bytes("this client has been replaced"), Status::kError));
     }
-    if (trainer.state == State::kFinished) --finished_;
+    const bool had_finished = trainer.state == State::kFinished;
+    finished_ -= had_finished;
     routes_.erase(trainer.route);
     routes_[route] = &trainer;
-    trainer = {open_.contains(descriptor) ? State::kWorking : State::kLost, route, descriptor};
+    trainer = {.state = open_.contains(descriptor) ? State::kWorking : State::kLost,
+               .route = route,
+               .descriptor = descriptor,
+               .answered = trainer.answered};
+    if (had_finished) note_trainers();
     send(route, reply(std::as_bytes(std::span(sums_))));
     settle_barrier();
   }
@@ -159,6 +158,12 @@ class Server::Impl {
   }
 
   void arrive(Trainer& trainer, const Request& request) {
+    Bytes name = std::as_bytes(request.keys());
+    trainer.arrival = take<uint64_t>(name);
+    if (trainer.arrival == trainer.answered) {  // By this server before it was restarted.
+      trainer.held.clear();
+      return release(trainer);
+    }
     trainer.meeting = static_cast<Meeting>(request.header.table);
     if (trainer.meeting > Meeting::kLoad) throw Error("malformed message: unknown barrier");
     if (request.header.op == Op::kVeto) {
@@ -174,66 +179,53 @@ class Server::Impl {
   void finish(Trainer& trainer) {
     trainer.state = State::kFinished;
     ++finished_;
+    note_trainers();
     settle_barrier();
   }
 
   void settle_barrier() {
-    size_t waiting = 0;
-    for (size_t i = 0; i < trainers_.size(); ++i) {
-      if (trainers_[i].state == State::kAtBarrier) ++waiting;
-      if (trainers_[i].state != State::kLost) continue;
-      const std::string text = "trainer " + std::to_string(i) + " is gone: connection closed";
-      return release(reply(text_bytes(text), Status::kTrainerLost));
+    auto answer = barrier_answer(trainers_, store_, sums_);
+    if (!answer) return;
+    last_answer_ = std::move(*answer);
+    for (Trainer& trainer : trainers_) {
+      if (trainer.state == State::kAtBarrier) trainer.answered = trainer.arrival;
     }
-    if (waiting > 0 && waiting + finished_ == trainers_.size()) complete_barrier();
+    note_trainers();
+    for (Trainer& trainer : trainers_) {
+      if (trainer.state == State::kAtBarrier) release(trainer);
+    }
   }
 
-  // Why the barrier fails, if it does.
-  std::optional<std::string> objection(const Trainer& first) const {
-    constexpr std::array kCalls{"barrier() or backward()", "save()", "load()"};
-    const auto name = [&](const Trainer& each) {
-      return "trainer " + std::to_string(&each - trainers_.data());
-    };
-    const auto doing = [&](const Trainer& each) {
-      return name(each) + " called " + kCalls.at(static_cast<size_t>(each.meeting));
-    };
+  void release(Trainer& trainer) {
+    trainer.state = State::kWorking;
+    trainer.values.clear();
+    trainer.veto.reset();
+    zmq::message_t shared;
+    shared.copy(last_answer_);
+    send(trainer.route, std::move(shared));
+  }
+
+  // Some trainers may have had a barrier's answer, or have finished, when the server is killed.
+  void note_trainers() const {
+    if (!journal_.kept()) return;
+    std::string note;
     for (const Trainer& trainer : trainers_) {
-      if (trainer.veto) return name(trainer) + ": " + *trainer.veto;
-      if (trainer.state != State::kAtBarrier || trainer.meeting == first.meeting) continue;
-      return doing(first) + " but " + doing(trainer) + "; all trainers must make the same calls";
+      note += as_text(bytes_of(trainer.answered));
+      note += static_cast<char>(trainer.state == State::kFinished);
     }
-    return std::nullopt;
+    journal_.write("trainers", note.append(last_answer_.to_string_view()));
   }
 
-  // Float addition depends on order, so it follows the trainers' indices and not their arrival.
-  void complete_barrier() {
-    const Trainer& first = *std::ranges::find(trainers_, State::kAtBarrier, &Trainer::state);
-    if (const auto text = objection(first)) {
-      for (Trainer& trainer : trainers_) trainer.held.clear();
-      return release(reply(text_bytes(*text), Status::kVetoed));
-    }
-    std::vector<double> sums;
+  void recall_trainers() {
+    const std::string note = journal_.read("trainers");
+    if (note.empty()) return;
+    Bytes rest = text_bytes(note);
     for (Trainer& trainer : trainers_) {
-      for (const Request& request : trainer.held) store_.add_to_step(request);
-      trainer.held.clear();
-      sums.resize(std::max(sums.size(), trainer.values.size()));
-      for (size_t i = 0; i < trainer.values.size(); ++i) sums[i] += trainer.values[i];
+      trainer.answered = take<uint64_t>(rest);
+      if (take<char>(rest) != 0) trainer.state = State::kFinished;
     }
-    store_.apply_step();
-    if (first.meeting == Meeting::kBarrier) sums_ = sums;
-    release(reply(std::as_bytes(std::span(sums))));
-  }
-
-  void release(zmq::message_t answer) {
-    for (Trainer& trainer : trainers_) {
-      if (trainer.state != State::kAtBarrier) continue;
-      trainer.state = State::kWorking;
-      trainer.values.clear();
-      trainer.veto.reset();
-      zmq::message_t shared;
-      shared.copy(answer);
-      send(trainer.route, std::move(shared));
-    }
+    finished_ = std::ranges::count(trainers_, State::kFinished, &Trainer::state);
+    last_answer_ = frame(rest);
   }
 
   void send(const std::string& route, zmq::message_t answer) {
@@ -242,6 +234,7 @@ class Server::Impl {
   }
 
   Identity self_;
+  Journal journal_;
   zmq::context_t context_;
   Channel channel_{context_, zmq::socket_type::router, self_.server_key};
   Store store_;
@@ -250,6 +243,7 @@ class Server::Impl {
   std::map<std::string, int> readers_;  // Routes and their descriptors.
   std::set<int> open_;                  // Descriptors of live connections.
   std::vector<double> sums_;            // Of the latest barrier.
+  zmq::message_t last_answer_;
   size_t finished_ = 0;
   uint64_t requests_ = 0;
   uint64_t reported_ = 0;

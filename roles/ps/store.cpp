@@ -30,9 +30,13 @@ zmq::message_t Store::read(const Request& request) {
 zmq::message_t Store::serve(const Request& request) {
   const auto spec = [&] { return table(request).declared.spec; };
   switch (request.header.op) {
-    case Op::kPush: table(request).push(request.keys(), values(request, spec().width)); break;
+    case Op::kPush:
+      table(request).push(request.keys(), values(request, spec().width));
+      note_updates(request.keys().size());
+      break;
     case Op::kAssign:
       table(request).rows.assign(request.keys(), values(request, spec().stored_width()));
+      note_updates(request.keys().size());
       break;
     case Op::kAge: table(request).end_step(); break;
     case Op::kSetRate: set_learning_rate(request); break;
@@ -51,7 +55,10 @@ zmq::message_t Store::declare(const Request& request) {
   uint32_t id = 0;
   while (id < tables_.size() && tables_[id]->name != name) ++id;
   if (id == kMaxTables) throw Error("a job may have " + std::to_string(id) + " tables at most");
-  if (id == tables_.size()) tables_.push_back(std::make_unique<LocalTable>(name, declared, seat_));
+  if (id == tables_.size()) {
+    tables_.push_back(std::make_unique<LocalTable>(name, declared, seat_));
+    note_tables();
+  }
   if (tables_[id]->declared != declared) {
     throw Error("table '" + std::string(name) + "' was declared before with other settings");
   }
@@ -84,6 +91,7 @@ void Store::set_learning_rate(const Request& request) {
   const auto rate = take<float>(body);
   check({.optimizer = {.learning_rate = rate}});
   table(request).rows.set_learning_rate(rate);
+  note_tables();
 }
 
 zmq::message_t Store::use_files(const Request& request) try {
@@ -93,11 +101,19 @@ zmq::message_t Store::use_files(const Request& request) try {
   switch (step) {
     case FileStep::kWrite: folder().write(save, seat_.server, tables_); break;
     case FileStep::kDiscard: folder().discard(save); break;
-    case FileStep::kCommit: folder().commit(save); break;
+    case FileStep::kCommit:
+      folder().commit(save);
+      note_save(save, as_text(body));
+      break;
     case FileStep::kSweep: folder().sweep_all_but(save); break;
     case FileStep::kFind: return reply(bytes_of(folder().find()));
     case FileStep::kStage: staged_ = load_tables(folder(), save, seat_, tables_); break;
-    case FileStep::kAdopt: std::ranges::move(staged_, tables_.begin()); [[fallthrough]];
+    case FileStep::kAdopt:
+      // A restart has lost what was staged.
+      if (staged_.empty()) staged_ = load_tables(folder(), save, seat_, tables_);
+      std::ranges::move(staged_, tables_.begin());
+      note_save(save, as_text(body));
+      [[fallthrough]];
     case FileStep::kUnstage: staged_.clear(); break;
     default: throw Error("malformed message: unknown step");
   }
@@ -112,6 +128,7 @@ void Store::check_push(const Request& request) {
 
 void Store::add_to_step(const Request& request) {
   table(request).hold(request.keys(), values(request, table(request).held.spec().width));
+  note_updates(request.keys().size());
 }
 
 void Store::apply_step() {

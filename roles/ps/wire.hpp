@@ -34,9 +34,9 @@ enum class Op : uint16_t {
   kHold,     // yes  gradients         -       (a push that waits for the barrier)
   kAssign,   // yes  stored rows       -
   kScan,     // -    first row's index keys, then stored rows; nothing at the end
-  kBarrier,  // -    doubles           their sums
+  kBarrier,  // name doubles           their sums (the name is a number that is not 0)
   kFinish,   // -    -                 -
-  kVeto,     // -    the reason        -       (arrives at a barrier, and fails it)
+  kVeto,     // name the reason        -       (arrives at a barrier, and fails it)
   kAge,      // -    -                 -       (ends an asynchronous step)
   kCount,    // -    -                 the number of rows, uint64_t
   kSetRate,  // -    a float           -

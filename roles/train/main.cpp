@@ -20,9 +20,13 @@ void raise_descriptor_limit() {
 
 // Better now than at the first restart, hours in.
 void check_restart_policy(const Options& options) {
-  const char* policy = std::getenv("PSRUN_RESTART");
-  const bool alone = policy != nullptr && std::string_view(policy) == "trainer";
-  if (alone && options.mode == ps::Mode::kSync && options.epochs > 0) {
+  const std::string policy = sdk_detail::variable("PSRUN_RESTART");
+  if (policy == "process") {
+    throw std::runtime_error(
+        "--restart process cannot work, since the servers hold no checkpoint of their own; use "
+        "--restart trainer, or --restart job with --checkpoint_dir");
+  }
+  if (policy == "trainer" && options.mode == ps::Mode::kSync && options.epochs > 0) {
     throw std::runtime_error(
         "--restart trainer cannot work in sync mode; use --mode async, or "
         "--restart job with --checkpoint_dir");

@@ -49,7 +49,7 @@ std::vector<FlagGroup> own_flags() {
     {"ready_timeout", flag::time(&Timeouts::ready, 1ms), "fail if a process is not ready by then (default inf)"},
     {"stall_timeout", flag::time(&Timeouts::stall, 1ms), "fail if a trainer is silent for that long (default inf)"},
     {"max_restart", number(&Recovery::max_restarts, 0, 1'000'000), "restart after a failure, up to N times (default 0)", {"max_restarts"}, Flag::kNodesMustAgree},
-    {"restart", either("job", "trainer", &Recovery::trainer_only), "the whole job (default), or only the failed trainer", {}, Flag::kNodesMustAgree},
+    {"restart", one_of({"job", "trainer", "process"}, &Recovery::restart), "the whole job (default), only a failed trainer, or only any failed process", {}, Flag::kNodesMustAgree},
   }}, {"Several machines", {
     {"cluster_node_ips", list("A,B,C"), "the job's hosts; the first leads", {"ips"}},
     {"node_ip", {"HOST"}, "which of them this is (default: the one that is local)", {"host", "local_addr"}},
@@ -76,7 +76,7 @@ std::vector<FlagGroup> own_flags() {
     {"framework", {join(framework_names(), "|")}, cat("whose variables the roles get (default ", default_framework().name, ")")},
     {"gpus", list("0,1"), "deal these devices, or all, to the trainers; servers see none", {"devices"}, {}, "trainer.gpus"},
     {"local_rank_arg", on_off(&JobSpec::local_rank_arg), "give each trainer --local_rank=N before its own arguments"},
-    {"bind", either("none", "cores", &JobSpec::bind_cores), "pin each process to cores of its own (default none)"},
+    {"bind", one_of({"none", "cores"}, &JobSpec::bind), "pin each process to cores of its own (default none)"},
   }}};
 }
 // clang-format on

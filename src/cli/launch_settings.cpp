@@ -18,12 +18,12 @@ constexpr std::size_t kMaxJobIdBytes = 200;
 constexpr std::size_t kProgramHeadBytes = 256 << 10;
 
 void check_recovery(const Settings& settings, const Machine& machine, const JobSpec& spec) {
-  if (!spec.recovery.trainer_only) return;
+  if (spec.recovery.whole_job()) return;
   const std::string why = spec.framework->why_no_lone_restart(spec, machine.environment);
   if (!why.empty()) {
-    throw settings.error("restart", why +
-                                        ", so a trainer cannot be restarted alone; drop this "
-                                        "flag to restart the whole job");
+    throw settings.error(
+        "restart", cat(why, ", so a ", spec.recovery.restart,
+                       " cannot be restarted alone; drop this flag to restart the whole job"));
   }
   if (!settings.has("max_restart")) throw settings.error("restart", "also needs --max_restart N");
 }

@@ -27,13 +27,14 @@ struct Resizing { Cause cause; };
 struct Resized { int nodes; int previous_nodes; };
 struct LastCall { int nodes; };
 struct NodeCannotRun { Cause cause; };
+struct RoleWarns { std::string name; std::string text; };
 struct Spare {};
 struct SetAside { std::string node; };
 
 using JobEvent = std::variant<Waiting, KeysRefused, CutOff, StopBegun, WorkDone, ServersLeft,
                               ProcessPaused, GraceOver, Unkillable, JobRestart, ProcessRestart,
                               ProgramDiffers, Tolerated, HeldBack, AtBreakpoint, Resizing, Resized,
-                              LastCall, NodeCannotRun, Spare, SetAside>;
+                              LastCall, NodeCannotRun, Spare, SetAside, RoleWarns>;
 // clang-format on
 
 }  // namespace job_event

@@ -87,13 +87,13 @@ FlagType on_off(auto field, const std::string& placeholder = "") {
   return stored(placeholder, field, &Settings::boolean, [](bool on) { return on ? "on" : "off"; });
 }
 
-/// The field says whether the second word was chosen.
-FlagType either(const std::string& first, const std::string& second, auto field) {
+FlagType one_of(const Strings& words, auto field) {
   const auto read = [=](const Settings& settings, const std::string& name) {
-    if (has({first, second}, settings.text(name))) return settings.text(name) == second;
-    throw settings.expected(name, cat(first, " or ", second));
+    if (has(words, settings.text(name))) return settings.text(name);
+    throw settings.expected(
+        name, cat(join({words.begin(), words.end() - 1}, ", "), " or ", words.back()));
   };
-  return stored(cat(first, "|", second), field, read, [=](bool on) { return on ? second : first; });
+  return stored(join(words, "|"), field, read, std::identity());
 }
 
 inline FlagType list(const std::string& placeholder, char separator = ',') {

@@ -104,8 +104,13 @@ struct Timeouts {
 
 struct Recovery {
   int max_restarts = 0;
-  bool trainer_only = false;
+  std::string restart = "job";  ///< Or "trainer" or "process": which are restarted alone.
   int tolerated = 0;
+
+  bool whole_job() const { return restart == "job"; }
+  bool restarts_alone(const RoleSpec& role) const {
+    return restart == "process" ? !role.sets_up : restart == "trainer" && role.trains;
+  }
 };
 
 struct Output {
@@ -154,7 +159,7 @@ struct JobSpec {
   Strings withheld;       ///< Roles do not inherit these.
   std::string device_variable = "CUDA_VISIBLE_DEVICES";  ///< What limits this machine's devices.
   bool keep_proxy = false;
-  bool bind_cores = false;
+  std::string bind = "none";
 
   /// Null if the job has no such role.
   const RoleSpec* find_role(std::string_view name) const;

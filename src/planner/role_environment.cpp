@@ -65,7 +65,7 @@ Environment shared_variables(const AttemptContext& context, Environment platform
   variables["PSRUN_TRAINER_ENDPOINTS"] = endpoint_list(context.of_role(kTrainerRole));
   variables["PSRUN_NODE_RANK"] = cat(context.rank);
   variables["PSRUN_NODE_COUNT"] = cat(context.plan.roster.size());
-  variables["PSRUN_RESTART"] = spec.recovery.trainer_only ? "trainer" : "job";
+  variables["PSRUN_RESTART"] = spec.recovery.restart;
   variables["PSRUN_JOB_ID"] = context.job_id;
   variables["PSRUN_LOG_DIR"] = context.log_dir;
   variables["PSRUN_HEALTH"] = context.health_address;
@@ -124,7 +124,7 @@ void show_devices(const AttemptContext& context, const Strings& devices, Environ
 }
 
 std::vector<int> cores_of(const AttemptContext& context, const PlannedProcess& process) {
-  if (!context.spec.bind_cores || context.role_of(process).sets_up) return {};
+  if (context.spec.bind == "none" || context.role_of(process).sets_up) return {};
   const std::vector<ProcessId>& local = context.plan.by_node[process.node];
   const auto position = std::ranges::lower_bound(local, process.id) - local.begin();
   return share_of(context.machine.cores, position, core_sharers(context));
@@ -145,7 +145,7 @@ void check_devices(const JobSpec& spec, NodePosition node, const Machine& machin
                             "--gpus, or check the driver and CUDA_VISIBLE_DEVICES"));
     }
   }
-  if (spec.bind_cores && processes > std::ssize(machine.cores)) {
+  if (spec.bind == "cores" && processes > std::ssize(machine.cores)) {
     throw usage_error(cat("--bind cores needs a core for each of the ", processes,
                           " processes here, but psrun may use only ", machine.cores.size(),
                           "; run fewer processes or drop --bind"));

@@ -233,6 +233,9 @@ struct EventWords {
     return {Level::kBlock, restart_block(e.cause, cat("going on without ", e.cause.name,
                                                       ", as --tolerate allows"))};
   }
+  Notice operator()(const job_event::RoleWarns& e) const {
+    return {Level::kWarning, cat(e.name, " ", e.text)};
+  }
   Notice operator()(const job_event::HeldBack& e) const {
     return info(e.role, " has yet to start: it comes after ", e.by, ", which has not exited 0",
                 e.by == kSetupRole ? "" : ", listened on its port or run `psctl notify ready`");

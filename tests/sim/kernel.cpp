@@ -39,8 +39,8 @@ World::Answer World::act(int host, const action::Spawn& request) {
                                     .stubborn = random_.chance(scenario_.stubborn_percent)};
   const bool bootstraps = scenario_.spec.framework->needs_bootstrap;
   const bool may_fail =
-      chaos || trainer ||
-      (!scenario_.spec.recovery.trainer_only && scenario_.spec.recovery.tolerated == 0);
+      chaos || trainer || scenario_.spec.recovery.restarts_alone(role) ||
+      (scenario_.spec.recovery.whole_job() && scenario_.spec.recovery.tolerated == 0);
   if (may_fail && failures_left_ > 0 && random_.chance(scenario_.failure_percent)) {
     --failures_left_;
     const char* output = random_.chance(30) ? kPeerError : kOwnError;

@@ -138,7 +138,10 @@ void Referee::started(int host, ProcessId id, int restart_count, const RoleSpec&
   expect(!hosts_[host].suspended, "nothing starts under Ctrl-Z", host);
   expect(hosts_[host].alive.insert(id).second, "a process never runs twice at once", host);
   expect(restart_count > runs_[id].restart_count, "a process starts once an attempt", host);
+  // One that is restarted alone has let others start for good.
+  const bool was_ready = runs_[id].ready && scenario_.spec.recovery.restarts_alone(role);
   runs_[id] = {restart_count, trainer, role.sets_up};
+  runs_[id].ready = was_ready;
   trainers_alive_ += trainer ? 1 : 0;
 }
 

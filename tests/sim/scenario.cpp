@@ -65,10 +65,15 @@ void add_harmless_faults(Scenario& scenario, Random& random) {
   }
 }
 
+Recovery some_restarts(Random& random) {
+  constexpr const char* kWhat[] = {"job", "job", "job", "trainer", "process"};
+  return {1 + random.below(3), kWhat[random.below(5)]};
+}
+
 void add_recoverable_faults(Scenario& scenario, Random& random) {
   const int nodes = scenario.spec.cluster.node_count;
   Recovery& recovery = scenario.spec.recovery;
-  recovery = {1 + random.below(3), random.chance(30)};
+  recovery = some_restarts(random);
   scenario.failure_percent = 40;
   scenario.failures_allowed = recovery.max_restarts;
   if (random.chance(20)) {
@@ -77,7 +82,7 @@ void add_recoverable_faults(Scenario& scenario, Random& random) {
         std::min(recovery.tolerated, scenario.spec.roles[1].count.number - 1);
     return;
   }
-  if (nodes == 1 || recovery.trainer_only || random.chance(40)) return;
+  if (nodes == 1 || !recovery.whole_job() || random.chance(40)) return;
   --scenario.failures_allowed;
   scenario.faults.push_back({random.chance(50) ? Kind::kCrash : Kind::kPartition,
                              1 + random.below(nodes - 1), kMidRun, random.up_to(6s)});
@@ -85,7 +90,7 @@ void add_recoverable_faults(Scenario& scenario, Random& random) {
 
 void add_chaos(Scenario& scenario, Random& random) {
   JobSpec& spec = scenario.spec;
-  if (random.chance(40)) spec.recovery = {1 + random.below(3), random.chance(30)};
+  if (random.chance(40)) spec.recovery = some_restarts(random);
   if (random.chance(20)) spec.recovery.tolerated = 1 + random.below(3);
   if (random.chance(30)) add_shape(scenario, random);
   if (random.chance(30)) spec.timeouts.stall = 1s + random.up_to(3s);
@@ -142,7 +147,7 @@ Scenario make_elastic_scenario(std::uint64_t seed) {
     spec.roles[0].count.number = 1;
     spec.builtin_servers = spec.roles[0].builtin = true;
   }
-  spec.recovery.trainer_only = false;
+  spec.recovery.restart = "job";
   spec.cluster.node_count = 2 + random.below(hosts - 1);
   spec.cluster.min_nodes = 1 + random.below(spec.cluster.node_count);
   add_comings_and_goings(scenario, random, chaos ? 1 : spec.cluster.min_nodes);
@@ -170,7 +175,7 @@ Scenario make_scenario(std::uint64_t seed, int nodes) {
     case Story::kResize: break;
   }
   const JobSpec& spec = scenario.spec;
-  const bool one_world = !spec.recovery.trainer_only && spec.recovery.tolerated == 0 &&
+  const bool one_world = spec.recovery.whole_job() && spec.recovery.tolerated == 0 &&
                          spec.roles[1].after.empty() && spec.end_with.empty();
   if (one_world && random.chance(25)) scenario.spec.framework = &find_framework("mpi");
   return scenario;

@@ -40,10 +40,11 @@ void Coordinator::weigh_failure(NodeRecord& node, const Cause& failure) {
 
 /// Says whether the failure is dealt with by restarting only its process, or by doing without it.
 bool Coordinator::spare_attempt(NodeRecord& node, const Cause& failure) {
-  if (!attempt_.planned || !policy::is_lone_trainers(spec_, *plan_, failure)) return false;
+  if (!attempt_.planned || !policy::is_one_exit(*plan_, failure)) return false;
   auto granted = std::ranges::find(node.respawns, failure.process, &Respawn::process);
   if (granted != node.respawns.end() && granted->life > failure.life) return true;
-  const bool restarts = spec_.recovery.trainer_only && restart_left() && phase_ == Phase::kRunning;
+  const bool restarts = spec_.recovery.restarts_alone(policy::role_of(spec_, *plan_, failure)) &&
+                        restart_left() && phase_ == Phase::kRunning;
   if (judging() && !attempt_.work_done) return false;
   if (!restarts && !policy::tolerates(spec_, *plan_, failure, attempt_.tolerated)) return false;
   ++(restarts ? common_.restarts_used : attempt_.tolerated);
@@ -237,7 +238,7 @@ void Coordinator::announce() {
       late->still_running.push_back(process.name);
     // It ended because psrun had stopped a peer.
     const bool followed = record.exit && !record.exit->ok() &&
-                          !attempt_.judge.knows(record.process) && !spec_.recovery.trainer_only &&
+                          !attempt_.judge.knows(record.process) && spec_.recovery.whole_job() &&
                           !record.tolerated;
     if (followed && outcome.cause && policy::is_clean_stop(*outcome.cause))
       record.stopped_by_psrun = true;

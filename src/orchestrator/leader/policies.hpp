@@ -13,15 +13,18 @@ inline bool work_is_done(const Membership& nodes) {
 /// The job's restart budget aside, here and below.
 inline bool new_attempt_can_cure(const JobSpec& spec, const Cause& cause) {
   using enum Cause::Kind;
-  return !spec.recovery.trainer_only && cause.kind != kTrouble && cause.kind != kTimeLimit &&
+  return spec.recovery.whole_job() && cause.kind != kTrouble && cause.kind != kTimeLimit &&
          cause.kind != kStopRequest;
 }
 
 /// Whether it may be restarted alone, or be tolerated.
-inline bool is_lone_trainers(const JobSpec& spec, const Plan& plan, const Cause& failure) {
+inline bool is_one_exit(const Plan& plan, const Cause& failure) {
   const bool exited = failure.kind == Cause::Kind::kFailure || failure.kind == Cause::Kind::kVictim;
-  return exited && plan.has(failure.process) &&
-         spec.roles[plan.processes[failure.process].role].trains;
+  return exited && plan.has(failure.process);
+}
+
+inline const RoleSpec& role_of(const JobSpec& spec, const Plan& plan, const Cause& failure) {
+  return spec.roles[plan.processes[failure.process].role];
 }
 
 /// One trainer must be left to succeed.
@@ -29,7 +32,8 @@ inline bool tolerates(const JobSpec& spec, const Plan& plan, const Cause& failur
   const auto trains = [&](const PlannedProcess& process) {
     return spec.roles[process.role].trains;
   };
-  return so_far < spec.recovery.tolerated && failure.name != spec.end_with &&
+  return role_of(spec, plan, failure).trains && so_far < spec.recovery.tolerated &&
+         failure.name != spec.end_with &&
          so_far + 1 < std::ranges::count_if(plan.processes, trains);
 }
 

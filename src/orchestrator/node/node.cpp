@@ -212,7 +212,7 @@ void Node::lose_leader(std::optional<Duration> silence, bool replaced) {
       .reason = reason::LeaderLost{spec_.cluster.leader_endpoint(), silence, replaced},
       .host = identity_.name};
   const Recovery& recovery = spec_.recovery;
-  const bool restart_left = !recovery.trainer_only &&
+  const bool restart_left = recovery.whole_job() &&
                             (attempt() < recovery.max_restarts || (attempt() > 0 && !processes()));
   const bool elastic = spec_.cluster.elastic();
   // The leader may go on without this node.

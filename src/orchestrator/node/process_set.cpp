@@ -145,7 +145,8 @@ void ProcessSet::judge(Time now, LocalProcess& process, const event::Exited& eve
 }
 
 bool ProcessSet::may_fail_alone(const LocalProcess& process) const {
-  return process.role->trains && (spec_.recovery.trainer_only || spec_.recovery.tolerated > 0);
+  return spec_.recovery.restarts_alone(*process.role) ||
+         (process.role->trains && spec_.recovery.tolerated > 0);
 }
 
 bool ProcessSet::ends_job(const LocalProcess& process) const {
@@ -234,6 +235,10 @@ void ProcessSet::on(Time now, const event::RoleSent& event) {
   // No sign of life: a server sends these however stuck its trainers are.
   if (message.word == Word::kTables) {
     process.tables = message.tables;
+    return;
+  }
+  if (message.word == Word::kWarn) {
+    out_.emplace_back(job_event::RoleWarns{message.name, printable(message.reason, 1000)});
     return;
   }
   on(now, event::Listening{process.id()});

@@ -203,7 +203,7 @@ struct Directive {
 
 // What follows, up to Question, is the public format of PSRUN_HEALTH.
 
-enum class Word : std::uint8_t { kReady, kBeat, kProgress, kFail, kTables };
+enum class Word : std::uint8_t { kReady, kBeat, kProgress, kFail, kTables, kWarn };
 
 /// Of all of one server's tables.
 struct TableUsage {

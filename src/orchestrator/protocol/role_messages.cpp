@@ -34,18 +34,16 @@ TableUsage tables_in(const Json& message) {
 }
 
 RoleMessage read_word(const Json& message) {
-  static const std::map<std::string, Word> words = {{"ready", Word::kReady},
-                                                    {"beat", Word::kBeat},
-                                                    {"progress", Word::kProgress},
-                                                    {"fail", Word::kFail},
-                                                    {"tables", Word::kTables}};
+  static const std::map<std::string, Word> words = {
+      {"ready", Word::kReady}, {"beat", Word::kBeat},     {"progress", Word::kProgress},
+      {"fail", Word::kFail},   {"tables", Word::kTables}, {"warn", Word::kWarn}};
   const Word word = words.at(message.at("type"));
   return {.name = message.at("name"),
           .restart_count = whole_number<int>(message, "restart_count"),
           .wants_answer = word == Word::kFail || message.contains("ack"),
           .word = word,
           .progress = word == Word::kProgress ? progress_in(message) : Progress(),
-          .reason = word == Word::kFail ? message.value("reason", "") : "",
+          .reason = word == Word::kFail || word == Word::kWarn ? message.value("reason", "") : "",
           .tables = word == Word::kTables ? tables_in(message) : TableUsage()};
 }
 

@@ -42,7 +42,8 @@ void check(const JobSpec& spec) {
 }
 
 std::string why_no_lone_restart(const JobSpec& spec, const Environment& /*inherited*/) {
-  return has_framework_servers(spec) ? "" : "without servers, TensorFlow's workers run in step";
+  if (!has_framework_servers(spec)) return "without servers, TensorFlow's workers run in step";
+  return spec.recovery.restart == "process" ? "TensorFlow's chief gives up on a lost server" : "";
 }
 
 void add_shared_variables(const AttemptContext& context, Environment& variables) {

@@ -226,17 +226,22 @@ TEST(Policies, OnlyATrainersOwnFailureRestartsItAlone) {
   const Plan plan = make_plan(spec, imagine_roster(spec, {}));
   const Cause of_trainer{.kind = Cause::Kind::kFailure, .process = 1};
   EXPECT_TRUE(policy::new_attempt_can_cure(spec, of_trainer));
-  spec.recovery.trainer_only = true;
+  spec.recovery.restart = "trainer";
   EXPECT_FALSE(policy::new_attempt_can_cure(spec, of_trainer));
-  EXPECT_TRUE(policy::is_lone_trainers(spec, plan, of_trainer));
-  EXPECT_FALSE(policy::is_lone_trainers(spec, plan, {.kind = Cause::Kind::kFailure, .process = 0}));
-  EXPECT_FALSE(policy::is_lone_trainers(spec, plan, {.kind = Cause::Kind::kHang, .process = 1}));
+  EXPECT_TRUE(policy::is_one_exit(plan, of_trainer));
+  EXPECT_TRUE(spec.recovery.restarts_alone(policy::role_of(spec, plan, of_trainer)));
+  const Cause of_server{.kind = Cause::Kind::kFailure, .process = 0};
+  EXPECT_FALSE(spec.recovery.restarts_alone(policy::role_of(spec, plan, of_server)));
+  spec.recovery = {.restart = "process", .tolerated = 9};
+  EXPECT_TRUE(spec.recovery.restarts_alone(policy::role_of(spec, plan, of_server)));
+  EXPECT_FALSE(policy::tolerates(spec, plan, of_server, 0));
+  EXPECT_FALSE(policy::is_one_exit(plan, {.kind = Cause::Kind::kHang, .process = 1}));
 }
 
 TEST(Policies, ToleranceLeavesOneTrainerAndTheOneThatEndsTheJob) {
   JobSpec spec = job_of(0, 3);
   const Plan plan = make_plan(spec, imagine_roster(spec, {}));
-  const Cause failure{.name = "trainer.1"};
+  const Cause failure{.process = 1, .name = "trainer.1"};
   EXPECT_FALSE(policy::tolerates(spec, plan, failure, 0));
   spec.recovery.tolerated = 9;
   EXPECT_TRUE(policy::tolerates(spec, plan, failure, 1));

@@ -109,7 +109,7 @@ TEST(Devices, AreNeededOnlyWhereTheirRoleRuns) {
 
 TEST(Cores, AreSplitWithoutOverlapAndThreadsFollowTheQuota) {
   JobSpec spec = job(1, 2);
-  spec.bind_cores = true;
+  spec.bind = "cores";
   const Plan plan = plan_of(spec);
   const Machine machine{.cores = {0, 2, 4, 6, 8, 10, 12}, .usable_cores = 4};
   const AttemptContext context{spec, plan, machine};

@@ -84,6 +84,11 @@ class Health {
     send("progress", ",\"done\":" + std::to_string(done) + ",\"total\":" + std::to_string(total));
   }
 
+  void warn(std::string_view text) {
+    const std::lock_guard lock(mutex_);
+    send("warn", ",\"reason\":" + json_string(text));
+  }
+
   void tables(uint64_t rows, uint64_t bytes, uint64_t requests) {
     const std::lock_guard lock(mutex_);
     send("tables", ",\"rows\":" + std::to_string(rows) + ",\"bytes\":" + std::to_string(bytes) +
