@@ -50,6 +50,18 @@ def context_switches(pids: list[int]) -> int:
     return sum(map(int, re.findall(r"ctxt_switches:\s+(\d+)", text)))
 
 
+class Host:
+    """A network namespace, which the process `pid` keeps alive."""
+
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+        self.enter = ["nsenter", f"--target={pid}", "--net"]
+
+    def ip(self, *lines: str) -> None:
+        for line in lines:
+            subprocess.run([*self.enter, "ip", *line.split()], check=True)
+
+
 class Stage:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -64,6 +76,13 @@ class Stage:
             )
         self.jobs.append(job)
         return job
+
+    def add_host(self) -> Host:
+        script = "ip link set lo up && echo && exec sleep infinity"
+        keeper = self.start(["unshare", "--net", "sh", "-c", script], subprocess.PIPE)
+        assert keeper.stdout is not None
+        keeper.stdout.readline()
+        return Host(keeper.pid)
 
     def errors(self) -> str:
         return read(self.folder / "errors")

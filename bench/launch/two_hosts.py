@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import signal
-import subprocess
 import time
 from pathlib import Path
 
@@ -19,38 +18,23 @@ class TwoHosts:
 
     def __init__(self, stage: Stage, launcher: Launcher, probe: str) -> None:
         self.stage = stage
-        first, self.second = self.add_host(), self.add_host()
-        self.configure(first, f"link add eth0 type veth peer name eth0 netns {self.second}")
+        first, self.second = stage.add_host(), stage.add_host()
+        first.ip(f"link add eth0 type veth peer name eth0 netns {self.second.pid}")
         for host, address in ((first, FIRST), (self.second, SECOND)):
-            self.configure(host, f"addr add {address}/24 dev eth0", "link set eth0 up")
+            host.ip(f"addr add {address}/24 dev eth0", "link set eth0 up")
         # Stands in for ssh. It stays between the two, as ssh would.
         remote = stage.folder / "remote"
-        remote.write_text(f'#!/bin/sh\nshift\n{" ".join(self.enter(self.second))} sh -c "$*"\n')
+        remote.write_text(f'#!/bin/sh\nshift\n{" ".join(self.second.enter)} sh -c "$*"\n')
         remote.chmod(0o755)
         self.jobs = [
-            stage.start([*self.enter(host), *launcher.command(flags, [probe, "wait"])])
+            stage.start([*host.enter, *launcher.command(flags, [probe, "wait"])])
             for host, flags in zip((first, self.second), launcher.two_hosts)
         ]
         (self.far_probe,) = filter(self.is_far, stage.probes(2))
         time.sleep(SETTLE)
 
-    def add_host(self) -> int:
-        """Returns the pid that keeps its namespace alive."""
-        script = "ip link set lo up && echo && exec sleep 600"
-        keeper = self.stage.start(["unshare", "--net", "sh", "-c", script], subprocess.PIPE)
-        assert keeper.stdout is not None
-        keeper.stdout.readline()
-        return keeper.pid
-
-    def enter(self, host: int) -> list[str]:
-        return ["nsenter", f"--target={host}", "--net"]
-
-    def configure(self, host: int, *lines: str) -> None:
-        for line in lines:
-            subprocess.run([*self.enter(host), "ip", *line.split()], check=True)
-
     def is_far(self, pid: int) -> bool:
-        return Path(f"/proc/{pid}/ns/net").samefile(f"/proc/{self.second}/ns/net")
+        return Path(f"/proc/{pid}/ns/net").samefile(f"/proc/{self.second.pid}/ns/net")
 
     def until_first_host_ends(self) -> float | str:
         elapsed = self.stage.until_ended([self.jobs[0].pid], PATIENCE)
@@ -68,6 +52,6 @@ class TwoHosts:
 
     def link_cut(self) -> float | str:
         # With its address gone and its link up, the host drops every packet in silence.
-        self.configure(self.second, "addr flush dev eth0")
+        self.second.ip("addr flush dev eth0")
         self.stage.since = time.perf_counter()
         return self.until_first_host_ends()

@@ -1,0 +1,42 @@
+"""The job of elastic.py: DDP that takes 0.1 s a step, and saves every 10 steps and on SIGTERM.
+
+Usage: ddp_steps.py SECONDS, after which a collective gives up on a silent peer.
+"""
+
+import os
+import signal
+import sys
+import time
+from datetime import timedelta
+from pathlib import Path
+
+
+def note(name: str) -> None:
+    with open(name, "a") as file:
+        print(time.perf_counter(), os.environ["WORLD_SIZE"], file=file)
+
+
+def train() -> None:
+    import torch  # Only now, since it takes seconds.
+
+    torch.distributed.init_process_group("gloo", timeout=timedelta(seconds=float(sys.argv[1])))
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(64, 64))
+    saved, stop = Path("saved"), torch.zeros(1)
+    step = int(saved.read_text()) if saved.exists() else 0
+    signals = []
+    signal.signal(signal.SIGTERM, lambda *_: signals.append(1))
+    note("training")
+    while not stop:
+        model(torch.ones(8, 64)).sum().backward()
+        time.sleep(0.1)
+        step += 1
+        torch.distributed.all_reduce(stop.fill_(len(signals)))
+        if torch.distributed.get_rank() == 0 and (stop or step % 10 == 0):
+            Path("draft").write_text(str(step))
+            Path("draft").replace(saved)
+    note("stopped")
+    os._exit(128 + signal.SIGTERM)
+
+
+note("started")
+train()
