@@ -7,7 +7,7 @@ import signal
 import sys
 
 import pytest
-from frameworks import plan, refusal, variable
+from frameworks import JOBS, plan, refusal, variable
 from harness import BUILD, read, wait_until
 from hosts import UNTIL_GO, Job
 from sagemaker_hosts import write_tree
@@ -197,3 +197,11 @@ def test_a_servers_figures_do_not_excuse_a_silent_trainer(lab):
     role = lab.write("role.py", TELLS_OF_TABLES)
     lab.psrun("--stall_timeout=2", sys.executable, role).expect(124)
     assert lab.result()["cause"]["process"].startswith("trainer.")
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize("worker_nodes", ["all", "1"])
+def test_ddp_runs_beside_them(cluster, worker_nodes):
+    flags = ["--framework=torch", BUILTIN, "--worker_num=2", "--worker_nodes", worker_nodes]
+    runs = cluster.run(2, *flags, JOBS / "torch_ddp.py")
+    assert "".join(run.out for run in runs).count("OK rank") == 2
