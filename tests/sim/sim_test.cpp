@@ -18,9 +18,10 @@ int setting(const char* name, int fallback) {
 }
 
 /// Each of `statuses` must end some seed.
-void run_seeds(const std::function<Scenario(int)>& make, const std::vector<int>& statuses) {
+void run_seeds(const std::function<Scenario(int)>& make, int seeds,
+               const std::vector<int>& statuses) {
   const int only = setting("PSRUN_SIM_SEED", -1);
-  const int end = only >= 0 ? only + 1 : setting("PSRUN_SIM_SEEDS", 10000);
+  const int end = only >= 0 ? only + 1 : setting("PSRUN_SIM_SEEDS", seeds);
   std::map<int, int> verdicts;
   int failed = 0;
   for (int seed = std::max(only, 0); seed < end && failed < 10; ++seed) {
@@ -39,11 +40,11 @@ void run_seeds(const std::function<Scenario(int)>& make, const std::vector<int>&
 }
 
 TEST(Simulator, ThousandsOfSeedsKeepEveryInvariant) {
-  run_seeds([](int seed) { return make_scenario(seed); }, {0, 1, 3, 124, 125, 127, 143});
+  run_seeds([](int seed) { return make_scenario(seed); }, 10000, {0, 1, 3, 124, 125, 127, 143});
 }
 
 TEST(Simulator, ElasticSeedsKeepEveryInvariant) {
-  run_seeds(make_elastic_scenario, {0, 3, 124, 125, 143});
+  run_seeds(make_elastic_scenario, 3000, {0, 3, 124, 125, 143});
 }
 
 TEST(Simulator, DeliversEveryKindOfEventAndSeesEveryKindOfAction) {

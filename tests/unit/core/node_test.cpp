@@ -44,6 +44,28 @@ TEST(LeaderLink, ALateAnswerRenewsTheLeaseOnlyFromWhenItsReportWasSent) {
   EXPECT_EQ(link.lease_ends_at(), 1s + lease_length(limits));
 }
 
+TEST(Node, KillsItsProcessesOnHearingThatItHasLostItsSeat) {
+  JobSpec spec = job_of(0, 2, 2);
+  spec.cluster.min_nodes = 1;
+  const Roster roster = imagine_roster(spec, {});
+  Actions out;
+  Node node(spec, {.id = 2}, 0s, out);
+  auto hear = [&, sequence = 0U](Directive directive) mutable {
+    directive.leader = 1;
+    directive.sequence = ++sequence;
+    node.step(0s, event::Heard{directive});
+    node.step(0s, event::Tick{});
+  };
+  hear({.position = NodePosition{1, 2}});
+  node.step(0s, event::PortsClaimed{roster[1]});
+  hear({.position = NodePosition{1, 2},
+        .order = Order::kRun,
+        .plan = std::make_shared<Plan>(make_plan(spec, roster))});
+  ASSERT_TRUE(node.processes()->anything_alive());
+  hear({});
+  EXPECT_EQ(node.processes()->all().front().stop.signal, SIGKILL);
+}
+
 TEST_F(ProcessSetTest, NeedsNoWakeUpWhileAllIsWell) {
   set_.advance(1s);
   EXPECT_EQ(set_.next_deadline(), kNever);
