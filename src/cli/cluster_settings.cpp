@@ -109,19 +109,30 @@ void read_range(const Settings& settings, JobSpec& spec) {
   const auto range = range_of_nodes(settings);
   if (!range && settings.has("last_call"))
     throw settings.error("last_call", "also needs a range, as in --nnodes 2:4");
+  const bool listed = !spec.cluster.other_masters.empty();
+  if (!range && listed) {
+    throw settings.error("master",
+                         "only with a range can another node come to lead; give one "
+                         "address, or --nnodes MIN:MAX");
+  }
   if (!range || range->most == 1) return;
   const std::string why = why_no_resize(spec, range->least);
-  if (why.empty()) spec.cluster.min_nodes = range->least;
-  if (!why.empty() && range->least < range->most) throw settings.error("nnodes", why);
+  if (!why.empty() && (range->least < range->most || listed)) throw settings.error("nnodes", why);
+  if (!why.empty()) return;
+  spec.cluster.min_nodes = range->least;
+  // A lease spans four heartbeats beyond --node_timeout, and the next attempt waits for it.
+  spec.timeouts.slowest_beat = 200ms;
 }
 
 void read_cluster(const Settings& settings, const std::vector<RoleSpec>& roles,
                   const Environment& environment, ClusterSpec& cluster) {
   const std::optional<int> node_count = read_node_count(settings);
   if (const std::string way = settings.strongest({"cluster_node_ips", "master"}); way == "master") {
-    if (contains(settings.text(way), ","))
-      throw settings.error(way, "no other node can take over from the leader; give one address");
-    const Endpoint leader = read_endpoint(settings, way, cat(trim(settings.text(way))));
+    const std::vector<Endpoint> masters = read_endpoints(settings, way);
+    if (masters.empty() || masters.size() > kMaxMasters)
+      throw settings.expected(way, cat("HOST:PORT, or up to ", kMaxMasters, " of them"));
+    const Endpoint& leader = masters.front();
+    cluster.other_masters.assign(masters.begin() + 1, masters.end());
     cluster.leader = leader.host;
     if (leader.port != 0 && !settings.has("control_port")) cluster.control_port = leader.port;
     const auto has_endpoints = [](const RoleSpec& role) { return !role.endpoints.empty(); };

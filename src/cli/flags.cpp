@@ -53,7 +53,7 @@ std::vector<FlagGroup> own_flags() {
   }}, {"Several machines", {
     {"cluster_node_ips", list("A,B,C"), "the job's hosts; the first leads", {"ips"}},
     {"node_ip", {"HOST"}, "which of them this is (default: the one that is local)", {"host", "local_addr"}},
-    {"master", {"HOST:PORT"}, "the leader, when only its address is known"},
+    {"master", {"HOST:PORT,..."}, "the leader, when only its address is known; with a range, also other nodes to ask"},
     {"nnodes", {"N|MIN:MAX"}, "the number of nodes, with --master; with a range, nodes may come and go"},
     {"last_call", flag::time(&Timeouts::last_call), "with a range, the wait for more nodes before starting or growing (default 5)"},
     {"rank", {"R"}, "this node's rank (default: by address)", {"node_rank"}},

@@ -3,7 +3,9 @@
 #include <sodium.h>
 
 #include <cstring>
+#include <map>
 #include <unordered_map>
+#include <utility>
 #include <zmq.hpp>
 
 #include "base/error.hpp"
@@ -23,6 +25,10 @@ constexpr int kQueuedMessages = 64;
 constexpr int kMessagesPerTurn = 256;
 constexpr int kLingerMilliseconds = 200;
 constexpr int kHandshakeMilliseconds = 5000;
+
+/// A call that goes unanswered is made afresh, since the kernel's retransmissions back off.
+constexpr Duration kCallPatience = 2s;
+
 constexpr const char* kOwnLeader = "inproc://leader";
 
 zmq::socket_t open_socket(zmq::context_t& context, zmq::socket_type type, int linger = 0) {
@@ -42,6 +48,19 @@ void set_key(zmq::socket_t& socket, int option, const ChannelKeys::Key& key) {
   if (zmq_setsockopt(socket.handle(), option, key.data(), key.size()) != 0) {
     throw Error(kExitCannotGoOn, "this ZeroMQ was built without CURVE; install one that has it");
   }
+}
+
+/// The kernel's own attempts to connect back off, and would miss the end of an outage by seconds.
+void connect(zmq::socket_t& socket, const std::string& endpoint, const ChannelKeys& keys,
+             int timeout_milliseconds = 250) {
+  set_key(socket, ZMQ_CURVE_SERVERKEY, keys.leader_public);
+  set_key(socket, ZMQ_CURVE_PUBLICKEY, keys.follower_public);
+  set_key(socket, ZMQ_CURVE_SECRETKEY, keys.follower_secret);
+  socket.set(zmq::sockopt::reconnect_ivl, 10);
+  socket.set(zmq::sockopt::reconnect_ivl_max, 100);
+  socket.set(zmq::sockopt::connect_timeout, timeout_milliseconds);
+  // An endpoint may come from another node. One that is malformed is one that never answers.
+  zmq_connect(socket.handle(), cat("tcp://", endpoint).c_str());
 }
 
 void send_frames(zmq::socket_t& socket, std::string_view bytes) {
@@ -122,12 +141,18 @@ class Watched {
 }  // namespace
 
 struct Channel::Sockets {
+  struct Call {
+    zmq::socket_t socket;
+    Time hang_up_at;
+  };
+
   std::unique_ptr<Watched> dial(bool spare_line);
   void check_clients();
   void read_roles(std::vector<Arrival>& arrivals);
   void read_nodes(std::vector<Arrival>& arrivals);
   void read_dropped_nodes(std::vector<Arrival>& arrivals);
   void read_leader(std::vector<Arrival>& arrivals);
+  void read_calls(std::vector<Arrival>& arrivals);
 
   std::size_t max_from_node = 0;
   std::size_t max_from_leader = 0;
@@ -135,13 +160,15 @@ struct Channel::Sockets {
   std::string leader_address;
   std::unordered_map<int, std::string> route_by_fd;
   bool answered_role = false;
+  bool has_led = false;
 
-  zmq::context_t context{1, 64};
+  zmq::context_t context{1, 512};
   zmq::socket_t roles;
   zmq::socket_t zap_handler;
   std::unique_ptr<Watched> nodes;
   std::unique_ptr<Watched> leader;
   std::unique_ptr<Watched> spare;
+  std::map<std::string, Call> calls;
 };
 
 Channel::Channel(const std::string& role_address, std::size_t max_from_node,
@@ -168,7 +195,9 @@ void Channel::close_for_exit() {
 void Channel::lead() {
   Sockets& s = *sockets_;
   if (!s.nodes) s.nodes = std::make_unique<Watched>(s.context, zmq::socket_type::router, 0);
-  s.nodes->socket.bind(kOwnLeader);
+  if (!std::exchange(s.has_led, true)) s.nodes->socket.bind(kOwnLeader);
+  s.leader_address.clear();
+  s.spare.reset();
   s.leader = std::make_unique<Watched>(s.context, zmq::socket_type::dealer, 0);
   // Nothing repeats a message on this link, so its queues have no limit.
   s.leader->socket.set(zmq::sockopt::sndhwm, 0);
@@ -176,26 +205,27 @@ void Channel::lead() {
   s.leader->socket.connect(kOwnLeader);
 }
 
-bool Channel::lead_at(const std::string& address, int port, const ChannelKeys& keys) {
+void Channel::use_keys(const ChannelKeys& keys) { sockets_->keys = keys; }
+
+int Channel::listen(const std::string& address, int port) {
   Sockets& s = *sockets_;
-  s.keys = keys;
-  // CURVE alone admits any client that knows the leader's public key.
-  s.zap_handler = open_socket(s.context, zmq::socket_type::rep);
-  s.zap_handler.bind("inproc://zeromq.zap.01");
+  if (!s.zap_handler) {
+    // CURVE alone admits any client that knows the leader's public key.
+    s.zap_handler = open_socket(s.context, zmq::socket_type::rep);
+    s.zap_handler.bind("inproc://zeromq.zap.01");
+  }
   s.nodes = std::make_unique<Watched>(s.context, zmq::socket_type::router, ZMQ_EVENT_DISCONNECTED);
   zmq::socket_t& socket = s.nodes->socket;
-  set_key(socket, ZMQ_CURVE_SECRETKEY, keys.leader_secret);
+  set_key(socket, ZMQ_CURVE_SECRETKEY, s.keys.leader_secret);
   socket.set(zmq::sockopt::curve_server, true);
   socket.set(zmq::sockopt::zap_domain, "psrun");
   socket.set(zmq::sockopt::backlog, 4096);
   if (zmq_bind(socket.handle(), cat("tcp://", address, ":", port).c_str()) != 0) {
     if (errno != EADDRINUSE) throw system_error(cat("listen on ", address, ":", port));
     s.nodes.reset();
-    s.zap_handler.close();
-    return false;
+    return 0;
   }
-  lead();
-  return true;
+  return std::stoi(split(socket.get(zmq::sockopt::last_endpoint), ':').back());
 }
 
 std::unique_ptr<Watched> Channel::Sockets::dial(bool spare_line) {
@@ -203,29 +233,35 @@ std::unique_ptr<Watched> Channel::Sockets::dial(bool spare_line) {
                                         ZMQ_EVENT_DISCONNECTED | ZMQ_EVENT_HANDSHAKE_FAILED_AUTH |
                                             ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL |
                                             ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL);
-  zmq::socket_t& socket = line->socket;
-  set_key(socket, ZMQ_CURVE_SERVERKEY, keys.leader_public);
-  set_key(socket, ZMQ_CURVE_PUBLICKEY, keys.follower_public);
-  set_key(socket, ZMQ_CURVE_SECRETKEY, keys.follower_secret);
-  socket.set(zmq::sockopt::reconnect_ivl, 10);
-  socket.set(zmq::sockopt::reconnect_ivl_max, 100);
-  // The kernel's own retries back off, and would miss the end of an outage by many seconds.
-  socket.set(zmq::sockopt::connect_timeout, spare_line ? 250 : 1000);
-  socket.connect(leader_address);
+  connect(line->socket, leader_address, keys, spare_line ? 250 : 1000);
   return line;
 }
 
-void Channel::follow(const std::string& address, int port, const ChannelKeys& keys) {
-  sockets_->keys = keys;
-  sockets_->leader_address = cat("tcp://", address, ":", port);
+void Channel::follow(const std::string& endpoint) {
+  sockets_->leader_address = endpoint;
+  sockets_->spare.reset();
   sockets_->leader = sockets_->dial(false);
 }
 
-void Channel::redial() { sockets_->spare = sockets_->dial(true); }
+void Channel::redial() {
+  if (!sockets_->leader_address.empty()) sockets_->spare = sockets_->dial(true);
+}
 
 void Channel::send_to_leader(std::string_view bytes) {
-  send_frames(sockets_->leader->socket, bytes);
-  if (sockets_->spare) send_frames(sockets_->spare->socket, bytes);
+  for (Watched* line : {sockets_->leader.get(), sockets_->spare.get()}) {
+    if (line != nullptr) send_frames(line->socket, bytes);
+  }
+}
+
+void Channel::call(const std::string& endpoint, std::string_view bytes) {
+  Sockets::Call& call = sockets_->calls[endpoint];
+  if (!call.socket) {
+    call = {open_socket(sockets_->context, zmq::socket_type::dealer, kLingerMilliseconds),
+            monotonic_now() + kCallPatience};
+    limit_queues(call.socket);
+    connect(call.socket, endpoint, sockets_->keys);
+  }
+  send_frames(call.socket, bytes);
 }
 
 void Channel::send_to_node(const std::string& route, std::string_view bytes) {
@@ -245,6 +281,9 @@ std::vector<Arrival> Channel::wait(int other_fd, Time deadline) {
   };
   add(s.roles);
   add(s.zap_handler);
+  std::erase_if(s.calls,
+                [](const auto& call) { return monotonic_now() >= call.second.hang_up_at; });
+  for (auto& [endpoint, call] : s.calls) add(call.socket);
   for (Watched* watched : {s.nodes.get(), s.leader.get(), s.spare.get()}) {
     if (watched == nullptr) continue;
     add(watched->socket);
@@ -256,7 +295,8 @@ std::vector<Arrival> Channel::wait(int other_fd, Time deadline) {
   if (ready >= 0 && ready == (items[0].revents != 0 ? 1 : 0)) return arrivals;
   if (s.zap_handler) s.check_clients();
   if (s.nodes) s.read_nodes(arrivals);
-  s.read_leader(arrivals);
+  if (s.leader) s.read_leader(arrivals);
+  s.read_calls(arrivals);
   s.read_roles(arrivals);
   return arrivals;
 }
@@ -320,6 +360,24 @@ void Channel::Sockets::read_leader(std::vector<Arrival>& arrivals) {
         {event->type == ZMQ_EVENT_DISCONNECTED ? Kind::kLeaderDropped : Kind::kKeysRefused});
   }
   while (spare && spare->next_event()) {
+  }
+}
+
+void Channel::Sockets::read_calls(std::vector<Arrival>& arrivals) {
+  for (auto& [endpoint, call] : calls) {
+    if (auto received = receive_frames(call.socket, false, max_from_leader)) {
+      call.hang_up_at = monotonic_now() + kCallPatience;
+      arrivals.push_back({Kind::kFromLeader, "", std::move(received->bytes)});
+    }
+  }
+}
+
+void send_and_hang_up(const Strings& endpoints, const ChannelKeys& keys, std::string_view bytes) {
+  zmq::context_t context;
+  for (const std::string& endpoint : endpoints) {
+    zmq::socket_t socket = open_socket(context, zmq::socket_type::dealer, 1000);
+    connect(socket, endpoint, keys);
+    send_frames(socket, bytes);
   }
 }
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/text.hpp"
 #include "base/time.hpp"
 #include "health/keys.hpp"
 
@@ -36,19 +37,23 @@ class Channel {
   /// millisecond or two, so it is skipped unless a message may still be on its way out.
   void close_for_exit();
 
-  /// Makes this node the leader, and its own first follower.
+  /// For all connections to other nodes.
+  void use_keys(const ChannelKeys& keys);
+
+  /// Lets in those who have the keys. Gives the port, any free one for 0, or 0 if it is in use.
+  int listen(const std::string& address, int port);
+
+  // Either replaces the line to the last leader.
   void lead();
-
-  /// Leads, and lets in those who have the keys. False if the port is in use.
-  bool lead_at(const std::string& address, int port, const ChannelKeys& keys);
-
-  void follow(const std::string& address, int port, const ChannelKeys& keys);
+  void follow(const std::string& endpoint);
 
   /// Opens a spare connection to the leader. The first of the two to deliver a message stays.
   void redial();
 
   void send_to_leader(std::string_view bytes);
   void send_to_node(const std::string& route, std::string_view bytes);
+  /// To any node's port. An answer arrives as if from the leader.
+  void call(const std::string& endpoint, std::string_view bytes);
   void send_to_role(const std::string& route, std::string_view bytes);
 
   /// Sleeps until something arrives, `other_fd` is readable, or the deadline.
@@ -58,6 +63,9 @@ class Channel {
   struct Sockets;
   std::unique_ptr<Sockets> sockets_;
 };
+
+/// For a process that has no channel. Waits a second at most.
+void send_and_hang_up(const Strings& endpoints, const ChannelKeys& keys, std::string_view bytes);
 
 /// psctl's end of the channel.
 class ChannelClient {

@@ -9,7 +9,13 @@ namespace psrun {
 /// events.jsonl. A follower in the leader's folder writes nothing: the leader has its events too.
 class EventLog {
  public:
-  EventLog(std::shared_ptr<LogFolder> folder, LogWriter& writer, bool leads);
+  EventLog(std::shared_ptr<LogFolder> folder, LogWriter& writer);
+
+  /// From now on it writes in any folder. `unheard` are its own lines that the last leader lacks.
+  void lead(const std::string& unheard = "");
+
+  /// Another node has come to lead.
+  void follow();
 
   void add(const std::string& line) { unwritten_ += line; }
 
@@ -25,7 +31,6 @@ class EventLog {
 
   std::shared_ptr<File> file_;
   LogWriter& writer_;
-  bool leads_;
   std::string unwritten_;
 };
 

@@ -164,7 +164,17 @@ void LogFolder::mark_as_leaders() {
   write_all(ledger_.get(), cat("leader ", health_address_, "\n"));
 }
 
-bool LogFolder::is_leaders() const { return !entries(path_, "leader").empty(); }
+bool LogFolder::is_leaders() const {
+  const Strings leaders = entries(path_, "leader");
+  return !leaders.empty() && leaders.back() != health_address_;
+}
+
+bool LogFolder::is_last_out(const std::string& result_file) {
+  const EditLock lock(ledger_.get());
+  const bool last = !in_use(ledger_.get()) && !holds(result_file);
+  if (!last) try_lock(ledger_.get(), kInUse, F_UNLCK);
+  return last;
+}
 
 bool LogFolder::holds(const std::string& name) const {
   return has(own_files(path_), name) && exists(cat(path_, "/", name));

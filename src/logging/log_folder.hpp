@@ -42,7 +42,12 @@ class LogFolder {
 
   /// So that followers which share the folder know that they do.
   void mark_as_leaders();
+  /// Whether the latest to mark it was another node.
   bool is_leaders() const;
+
+  /// For a node that leaves a job which may go on. True, and then it keeps the folder, if no other
+  /// node has it and none has left a result there.
+  bool is_last_out(const std::string& result_file);
 
   /// From now on, `links` gets a link to each claimed file. Where nodes have files of one name,
   /// the link is to the leader's.

@@ -50,6 +50,10 @@ struct RoleSent {
 struct Heard {
   Directive directive;
 };
+struct Beaconed {
+  Route route;  ///< Empty if it is an answer.
+  Beacon beacon;
+};
 /// The connection to the leader closed. It may be dead, or may be back in a moment.
 struct LinkDropped {};
 /// Something listens on the leader's port, but not with this job's keys.
@@ -169,7 +173,7 @@ using Event =
                  LinkDropped, KeysRefused, PortsClaimed, Started, StartFailed, Exited, GroupEnded,
                  MainEnded, Examined, Measured, UserSignal, Paused, Printed, Listening,
                  SidecarReady, BootstrapRequest, OutputRead, Inspected, Swept, StopRequested,
-                 Suspended, Abandoned, Trouble, Debugged>;
+                 Suspended, Abandoned, Trouble, Debugged, Beaconed>;
 
 }  // namespace event
 
@@ -180,7 +184,7 @@ struct SendToLeader {
 };
 struct SendToNode {
   Route route;
-  std::variant<Directive, Relay> message;
+  std::variant<Directive, Relay, Beacon> message;
 };
 struct SendToRole {
   Route route;
@@ -192,9 +196,27 @@ struct Answer {
 };
 /// Try a fresh connection beside the silent one, whose retransmissions have backed off.
 struct Redial {};
+/// To another node's port.
+struct Call {
+  std::string endpoint;
+  Beacon beacon;
+};
+/// From now on, SendToLeader goes there.
+struct Follow {
+  std::string endpoint;
+};
+/// From now on, SendToLeader comes back to this node.
+struct Lead {
+  std::vector<Milestone> unheard;  ///< This node's, which the last leader may not have recorded.
+};
+/// For the guardian to send, if the supervisor is killed. It replaces the last one.
+struct KeepWill {
+  Strings endpoints;
+  Beacon farewell;
+};
 /// The leader has taken this node in. Answered only by Trouble.
 struct OpenLogs {
-  NodeId leader;
+  NodeId run;
   std::string job_id;
 };
 /// Answered by PortsClaimed or Trouble.
@@ -260,7 +282,7 @@ struct Finish {
 using Action =
     std::variant<SendToLeader, SendToNode, SendToRole, Answer, Redial, OpenLogs, ClaimPorts,
                  Prepare, Spawn, Signal, ReadOutput, Examine, Measure, ProbeListeners, Inspect,
-                 BootstrapReply, Sweep, JobEvent, Milestone, Finish>;
+                 BootstrapReply, Sweep, JobEvent, Milestone, Finish, Call, Follow, Lead, KeepWill>;
 
 }  // namespace action
 

@@ -28,13 +28,16 @@ struct Resized { int nodes; int previous_nodes; };
 struct LastCall { int nodes; };
 struct NodeCannotRun { Cause cause; };
 struct RoleWarns { std::string name; std::string text; };
+struct NewLeader { std::string endpoint; };  // Empty: this node.
+struct JobExists {};
 struct Spare {};
 struct SetAside { std::string node; };
 
 using JobEvent = std::variant<Waiting, KeysRefused, CutOff, StopBegun, WorkDone, ServersLeft,
                               ProcessPaused, GraceOver, Unkillable, JobRestart, ProcessRestart,
                               ProgramDiffers, Tolerated, HeldBack, AtBreakpoint, Resizing, Resized,
-                              LastCall, NodeCannotRun, Spare, SetAside, RoleWarns>;
+                              LastCall, NodeCannotRun, Spare, SetAside, RoleWarns, NewLeader,
+                              JobExists>;
 // clang-format on
 
 }  // namespace job_event

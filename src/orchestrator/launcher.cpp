@@ -6,18 +6,52 @@ namespace psrun {
 
 Launcher::Launcher(const JobSpec& spec, const NodeIdentity& identity, const std::string& job_id,
                    Time now)
-    : now_(now), node_(spec, identity, now, out_) {
-  if (identity.leads) coordinator_.emplace(spec, identity.id, job_id, now, out_);
+    : spec_(spec), identity_(identity), now_(now), node_(spec, identity, now, out_) {
+  const std::string& id = spec.job_id.empty() ? job_id : spec.job_id;
+  if (spec.cluster.elastic()) {
+    election_.emplace(spec, identity, id, now, out_);
+  } else if (identity.leads) {
+    coordinator_.emplace(spec, identity.id, id, now, out_);
+  }
 }
 
 Actions Launcher::step(Time now, const Event& event) {
   now_ = now;
+  if (elects()) election_->watch(now, node_.link().dead_at());
+  heed_election();
   std::visit([this](const auto& happening) { on(happening); }, event);
+  if (election_) speak_in_election();
   return std::exchange(out_, {});
 }
 
+void Launcher::heed_election() {
+  if (!election_ || std::exchange(turn_, election_->turn()) == election_->turn()) return;
+  coordinator_.reset();
+  const Vacancy& vacancy = election_->vacancy();
+  node_.step(now_, Node::Orphaned{vacancy.loss, vacancy.cause.kind == Cause::Kind::kResize});
+  if (election_->leader() == 0) return;
+  Mandate* mandate = election_->mandate();
+  node_.step(now_, Node::Adopted{mandate != nullptr});
+  if (mandate != nullptr) coordinator_.emplace(spec_, identity_, *mandate, vacancy, now_, out_);
+}
+
+void Launcher::speak_in_election() {
+  std::optional<Cause> ending;
+  for (Action& action : out_) {
+    auto* send = std::get_if<action::SendToLeader>(&action);
+    if (auto* report = send != nullptr ? std::get_if<Report>(&send->message) : nullptr)
+      report->pledge = election_->pledge(node_.link().dead_at() == kNever);
+    if (const auto* finish = std::get_if<action::Finish>(&action); finish && !finish->agreed)
+      ending = node_.ending();
+  }
+  if (ending) election_->say_farewell(*ending);
+  // The will must never know less than the node has told others.
+  if (auto will = election_->changed_will()) out_.emplace(out_.begin(), std::move(*will));
+}
+
 Time Launcher::next_deadline() const {
-  return std::min(node_.next_deadline(), coordinator_ ? coordinator_->next_deadline() : kNever);
+  return std::min({node_.next_deadline(), coordinator_ ? coordinator_->next_deadline() : kNever,
+                   elects() ? election_->next_deadline(node_.link().dead_at()) : kNever});
 }
 
 bool Launcher::finished() const {
@@ -26,8 +60,27 @@ bool Launcher::finished() const {
 }
 
 void Launcher::on(const event::Tick& tick) {
+  if (elects()) election_->tick();
+  heed_election();
   if (now_ >= node_.next_deadline()) node_.step(now_, tick);
   if (coordinator_ && now_ >= coordinator_->next_deadline()) coordinate(tick);
+  if (coordinator_ && coordinator_->ready_to_hand_over()) node_.step(now_, Node::Relieved{});
+}
+
+void Launcher::on(const event::Beaconed& event) {
+  if (!elects()) return;
+  elect_and_coordinate(event);
+  if (const auto& rival = election_->rival()) node_.step(now_, reason::LedElsewhere{*rival});
+}
+
+void Launcher::on(const event::Heard& event) {
+  const Directive& directive = event.directive;
+  const bool refuses = directive.refusal || directive.protocol != kProtocolVersion;
+  if (election_ &&
+      (refuses ? node_.phase() != Node::Phase::kJoining : !election_->accept(directive)))
+    return;
+  heed_election();
+  node_.step(now_, event);
 }
 
 void Launcher::on(const event::StopRequested& event) {

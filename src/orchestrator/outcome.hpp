@@ -102,6 +102,7 @@ struct Milestone {
     kNodeLost,
     kNodeSetAside,
     kResized,
+    kLeaderChanged,
     kProcessStarted,
     kProcessExited,
     kProcessTolerated,

@@ -46,7 +46,10 @@ struct NoAnswer { Duration limit{}; std::string leader; bool job_limit = false; 
 struct NodeLost { std::optional<Duration> silence; };  // Without silence, its connection closed.
 struct LeaderHeldUp { Duration lasted{}; };
 struct Unkillable { int pid = 0; };
-struct LeaderLost { std::string leader; std::optional<Duration> silence; bool replaced = false; };
+struct LeaderLost { std::string leader; std::optional<Duration> silence; bool replaced = false;
+                    Strings unheard;                     // If this node was the leader.
+                    std::optional<Duration> waited; };   // In vain, for the next.
+struct LedElsewhere { std::string leader; };
 
 // Of an attempt that gives way to one with other nodes.
 struct NodeLeaving { std::string source; };
@@ -64,7 +67,8 @@ struct Stranger {};
 using Reason = std::variant<Trouble, NotStarted, Failed, Aborted, Deserted, NotReady, Stalled, Frozen, CutShort,
                             Stopped, Killed, NoTrainer, NoSuchProcess, TimedOut, Unresolved, NotJoined, NoAnswer,
                             NodeLost, LeaderHeldUp, Unkillable, LeaderLost, OtherProtocol, Disagreement,
-                            OtherProgram, NoSuchRank, RankTaken, TooMany, Stranger, NodeLeaving, NodesArrived>;
+                            OtherProgram, NoSuchRank, RankTaken, TooMany, Stranger, NodeLeaving, NodesArrived,
+                            LedElsewhere>;
 // clang-format on
 
 }  // namespace reason

@@ -26,6 +26,13 @@ std::string describe_placement(const RoleSpec& role) {
 
 }  // namespace
 
+Strings ClusterSpec::master_endpoints() const {
+  Strings endpoints = {leader_endpoint()};
+  for (const auto& [host, port] : other_masters)
+    endpoints.push_back(cat(host, ":", port != 0 ? port : control_port));
+  return endpoints;
+}
+
 const RoleSpec* JobSpec::find_role(std::string_view name) const {
   const auto found = std::ranges::find(roles, name, &RoleSpec::name);
   return found == roles.end() ? nullptr : &*found;

@@ -15,6 +15,7 @@ namespace psrun {
 constexpr int kMaxProcessesPerNode = 8192;
 constexpr int kMaxProcesses = 65536;
 constexpr int kMaxNodes = 10000;
+constexpr int kMaxMasters = 16;
 
 constexpr std::string_view kServerRole = "pserver";
 constexpr std::string_view kTrainerRole = "trainer";
@@ -77,14 +78,16 @@ struct ClusterSpec {
   Strings hosts;       ///< In rank order. Empty when only the leader's address is known.
   std::string leader = "127.0.0.1";
   int control_port = 6169;
-  std::optional<int> rank;  ///< This node's, when it was given.
-  std::string own_host;     ///< This node's name or address, when it was given.
+  std::vector<Endpoint> other_masters;  ///< With a range, where else to look for the job.
+  std::optional<int> rank;              ///< This node's, when it was given.
+  std::string own_host;                 ///< This node's name or address, when it was given.
   std::string interface;
 
   bool alone() const { return node_count == 1; }
   bool elastic() const { return min_nodes > 0; }
   int fewest_nodes() const { return elastic() ? min_nodes : node_count; }
   std::string leader_endpoint() const { return cat(leader, ":", control_port); }
+  Strings master_endpoints() const;
   NodePosition position(int node) const { return {node, node_count}; }
 };
 
@@ -100,6 +103,7 @@ struct Timeouts {
   Duration node = 30s;
   Duration on_end = 1min;
   Duration last_call = 5s;
+  Duration slowest_beat = 400ms;
 };
 
 struct Recovery {

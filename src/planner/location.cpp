@@ -142,13 +142,34 @@ class Locator {
 
 Strings hosts_to_resolve(const ClusterSpec& cluster) {
   Strings hosts = cluster.hosts;
-  for (const std::string& host : {cluster.leader, cluster.own_host}) {
+  Strings more = {cluster.leader, cluster.own_host};
+  for (const Endpoint& master : cluster.other_masters) more.push_back(master.host);
+  for (const std::string& host : more) {
     if (!host.empty() && !has(hosts, host)) hosts.push_back(host);
   }
   return hosts;
 }
 
+bool can_locate(const ClusterSpec& cluster, const Strings& unresolved) {
+  if (has(unresolved, cluster.own_host)) return false;
+  if (cluster.other_masters.empty()) return unresolved.empty();
+  const auto resolves = [&](const Endpoint& master) { return !has(unresolved, master.host); };
+  return !has(unresolved, cluster.leader) ||
+         (cluster.rank != 0 && std::ranges::any_of(cluster.other_masters, resolves));
+}
+
 Location locate(const ClusterSpec& cluster, const NetworkView& network) {
+  for (const Endpoint& master : cluster.other_masters) {
+    if (network.resolved.contains(cluster.leader) || !network.resolved.contains(master.host))
+      continue;
+    // The first is gone or has yet to come. The route to another tells this node's address too.
+    ClusterSpec stand_in = cluster;
+    stand_in.leader = master.host;
+    Location location = locate(stand_in, network);
+    location.leads = Location::Leads::kNo;
+    location.leader_address.clear();
+    return location;
+  }
   const Locator locator(cluster, network);
   return cluster.hosts.empty() ? locator.from_leader_address() : locator.from_host_list();
 }

@@ -15,7 +15,7 @@ struct NetworkView {
   };
 
   std::vector<Interface> interfaces;
-  std::map<std::string, std::string> resolved;  ///< Each of hosts_to_resolve().
+  std::map<std::string, std::string> resolved;  ///< Of hosts_to_resolve(), enough for can_locate().
 
   /// The address that packets to a peer would come from, or "" if there is no route.
   std::function<std::string(const std::string& peer)> source_towards;
@@ -30,10 +30,13 @@ struct Location {
   std::string address;
   std::string name;
   std::string interface;
-  std::string leader_address;  ///< To bind or to connect to.
+  std::string leader_address;  ///< To bind or to connect to. Empty if it does not resolve.
 };
 
 Strings hosts_to_resolve(const ClusterSpec& cluster);
+
+/// Of a list in --master, one is enough.
+bool can_locate(const ClusterSpec& cluster, const Strings& unresolved);
 
 /// Throws a usage error if this machine is none of the job's nodes, or could be several.
 Location locate(const ClusterSpec& cluster, const NetworkView& network);

@@ -121,8 +121,18 @@ struct ReasonWords {
   }
   auto operator()(const LeaderLost& r) const {
     // The leader may yet hear this, so it says whose view it is.
-    return cat(cause.host, " lost the leader at ", r.leader, ": ",
-               r.replaced ? "another job has its port" : loss(r.silence));
+    const std::string lost = !r.unheard.empty()
+                                 ? cat("the leader ", cause.host, " lost touch with ",
+                                       abridged(r.unheard), ", and so its quorum")
+                                 : cat(cause.host, " lost the leader at ", r.leader, ": ",
+                                       r.replaced ? "another job has its port" : loss(r.silence));
+    if (!r.waited) return lost;
+    return cat(lost, "; within ", limit("--join_timeout", *r.waited),
+               " it found too few nodes to be sure that the others do not train on");
+  }
+  auto operator()(const LedElsewhere& r) const {
+    return cat("the job was already running, led by ", r.leader,
+               "; start this node again to join it, or give another job its own --job_id");
   }
 
   auto operator()(const NodeLeaving& r) const {
@@ -158,7 +168,7 @@ struct ReasonWords {
 
 struct EventWords {
   const JobSpec& spec;
-  std::string leader = "the leader at " + spec.cluster.leader_endpoint();
+  std::string leader = "the leader at " + join(spec.cluster.master_endpoints(), " or ");
 
   static Notice info(const auto&... pieces) { return {Level::kInfo, cat(pieces...), true}; }
   static Notice warning(const auto&... pieces) { return {Level::kWarning, cat(pieces...)}; }
@@ -175,7 +185,16 @@ struct EventWords {
     return warning(difference(e.difference));
   }
   Notice operator()(const job_event::CutOff& e) const {
-    return warning(reason_of(e.cause), "; waiting for it to restart the job");
+    return warning(reason_of(e.cause),
+                   spec.cluster.elastic()
+                       ? "; waiting until over half of the nodes agree on a leader"
+                       : "; waiting for it to restart the job");
+  }
+  Notice operator()(const job_event::NewLeader& e) const {
+    return info(e.endpoint.empty() ? "this node" : e.endpoint, " leads the job now");
+  }
+  Notice operator()(job_event::JobExists) const {
+    return info("the job is running already; looking for its leader");
   }
   Notice operator()(const job_event::StopBegun& e) const {
     return info(e.source,

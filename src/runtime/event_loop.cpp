@@ -3,12 +3,14 @@
 #include <csignal>
 #include <deque>
 
+#include "base/names.hpp"
 #include "logging/messages.hpp"
 #include "orchestrator/launcher.hpp"
 #include "orchestrator/protocol/wire.hpp"
 #include "runtime/answers.hpp"
 #include "runtime/inspection.hpp"
 #include "runtime/stack_reader.hpp"
+#include "runtime/will.hpp"
 #include "spawner/port_claims.hpp"
 #include "spawner/spawn.hpp"
 
@@ -24,7 +26,6 @@ class EventLoop {
       : launch_(launch),
         resources_(resources),
         channel_(channel),
-        leads_(identity.leads),
         launcher_(launch.spec, identity, random_hex(8), born_),
         host_(launch, poller_, resources.writer, resources.console,
               [this](Event e) { deliver(std::move(e)); }) {
@@ -41,7 +42,7 @@ class EventLoop {
     while (true) {
       tick();
       if (launcher_.finished()) break;
-      if (resources_.events && (leads_ || introduced_)) resources_.events->flush();
+      if (resources_.events && (node().leads() || introduced_)) resources_.events->flush();
       for (const Arrival& arrival : channel_.wait(poller_.fd(), next_deadline())) receive(arrival);
       poller_.dispatch();
     }
@@ -119,10 +120,11 @@ class EventLoop {
     const auto& [kind, route, bytes] = arrival;
     switch (kind) {
       case Arrival::Kind::kFromNode: {
-        auto message = decode_from_node(bytes);
+        auto message = decode_from_node(bytes, launch_.spec);
         if (auto* report = std::get_if<Report>(&message))
           deliver(event::Reported{route, std::move(*report)});
         if (auto* relay = std::get_if<Relay>(&message)) deliver(event::RelayPassing{route, *relay});
+        if (auto* beacon = std::get_if<Beacon>(&message)) deliver(event::Beaconed{route, *beacon});
         return;
       }
       case Arrival::Kind::kFromLeader: {
@@ -130,6 +132,8 @@ class EventLoop {
         if (const auto* directive = std::get_if<Directive>(&message))
           deliver(event::Heard{*directive});
         if (const auto* relay = std::get_if<Relay>(&message)) deliver(event::Relayed{*relay});
+        if (const auto* beacon = std::get_if<Beacon>(&message))
+          deliver(event::Beaconed{"", *beacon});
         return;
       }
       case Arrival::Kind::kFromRole: {
@@ -155,10 +159,29 @@ class EventLoop {
   }
 
   void act(const action::SendToNode& send) {
-    const auto* relay = std::get_if<Relay>(&send.message);
-    channel_.send_to_node(send.route, relay != nullptr
-                                          ? encode(*relay)
-                                          : encoder_.encode(std::get<Directive>(send.message)));
+    channel_.send_to_node(send.route, encoder_.encode(send.message));
+  }
+
+  /// A name that has yet to resolve is a node that does not answer.
+  void act(const action::Call& call) {
+    const std::size_t colon = call.endpoint.rfind(':');
+    const std::string host = call.endpoint.substr(0, colon);
+    if (resources_.resolver) addresses_.merge(resources_.resolver->addresses());
+    const std::string address = is_numeric_address(host) ? host : value_or(addresses_, host);
+    if (!address.empty() && colon != std::string::npos)
+      channel_.call(address + call.endpoint.substr(colon), encode(call.beacon));
+  }
+
+  void act(const action::Lead& lead) {
+    channel_.lead();
+    std::string lines;
+    for (const Milestone& milestone : lead.unheard) lines += format_event(milestone);
+    if (resources_.events) resources_.events->lead(lines);
+  }
+
+  void act(const action::Follow& follow) { channel_.follow(follow.endpoint); }
+  void act(const action::KeepWill& will) {
+    keep_will(resources_.private_dir, will.endpoints, encode(will.farewell));
   }
 
   void act(const action::Answer& request) {
@@ -197,9 +220,8 @@ class EventLoop {
   void act(const action::BootstrapReply& reply) { host_.reply(reply); }
   void act(const action::Finish& finish) {
     outcome_ = finish.outcome;
-    if (!launch_.spec.cluster.elastic() || leads_ || finish.agreed) return;
-    const auto* lost = std::get_if<reason::LeaderLost>(&outcome_->cause->reason);
-    resources_.job_may_go_on = lost == nullptr || lost->silence;
+    resources_.job_may_go_on = launch_.spec.cluster.elastic() && !finish.agreed;
+    resources_.leads = node().leads() && !resources_.job_may_go_on;
   }
 
   void act(const Milestone& milestone) {
@@ -208,7 +230,7 @@ class EventLoop {
   }
 
   /// In a fan-out, what all nodes would say is left to the leader.
-  bool speaks_for_job() const { return !launch_.in_fanout || leads_; }
+  bool speaks_for_job() const { return !launch_.in_fanout || node().leads(); }
 
   void act(const JobEvent& event) {
     const Notice notice = notice_of(event, launch_.spec);
@@ -227,12 +249,15 @@ class EventLoop {
     const std::string links = launch_.platform.log_links;
     const bool leads = launch_.spec.cluster.own_host == launch_.spec.cluster.leader;
     resources_.in_log_folder(path, [=, address = resources_.health_address()] {
-      opened->emplace(path, cat(request.leader), request.job_id, address);
+      opened->emplace(path, cat(request.run), request.job_id, address);
       if (!links.empty())
-        (*opened)->link_from({links, cat(request.leader), request.job_id, address}, leads);
+        (*opened)->link_from({links, cat(request.run), request.job_id, address}, leads);
     });
     resources_.logs = {opened, &opened->value()};
-    resources_.events.emplace(resources_.logs, resources_.writer, leads_);
+    resources_.events.emplace(resources_.logs, resources_.writer);
+    if (node().leads()) resources_.events->lead();
+    if (resources_.resolver) addresses_.merge(resources_.resolver->addresses());
+    resources_.resolver.reset();
     resources_.events->add(format_start_event(request.job_id) + std::exchange(early_events_, {}));
   }
 
@@ -262,6 +287,7 @@ class EventLoop {
       if (launch_.spec.output.log_max_bytes > 0) files.push_back(LogFile::rotated_name(name));
     }
     resources_.writer.post({[logs = resources_.logs, files] { logs->claim(files); }});
+    if (launch_.spec.cluster.elastic() && !node().leads()) resources_.events->follow();
     if (!std::exchange(introduced_, true) && speaks_for_job() && log::shows_info())
       resources_.console.say(introduction(context));
     host_.prepare(std::move(context));
@@ -271,7 +297,6 @@ class EventLoop {
   LauncherResources& resources_;
   Channel& channel_;
   const Time born_ = monotonic_now();
-  const bool leads_;
   Launcher launcher_;
   DirectiveEncoder encoder_;
   Poller poller_;
@@ -282,6 +307,7 @@ class EventLoop {
   std::deque<Event> events_;
   std::shared_ptr<const Outcome> outcome_;
   Time live_line_at_ = launch_.console.live_line ? born_ + kLiveLineInterval : kNever;
+  std::map<std::string, std::string> addresses_ = launch_.platform.addresses;
   std::string early_events_;
   bool introduced_ = false;
 };

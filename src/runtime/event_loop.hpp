@@ -1,6 +1,7 @@
 #pragma once
 
 #include "health/channel.hpp"
+#include "health/resolver.hpp"
 #include "logging/console.hpp"
 #include "logging/event_log.hpp"
 #include "report/report.hpp"
@@ -19,7 +20,8 @@ struct LauncherResources {
   std::shared_ptr<LogFolder> logs;  ///< Only the writer's thread may call more than path().
   bool hurried = false;             ///< The user has killed psrun, or has asked twice.
   std::optional<EventLog> events;
-  bool leads = false;
+  std::optional<Resolver> resolver;
+  bool leads = false;          ///< At the end.
   bool abandoned = false;      ///< The user has killed psrun.
   bool job_may_go_on = false;  ///< Without this node.
   int stop_requests = 0;

@@ -5,7 +5,6 @@
 #include <array>
 
 #include "base/names.hpp"
-#include "health/resolver.hpp"
 #include "logging/messages.hpp"
 #include "planner/location.hpp"
 #include "runtime/program_versions.hpp"
@@ -27,30 +26,33 @@ std::optional<Cause> interruption(SignalInbox& signals) {
   return std::nullopt;
 }
 
-std::optional<Cause> await_names(const Resolver& resolver, const Timeouts& limits,
+std::optional<Cause> await_names(const Resolver& resolver, const JobSpec& spec,
                                  SignalInbox& signals) {
-  const Duration limit = std::min(limits.join, limits.job);
+  const Duration limit = std::min(spec.timeouts.join, spec.timeouts.job);
   const Time give_up_at = after(monotonic_now(), limit);
-  Time notice_at = monotonic_now() + kNoticeAfter;
+  Time look_again_at = monotonic_now() + kNoticeAfter;
+  bool said = false;
   for (Strings names; !(names = resolver.unresolved()).empty();) {
     if (monotonic_now() >= give_up_at) {
       return Cause{Cause::Kind::kTimeLimit, kExitTimedOut, reason::Unresolved{limit, names}};
     }
-    if (monotonic_now() >= notice_at) {
-      log::info(cat("waiting for the name of ", abridged(names), " to resolve"));
-      notice_at = kNever;
+    if (monotonic_now() >= look_again_at) {
+      if (can_locate(spec.cluster, names)) break;
+      if (!std::exchange(said, true))
+        log::info(cat("waiting for the name of ", abridged(names), " to resolve"));
+      look_again_at += kNoticeAfter;
     }
     std::array<pollfd, 2> watched = {{{resolver.fd(), POLLIN}, {signals.fd(), POLLIN}}};
-    ::poll(watched.data(), watched.size(), poll_timeout(std::min(give_up_at, notice_at)));
+    ::poll(watched.data(), watched.size(), poll_timeout(std::min(give_up_at, look_again_at)));
     if (auto cause = interruption(signals)) return cause;
   }
   return std::nullopt;
 }
 
-/// Says whether this node leads.
+/// Says whether this node has the leader's port.
 bool open_channel(LaunchConfig& launch, const Location& location, Channel& channel) {
-  const int port = launch.spec.cluster.control_port;
-  if (launch.spec.cluster.alone()) {
+  const ClusterSpec& cluster = launch.spec.cluster;
+  if (cluster.alone()) {
     channel.lead();
     return true;
   }
@@ -59,33 +61,58 @@ bool open_channel(LaunchConfig& launch, const Location& location, Channel& chann
         "no secret was given: the channel's keys come from the job's id and port, which "
         "keeps stray jobs apart but is not a secret");
   }
-  // Counts and hosts stay out of the keys, so that a node that differs in them can be told so.
-  const ChannelKeys keys = derive_keys(launch.secret, cat(port, "/", launch.spec.job_id));
+  channel.use_keys(channel_keys(launch));
+  const int port = cluster.control_port;
   if (location.leads != Location::Leads::kNo) {
-    if (channel.lead_at(location.leader_address, port, keys)) return true;
+    if (channel.listen(location.leader_address, port) != 0) {
+      if (!cluster.elastic()) channel.lead();
+      return true;
+    }
     // The holder may be this job's leader, so the node still dials it: then both are told.
     if (location.leads == Location::Leads::kYes) {
       launch.trouble = Error(kExitCannotGoOn, cat("cannot lead: ", describe_taken_port(port), "; ",
                                                   launch.platform.on_taken_port));
     }
   }
-  channel.follow(location.leader_address, port, keys);
+  if (!location.leader_address.empty()) channel.follow(cat(location.leader_address, ":", port));
   return false;
+}
+
+/// With a range every node listens, where --master says if it can.
+int listen_as_follower(const ClusterSpec& cluster, const Location& location,
+                       const NetworkView& network, Channel& channel) {
+  std::vector<int> ports;
+  for (const auto& [host, port] : cluster.other_masters) {
+    if (value_or(network.resolved, host) == location.address)
+      ports.push_back(port != 0 ? port : cluster.control_port);
+  }
+  ports.push_back(cluster.control_port);
+  if (location.address == location.leader_address) std::erase(ports, cluster.control_port);
+  for (const int port : ports) {
+    if (channel.listen(location.address, port) != 0) return port;
+  }
+  return channel.listen(location.address, 0);
 }
 
 }  // namespace
 
+ChannelKeys channel_keys(const LaunchConfig& launch) {
+  // Counts and hosts stay out of the keys, so that a node that differs in them can be told so.
+  return derive_keys(launch.secret, cat(launch.spec.cluster.control_port, "/", launch.spec.job_id));
+}
+
 std::variant<NodeIdentity, Cause> join_job(LaunchConfig& launch, Channel& channel,
+                                           std::optional<Resolver>& resolver,
                                            SignalInbox& signals) {
   const ClusterSpec& cluster = launch.spec.cluster;
   Location location{.address = launch.machine.address, .name = launch.machine.address};
+  NetworkView network{.source_towards = source_address_towards};
   if (!cluster.alone() || cluster.leader != location.address || !cluster.interface.empty()) {
     const auto& known = launch.platform.addresses;
     Strings unknown = hosts_to_resolve(cluster);
     std::erase_if(unknown, [&](const std::string& host) { return known.contains(host); });
-    const Resolver resolver(unknown);
-    if (auto cause = await_names(resolver, launch.spec.timeouts, signals)) return *cause;
-    NetworkView network{.resolved = resolver.addresses(), .source_towards = source_address_towards};
+    if (auto cause = await_names(resolver.emplace(unknown), launch.spec, signals)) return *cause;
+    network.resolved = resolver->addresses();
     network.resolved.insert(known.begin(), known.end());
     for (auto& [name, address] : list_interfaces()) network.interfaces.push_back({name, address});
     location = locate(cluster, network);
@@ -94,12 +121,18 @@ std::variant<NodeIdentity, Cause> join_job(LaunchConfig& launch, Channel& channe
   launch.machine.name = location.name;
   launch.machine.interface = location.interface;
   const bool leads = open_channel(launch, location, channel);
-  return NodeIdentity{.id = std::stoull("1" + random_hex(14), nullptr, 16),
-                      .rank = leads ? 0 : location.rank,
-                      .address = location.address,
-                      .name = location.name,
-                      .leads = leads,
-                      .programs = survey_programs(launch)};
+  NodeIdentity identity{.id = std::stoull("1" + random_hex(14), nullptr, 16),
+                        .rank = leads ? 0 : location.rank,
+                        .address = location.address,
+                        .name = location.name,
+                        .leads = leads,
+                        .programs = survey_programs(launch)};
+  if (cluster.elastic()) {
+    identity.endpoint =
+        leads ? cat(location.leader_address, ":", cluster.control_port)
+              : cat(location.address, ":", listen_as_follower(cluster, location, network, channel));
+  }
+  return identity;
 }
 
 }  // namespace psrun

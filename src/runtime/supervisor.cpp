@@ -6,6 +6,7 @@
 #include "runtime/fanout.hpp"
 #include "runtime/joining.hpp"
 #include "runtime/result_store.hpp"
+#include "runtime/will.hpp"
 #include "spawner/guardian.hpp"
 #include "spawner/reaper.hpp"
 #include "spawner/spawn.hpp"
@@ -24,9 +25,9 @@ Ending take_part(LaunchConfig& launch, LauncherResources& resources) {
     check_descriptors(spec, spec.cluster.position(spec.cluster.alone() ? 0 : -1), launch.machine,
                       raise_descriptor_limit());
     Channel channel(resources.health_address(), kMaxReportBytes, kMaxDirectiveBytes);
-    auto joined = join_job(launch, channel, resources.signals);
+    auto joined = join_job(launch, channel, resources.resolver, resources.signals);
     if (auto* identity = std::get_if<NodeIdentity>(&joined)) {
-      resources.leads = identity->leads;
+      resources.leads = identity->leads && !spec.cluster.elastic();
       Ending ending = run_event_loop(launch, resources, channel, *identity);
       channel.close_for_exit();
       return ending;
@@ -53,17 +54,24 @@ void tell_platform(const LaunchConfig& launch, const Ending& ending) {
 
 /// Lets go of the folder too, so that the next job does not have to wait for a slow console.
 void record(const LaunchConfig& launch, LauncherResources& resources, Ending& ending) {
+  // In a folder that other nodes still use, this node's view would pass for the job's result.
+  const auto has_last_word = std::make_shared<bool>(!resources.job_may_go_on || !resources.logs);
+  if (!*has_last_word) {
+    resources.events->flush();
+    if (resources.writer.run(
+            [=, logs = resources.logs] { *has_last_word = logs->is_last_out(kResultFile); }) &&
+        *has_last_word)
+      resources.events->lead();
+  }
   if (resources.events) {
-    resources.events->add(format_end_event(*ending.outcome));
+    if (*has_last_word) resources.events->add(format_end_event(*ending.outcome));
     resources.events->flush();
     resources.events.reset();
   }
   const auto folder = std::make_shared<std::string>();
   const bool answered = resources.writer.run([=, &launch, logs = std::move(resources.logs),
-                                              address = resources.health_address(),
-                                              parts = resources.job_may_go_on]() mutable {
-    // In the leader's folder, this node's view would pass for the job's result.
-    if (parts && logs && logs->is_leaders()) return logs.reset();
+                                              address = resources.health_address()]() mutable {
+    if (!*has_last_word) return logs.reset();
     *folder = store_result(launch.spec, ending, std::exchange(logs, {}).get(), address);
   });
   if (answered) ending.log_dir = *folder;
@@ -73,10 +81,15 @@ void record(const LaunchConfig& launch, LauncherResources& resources, Ending& en
 }
 
 /// In the guardian, which knows nothing of the processes.
-void record_killing(const LaunchConfig& launch, const std::string& address, const Error& error) {
+void record_killing(const LaunchConfig& launch, const std::string& private_dir,
+                    const Error& error) {
+  const bool job_may_go_on =
+      launch.spec.cluster.elastic() && execute_will(private_dir, channel_keys(launch));
+  const std::string address = health_address_in(private_dir);
   try_for(5s, [=, &launch] {
     std::optional<LogFolder> logs = LogFolder::left_by(launch.spec.output.log_dir, address);
-    if (logs && logs->holds(kResultFile)) return;
+    if (logs && (job_may_go_on ? !logs->is_last_out(kResultFile) : logs->holds(kResultFile)))
+      return;
     const Ending ending{std::make_shared<Outcome>(
         Outcome{logs ? logs->job_id() : launch.spec.job_id, cause_of(error)})};
     store_result(launch.spec, ending, logs ? &*logs : nullptr, address);
@@ -122,10 +135,7 @@ void run_node(LaunchConfig& launch) {
   const std::string private_dir = make_private_folder(launch.machine.environment);
   run_guarded({.signals_on_stdin = launch.in_fanout,
                .stop_with_parent = launch.platform.stop_with_parent,
-               .on_killed =
-                   [&](const Error& error) {
-                     record_killing(launch, health_address_in(private_dir), error);
-                   },
+               .on_killed = [&](const Error& error) { record_killing(launch, private_dir, error); },
                .clean_up = [&] { remove_private_folder(private_dir); }},
               [&](Fd lifeline) { return supervise(launch, private_dir, std::move(lifeline)); });
 }

@@ -154,9 +154,9 @@ void run_guarded(const Guard& guard, const std::function<int(Fd)>& supervisor) {
   const ExitStatus exit = guardian.wait_for(child);
   if (exit.signal == 0) ::_exit(exit.code);
   sweep_descendants(spared);
-  guard.clean_up();
   const Error death = explain_death(exit);
   guard.on_killed(death);
+  guard.clean_up();
   tell_user(cat("psrun: ", death.what(), "\n"));
   ::_exit(death.status());
 }

@@ -84,7 +84,7 @@ bool reports(std::string_view input) {
     }
   };
   for (const std::string& line : split(input, '\n')) {
-    const auto message = decode_from_node(line);
+    const auto message = decode_from_node(line, spec);
     if (const auto* report = std::get_if<Report>(&message)) {
       step(event::Reported{cat(report->node), *report});
     } else {

@@ -81,6 +81,10 @@ int Referee::planned(int role) const {
 }
 
 void Referee::begin_attempt(int attempt, const Plan& plan) {
+  // One that was planned before the outcome may reach a node late, and is ended at once.
+  expect(!outcome_announced_ || attempt < attempts_announced_,
+         "an announced outcome survives its leader");
+  undisturbed_ = true;
   newest_attempt_ = attempt;
   attempt_began_at_ = now_;
   runs_.clear();
@@ -95,15 +99,12 @@ void Referee::begin_attempt(int attempt, const Plan& plan) {
 
 void Referee::check_roster(const Plan& plan) {
   std::vector<int> before = std::exchange(roster_, {});
-  for (const Offer& offer : plan.roster) {
-    const Strings parts = split(offer.address, '.');
-    roster_.push_back(std::stoi(parts[2]) * 256 + std::stoi(parts[3]));
-  }
+  for (const Offer& offer : plan.roster) roster_.push_back(host_at(offer.address));
   const ClusterSpec& cluster = scenario_.spec.cluster;
   expect(std::ssize(roster_) >= cluster.fewest_nodes() &&
-             std::ssize(roster_) <= cluster.node_count && roster_.front() == 0,
+             std::ssize(roster_) <= cluster.node_count && (roster_.front() == leader_ || term_ > 1),
          "a roster has the leader first, and a size in the range");
-  if (scenario_.story != Story::kResize) return;
+  if (!must_go_on() || (term_ > 1 && scenario_.loss_percent > 0)) return;
   std::vector<int> survivors = roster_;
   std::erase_if(before, [this](int host) { return hosts_[host].struck; });
   std::erase_if(survivors, [&](int host) { return std::ranges::count(before, host) == 0; });
@@ -116,7 +117,7 @@ void Referee::check_resizes(const Outcome& outcome) {
   for (std::size_t i = 0; i + 1 < outcome.history.size(); ++i)
     restarts += calls_for_resize(spec, *outcome.history[i].cause) ? 0 : 1;
   expect(restarts <= spec.recovery.max_restarts, "restarts stay within --max_restart");
-  if (scenario_.story != Story::kResize) return;
+  if (!must_go_on()) return;
   // A server that is lost while it may be saving fails the job, as without a range.
   const bool work_was_done = outcome.cause && outcome.cause->kind == Cause::Kind::kNodeLost;
   if (work_was_done) return check_success(outcome);
@@ -213,7 +214,37 @@ void Referee::gone(int host, ProcessId id) {
   if (!outdated(host)) trainers_alive_ -= runs_[id].trainer ? 1 : 0;
 }
 
-void Referee::dispatched(const Directive& directive) {
+void Referee::check_term(int host, const Directive& directive) {
+  const int term = directive.grant->edition.term;
+  if (term > term_) {
+    narrate(now_, host, cat("leads in term ", term));
+    term_ = term;
+    leader_ = host;
+    // Its successor may not have heard of it.
+    if (!outcome_announced_) final_cause_.reset();
+  }
+  expect((term == term_ && host == leader_) || directive.outcome || outcome_announced_,
+         "a term has one leader, and begins only once the last is over", host);
+}
+
+void Referee::lost_touch(int host, const reason::LeaderLost& loss) {
+  // It may miss the next attempt, through no fault of its own.
+  if (loss.silence && hosts_[leader_].struck) hosts_[host].struck = true;
+  const Strings& unheard = loss.unheard;
+  const auto struck = [this](const std::string& name) { return hosts_[host_at(name)].struck; };
+  if (unheard.empty() || scenario_.story != Story::kResize) return;
+  expect(std::ranges::all_of(unheard, struck),
+         "a leader loses touch only with nodes that have a fault");
+  quorum_lost_ = true;
+}
+
+void Referee::dispatched(int host, const Directive& directive) {
+  if (directive.grant) check_term(host, directive);
+  if (directive.order > Order::kRun) undisturbed_ = false;
+  if (directive.outcome) {
+    outcome_announced_ = true;
+    attempts_announced_ = directive.outcome->attempts;
+  }
   if (final_cause_ && !directive.refusal) {
     expect(!directive.restarting, "a job that is over is not restarted");
     const Cause* told = directive.cause.get();
@@ -222,7 +253,7 @@ void Referee::dispatched(const Directive& directive) {
            "the cause never changes once announced");
   } else if (directive.cause && !directive.restarting) {
     final_cause_ = directive.cause;
-    narrate(now_, 0, cat("announces: ", final_cause_->name, " ", reason_of(*final_cause_)));
+    narrate(now_, host, cat("announces: ", final_cause_->name, " ", reason_of(*final_cause_)));
     check_cause(*final_cause_);
   }
 }
@@ -249,6 +280,7 @@ void Referee::struck(const Fault& fault) {
   // A second notice kills at once.
   hit_hard_ = hit_hard_ || fault.kind != Kind::kNotice || self.struck;
   self.struck = true;
+  undisturbed_ = false;
   const bool outage = fault.kind == Kind::kPartition || fault.kind == Kind::kFreeze;
   const bool fatal = outage ? hosts_.size() > 1 && fault.lasts > 2 * scenario_.spec.timeouts.node
                             : fault.kind == Kind::kCrash || fault.kind == Kind::kGuardianKilled ||
@@ -284,7 +316,9 @@ void Referee::finished(int host, const action::Finish& finish) {
   check_story(outcome);
   if (elastic()) check_resizes(outcome);
   using enum Milestone::Kind;
-  expect(std::ssize(outcome.history) == milestones_[kAttemptEnded], "history has every attempt");
+  expect(term_ > 1 ? std::ssize(outcome.history) > newest_attempt_
+                   : std::ssize(outcome.history) == milestones_[kAttemptEnded],
+         "history has every attempt");
   if (scenario_.story < Story::kRecovery) {
     expect(milestones_[kProcessStarted] == starts_ && milestones_[kProcessExited] == starts_,
            "the leader records each start and each exit once");
@@ -327,7 +361,8 @@ void Referee::check_story(const Outcome& outcome) {
       return expect(named == scenario_.culprit && outcome.exit_code() == kExitTimedOut,
                     "the frozen process is named");
     case Story::kChaos:
-    case Story::kResize: return;
+    case Story::kResize:
+    case Story::kFailover: return;
   }
 }
 
@@ -346,7 +381,7 @@ void Referee::ended(int host) {
 void Referee::all_over() {
   for (int host = 0; host < std::ssize(hosts_); ++host)
     expect(!hosts_[host].running, "every node ends", host);
-  expect(verdict_ || scenario_.story == Story::kChaos, "the job reaches a verdict");
+  expect(verdict_ || scenario_.story == Story::kChaos || quorum_lost_, "the job reaches a verdict");
 }
 
 }  // namespace psrun::sim

@@ -18,6 +18,10 @@ class Referee {
   std::uint64_t trace() const { return trace_; }
   const std::optional<Outcome>& verdict() const { return verdict_; }
 
+  int leader() const { return leader_; }
+  int roster_size() const { return static_cast<int>(roster_.size()); }
+  bool runs_undisturbed(int attempt) const { return attempt == newest_attempt_ && undisturbed_; }
+
   /// Bit N is set if the variant's alternative N has occurred.
   std::uint64_t event_kinds() const { return event_kinds_; }
   std::uint64_t action_kinds() const { return action_kinds_; }
@@ -42,7 +46,8 @@ class Referee {
   void signalled(int host, const action::Signal& request);
   void exited(int host, ProcessId id, ExitStatus status);
   void gone(int host, ProcessId id);
-  void dispatched(const Directive& directive);
+  void dispatched(int host, const Directive& directive);
+  void lost_touch(int host, const reason::LeaderLost& loss);
   void struck(const Fault& fault);
   void finished(int host, const action::Finish& finish);
   void ended(int host);
@@ -78,6 +83,9 @@ class Referee {
   /// One that froze may still have processes of an older attempt, which no longer count.
   bool outdated(int host) const { return hosts_[host].attempt < newest_attempt_; }
   bool elastic() const { return scenario_.spec.cluster.elastic(); }
+  /// Whether the job must outlive its faults.
+  bool must_go_on() const { return scenario_.story > Scenario::Story::kChaos && !quorum_lost_; }
+  void check_term(int host, const Directive& directive);
   int planned(int role) const;
   void begin_attempt(int attempt, const Plan& plan);
   void check_roster(const Plan& plan);
@@ -98,8 +106,14 @@ class Referee {
   int trainers_alive_ = 0;
   int newest_attempt_ = -1;
   Time attempt_began_at_{};
-  std::vector<int> roster_;  ///< Its hosts, by rank.
-  bool hit_hard_ = false;    ///< By more than a notice.
+  std::vector<int> roster_;   ///< Its hosts, by rank.
+  bool hit_hard_ = false;     ///< By more than a notice.
+  bool undisturbed_ = false;  ///< No fault or order to stop has come in this attempt.
+  bool quorum_lost_ = false;
+  int leader_ = 0;
+  int term_ = 1;
+  bool outcome_announced_ = false;
+  int attempts_announced_ = 0;
   Time doomed_at_ = kNever;
   Time thawed_at_{};
   std::shared_ptr<const Cause> final_cause_;

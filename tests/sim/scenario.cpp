@@ -107,19 +107,50 @@ void add_chaos(Scenario& scenario, Random& random) {
   }
 }
 
+Fault any_fault(const Scenario& scenario, Random& random, int host, Time at) {
+  // The referee cannot tell a frozen node's failures from those of the next attempt.
+  const Kind stuck = scenario.story == Story::kChaos ? Kind::kPartition : Kind::kFreeze;
+  const Kind kinds[] = {Kind::kCrash,     Kind::kGuardianKilled, Kind::kSupervisorKilled,
+                        Kind::kPartition, Kind::kDeaf,           Kind::kMute,
+                        Kind::kNotice,    Kind::kReset,          stuck};
+  return {kinds[random.below(9)], host, at, random.up_to(random.chance(20) ? 20s : 5s)};
+}
+
 /// Strikes hosts from `first` on.
 void add_comings_and_goings(Scenario& scenario, Random& random, int first) {
   const int hosts = static_cast<int>(scenario.arrivals.size());
-  for (int host = first; host < hosts; ++host) {
-    if (host > 0 && random.chance(40)) scenario.arrivals[host] = random.up_to(8s);
+  for (int host = std::max(first, 1); host < hosts; ++host) {
+    if (random.chance(40)) scenario.arrivals[host] = random.up_to(8s);
   }
-  // The referee cannot tell a frozen node's failures from those of the next attempt.
-  const Kind stuck = scenario.story == Story::kResize ? Kind::kFreeze : Kind::kPartition;
-  const Kind kinds[] = {Kind::kCrash, Kind::kGuardianKilled, Kind::kPartition, Kind::kDeaf,
-                        Kind::kMute,  Kind::kNotice,         Kind::kReset,     stuck};
   for (int count = first < hosts ? random.below(9) : 0; count > 0; --count) {
-    scenario.faults.push_back({kinds[random.below(8)], first + random.below(hosts - first),
-                               random.up_to(12s), random.up_to(random.chance(20) ? 20s : 5s)});
+    const int host = first + random.below(hosts - first);
+    scenario.faults.push_back(any_fault(scenario, random, host, random.up_to(12s)));
+  }
+}
+
+/// In bursts, so that one often comes while the nodes deal with another.
+void add_faults_of_leaders(Scenario& scenario, Random& random) {
+  const int hosts = static_cast<int>(scenario.arrivals.size());
+  Time at = 1s;
+  for (int count = random.below(6); count > 0; --count) {
+    at += random.up_to(random.chance(50) ? 100ms : 5s);
+    Fault fault =
+        any_fault(scenario, random, random.chance(70) ? Fault::kLeader : random.below(hosts), at);
+    if (random.chance(40)) {
+      fault.kind = random.chance(60) ? Kind::kSplit : Kind::kOneWaySplit;
+      fault.side = random.below(1 << hosts);
+      fault.lasts += 2s;
+    }
+    scenario.faults.push_back(fault);
+  }
+}
+
+void add_one_fault_an_attempt(Scenario& scenario, Random& random) {
+  const int hosts = static_cast<int>(scenario.arrivals.size());
+  for (int count = 1 + random.below(5); count > 0; --count) {
+    const int host = random.chance(75) ? Fault::kLeader : random.below(hosts);
+    scenario.fault_in_attempt.push_back(
+        any_fault(scenario, random, host, 600ms + random.up_to(6s)));
   }
 }
 
@@ -127,8 +158,9 @@ void add_comings_and_goings(Scenario& scenario, Random& random, int first) {
 
 Scenario make_elastic_scenario(std::uint64_t seed) {
   Random random(seed);
-  Scenario scenario{.seed = seed, .story = seed % 3 == 0 ? Story::kChaos : Story::kResize};
-  const int hosts = 2 + random.below(5);
+  constexpr Story kStories[] = {Story::kChaos, Story::kResize, Story::kChaos, Story::kFailover};
+  Scenario scenario{.seed = seed, .story = kStories[seed % 4]};
+  const int hosts = 2 + random.below(random.chance(5) ? 11 : 5);
   shape_job(scenario, random, hosts);
   JobSpec& spec = scenario.spec;
   spec.roles[0].nodes.clear();
@@ -138,7 +170,7 @@ Scenario make_elastic_scenario(std::uint64_t seed) {
   scenario.stubborn_percent = random.chance(30) ? 20 : 0;
   scenario.loss_percent = random.below(4);
   const bool chaos = scenario.story == Story::kChaos;
-  if (chaos) add_chaos(scenario, random);
+  if (seed % 4 == 0) add_chaos(scenario, random);
   for (Fault& fault : scenario.faults) {
     if (fault.kind == Kind::kFreeze) fault.kind = Kind::kPartition;
   }
@@ -150,7 +182,13 @@ Scenario make_elastic_scenario(std::uint64_t seed) {
   spec.recovery.restart = "job";
   spec.cluster.node_count = 2 + random.below(hosts - 1);
   spec.cluster.min_nodes = 1 + random.below(spec.cluster.node_count);
-  add_comings_and_goings(scenario, random, chaos ? 1 : spec.cluster.min_nodes);
+  for (int host = chaos && random.chance(30) ? hosts : 1; host < hosts; ++host)
+    spec.cluster.other_masters.push_back({address_of(host)});
+  spec.cluster.leader = address_of(0);
+  if (seed % 4 >= 2 && random.chance(70)) spec.cluster.min_nodes = 1;
+  if (seed % 4 < 2) add_comings_and_goings(scenario, random, chaos ? 0 : spec.cluster.min_nodes);
+  if (chaos) add_faults_of_leaders(scenario, random);
+  if (scenario.story == Story::kFailover) add_one_fault_an_attempt(scenario, random);
   return scenario;
 }
 
@@ -172,7 +210,8 @@ Scenario make_scenario(std::uint64_t seed, int nodes) {
       break;
     case Story::kRecovery: add_recoverable_faults(scenario, random); break;
     case Story::kChaos: add_chaos(scenario, random); break;
-    case Story::kResize: break;
+    case Story::kResize:
+    case Story::kFailover: break;
   }
   const JobSpec& spec = scenario.spec;
   const bool one_world = spec.recovery.whole_job() && spec.recovery.tolerated == 0 &&

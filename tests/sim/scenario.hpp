@@ -37,14 +37,20 @@ struct Fault {
     kCtrlZ,
     kQuestion,  ///< psctl asks another node.
     kUserSignal,
-    kDeaf,    ///< What the leader sends it is lost.
-    kMute,    ///< What it sends the leader is lost.
+    kDeaf,    ///< What it is sent is lost.
+    kMute,    ///< What it sends is lost.
     kNotice,  ///< SIGTERM, and psrun is started there again after `lasts`.
+    kSupervisorKilled,
+    kSplit,        ///< It and its `side` are cut off from the rest.
+    kOneWaySplit,  ///< They still hear the rest.
   };
+  static constexpr int kLeader = -1;  ///< As a host: whichever leads by then.
+
   Kind kind;
   int host;
   Time at;
   Duration lasts = kNever;  ///< For a crash: until psrun is started there again.
+  unsigned side = 0;        ///< A bit for each host.
 };
 
 /// A job, and all that will go wrong with it.
@@ -58,6 +64,8 @@ struct Scenario {
     kRecovery,  ///< No more faults than restarts: success.
     kChaos,     ///< Anything.
     kResize,    ///< With a range, nodes beyond the least come and go: success, with no restart.
+    kFailover,  ///< Any node goes, but one at a time and only if the rest can do without it:
+                ///< success.
   };
 
   std::uint64_t seed = 0;
@@ -76,7 +84,15 @@ struct Scenario {
   int failures_allowed = 0;
   int culprit = -1;  ///< A process id.
   std::vector<Fault> faults;
+  std::vector<Fault> fault_in_attempt;  ///< Their times count from its start.
 };
+
+inline std::string address_of(int host) { return cat("10.0.", host / 256, ".", host % 256); }
+
+inline int host_at(const std::string& endpoint) {
+  const Strings parts = split(endpoint, '.');
+  return std::stoi(parts[2]) * 256 + std::stoi(parts[3]);
+}
 
 /// With `nodes` of 0, the seed chooses that too.
 Scenario make_scenario(std::uint64_t seed, int nodes = 0);

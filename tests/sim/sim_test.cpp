@@ -51,7 +51,7 @@ TEST(Simulator, DeliversEveryKindOfEventAndSeesEveryKindOfAction) {
   std::uint64_t events = 0;
   std::uint64_t actions = 0;
   for (int seed = 0; seed < 1000; ++seed) {
-    const Scenario scenario = make_scenario(seed);
+    const Scenario scenario = seed % 9 == 0 ? make_elastic_scenario(seed) : make_scenario(seed);
     World world(scenario);
     const Referee& referee = world.run();
     events |= referee.event_kinds();

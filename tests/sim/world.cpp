@@ -1,4 +1,4 @@
-// The clock, the network, and psrun's own life and death. Its processes are in kernel.cpp.
+// The clock, and psrun's own life and death. Its processes are in kernel.cpp.
 
 #include "sim/world.hpp"
 
@@ -8,13 +8,6 @@
 #include "report/report.hpp"
 
 namespace psrun::sim {
-namespace {
-
-constexpr int kNoHost = -1;
-
-std::string address_of(int host) { return cat("10.0.", host / 256, ".", host % 256); }
-
-}  // namespace
 
 World::World(const Scenario& scenario)
     : scenario_(scenario),
@@ -50,81 +43,22 @@ void World::at(Time time, int host, std::function<void()> work) {
   agenda_.emplace(std::max(time, now_), std::pair(host, std::move(work)));
 }
 
-Route World::route_of(int host) const { return cat(host, "/", hosts_[host].connection); }
-
-void World::transmit(int follower, int to, const std::function<void()>& arrive) {
-  if (follower == 0) return at(now_, to, arrive);
-  if (now_ < std::max(hosts_[follower].cut_until, hosts_[0].cut_until)) return;
-  if (now_ < (to == 0 ? hosts_[follower].mute_until : hosts_[follower].deaf_until)) return;
-  if (random_.chance(scenario_.loss_percent)) return;
-  do {
-    at(now_ + random_.up_to(scenario_.delay), to, arrive);
-  } while (random_.chance(scenario_.duplicate_percent));
-  if (!random_.chance(scenario_.duplicate_percent)) return;
-  // A copy that turns up long after, perhaps in the next attempt. It dies with its connection.
-  at(now_ + random_.up_to(4s), to, [this, follower, arrive, id = hosts_[follower].id] {
-    if (hosts_[follower].launcher && hosts_[follower].id == id) arrive();
-  });
-}
-
-World::Answer World::act(int host, const action::SendToLeader& send) {
-  if (!hosts_[0].launcher && random_.chance(30)) return event::KeysRefused{};
-  std::visit(
-      [&]<typename Message>(const Message& sent) {
-        const Message message =
-            scenario_.through_wire ? std::get<Message>(decode_from_node(encode(sent))) : sent;
-        using Arrival = std::conditional_t<std::is_same_v<Message, Report>, event::Reported,
-                                           event::RelayPassing>;
-        const auto arrival = std::make_shared<const Event>(Arrival{route_of(host), message});
-        transmit(host, 0, [this, arrival] { deliver(0, *arrival); });
-      },
-      send.message);
-  return {};
-}
-
-World::Answer World::act(int /*leader*/, const action::SendToNode& send) {
-  const int host = std::stoi(send.route);
-  const auto arrival = std::make_shared<Event>();
-  if (const auto* directive = std::get_if<Directive>(&send.message)) {
-    referee_.dispatched(*directive);
-    *arrival = event::Heard{
-        scenario_.through_wire
-            ? std::get<Directive>(decode_from_leader(encoder_.encode(*directive), scenario_.spec))
-            : *directive};
-  } else {
-    *arrival = event::Relayed{std::get<Relay>(send.message)};
-  }
-  transmit(host, host, [this, host, route = send.route, arrival] {
-    if (route == route_of(host)) deliver(host, *arrival);
-  });
-  return {};
-}
-
-/// The host's connections close. The other side sees that, after what was sent before it.
-void World::hang_up(int host) {
-  const int last = host == 0 ? static_cast<int>(hosts_.size()) - 1 : host;
-  for (int follower = std::max(host, 1); follower <= last; ++follower) {
-    if (now_ < std::max(hosts_[follower].cut_until, hosts_[0].cut_until)) continue;
-    at(now_ + scenario_.delay, kNoHost,
-       [this, follower, route = route_of(follower), id = hosts_[follower].id] {
-         if (route == route_of(follower)) ++hosts_[follower].connection;
-         at(now_, 0, [this, route] { deliver(0, event::RouteDropped{route}); });
-         at(now_, follower, [this, follower, id] {
-           if (hosts_[follower].id == id) deliver(follower, event::LinkDropped{});
-         });
-       });
-  }
-}
-
 void World::boot(int host) {
   Host& self = hosts_[host];
   if (self.launcher) return;
   self.id = next_id_++;
   ++self.connection;
+  self.follows = host == 0 && scenario_.spec.cluster.elastic() ? kNoHost : 0;
+  self.will.reset();
   self.tick_at = kNever;
   const bool claims = host == 0 || scenario_.claim_ranks;
-  const NodeIdentity identity{self.id, claims ? std::optional(host) : std::nullopt,
-                              address_of(host), address_of(host), host == 0};
+  const NodeIdentity identity{self.id,
+                              claims ? std::optional(host) : std::nullopt,
+                              address_of(host),
+                              address_of(host),
+                              host == 0,
+                              {},
+                              address_of(host) + ":6169"};
   self.launcher = std::make_unique<Launcher>(scenario_.spec, identity, "sim", now_);
   referee_.booted(host);
   deliver(host, event::Tick{});
@@ -152,6 +86,32 @@ void World::deliver(int host, Event event) {
   });
 }
 
+World::Answer World::act(int host, const action::KeepWill& will) {
+  hosts_[host].will = will;
+  return {};
+}
+
+/// The first address has come back, and has heard nothing of the job.
+void World::end_second_job(int host) {
+  if (!hosts_[host].launcher) return;
+  const auto could_tell = [&](const Host& other) {
+    const auto other_host = static_cast<int>(&other - hosts_.data());
+    return other_host != host && other.launcher && other.will &&
+           !other.launcher->node().has_verdict() &&
+           std::max({other.frozen_until, other.cut_until, other.deaf_until, other.mute_until}) +
+                   1s <
+               now_;
+  };
+  const Host& self = hosts_[host];
+  const bool sound =
+      splits_.empty() && scenario_.loss_percent == 0 &&
+      std::max({self.frozen_until, self.cut_until, self.deaf_until, self.mute_until}) + 1s < now_;
+  referee_.expect(!sound || scenario_.spec.cluster.other_masters.empty() ||
+                      std::ranges::none_of(hosts_, could_tell),
+                  "a job that can be found is not founded again", host);
+  end_psrun(host);
+}
+
 World::Answer World::act(int host, const action::SendToRole& send) {
   if (!send.route.empty()) referee_.answered(host, send.route);
   return {};
@@ -177,6 +137,14 @@ World::Answer World::act(int host, const action::Prepare& request) {
   hosts_[host].attempt = request.attempt;
   hosts_[host].closures.clear();
   referee_.prepared(host, request.attempt, *request.plan);
+  if (request.attempt >= attempts_struck_ &&
+      request.attempt < std::ssize(scenario_.fault_in_attempt)) {
+    attempts_struck_ = request.attempt + 1;
+    const Fault& fault = scenario_.fault_in_attempt[request.attempt];
+    at(now_ + fault.at, kNoHost, [this, &fault, attempt = request.attempt] {
+      if (referee_.runs_undisturbed(attempt)) strike_if_bearable(fault);
+    });
+  }
   hosts_[host].awaits_sidecar = scenario_.spec.framework->sidecar != nullptr;
   at(now_ + random_.up_to(100ms), host, [=, this, id = hosts_[host].id] {
     if (hosts_[host].id != id || hosts_[host].plan != request.plan) return;
@@ -191,6 +159,8 @@ World::Answer World::act(int host, const action::Finish& finish) {
 }
 
 World::Answer World::act(int host, const JobEvent& event) {
+  if (const auto* cut_off = std::get_if<job_event::CutOff>(&event))
+    referee_.lost_touch(host, std::get<reason::LeaderLost>(cut_off->cause.reason));
   referee_.told(host, notice_of(event, scenario_.spec).text);
   return {};
 }
@@ -207,7 +177,16 @@ void World::end_psrun(int host) {
   hang_up(host);
 }
 
-void World::strike(const Fault& fault) {
+void World::strike_if_bearable(Fault fault) {
+  using enum Fault::Kind;
+  const bool says_goodbye =
+      fault.kind == kNotice || fault.kind == kGuardianKilled || fault.kind == kSupervisorKilled;
+  const int left = referee_.roster_size() - 1;
+  if (left >= scenario_.spec.cluster.min_nodes && (says_goodbye || left >= 2)) strike(fault);
+}
+
+void World::strike(Fault fault) {
+  if (fault.host == Fault::kLeader) fault.host = referee_.leader();
   const int host = fault.host;
   if (!hosts_[host].launcher) return;
   referee_.struck(fault);
@@ -219,10 +198,19 @@ void World::strike(const Fault& fault) {
       return at(now_, host, [this, host] {
         deliver(host, event::StopRequested{SIGTERM, "SIGTERM"});
       });
+    case Fault::Kind::kSplit:
+    case Fault::Kind::kOneWaySplit: fault.side |= 1U << host; return splits_.push_back(fault);
+    case Fault::Kind::kSupervisorKilled:
+      if (const auto& will = hosts_[host].will) {
+        for (const std::string& endpoint : will->endpoints)
+          act(host, action::Call{endpoint, will->farewell});
+      }
+      [[fallthrough]];
     case Fault::Kind::kCrash:
-      if (scenario_.story == Scenario::Story::kResize) lose_peers_on(host);
+      if (scenario_.story > Scenario::Story::kChaos) lose_peers_on(host);
       end_psrun(host);
-      if (host != 0) at(now_ + fault.lasts, host, [this, host] { boot(host); });
+      if (host != 0 || scenario_.spec.cluster.elastic())
+        at(now_ + fault.lasts, host, [this, host] { boot(host); });
       return;
     case Fault::Kind::kGuardianKilled:
       return at(now_, host, [this, host] { deliver(host, event::Abandoned{}); });

@@ -19,6 +19,8 @@ class World {
   const Referee& run();
 
  private:
+  static constexpr int kNoHost = -1;
+
   struct Process {
     int pid = 0;
     bool trainer = false;
@@ -32,7 +34,9 @@ class World {
   struct Host {
     std::unique_ptr<Launcher> launcher;  ///< Null before psrun starts and after it has ended.
     NodeId id = 0;
+    int follows = 0;  ///< Where its line to the leader goes.
     int connection = 0;
+    std::optional<action::KeepWill> will;
     Time tick_at = kNever;
     Time cut_until{};
     Time deaf_until{};
@@ -48,21 +52,30 @@ class World {
   // The clock.
   void at(Time time, int host, std::function<void()> work);
 
-  // The network.
+  // The network: network.cpp.
   Route route_of(int host) const;
-  void transmit(int follower, int to, const std::function<void()>& arrive);
+  bool reaches(int from, int to) const;
+  void transmit(int from, int to, const std::function<void()>& arrive, int owner);
+  void send_beacon(int from, int to, const Route& route, const Beacon& beacon);
+  void close_line(int follower);
   void hang_up(int host);
 
   // psrun.
   void boot(int host);
   void deliver(int host, Event event);
   void end_psrun(int host);
-  void strike(const Fault& fault);
+  void strike(Fault fault);
+  void strike_if_bearable(Fault fault);
+  void end_second_job(int host);
 
   // What it asks for. An answer that is returned comes before any other event.
   using Answer = std::optional<Event>;
   Answer act(int host, const action::SendToLeader& send);
   Answer act(int host, const action::SendToNode& send);
+  Answer act(int host, const action::Call& call);
+  Answer act(int host, const action::Follow& follow);
+  Answer act(int host, const action::Lead& lead);
+  Answer act(int host, const action::KeepWill& will);
   Answer act(int host, const action::SendToRole& send);
   Answer act(int host, const action::Answer& request);
   Answer act(int host, const action::ClaimPorts& request);
@@ -97,6 +110,9 @@ class World {
   Time now_{};
   std::multimap<Time, std::pair<int, std::function<void()>>> agenda_;
   std::vector<Host> hosts_;
+  std::vector<Fault> splits_;
+  NodeId run_ = 0;
+  int attempts_struck_ = 0;
   DirectiveEncoder encoder_;
   int next_id_ = 1;
   int failures_left_;

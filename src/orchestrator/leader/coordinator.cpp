@@ -15,7 +15,7 @@ Coordinator::Coordinator(const JobSpec& spec, NodeId leader, const std::string& 
       out_(out),
       now_(now),
       nodes_(spec, leader),
-      common_{.leader = leader, .job_id = spec.job_id.empty() ? job_id : spec.job_id},
+      common_{.leader = leader, .run = leader, .job_id = job_id},
       // A job on one machine has no link that could fail, and so never wakes up to test it.
       beat_at_(spec.cluster.alone() ? kNever : now),
       phase_deadline_(spec.cluster.alone() ? kNever : after(now, spec.timeouts.join)) {}
@@ -25,6 +25,7 @@ void Coordinator::enter(Phase phase, Order order, Time deadline) {
   phase_deadline_ = deadline;
   if (std::exchange(attempt_.order, order) != order) queue_directives();
   wake_at_ = now_;
+  if (mandate_ != nullptr) bequeath();
 }
 
 void Coordinator::weigh_failure(NodeRecord& node, const Cause& failure) {
@@ -88,14 +89,12 @@ Time Coordinator::phase_due() const {
     if (awaits_roll_call()) return kNever;
     return std::min(attempt_.judge.next_deadline(), judging() ? kNever : last_call_ends_);
   }
+  if (phase_ == Phase::kGathering && own_ending_) return kNever;
   if (phase_ == Phase::kAnnouncing && now_ < latecomers_until_) return latecomers_until_;
   const bool gathered =
       phase_ == Phase::kGathering && nodes_.complete() && nodes_.all(&NodeState::offered);
   if (!gathered) return phase_deadline_;
-  Time start_at = std::max(attempt_.not_before, nodes_.free_at());
-  for (int rank = 0; rank < nodes_.size() && attempt_.number > 0; ++rank)
-    start_at = std::max(start_at, nodes_.at_rank(rank)->busy_until);
-  return start_at;
+  return std::max(attempt_.not_before, attempt_.number > 0 ? nodes_.free_at() : Time());
 }
 
 void Coordinator::advance() {
@@ -126,6 +125,7 @@ void Coordinator::advance() {
 }
 
 void Coordinator::gather() {
+  if (own_ending_) return end_without_successor();
   if (spec_.cluster.elastic()) {
     choose_nodes();
   } else if (nodes_.assign_ranks()) {

@@ -1,8 +1,10 @@
 #pragma once
 
 #include "orchestrator/events.hpp"
+#include "orchestrator/failover/mandate.hpp"
 #include "orchestrator/leader/failure_judge.hpp"
 #include "orchestrator/leader/fence_collector.hpp"
+#include "orchestrator/node/identity.hpp"
 
 namespace psrun {
 
@@ -14,15 +16,20 @@ namespace psrun {
 ///  stopping    until nothing is left anywhere. Then a restart goes back to gathering.
 ///  announcing  until every node has the outcome.
 ///
-/// With a range, gathering first chooses the nodes, and a change of nodes is a cause too.
+/// With a range, gathering first chooses the nodes, and a change of nodes is a cause too. A plan or
+/// an outcome then goes out only once a quorum holds the handover that has it.
 ///
 /// A cause, once announced, stands. Only a cause that was to be followed by a restart gives way,
 /// to whatever calls the restart off.
 class Coordinator {
  public:
-  /// `job_id` is used when the job was given none. Directives go to `out`.
+  /// Directives go to `out`.
   Coordinator(const JobSpec& spec, NodeId leader, const std::string& job_id, Time now,
               Actions& out);
+
+  /// With a range. It goes on from the mandate's handover.
+  Coordinator(const JobSpec& spec, const NodeIdentity& self, Mandate& mandate,
+              const Vacancy& vacancy, Time now, Actions& out);
 
   template <typename Happening>
   void step(Time now, const Happening& event) {
@@ -33,6 +40,9 @@ class Coordinator {
   }
   Time next_deadline() const { return finished() ? kNever : wake_at_; }
   bool finished() const { return phase_ == Phase::kFinished; }
+
+  /// Its own node wants to leave, no attempt runs, and others can take over.
+  bool ready_to_hand_over() const;
 
   /// For messages that only pass through the leader.
   std::optional<Route> route_to(int rank) const;
@@ -69,6 +79,7 @@ class Coordinator {
   void on(const event::Tick& tick);
   void on(const event::Reported& event);
   void on(const event::RouteDropped& event) { nodes_.dropped(now_, event.route); }
+  void on(const event::Beaconed& event);
   void resume(Time now);
   NodeRecord* greet(const event::Reported& event);
   void absorb(NodeRecord& node, const Report& report);
@@ -82,7 +93,7 @@ class Coordinator {
   // With a range: coordinator_resizing.cpp.
   void lose(const Loss& loss);
   void let_go(NodeRecord& node, Cause ending);
-  void hear_of_lease(NodeRecord& node, bool cut_off);
+  void hear_of_lease(NodeRecord& node, const NodeState& state);
   void hold_against_its_node(const Cause& failure);
   void note_those_set_aside();
   void choose_nodes();
@@ -91,6 +102,16 @@ class Coordinator {
   void note_resize();
   bool awaits_roll_call() const;
   Standby standby_of(const NodeRecord& node) const;
+
+  // With a range: coordinator_handover.cpp.
+  void await_voters(const NodeIdentity& self, const Vacancy& vacancy);
+  void go_on_from(const Chronicle& past, const Cause& vacancy);
+  bool has_answered(NodeRecord& node, const Report& report);
+  void bequeath();
+  void tend_mandate(bool beat);
+  std::vector<Voter> wanted_voters();
+  void sign(const NodeRecord& node, Directive& directive) const;
+  void end_without_successor();
 
   // Deciding.
   void weigh_failure(NodeRecord& node, const Cause& failure);
@@ -111,7 +132,7 @@ class Coordinator {
   bool restart_left() const { return common_.restarts_used < spec_.recovery.max_restarts; }
 
   const JobSpec& spec_;
-  const Time born_;
+  Time born_;
   Actions& out_;
   Time now_;
   Time wake_at_ = now_;
@@ -135,6 +156,11 @@ class Coordinator {
   std::vector<AttemptRecord> history_;
   int refused_ = 0;
   Time latecomers_until_{};
+
+  Mandate* mandate_ = nullptr;
+  const Time took_office_at_ = now_;
+  std::pair<Edition, bool> published_;  ///< And whether it was committed.
+  std::optional<Cause> own_ending_;
 };
 
 }  // namespace psrun

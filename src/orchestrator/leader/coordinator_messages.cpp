@@ -11,6 +11,7 @@ void Coordinator::on(const event::Tick& /*tick*/) {
     for (const Loss& loss : nodes_.check(now_)) lose(loss);
   }
   advance();
+  if (mandate_ != nullptr) tend_mandate(beat);
   if (phase_ == Phase::kRunning || phase_ == Phase::kLingering) share_news();
   if (beat) {
     beat_at_ = now_ + heartbeat_interval(spec_.timeouts);
@@ -22,7 +23,9 @@ void Coordinator::on(const event::Tick& /*tick*/) {
   }
   for (NodeRecord* node : std::exchange(queued_, {})) {
     node->directive_queued = false;
-    out_.emplace_back(action::SendToNode{node->route, directive_for(*node)});
+    Directive directive = directive_for(*node);
+    if (mandate_ != nullptr) sign(*node, directive);
+    out_.emplace_back(action::SendToNode{node->route, std::move(directive)});
   }
   wake_at_ =
       std::max(now_, std::min({wake_at_, beat_at_, nodes_.next_check(), job_due(), phase_due()}));
@@ -67,8 +70,10 @@ void Coordinator::on(const event::Reported& event) {
   if (node == nullptr || report.sequence <= node->sequence) return;
   node->sequence = report.sequence;
   node->heard_at = now_;
-  if (node->route != event.route || !node->present) queue_directive(*node);
-  if (node->route != event.route) nodes_.reroute(*node, event.route);
+  const bool moved = node->route != event.route;
+  if (moved) nodes_.reroute(*node, event.route);
+  if (moved || !node->present) queue_directive(*node);
+  if (!has_answered(*node, report)) return;
   const bool open = spec_.cluster.elastic() ? !common_.outcome : phase_ == Phase::kGathering;
   if (open && !report.state.finished && node->dropped_at == kNever &&
       !std::exchange(node->present, true))
@@ -106,17 +111,20 @@ void Coordinator::absorb(NodeRecord& node, const Report& report) {
     node.milestones_heard = number;
     out_.emplace_back(milestone);
   }
-  if (report.ending && node.id != common_.leader && ends_only_its_node(spec_, *report.ending)) {
+  // What keeps the first leader from starting is likely to be wrong with the command.
+  const bool stillborn = node.id == common_.run && never_began() && report.ending &&
+                         report.ending->kind == Cause::Kind::kTrouble;
+  if (report.ending && ends_only_its_node(spec_, *report.ending) && !stillborn) {
     let_go(node, *report.ending);
   } else if (std::optional<Cause> ending = report.ending) {
-    // The job can go on after any node is lost but the leader.
+    // Without a range, the job can go on after any node is lost but the leader.
     if (ending->kind == Cause::Kind::kNodeLost && node.id == common_.leader)
       ending->kind = Cause::Kind::kTrouble;
     if (ending->kind == Cause::Kind::kStopRequest) latecomers_until_ = {};
     conclude(std::move(*ending));
   }
   if (report.state.wants_kill && phase_ == Phase::kStopping) enter(phase_, Order::kKill);
-  if (spec_.cluster.elastic()) hear_of_lease(node, report.state.cut_off);
+  if (spec_.cluster.elastic()) hear_of_lease(node, report.state);
   if (report.state.attempt == attempt_.number && !common_.outcome && !node.spare)
     absorb_attempt(node, report);
   if (report.state.finished && !common_.outcome) note(Milestone::Kind::kNodeLeft, node.name);
@@ -144,7 +152,7 @@ void Coordinator::absorb_attempt(NodeRecord& node, const Report& report) {
 }
 
 void Coordinator::queue_directive(NodeRecord& node) {
-  if (!std::exchange(node.directive_queued, true)) queued_.push_back(&node);
+  if (!node.route.empty() && !std::exchange(node.directive_queued, true)) queued_.push_back(&node);
 }
 
 void Coordinator::queue_directives() {

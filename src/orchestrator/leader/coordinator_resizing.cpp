@@ -20,6 +20,7 @@ void Coordinator::lose(const Loss& loss) {
 /// A member keeps its seat until it is gone, so that its servers stay while all trainers save.
 void Coordinator::let_go(NodeRecord& node, Cause ending) {
   if (std::exchange(node.leaving, true)) return;
+  if (node.id == common_.leader) own_ending_ = ending;
   if (ending.kind != Kind::kResize) {
     if (node.spare || phase_ == Phase::kGathering)
       out_.emplace_back(job_event::NodeCannotRun{ending});
@@ -31,15 +32,18 @@ void Coordinator::let_go(NodeRecord& node, Cause ending) {
 }
 
 /// Its reports arrive, but it hears no orders, so it cannot take part.
-void Coordinator::hear_of_lease(NodeRecord& node, bool cut_off) {
+void Coordinator::hear_of_lease(NodeRecord& node, const NodeState& state) {
+  const bool moved_on = phase_ == Phase::kGathering && state.attempt == attempt_.number;
+  if (moved_on || state.finished) node.busy_until = {};
+  const bool cut_off = state.cut_off || !(state.finished || mandate_->backed_by(node.id, now_));
   if (cut_off && !node.spare && !common_.outcome) {
     const Loss loss{
         &node,
         {.kind = Kind::kNodeLost,
-         .reason = reason::LeaderLost{spec_.cluster.leader_endpoint(), spec_.timeouts.node},
+         .reason = reason::LeaderLost{nodes_.find(common_.leader)->endpoint, spec_.timeouts.node},
          .host = node.name},
         !node.state.gone};
-    nodes_.eject(node, now_);
+    nodes_.eject(node, state.cut_off ? now_ : after(now_, lease_length(spec_.timeouts)));
     lose(loss);
   }
   node.cut_off = cut_off;

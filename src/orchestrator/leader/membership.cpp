@@ -55,7 +55,7 @@ std::variant<NodeRecord*, Reason> Membership::admit(const Report& report, bool o
   if (nodes_.empty() && report.node != leader_) return nullptr;
   if (auto refusal = disagreement(report)) return *refusal;
   const Hello& hello = *report.hello;
-  if (report.node == leader_) programs_ = hello.programs;
+  if (report.node == leader_) compare_programs_with(hello);
   if (spec_.cluster.elastic()) return &enlist(report.node, hello);
   if (hello.rank && (*hello.rank < 0 || *hello.rank >= size()))
     return reason::NoSuchRank{hello.name, *hello.rank};
@@ -128,8 +128,12 @@ void Membership::dropped(Time now, const Route& route) {
   const auto entry = by_route_.extract(route);
   // The seat may have gone to another node since.
   if (!entry || entry.mapped()->route != route) return;
-  entry.mapped()->dropped_at = now;
-  check_at_ = std::min(check_at_, now + kReconnectWait);
+  drop(*entry.mapped(), now);
+}
+
+void Membership::drop(NodeRecord& node, Time at) {
+  node.dropped_at = std::min(node.dropped_at, at);
+  check_at_ = std::min(check_at_, at + kReconnectWait);
 }
 
 std::vector<Loss> Membership::check(Time now) {
@@ -138,14 +142,19 @@ std::vector<Loss> Membership::check(Time now) {
   for (NodeRecord& node : nodes_) {
     if (!node.present || node.id == leader_) continue;
     const Time dead_at = after(node.dropped_at, kReconnectWait);
-    const Time lost_at = std::min(dead_at, after(node.heard_at, silence_limit(spec_.timeouts)));
+    const bool awaited = node.awaited_until != kNever;
+    const Time lost_at =
+        std::min(dead_at, awaited ? node.awaited_until
+                                  : after(node.heard_at, silence_limit(spec_.timeouts)));
     node.present = now < lost_at;
     if (node.present) check_at_ = std::min(check_at_, lost_at);
     const bool had_work = !node.spare && !node.state.gone;
     if (node.present || !(had_work || spec_.cluster.elastic())) continue;
     const auto silence = now < dead_at ? std::optional(spec_.timeouts.node) : std::nullopt;
     if (spec_.cluster.elastic()) {
-      eject(node, silence ? now + heartbeat_interval(spec_.timeouts) : now);
+      // This leader has given no lease to one that never answered it.
+      node.spare = node.spare || awaited;
+      eject(node, silence ? after(node.heard_at, lease_length(spec_.timeouts)) : now);
     } else if (silence) {
       node.lost_id = node.id;
       node.busy_until = after(now, policy::lease(spec_.timeouts));
@@ -160,6 +169,12 @@ std::vector<Loss> Membership::check(Time now) {
 
 void Membership::resume(Time now) {
   for (NodeRecord& node : nodes_) node.heard_at = now;
+}
+
+Time Membership::free_at() const {
+  Time last{};
+  for (const NodeRecord& node : nodes_) last = std::max(last, node.busy_until);
+  return last;
 }
 
 Strings Membership::collect(Strings NodeRecord::*names) const {

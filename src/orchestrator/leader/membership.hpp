@@ -21,7 +21,9 @@ struct NodeRecord {
   bool spare = false;  ///< It has no part in this attempt. Its rank, if any, is an old one.
   bool leaving = false;
   bool cut_off = false;
+  std::string endpoint;
   int wanted_rank = kMaxNodes;
+  Time awaited_until = kNever;  ///< It served the last leader, and has yet to answer this one.
   Time aside_until{};
   bool said_aside = false;
 
@@ -74,6 +76,7 @@ class Membership {
 
   void reroute(NodeRecord& node, const Route& route);
   void dropped(Time now, const Route& route);
+  void drop(NodeRecord& node, Time at);
 
   /// Gives up on those that are dead or silent.
   std::vector<Loss> check(Time now);
@@ -96,7 +99,14 @@ class Membership {
   }
   MissingNodes missing() const;
 
+  /// When nodes that were given up on have no processes left.
+  Time free_at() const;
+
   // With a range: membership_seating.cpp.
+
+  /// Keeps a place for a node of the last leader's, after those that have one.
+  void await(const Voter& voter, Time now, Time until);
+  void compare_programs_with(const Hello& own) { programs_ = own.programs; }
 
   /// Who would have which rank in an attempt that began now.
   std::vector<NodeRecord*> line_up(Time now);
@@ -105,7 +115,6 @@ class Membership {
 
   /// Goes on without a member, whose processes are dead by `lease_ends_at` and a margin.
   void eject(NodeRecord& node, Time lease_ends_at);
-  Time free_at() const { return free_at_; }
 
   /// Holds a failure or a loss against the node's host.
   void strike(Time now, NodeRecord& node);
@@ -135,7 +144,6 @@ class Membership {
   Time check_at_ = kNever;
   bool ranked_ = false;
   std::map<std::string, std::vector<Time>> strikes_;  ///< By address.
-  Time free_at_{};
 };
 
 }  // namespace psrun

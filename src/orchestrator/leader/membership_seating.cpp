@@ -10,24 +10,38 @@ NodeRecord& Membership::enlist(NodeId id, const Hello& hello) {
                  .address = hello.address,
                  .name = hello.name,
                  .spare = true,
-                 .wanted_rank = hello.rank ? std::max(*hello.rank, 0) : kMaxNodes,
+                 .endpoint = hello.endpoint,
+                 .wanted_rank = id == leader_ ? -1 : std::max(hello.rank.value_or(kMaxNodes), 0),
                  .aside_until = aside_until(hello.address)});
   by_id_[id] = &node;
   return node;
 }
 
+void Membership::await(const Voter& voter, Time now, Time until) {
+  if (find(voter.id) != nullptr) return;
+  NodeRecord& node = enlist(voter.id, {.rank = voter.wanted_rank,
+                                       .address = split(voter.endpoint, ':').front(),
+                                       .name = voter.name,
+                                       .endpoint = voter.endpoint});
+  node.rank = size();
+  node.heard_at = now;
+  node.awaited_until = node.busy_until = until;
+  seats_.push_back(&node);
+  check_at_ = std::min(check_at_, until);
+}
+
 std::vector<NodeRecord*> Membership::line_up(Time now) {
   std::vector<NodeRecord*> line = seats_;
   std::erase_if(line, [now](const NodeRecord* node) { return !node->usable(now); });
+  if (std::ssize(line) > spec_.cluster.node_count) line.resize(spec_.cluster.node_count);
   // Those that have waited longest get the free seats. The leader came first.
   std::vector<NodeRecord*> newcomers;
   for (NodeRecord& node : nodes_) {
     if (std::ssize(line) + std::ssize(newcomers) == spec_.cluster.node_count) break;
     if (!node.rank && node.usable(now) && node.dropped_at == kNever) newcomers.push_back(&node);
   }
-  std::ranges::stable_sort(newcomers, {}, [this](const NodeRecord* node) {
-    return node->id == leader_ ? -1 : address_order(node->address);
-  });
+  std::ranges::stable_sort(newcomers, {},
+                           [](const NodeRecord* node) { return address_order(node->address); });
   for (NodeRecord* node : newcomers) {
     const auto comes_later = [node](const NodeRecord* other) {
       return other->wanted_rank > node->wanted_rank;
@@ -52,7 +66,7 @@ void Membership::unseat_all() {
 
 void Membership::eject(NodeRecord& node, Time lease_ends_at) {
   if (!std::exchange(node.spare, true) && !node.state.gone)
-    free_at_ = std::max(free_at_, lease_ends_at + kLeaseMargin);
+    node.busy_until = after(lease_ends_at, kLeaseMargin);
   node.progress = {};
   node.closing = node.left_early = {};
 }

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <deque>
-
 #include "orchestrator/protocol/messages.hpp"
 
 namespace psrun {
@@ -15,29 +13,28 @@ class LeaderLink {
 
   /// Whoever answers first is the leader. False if the directive is another's, or is stale.
   bool accept(Time now, const Directive& directive) {
-    if (!joined()) {
-      leader_ = directive.leader;
-      // Hellos may have been queued for long, and no process starts before the next answer.
-      lease_began_ = now;
-    }
+    if (!joined()) leader_ = directive.leader;
     if (directive.leader != leader_ || directive.sequence <= newest_heard_) return false;
     newest_heard_ = directive.sequence;
     // Only an answer counts, so that a node whose reports get lost stops when the leader gives up
     // on it.
     if (std::exchange(answered_, directive.heard) != directive.heard) heard_at_ = now;
     if (directive.heard > sent_before_drop_) dropped_at_ = kNever;
-    for (; !unanswered_.empty() && sent_ - unanswered_.size() < directive.heard;
-         unanswered_.pop_front())
-      lease_began_ = std::max(lease_began_, unanswered_.front());
+    // The leader's mandate rests on these echoes.
+    if (directive.grant) beat_at_ = now;
     return true;
+  }
+
+  /// The next to answer is a new leader, or the old one on a new connection.
+  void start_over(Time now) {
+    leader_ = newest_heard_ = 0;
+    heard_at_ = beat_at_ = now;
+    dropped_at_ = kNever;
   }
 
   /// The sequence number for a report that goes out now.
   std::uint64_t send(Time now) {
     beat_at_ = now + heartbeat_interval(limits_);
-    while (!unanswered_.empty() && now >= after(unanswered_.front(), lease_length(limits_)))
-      unanswered_.pop_front();
-    unanswered_.push_back(now);
     return ++sent_;
   }
 
@@ -57,9 +54,6 @@ class LeaderLink {
   Time dead_at() const { return after(dropped_at_, kReconnectWait); }
   Time silent_at() const { return after(heard_at_, silence_limit(limits_)); }
 
-  /// Never later than a heartbeat after the leader gives up on the node, however late answers come.
-  Time lease_ends_at() const { return after(lease_began_, lease_length(limits_)); }
-
  private:
   const Timeouts& limits_;
   NodeId leader_ = 0;
@@ -67,8 +61,6 @@ class LeaderLink {
   std::uint64_t sent_before_drop_ = 0;
   std::uint64_t newest_heard_ = 0;
   std::uint64_t answered_ = 0;
-  std::deque<Time> unanswered_;  ///< When the latest reports were sent.
-  Time lease_began_{};
   Time heard_at_;
   Time beat_at_{};
   Time redial_after_{};

@@ -26,6 +26,13 @@ class MilestoneQueue {
     }
   }
 
+  std::vector<Milestone> take(Time now) {
+    std::vector<Milestone> all;
+    for (; !waiting_.empty(); waiting_.pop_front(), ++first_)
+      all.emplace_back(waiting_.front().second).ago = now - waiting_.front().first;
+    return all;
+  }
+
  private:
   static constexpr std::size_t kMostInAReport = 1024;
 

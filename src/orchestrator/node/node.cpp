@@ -21,6 +21,7 @@ Node::Node(const JobSpec& spec, NodeIdentity identity, Time now, Actions& out)
       born_(now),
       out_(out),
       now_(now),
+      leads_(identity_.leads && !spec.cluster.elastic()),
       link_(spec.timeouts, now),
       told_{.job_id = spec.job_id},
       attempt_{.say_waiting_at = now + kFirstWaitingNotice} {}
@@ -28,7 +29,8 @@ Node::Node(const JobSpec& spec, NodeIdentity identity, Time now, Actions& out)
 void Node::on(const event::Tick& /*tick*/) {
   watch_leader();
   obey();
-  if (parting() && link_.joined() && idle() && !told_job_is_over()) phase_ = Phase::kLeaving;
+  const bool known = phase_ != Phase::kJoining;
+  if (parting() && known && !leads_ && idle() && !told_job_is_over()) phase_ = Phase::kLeaving;
   if (phase_ == Phase::kLeaving && idle()) return finish();
   if (now_ >= waiting_notice_due()) {
     attempt_.said_waiting_for.emplace(awaited());
@@ -44,12 +46,13 @@ Time Node::earliest_deadline() const {
   Time first = std::min(waiting_notice_due(), processes() ? processes()->next_deadline() : kNever);
   if (!spec_.cluster.alone()) first = std::min(first, link_.beat_at());
   if (phase_ == Phase::kLeaving) return first;
-  if (!identity_.leads) first = std::min({first, link_.redial_at(), link_.dead_at(), leader_due()});
+  if (!leads_) first = std::min({first, link_.redial_at(), leader_due()});
+  if (!spec_.cluster.elastic()) first = std::min(first, link_.dead_at());
   return std::min(first, give_up_at_);
 }
 
 void Node::keep_milestones(std::size_t from) {
-  for (std::size_t i = from; i < out_.size() && !identity_.leads; ++i) {
+  for (std::size_t i = from; i < out_.size() && !leads_; ++i) {
     if (const auto* milestone = std::get_if<Milestone>(&out_[i])) milestones_.add(now_, *milestone);
   }
 }
@@ -71,18 +74,21 @@ void Node::on(const event::Heard& event) {
   if (phase_ == Phase::kLeaving) return;
   if (directive.protocol != kProtocolVersion || directive.refusal) {
     // To a node that is already in, this comes from a new job on its dead leader's port.
-    if (link_.joined()) return lose_leader(std::nullopt, true);
+    if (phase_ != Phase::kJoining) return lose_leader(std::nullopt, true);
     want_end(
         Kind::kTrouble, kExitCannotGoOn,
         directive.refusal.value_or(reason::OtherProtocol{directive.protocol, kProtocolVersion}));
     phase_ = Phase::kLeaving;
     return;
   }
-  if (!link_.accept(now_, directive) || (lease_over() && !directive.outcome)) return;
+  if (!link_.accept(now_, directive)) return;
+  if (directive.grant) lease_until_ = directive.grant->lease_until;
+  if (directive.handover) leader_endpoint_ = directive.handover->leader.endpoint;
+  if (lease_over() && !directive.outcome) return;
+  if (phase_ != Phase::kWorking && !kill_) give_up_at_ = kNever;
   if (phase_ == Phase::kJoining) {
     attempt_.number = directive.attempt;
-    if (!kill_) give_up_at_ = kNever;
-    out_.emplace_back(action::OpenLogs{directive.leader, directive.job_id});
+    out_.emplace_back(action::OpenLogs{directive.run, directive.job_id});
   }
   phase_ = directive.outcome ? Phase::kLeaving : Phase::kWorking;
   learn(directive);
@@ -90,7 +96,7 @@ void Node::on(const event::Heard& event) {
 
 void Node::learn(const Directive& directive) {
   Directive before = std::exchange(told_, directive);
-  if (told_.attempt > before.attempt) before.cause = nullptr;
+  if (told_.attempt != before.attempt) before.cause = nullptr;
   milestones_.heard(directive.milestones_heard);
   if (!told_.cause) told_.cause = before.cause;
   tell_news(before);
@@ -117,6 +123,8 @@ void Node::learn(const Directive& directive) {
 }
 
 void Node::tell_news(const Directive& before) {
+  if (before.leader != 0 && told_.leader != before.leader && !leads_)
+    out_.emplace_back(job_event::NewLeader{leader_endpoint_});
   if (told_.cause && !before.cause && told_.restarting && !parting()) {
     out_.emplace_back(calls_for_resize(spec_, *told_.cause)
                           ? JobEvent(job_event::Resizing{*told_.cause})
@@ -133,7 +141,7 @@ void Node::on(const event::KeysRefused& /*event*/) {
 }
 
 void Node::on(const event::StopRequested& event) {
-  const bool is_notice = spec_.cluster.elastic() && !identity_.leads && !event.from_psctl &&
+  const bool is_notice = spec_.cluster.elastic() && !event.from_psctl &&
                          (event.signal == SIGTERM || event.signal == SIGHUP);
   if (parting() && !is_notice) {
     ending_.reset();
@@ -150,7 +158,24 @@ void Node::on(const event::StopRequested& event) {
            reason::Stopped{event.source, own_name()});
   if (processes() && processes()->anything_alive())
     out_.emplace_back(job_event::StopBegun{event.source});
-  if (!link_.joined() && !identity_.leads) phase_ = Phase::kLeaving;
+  if (phase_ == Phase::kJoining && !leads_) phase_ = Phase::kLeaving;
+  if (phase_ == Phase::kCutOff) give_up_at_ = std::min(give_up_at_, now_ + kFarewellWait);
+}
+
+void Node::on(const Orphaned& event) {
+  leads_ = false;
+  lease_until_ = {};
+  if (phase_ == Phase::kCutOff && !event.loss.leader.empty()) loss_ = event.loss;
+  if (phase_ == Phase::kWorking) lose_lease(event.loss, event.with_notice);
+}
+
+void Node::on(const Adopted& event) {
+  leads_ = event.leads;
+  link_.start_over(now_);
+  attempt_.seating.reset();
+  if (!processes()) attempt_.offer.reset();
+  told_.position.reset();
+  if (leads_) out_.emplace_back(action::Lead{milestones_.take(now_)});
 }
 
 void Node::on(const event::Swept& event) {
@@ -168,13 +193,14 @@ void Node::rule_out_restart(int survivor) {
 void Node::on(const event::Abandoned& /*event*/) {
   want_end(Kind::kNodeLost, kExitCannotGoOn, reason::Killed{});
   kill_ = true;
-  // Only the leader has something left to do: its coordinator must tell the others.
-  give_up_at_ = std::min(give_up_at_, identity_.leads ? now_ + kFarewellWait : now_);
+  // Only a leader that has no successor has something left to do: it must tell the others.
+  const bool tells = leads_ && !spec_.cluster.elastic();
+  give_up_at_ = std::min(give_up_at_, tells ? now_ + kFarewellWait : now_);
 }
 
 void Node::on(const event::Trouble& event) {
   want_end(Kind::kTrouble, event.status, reason::Trouble{event.reason, own_name()});
-  if (!link_.joined()) give_up_at_ = std::min(give_up_at_, now_ + kLatecomerWait);
+  if (phase_ == Phase::kJoining) give_up_at_ = std::min(give_up_at_, now_ + kLatecomerWait);
 }
 
 void Node::want_end(Kind kind, int status, Reason reason) {
@@ -186,23 +212,33 @@ Time Node::leader_due() const {
   if (phase_ == Phase::kJoining)
     return after(born_, std::min(spec_.timeouts.join, spec_.timeouts.job));
   if (phase_ == Phase::kCutOff) return rejoin_by_;
-  return spec_.cluster.elastic() ? link_.lease_ends_at() : link_.silent_at();
+  return spec_.cluster.elastic() ? lease_until_ : link_.silent_at();
 }
 
 void Node::watch_leader() {
   if (now_ >= give_up_at_) phase_ = Phase::kLeaving;
-  if (phase_ == Phase::kLeaving || identity_.leads) return;
+  if (phase_ == Phase::kLeaving || leads_) return;
   if (now_ >= link_.redial_at()) {
     link_.redialled(now_);
     out_.emplace_back(action::Redial{});
   }
-  if (now_ >= link_.dead_at()) return lose_leader(std::nullopt);
+  const bool elastic = spec_.cluster.elastic();
+  if (now_ >= link_.dead_at() && !elastic) return lose_leader(std::nullopt);
   if (now_ < leader_due()) return;
   const Timeouts& limits = spec_.timeouts;
-  if (phase_ != Phase::kJoining) return lose_leader(limits.node);
-  want_end(Kind::kTimeLimit, kExitTimedOut,
-           reason::NoAnswer{std::min(limits.join, limits.job), spec_.cluster.leader_endpoint(),
-                            limits.job < limits.join});
+  if (phase_ == Phase::kJoining) {
+    want_end(
+        Kind::kTimeLimit, kExitTimedOut,
+        reason::NoAnswer{std::min(limits.join, limits.job),
+                         join(spec_.cluster.master_endpoints(), " or "), limits.job < limits.join});
+  } else if (!elastic) {
+    return lose_leader(limits.node);
+  } else if (phase_ == Phase::kWorking) {
+    return lose_lease({leader_endpoint_, limits.node});
+  } else {
+    loss_.waited = limits.join;
+    want_end(Kind::kNodeLost, kExitCannotGoOn, loss_);
+  }
   phase_ = Phase::kLeaving;
 }
 
@@ -214,11 +250,7 @@ void Node::lose_leader(std::optional<Duration> silence, bool replaced) {
   const Recovery& recovery = spec_.recovery;
   const bool restart_left = recovery.whole_job() &&
                             (attempt() < recovery.max_restarts || (attempt() > 0 && !processes()));
-  const bool elastic = spec_.cluster.elastic();
-  // The leader may go on without this node.
-  if (elastic && processes() && !told_job_is_over()) attempt_.cut_off = cause;
-  if (!silence || phase_ == Phase::kCutOff || !(restart_left || elastic) || ending_ ||
-      told_job_is_over()) {
+  if (!silence || phase_ == Phase::kCutOff || !restart_left || ending_ || told_job_is_over()) {
     if (!ending_) ending_ = cause;
     phase_ = Phase::kLeaving;
     return;
@@ -229,8 +261,19 @@ void Node::lose_leader(std::optional<Duration> silence, bool replaced) {
   if (processes()) attempt_.cut_off = cause;
 }
 
+/// The job may go on without this node.
+void Node::lose_lease(const reason::LeaderLost& loss, bool with_notice) {
+  const Cause cause{.kind = Kind::kNodeLost, .reason = loss_ = loss, .host = identity_.name};
+  if (processes()) attempt_.cut_off = cause;
+  phase_ = parting() ? Phase::kLeaving : Phase::kCutOff;
+  rejoin_by_ = after(now_, std::min<Duration>(spec_.timeouts.join, 24h));
+  // A request to stop the job is for the next leader, if one comes soon.
+  if (ending_) give_up_at_ = std::min(give_up_at_, now_ + kReconnectWait);
+  if (!with_notice) out_.emplace_back(job_event::CutOff{cause});
+}
+
 Order Node::order() const {
-  if (kill_ || told_.attempt > attempt()) return Order::kKill;
+  if (kill_ || told_.attempt != attempt()) return Order::kKill;
   const bool unseated = attempt_.cut_off || (processes() && !told_.position);
   if (spec_.cluster.elastic() && unseated) return Order::kKill;
   Order own = Order::kWait;
@@ -246,7 +289,7 @@ bool Node::stops_after_success() const {
 }
 
 void Node::obey() {
-  if (told_.attempt > attempt() && idle()) {
+  if (told_.attempt != attempt() && idle()) {
     attempt_ = {told_.attempt, now_ + kFirstWaitingNotice};
     if (spec_.cluster.elastic()) plan_.reset();
   }
@@ -288,12 +331,12 @@ void Node::obey() {
 }
 
 std::optional<MissingNodes> Node::awaited() const {
-  return link_.joined() ? std::optional(told_.missing) : std::nullopt;
+  return phase_ != Phase::kJoining ? std::optional(told_.missing) : std::nullopt;
 }
 
 Time Node::waiting_notice_due() const {
   if (spec_.cluster.alone() || order() != Order::kWait) return kNever;
-  if (link_.joined() && told_.missing.count == 0) return kNever;
+  if (phase_ != Phase::kJoining && told_.missing.count == 0) return kNever;
   const auto& said = attempt_.said_waiting_for;
   return said && *said == awaited() ? kNever : attempt_.say_waiting_at;
 }
@@ -339,8 +382,8 @@ void Node::send_report() {
       .node = identity_.id, .sequence = link_.send(now_), .state = state(), .ending = ending_};
   reported_ = report.state;
   if (!link_.joined())
-    report.hello = {describe_job(spec_), identity_.rank, identity_.address, identity_.name,
-                    identity_.programs};
+    report.hello = {describe_job(spec_), identity_.rank,     identity_.address,
+                    identity_.name,      identity_.programs, identity_.endpoint};
   milestones_.describe(now_, report);
   if (!processes()) report.offer = attempt_.offer;
   if (attempt_.cut_off) report.failures.push_back(*attempt_.cut_off);

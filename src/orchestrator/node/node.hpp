@@ -1,19 +1,11 @@
 #pragma once
 
+#include "orchestrator/node/identity.hpp"
 #include "orchestrator/node/leader_link.hpp"
 #include "orchestrator/node/milestone_queue.hpp"
 #include "orchestrator/node/process_set.hpp"
 
 namespace psrun {
-
-struct NodeIdentity {
-  NodeId id = 0;
-  std::optional<int> rank;  ///< The one it claims. The leader claims 0.
-  std::string address;
-  std::string name;
-  bool leads = false;  ///< The coordinator is in the same process, so their link cannot fail.
-  Programs programs;
-};
 
 /// One host's side of the job.
 ///
@@ -21,7 +13,7 @@ struct NodeIdentity {
 ///  working   for each attempt it offers ports, runs the plan that comes back, reports what happens
 ///            and does as it is ordered.
 ///  cut off   the leader is silent but may restart the job: it stops its processes and waits.
-///            With a range its lease is over, so it kills them.
+///            With a range its lease is over, so it kills them, and any leader will do.
 ///  leaving   it has the outcome, or knows that none will come, and stops what is left.
 ///
 /// An event only changes state. Reports go out on the next Tick, so that the coordinator judges
@@ -29,6 +21,17 @@ struct NodeIdentity {
 class Node {
  public:
   enum class Phase : std::uint8_t { kJoining, kWorking, kCutOff, kLeaving, kFinished };
+
+  // With a range, the launcher tells it of these.
+  struct Orphaned {
+    reason::LeaderLost loss;
+    bool with_notice;
+  };
+  struct Adopted {
+    bool leads;
+  };
+  /// It leads and wants to leave, and now others can take over.
+  struct Relieved {};
 
   /// Its actions go to `out`.
   Node(const JobSpec& spec, NodeIdentity identity, Time now, Actions& out);
@@ -48,6 +51,9 @@ class Node {
 
   Phase phase() const { return phase_; }
   bool has_verdict() const { return told_.outcome != nullptr; }
+  bool leads() const { return leads_; }
+  const LeaderLink& link() const { return link_; }
+  const std::optional<Cause>& ending() const { return ending_; }
   bool failing() const { return told_.cause || ending_; }
 
   /// The coordinator's, or a stronger one where this node cannot wait for it.
@@ -86,6 +92,12 @@ class Node {
   void on(const event::Suspended& event);
   void on(const event::Abandoned& event);
   void on(const event::Trouble& event);
+  void on(const Orphaned& event);
+  void on(const Adopted& event);
+  void on(const Relieved& /*event*/) { phase_ = Phase::kLeaving; }
+  void on(const reason::LedElsewhere& rival) {
+    want_end(Cause::Kind::kTrouble, kExitCannotGoOn, rival);
+  }
   void on(const auto& about_processes) {
     if (attempt_.processes) attempt_.processes->on(now_, about_processes);
   }
@@ -98,6 +110,7 @@ class Node {
   void rule_out_restart(int survivor);
   void watch_leader();
   void lose_leader(std::optional<Duration> silence, bool replaced = false);
+  void lose_lease(const reason::LeaderLost& loss, bool with_notice = false);
   void obey();
   void finish();
   void send_report();
@@ -106,16 +119,12 @@ class Node {
   Time leader_due() const;
   Time waiting_notice_due() const;
   std::optional<MissingNodes> awaited() const;
-  bool lease_over() const {
-    return spec_.cluster.elastic() && !identity_.leads && now_ >= link_.lease_ends_at();
-  }
+  bool lease_over() const { return spec_.cluster.elastic() && !leads_ && now_ >= lease_until_; }
   bool told_job_is_over() const {
     return (told_.cause || told_.order >= Order::kLinger) && !told_.restarting;
   }
   /// It wants to end, and the job goes on without it.
-  bool parting() const {
-    return ending_ && !identity_.leads && ends_only_its_node(spec_, *ending_);
-  }
+  bool parting() const { return ending_ && ends_only_its_node(spec_, *ending_); }
   bool stops_after_success() const;
   bool idle() const { return !processes() || attempt_.sweep == Attempt::Sweep::kDone; }
   std::string own_name() const { return spec_.cluster.alone() ? "" : identity_.name; }
@@ -128,8 +137,12 @@ class Node {
   Time wake_at_ = now_;
 
   Phase phase_ = Phase::kJoining;
+  bool leads_;  ///< The coordinator is in the same process, so their link cannot fail.
   LeaderLink link_;
-  Directive told_;  ///< The latest, with its attempt's cause even after that is left out.
+  Time lease_until_{};
+  std::string leader_endpoint_ = spec_.cluster.leader_endpoint();
+  reason::LeaderLost loss_;  ///< Why it is cut off, with a range.
+  Directive told_;           ///< The latest, with its attempt's cause even after that is left out.
   std::optional<NodeState> reported_;
   std::shared_ptr<const Plan> plan_;
   Attempt attempt_;

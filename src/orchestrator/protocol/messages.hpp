@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "orchestrator/outcome.hpp"
+#include "orchestrator/protocol/succession.hpp"
 
 namespace psrun {
 
@@ -20,7 +20,7 @@ constexpr Duration kReconnectWait = 2s;
 constexpr Duration kLatecomerWait = 2s;
 
 constexpr Duration heartbeat_interval(const Timeouts& timeouts) {
-  return std::clamp<Duration>(timeouts.node / 10, 20ms, 400ms);
+  return std::clamp<Duration>(timeouts.node / 10, 20ms, timeouts.slowest_beat);
 }
 
 /// Silence begins up to one heartbeat before an outage, and ends a reconnection after it.
@@ -28,10 +28,15 @@ constexpr Duration silence_limit(const Timeouts& timeouts) {
   return after(timeouts.node, heartbeat_interval(timeouts) + 300ms);
 }
 
-/// With a range, a follower may run processes for this long after sending a report that the leader
-/// has answered. The answer to the last one may have been a heartbeat away when an outage began.
+/// With a range, how long a node's pledge to its leader lasts, and its leave to run processes. That
+/// leave rests on the pledges of the heartbeat before, both when an outage begins and when it ends.
 constexpr Duration lease_length(const Timeouts& timeouts) {
-  return after(silence_limit(timeouts), heartbeat_interval(timeouts));
+  return after(silence_limit(timeouts), 3 * heartbeat_interval(timeouts));
+}
+
+/// How long a vote binds.
+constexpr Duration vote_length(const Timeouts& timeouts) {
+  return std::min<Duration>(lease_length(timeouts), 1500ms);
 }
 
 /// From the end of a lease until its processes are taken to be dead.
@@ -41,10 +46,11 @@ constexpr Duration kLeaseMargin = 500ms;
 constexpr std::size_t kStrikesToSetAside = 3;
 constexpr Duration kStrikeMemory = 10min;
 
-/// Whether the job goes on when a follower wants to end for this reason.
+/// Whether the job goes on when a node wants to end for this reason.
 inline bool ends_only_its_node(const JobSpec& spec, const Cause& ending) {
   return spec.cluster.elastic() && ending.kind != Cause::Kind::kStopRequest &&
-         !std::holds_alternative<reason::Unkillable>(ending.reason);
+         !std::holds_alternative<reason::Unkillable>(ending.reason) &&
+         !std::holds_alternative<reason::LedElsewhere>(ending.reason);
 }
 
 /// Whether the attempt that follows is no restart.
@@ -64,9 +70,6 @@ constexpr Duration lateness_limit(const Timeouts& timeouts) {
 constexpr Duration restart_pause(int restart) {
   return std::min<Duration>(500ms * (1 << std::clamp(restart - 1, 0, 6)), 30s);
 }
-
-/// Tells one run of psrun from every other.
-using NodeId = std::uint64_t;
 
 /// The transport's name for the connection that a message came over.
 using Route = std::string;
@@ -99,6 +102,7 @@ struct Hello {
   std::string address;
   std::string name;
   Programs programs;
+  std::string endpoint;  ///< Where it listens, with a range.
 };
 
 /// A change in any of these is reported at once.
@@ -150,6 +154,7 @@ struct Report {
   std::optional<Duration> quiet;      ///< Since the last sign of life of any of its processes.
   std::int64_t first_milestone = 0;   ///< How many came before these.
   std::vector<Milestone> milestones;  ///< Those that the coordinator is not known to have.
+  std::optional<Pledge> pledge;
 };
 
 /// Within an attempt, orders only ever move down this list.
@@ -178,6 +183,7 @@ struct Directive {
   int protocol = kProtocolVersion;
   std::optional<Reason> refusal;  ///< The node is not part of the job, and nothing else is set.
   NodeId leader = 0;
+  NodeId run = 0;  ///< The job's first leader.
   std::string job_id;
   std::uint64_t sequence = 0;
   std::uint64_t heard = 0;  ///< The newest report that this answers.
@@ -199,6 +205,8 @@ struct Directive {
   int restarts_used = 0;
   int seating = 0;  ///< Counts how often ranks were dealt anew.
   Standby standby = Standby::kNo;
+  std::optional<Grant> grant;
+  std::shared_ptr<const Handover> handover;
 };
 
 // What follows, up to Question, is the public format of PSRUN_HEALTH.

@@ -19,19 +19,28 @@ namespace psrun::schema {
 using namespace reason;
 
 PSRUN_FIELDS(Report, protocol, node, sequence, state, hello, offer, ending, failures, closing,
-             left_early, findings, records, fence, progress, quiet, first_milestone, milestones)
-PSRUN_FIELDS(Directive, protocol, refusal, leader, job_id, sequence, heard, position, attempt,
+             left_early, findings, records, fence, progress, quiet, first_milestone, milestones,
+             pledge)
+PSRUN_FIELDS(Directive, protocol, refusal, leader, run, job_id, sequence, heard, position, attempt,
              order, missing, plan, cause, restarting, respawns, fence, progress, quiet, outcome,
-             milestones_heard, debugging, roles_up, restarts_used, seating, standby)
+             milestones_heard, debugging, roles_up, restarts_used, seating, standby, grant,
+             handover)
+PSRUN_FIELDS(Beacon, node, endpoint, run, edition, ballot, claim, stamp, backs, backed_endpoint,
+             echo, leases_left, farewell, handover)
 PSRUN_FIELDS(Relay, from, to, asker, question, answer)
 
 PSRUN_FIELDS(AttemptRecord, nodes, elapsed, cause)
 PSRUN_FIELDS(Cause, kind, status, reason, host, process, life, name, pid, exit, command, log, tail,
              standing, suspicion, candidates, left_early, note)
+PSRUN_FIELDS(Chronicle, attempts_begun, restarts_used, first_began, last_began, plan, planned_nodes,
+             history, work_done, final_cause, outcome)
+PSRUN_FIELDS(Edition, term, version)
 PSRUN_FIELDS(ExitStatus, code, signal)
 PSRUN_FIELDS(Fence, epoch, entries)
 PSRUN_FIELDS(Finding, cause, state, wait_point, stack, silent, serves)
-PSRUN_FIELDS(Hello, description, rank, address, name, programs)
+PSRUN_FIELDS(Grant, edition, stamp, lease_until, job_age)
+PSRUN_FIELDS(Handover, run, job_id, leader, edition, voters, outgoing, chronicle)
+PSRUN_FIELDS(Hello, description, rank, address, name, programs, endpoint)
 PSRUN_FIELDS(JobDescription::value_type, name, text)
 PSRUN_FIELDS(Milestone, kind, attempt, host, process, pid, exit, stopped_by_psrun, cause, ago,
              nodes, previous_nodes)
@@ -43,6 +52,7 @@ PSRUN_FIELDS(NodeState, attempt, offered, has_plan, awaited_done, all_exited, tr
              roles_up, seating, cut_off)
 PSRUN_FIELDS(Offer, address, name, ports, meeting_port, log_dir)
 PSRUN_FIELDS(Outcome, job_id, cause, attempts, elapsed, records, stuck, history)
+PSRUN_FIELDS(Pledge, leader, edition, stamp, echo)
 PSRUN_FIELDS(ProcessRecord, process, pid, exit, stopped_by_psrun, victim, last_words, restarts,
              elapsed, cpu, max_rss_bytes, tolerated)
 PSRUN_FIELDS(Programs, versions, must_match)
@@ -50,6 +60,7 @@ PSRUN_FIELDS(Progress, done, total)
 PSRUN_FIELDS(Question, what, ticket, node, name, offset, signal, session, keys, keys_before, rows,
              columns)
 PSRUN_FIELDS(Respawn, process, life, tolerated)
+PSRUN_FIELDS(Voter, id, name, endpoint, wanted_rank)
 
 PSRUN_FIELDS(Aborted, call, code)
 PSRUN_FIELDS(CutShort, grace)
@@ -59,7 +70,8 @@ PSRUN_FIELDS(Failed, complaint, while_stopping, out_of_memory)
 PSRUN_FIELDS(Frozen)
 PSRUN_FIELDS(Killed)
 PSRUN_FIELDS(LeaderHeldUp, lasted)
-PSRUN_FIELDS(LeaderLost, leader, silence, replaced)
+PSRUN_FIELDS(LeaderLost, leader, silence, replaced, unheard, waited)
+PSRUN_FIELDS(LedElsewhere, leader)
 PSRUN_FIELDS(NoAnswer, limit, leader, job_limit)
 PSRUN_FIELDS(NodeLeaving, source)
 PSRUN_FIELDS(NodeLost, silence)
@@ -89,6 +101,7 @@ constexpr auto names(Order /*any*/) {
   return std::array{"wait",   "run",           "examine",  "inspect",
                     "linger", "stop_trainers", "stop_all", "kill"};
 }
+constexpr auto names(Claim /*any*/) { return std::array{"none", "candidate", "leader"}; }
 constexpr auto names(Standby /*any*/) { return std::array{"no", "spare", "set_aside"}; }
 constexpr auto names(Standing /*any*/) {
   return std::array{"no_sign", "lost_peer",    "partly_lost",
@@ -99,10 +112,9 @@ constexpr auto names(Cause::Kind /*any*/) {
                     "trouble", "time_limit", "stop_request", "resize"};
 }
 constexpr auto names(Milestone::Kind /*any*/) {
-  return std::array{"node_joined",    "node_left",         "node_lost",
-                    "node_set_aside", "resized",           "process_started",
-                    "process_exited", "process_tolerated", "process_restarting",
-                    "attempt_ended"};
+  return std::array{"node_joined",       "node_left",          "node_lost",       "node_set_aside",
+                    "resized",           "leader_changed",     "process_started", "process_exited",
+                    "process_tolerated", "process_restarting", "attempt_ended"};
 }
 
 /// Such fields arrive byte for byte, as hexadecimal digits. All other text is made printable.

@@ -143,9 +143,34 @@ bool shallow(std::string_view bytes) {
   return depth <= kMaxDepth;
 }
 
+/// Only a plan's roster travels.
+void complete(std::shared_ptr<const Plan>& plan, const JobSpec& spec) {
+  if (!plan) return;
+  const auto nodes = static_cast<int>(plan->roster.size());
+  require(nodes > 0 && nodes <= spec.cluster.node_count);
+  for (int node = 0; node < nodes; ++node)
+    require(offer_fits(spec, {node, nodes}, plan->roster[node]));
+  plan = std::make_shared<Plan>(make_plan(spec, plan->roster));
+}
+
+void complete(std::shared_ptr<const Handover>& handover, const JobSpec& spec) {
+  if (handover) complete(std::const_pointer_cast<Handover>(handover)->chronicle.plan, spec);
+}
+
+void complete(Report& /*report*/, const JobSpec& /*spec*/) {}
+
+void complete(Directive& directive, const JobSpec& spec) {
+  const auto [rank, size] = directive.position.value_or(NodePosition());
+  require(rank >= 0 && rank < size && size <= spec.cluster.node_count);
+  // The outcome comes with the last plan, in which the node may have had no part.
+  require(!directive.plan || directive.outcome || std::ssize(directive.plan->roster) == size);
+  complete(directive.plan, spec);
+  complete(directive.handover, spec);
+}
+
 /// Every version has `protocol` at the top of its first object, and so can name another's number.
 template <typename Message>
-std::variant<std::monostate, Message, Relay> decode(std::string_view bytes) try {
+Decoded<Message> decode(std::string_view bytes, const JobSpec& spec) try {
   require(shallow(bytes));
   Message message;
   for (const std::string& record : split(bytes, kRecordSeparator)) {
@@ -157,28 +182,18 @@ std::variant<std::monostate, Message, Relay> decode(std::string_view bytes) try 
       unpack(json["relay"], relay);
       return relay;
     }
+    if (json.contains("beacon")) {
+      Beacon beacon;
+      unpack(json["beacon"], beacon);
+      complete(beacon.handover, spec);
+      return beacon;
+    }
     unpack(json, message);
   }
+  complete(message, spec);
   return message;
 } catch (const std::exception&) {
   return {};
-}
-
-/// Makes the plan from its roster. False if the directive is not for such a job.
-bool complete(Directive& directive, const JobSpec& spec) {
-  const auto [rank, size] = directive.position.value_or(NodePosition());
-  if (rank < 0 || rank >= size || size > spec.cluster.node_count) return false;
-  if (!directive.plan) return true;
-  const Roster& roster = directive.plan->roster;
-  const auto nodes = static_cast<int>(roster.size());
-  // The outcome comes with the last plan, in which the node may have had no part.
-  if (nodes == 0 || nodes > spec.cluster.node_count || (nodes != size && !directive.outcome))
-    return false;
-  for (int node = 0; node < nodes; ++node) {
-    if (!offer_fits(spec, {node, nodes}, roster[node])) return false;
-  }
-  directive.plan = std::make_shared<Plan>(make_plan(spec, roster));
-  return true;
 }
 
 }  // namespace
@@ -189,8 +204,14 @@ std::string encode(const Relay& relay) {
   return dump({{"protocol", kProtocolVersion}, {"relay", pack(relay)}});
 }
 
-std::string DirectiveEncoder::encode(const Directive& directive) {
-  Directive own = directive;
+std::string encode(const Beacon& beacon) {
+  return dump({{"protocol", kProtocolVersion}, {"beacon", pack(beacon)}});
+}
+
+std::string DirectiveEncoder::encode(const std::variant<Directive, Relay, Beacon>& message) {
+  if (const auto* relay = std::get_if<Relay>(&message)) return psrun::encode(*relay);
+  if (const auto* beacon = std::get_if<Beacon>(&message)) return psrun::encode(*beacon);
+  Directive own = std::get<Directive>(message);
   Strings records(1);
   for_each_field(own, [&]<typename Field>(const std::string& key, Field& field) {
     if constexpr (Shared<Field>) {
@@ -206,16 +227,12 @@ std::string DirectiveEncoder::encode(const Directive& directive) {
   return join(records, cat(kRecordSeparator));
 }
 
-std::variant<std::monostate, Report, Relay> decode_from_node(std::string_view bytes) {
-  return decode<Report>(bytes);
+Decoded<Report> decode_from_node(std::string_view bytes, const JobSpec& spec) {
+  return decode<Report>(bytes, spec);
 }
 
-std::variant<std::monostate, Directive, Relay> decode_from_leader(std::string_view bytes,
-                                                                  const JobSpec& spec) {
-  auto message = decode<Directive>(bytes);
-  auto* directive = std::get_if<Directive>(&message);
-  if (directive != nullptr && !complete(*directive, spec)) return {};
-  return message;
+Decoded<Directive> decode_from_leader(std::string_view bytes, const JobSpec& spec) {
+  return decode<Directive>(bytes, spec);
 }
 
 }  // namespace psrun

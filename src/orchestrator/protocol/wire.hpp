@@ -15,12 +15,13 @@ constexpr std::size_t kMaxDirectiveBytes = 64 << 20;
 
 std::string encode(const Report& report);
 std::string encode(const Relay& relay);
+std::string encode(const Beacon& beacon);
 
 /// The bulky parts that all nodes get alike are encoded once. Each follows the directive as an
 /// object of its own, after an ASCII record separator.
 class DirectiveEncoder {
  public:
-  std::string encode(const Directive& directive);
+  std::string encode(const std::variant<Directive, Relay, Beacon>& message);
 
  private:
   struct Part {
@@ -31,9 +32,10 @@ class DirectiveEncoder {
 };
 
 /// A message of another protocol version has only `protocol` set.
-std::variant<std::monostate, Report, Relay> decode_from_node(std::string_view bytes);
-std::variant<std::monostate, Directive, Relay> decode_from_leader(std::string_view bytes,
-                                                                  const JobSpec& spec);
+template <typename Message>
+using Decoded = std::variant<std::monostate, Message, Relay, Beacon>;
+Decoded<Report> decode_from_node(std::string_view bytes, const JobSpec& spec);
+Decoded<Directive> decode_from_leader(std::string_view bytes, const JobSpec& spec);
 
 /// Whatever is malformed or over 8 KiB gives no message: nothing that a role sends ends the job.
 std::variant<std::monostate, RoleMessage, Question> decode_from_role(std::string_view bytes);

@@ -34,16 +34,6 @@ class ProcessSetTest : public testing::Test {
   ProcessSet set_{spec_, plan_, 0, 0, out_};
 };
 
-TEST(LeaderLink, ALateAnswerRenewsTheLeaseOnlyFromWhenItsReportWasSent) {
-  const Timeouts limits;
-  LeaderLink link(limits, 0s);
-  link.accept(0s, {.leader = 1, .sequence = 1, .heard = link.send(0s)});
-  const std::uint64_t report = link.send(1s);
-  link.send(2s);
-  link.accept(20s, {.leader = 1, .sequence = 2, .heard = report});
-  EXPECT_EQ(link.lease_ends_at(), 1s + lease_length(limits));
-}
-
 TEST(Node, KillsItsProcessesOnHearingThatItHasLostItsSeat) {
   JobSpec spec = job_of(0, 2, 2);
   spec.cluster.min_nodes = 1;
@@ -53,6 +43,7 @@ TEST(Node, KillsItsProcessesOnHearingThatItHasLostItsSeat) {
   auto hear = [&, sequence = 0U](Directive directive) mutable {
     directive.leader = 1;
     directive.sequence = ++sequence;
+    directive.grant = {.lease_until = 1h};
     node.step(0s, event::Heard{directive});
     node.step(0s, event::Tick{});
   };

@@ -22,8 +22,10 @@ Report full_report() {
           .fence = Fence{1, {{"k", "v w"}}}};
 }
 
+auto from_node(std::string_view bytes) { return decode_from_node(bytes, {}); }
+
 TEST(Wire, KeepsCommandsExactAndMakesOtherTextHarmless) {
-  const Report report = std::get<Report>(decode_from_node(encode(full_report())));
+  const Report report = std::get<Report>(from_node(encode(full_report())));
   EXPECT_EQ(report.node, ~0ULL);
   EXPECT_EQ(report.state, full_report().state);
   EXPECT_EQ(report.ending->command, full_report().ending->command);
@@ -40,20 +42,20 @@ TEST(Wire, NamesItsFields) {
 }
 
 TEST(Wire, KnowsAReleasedNodeByItsVersion) {
-  EXPECT_EQ(std::get<Report>(decode_from_node(R"({"protocol":1,"report":[7,1]})")).protocol, 1);
+  EXPECT_EQ(std::get<Report>(from_node(R"({"protocol":1,"report":[7,1]})")).protocol, 1);
 }
 
 TEST(Wire, NoFailureCanCarryStatus0) {
   Report report = full_report();
   report.ending->status = 0;
-  EXPECT_EQ(decode_from_node(encode(report)).index(), 0U);
+  EXPECT_EQ(from_node(encode(report)).index(), 0U);
 }
 
 TEST(Wire, ARosterMustFitTheJob) {
   const JobSpec spec = job_of(1, 2, 2);
   const std::string bytes = DirectiveEncoder().encode(
-      {.position = {{0, 2}},
-       .plan = std::make_shared<Plan>(make_plan(spec, imagine_roster(spec, {})))});
+      Directive{.position = {{0, 2}},
+                .plan = std::make_shared<Plan>(make_plan(spec, imagine_roster(spec, {})))});
   EXPECT_EQ(std::get<Directive>(decode_from_leader(bytes, spec)).plan->processes.size(), 3U);
   EXPECT_EQ(decode_from_leader(bytes, job_of(1, 3, 2)).index(), 0U);
 }
@@ -64,11 +66,11 @@ TEST(Wire, ADamagedMessageIsDroppedOrIsAValidOne) {
   for (int round = 0; round < 3000; ++round) {
     std::string bytes = encode(full_report());
     bytes[random.below(static_cast<int>(bytes.size()))] = "0919-[],\"\\e{"[random.below(12)];
-    const auto message = decode_from_node(bytes);
+    const auto message = from_node(bytes);
     const auto* report = std::get_if<Report>(&message);
     if (report == nullptr) continue;
     ++accepted;
-    ASSERT_EQ(encode(std::get<Report>(decode_from_node(encode(*report)))), encode(*report));
+    ASSERT_EQ(encode(std::get<Report>(from_node(encode(*report)))), encode(*report));
   }
   EXPECT_GT(accepted, 0);
   EXPECT_LT(accepted, 1500);

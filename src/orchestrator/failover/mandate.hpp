@@ -1,0 +1,84 @@
+#pragma once
+
+#include <unordered_map>
+#include <unordered_set>
+
+#include "orchestrator/protocol/messages.hpp"
+
+namespace psrun {
+
+/// What a node knows of the end of the last term, beyond the handover.
+struct Vacancy {
+  reason::LeaderLost loss;
+  Cause cause;  ///< Of the end of an attempt that was running.
+  NodeId leader = 0;
+  Time job_born_at{};
+  Time leases_end_at{};  ///< By then all have given up on that leader, and killed their processes.
+};
+
+/// Who backs this node, as a candidate and then as the leader, and the handover that it publishes.
+///
+/// A quorum is over half of the voters, or exactly half with the first. While the list changes, it
+/// takes a quorum of both lists. Any two quorums thus share a node, which backs one leader at a
+/// time.
+class Mandate {
+ public:
+  Mandate(NodeId self, const Timeouts& limits, std::shared_ptr<const Handover> inherited)
+      : self_(self), limits_(limits), handover_(std::move(inherited)) {}
+
+  const std::shared_ptr<const Handover>& handover() const { return handover_; }
+
+  void count_vote(const Route& route, const Beacon& vote);
+  void count_pledge(Time now, const Route& route, NodeId node, const Pledge& pledge);
+  void dropped(Time now, const Route& route);
+
+  /// Strikes out a voter that has said goodbye.
+  void excuse(NodeId node);
+
+  bool backed_by(NodeId node, Time now) const { return now < backing_ends_at(node); }
+  std::vector<Route> routes() const;
+  Strings unheard(Time now) const;
+
+  /// Brings the next two up to date. Pledges that have come since only make them too cautious.
+  void review();
+  Time ends_at() const { return ends_at_; }
+  /// A quorum has been heard lately. Otherwise the silence may be this node's own deafness.
+  bool fresh(Time now) const { return ends_at_ - now >= lease_length(limits_) / 2; }
+  /// A quorum holds the handover, so every successor will.
+  bool committed() const { return committed_; }
+  bool settled() const { return committed_ && handover_->outgoing.empty(); }
+  bool is_voter(NodeId node) const { return voter_ids_.contains(node); }
+
+  void begin(Voter self, int term);
+  void record(Chronicle chronicle);
+
+  /// Takes one step towards this list of voters, if the last step is committed.
+  void move_towards(std::vector<Voter> voters);
+
+  void sign(Time now, NodeId node, Directive& directive) const;
+
+ private:
+  struct Backer {
+    Route route;
+    Time echo = Time::min();
+    Time until{};
+    Edition holds;
+    Time stamp{};  ///< Of its latest report, which came at:
+    Time heard_at{};
+  };
+
+  Time backing_ends_at(NodeId node) const;
+  void publish(Handover next);
+
+  const NodeId self_;
+  const Timeouts& limits_;
+  std::shared_ptr<const Handover> handover_;
+  std::unordered_map<NodeId, Backer> backers_;
+  std::unordered_set<NodeId> voter_ids_;
+  bool begun_ = false;
+  Time ends_at_{};
+  bool committed_ = false;
+  bool outcome_stands_ = false;
+};
+
+}  // namespace psrun

@@ -1,0 +1,171 @@
+// What the coordinator takes over from the last leader, and keeps ready for the next.
+
+#include "orchestrator/leader/coordinator.hpp"
+
+namespace psrun {
+
+using Kind = Cause::Kind;
+
+Coordinator::Coordinator(const JobSpec& spec, const NodeIdentity& self, Mandate& mandate,
+                         const Vacancy& vacancy, Time now, Actions& out)
+    : Coordinator(spec, self.id, mandate.handover()->job_id, now, out) {
+  const std::shared_ptr<const Handover> handover = mandate.handover();
+  mandate_ = &mandate;
+  common_.run = handover->run;
+  born_ = vacancy.job_born_at;
+  if (vacancy.leader == 0) return;
+  attempt_.number = handover->chronicle.attempts_begun;
+  await_voters(self, vacancy);
+  if (vacancy.leader != self.id) {
+    if (nodes_.find(vacancy.leader) == nullptr) {
+      using enum Milestone::Kind;
+      note(vacancy.cause.kind == Kind::kResize ? kNodeLeft : kNodeLost, vacancy.cause.host);
+    }
+    note(Milestone::Kind::kLeaderChanged, self.name);
+    out_.emplace_back(job_event::NewLeader{});
+  }
+  go_on_from(handover->chronicle, vacancy.cause);
+}
+
+/// Each keeps its place until it has answered, or until its processes must be dead.
+void Coordinator::await_voters(const NodeIdentity& self, const Vacancy& vacancy) {
+  nodes_.await({self.id, self.name, self.endpoint}, now_, kNever / 2);
+  nodes_.compare_programs_with({.programs = self.programs});
+  for (const auto* list : {&mandate_->handover()->voters, &mandate_->handover()->outgoing}) {
+    for (const Voter& voter : *list) {
+      // The last leader stepped down when it lost the quorum that this one has.
+      Time free_at = voter.id == vacancy.leader ? now_ : std::max(now_, vacancy.leases_end_at);
+      if (mandate_->backed_by(voter.id, now_)) free_at = after(now_, lease_length(spec_.timeouts));
+      nodes_.await(voter, now_, std::min(after(free_at, kLeaseMargin), kNever / 2));
+    }
+  }
+}
+
+void Coordinator::go_on_from(const Chronicle& past, const Cause& vacancy) {
+  common_.restarts_used = past.restarts_used;
+  plan_ = past.plan;
+  planned_nodes_ = past.planned_nodes;
+  history_ = past.history;
+  if (past.attempts_begun > 0) {
+    started_at_ = born_ + past.first_began;
+    last_call_ends_ = now_;
+  }
+  if (past.outcome) {
+    common_.outcome = past.outcome;
+    return enter(Phase::kAnnouncing, Order::kKill);
+  }
+  // Servers that were still at work have been killed, perhaps while they saved.
+  const auto needed_no_more = [this](const PlannedProcess& process) {
+    const RoleSpec& role = spec_.roles[process.role];
+    return role.awaited || role.builtin || role.sets_up;
+  };
+  const bool succeeded =
+      past.work_done && plan_ && std::ranges::all_of(plan_->processes, needed_no_more);
+  std::shared_ptr<const Cause> cause = past.final_cause;
+  if (!cause && !succeeded) cause = std::make_shared<Cause>(vacancy);
+  if (std::ssize(history_) < past.attempts_begun) {
+    history_.push_back({static_cast<int>(planned_nodes_.size()),
+                        std::max(now_ - born_ - past.last_began, Duration()), cause});
+    out_.emplace_back(Milestone{
+        .kind = Milestone::Kind::kAttemptEnded, .attempt = attempt_.number - 1, .cause = cause});
+  }
+  if (!past.work_done && !past.final_cause) return bequeath();
+  attempt_.work_done = past.work_done;
+  attempt_.cause = cause;
+  enter(Phase::kStopping, Order::kKill);
+}
+
+/// Until a node has heard from this leader, what it says of its lease is about the last one.
+bool Coordinator::has_answered(NodeRecord& node, const Report& report) {
+  const auto& pledge = report.pledge;
+  const bool echoes = pledge && pledge->leader == common_.leader && pledge->echo >= took_office_at_;
+  if ((echoes && !report.state.cut_off) || report.state.finished) node.awaited_until = kNever;
+  return node.awaited_until == kNever;
+}
+
+void Coordinator::on(const event::Beaconed& event) {
+  NodeRecord* node = event.beacon.farewell ? nodes_.find(event.beacon.node) : nullptr;
+  if (node == nullptr || !node->present) return;
+  // Its processes are gone, so there is no lease to wait for.
+  node->state.gone = true;
+  node->busy_until = {};
+  nodes_.drop(*node, now_ - kReconnectWait);
+  if (node->takes_part()) conclude(*event.beacon.farewell);
+}
+
+void Coordinator::bequeath() {
+  mandate_->record({.attempts_begun = attempt_.number + (attempt_.planned ? 1 : 0),
+                    .restarts_used = common_.restarts_used,
+                    .first_began = started_at_ == kNever ? Duration() : started_at_ - born_,
+                    .last_began = attempt_.planned ? attempt_.began_at - born_ : Duration(),
+                    .plan = plan_,
+                    .planned_nodes = planned_nodes_,
+                    .history = history_,
+                    .work_done = attempt_.work_done,
+                    .final_cause = attempt_.restarting ? nullptr : attempt_.cause,
+                    .outcome = common_.outcome});
+}
+
+void Coordinator::tend_mandate(bool beat) {
+  if (beat || !mandate_->committed()) mandate_->review();
+  if (beat && !mandate_->fresh(now_)) nodes_.resume(now_);
+  // What is committed goes out before the next change, or a plan could wait for ever.
+  const std::pair current(mandate_->handover()->edition, mandate_->committed());
+  if (std::exchange(published_, current) != current) {
+    queue_directives();
+    wake_at_ = now_;
+  } else if (mandate_->committed() && mandate_->fresh(now_) && !common_.outcome &&
+             !nodes_.records().empty()) {
+    mandate_->move_towards(wanted_voters());
+    if (mandate_->handover()->edition != current.first) wake_at_ = now_;
+  }
+}
+
+/// The leader, those that the next attempt would have, and those that may still have processes.
+std::vector<Voter> Coordinator::wanted_voters() {
+  std::vector<NodeRecord*> nodes = nodes_.line_up(now_);
+  const std::unordered_set<NodeRecord*> in_line(nodes.begin(), nodes.end());
+  std::erase_if(nodes, [this](const NodeRecord* node) {
+    return node->id == common_.leader ||
+           !(mandate_->is_voter(node->id) || mandate_->backed_by(node->id, now_));
+  });
+  for (NodeRecord& node : nodes_.records()) {
+    const bool busy =
+        (node.takes_part() && attempt_.planned && !node.state.gone) || now_ < node.busy_until;
+    if (node.id == common_.leader) {
+      nodes.insert(nodes.begin(), &node);
+    } else if (busy && !in_line.contains(&node) && mandate_->is_voter(node.id)) {
+      nodes.push_back(&node);
+    }
+  }
+  std::vector<Voter> voters;
+  voters.reserve(nodes.size());
+  for (const NodeRecord* node : nodes)
+    voters.push_back({node->id, node->name, node->endpoint, node->wanted_rank});
+  return voters;
+}
+
+void Coordinator::sign(const NodeRecord& node, Directive& directive) const {
+  mandate_->sign(now_, node.id, directive);
+  directive.grant->job_age = now_ - born_;
+  if (!mandate_->committed()) directive.outcome = nullptr;
+  if (!directive.outcome &&
+      !(mandate_->committed() && mandate_->is_voter(node.id) && !common_.outcome))
+    directive.plan = nullptr;
+}
+
+bool Coordinator::ready_to_hand_over() const {
+  return own_ending_ && phase_ == Phase::kGathering && mandate_->settled() &&
+         mandate_->handover()->voters.size() > 1;
+}
+
+void Coordinator::end_without_successor() {
+  if (!nodes_.line_up(now_).empty()) return;
+  Cause cause = *own_ending_;
+  const auto* notice = std::get_if<reason::NodeLeaving>(&cause.reason);
+  cause.kind = notice != nullptr ? Kind::kStopRequest : Kind::kTrouble;
+  if (notice != nullptr) cause.reason = reason::Stopped{std::string(notice->source), cause.host};
+  conclude(std::move(cause));
+}
+
+}  // namespace psrun
