@@ -1,16 +1,57 @@
 #include "platforms/fanout_result.hpp"
 
 namespace psrun {
+namespace {
 
-void FanoutResult::node_ended(Time now, const FanoutNode& node, const End& end) {
+std::string why_it_ended(const FanoutNode& node, const FanoutResult::End& end) {
+  constexpr std::string_view kPrefix = "psrun: ";
+  if (end.report && end.report->starts_with(kPrefix))
+    return cat(trim(end.report->substr(kPrefix.size())));
+  return node.explain ? node.explain(end.exit, end.errors)
+                      : cat("lost the node ", node.name, ": it ", end.exit.describe());
+}
+
+}  // namespace
+
+std::string FanoutResult::node_ended(Time now, const FanoutNode& node, const End& end) {
+  // A stuck console may have cost it its words, but only the job's success makes a node exit 0.
+  const bool succeeded = end.stage != Stage::kStarted && end.exit.ok();
+  const bool told = succeeded || (end.stage == Stage::kToldOutcome && end.report);
+  const bool refuses_launch = end.before_any_leader() && end.report;
+  if (range_ && !told && !refuses_launch) return do_without(node, end);
+  // The work may have been done by the time that too few nodes were left.
+  if (range_ && succeeded && !job_is_gone_) {
+    status_.reset();
+    report_.clear();
+  }
+  job_is_gone_ = range_.has_value();
+  speak_for_job(now, node, end);
+  return "";
+}
+
+std::string FanoutResult::do_without(const FanoutNode& node, const End& end) {
+  if (status_ || stop_requested_) return "";
+  const std::string why = why_it_ended(node, end);
+  // Nobody else has the secret, so no node can come in its place.
+  if (const int least = range_.value_or(NodeRange()).least; --nodes_left_ < least) {
+    const bool own_error =
+        end.report && !end.exit.ok() && end.exit.shell_status() < kExitSignalBase;
+    give_up(own_error ? end.exit.code : kExitCannotGoOn,
+            cat("too few hosts are left, as --nnodes needs ", least, ": ", why));
+    return "";
+  }
+  needs_other_leader_ = end.before_any_leader();
+  if (end.report && end.stage != Stage::kStarted) return "";
+  return cat("doing without ", node.name, ": ", why);
+}
+
+void FanoutResult::speak_for_job(Time now, const FanoutNode& node, const End& end) {
   const ExitStatus& exit = end.exit;
-  if (end.report && end.leads && status_ == 0) report_.clear();
+  if (end.report && end.first && status_ == 0) report_.clear();
   if (end.report) return conclude(now, exit.shell_status(), *end.report);
   // Its console was stuck, so it gave up on its last words; the status is still the job's.
   if (exit.signal == 0 && (exit.ok() || end.console_stuck)) return conclude(now, exit.code, "");
-  give_up(kExitCannotGoOn, node.explain
-                               ? node.explain(exit, end.errors)
-                               : cat("lost the node ", node.name, ": it ", exit.describe()));
+  give_up(kExitCannotGoOn, why_it_ended(node, end));
 }
 
 void FanoutResult::give_up(int status, const std::string& why) {

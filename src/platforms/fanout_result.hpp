@@ -7,19 +7,31 @@ namespace psrun {
 /// Nodes that have joined end by themselves well within this. Those that have not are stopped.
 constexpr Duration kStragglerWait = 3s;
 
-/// What a fan-out makes of its nodes' ends. The first bad one speaks for the job, or else
-/// the leader.
+/// What a fan-out makes of its nodes' ends. The first bad one speaks for the job, or else the first
+/// node's. With a range, only a node that was told the job's outcome speaks, and the others may go.
 class FanoutResult {
  public:
+  /// How far a node has come, by its own word.
+  enum class Stage : std::uint8_t { kStarted, kJoined, kToldOutcome };
+
   struct End {
     ExitStatus exit;
     std::optional<std::string> report;  ///< Its last words, if it got so far.
     std::string errors;                 ///< The end of its stderr before those.
     bool console_stuck = false;
-    bool leads = false;
+    bool first = false;  ///< It leads at the start.
+    Stage stage = Stage::kStarted;
+
+    bool before_any_leader() const { return first && stage == Stage::kStarted; }
   };
 
-  void node_ended(Time now, const FanoutNode& node, const End& end);
+  explicit FanoutResult(const Fanout& fanout = {})
+      : range_(fanout.range), nodes_left_(static_cast<int>(fanout.nodes.size())) {}
+
+  void stop_requested() { stop_requested_ = true; }
+
+  /// Returns a warning if the job does without that node, and no other node can tell why.
+  std::string node_ended(Time now, const FanoutNode& node, const End& end);
   /// The fan-out itself cannot go on.
   void give_up(int status, const std::string& why);
 
@@ -28,9 +40,21 @@ class FanoutResult {
   /// When the nodes that are left must be told to stop.
   Time stop_at() const { return stop_at_; }
 
+  /// With a range: the job has ended, so a node that has no outcome yet will never get one.
+  bool job_is_gone() const { return job_is_gone_; }
+  /// The first node was lost before it led, and the others are enough to begin again.
+  bool needs_other_leader() const { return needs_other_leader_; }
+
  private:
+  void speak_for_job(Time now, const FanoutNode& node, const End& end);
+  std::string do_without(const FanoutNode& node, const End& end);
   void conclude(Time now, int status, const std::string& report);
 
+  std::optional<NodeRange> range_;
+  int nodes_left_ = 0;
+  bool stop_requested_ = false;
+  bool job_is_gone_ = false;
+  bool needs_other_leader_ = false;
   std::optional<int> status_;
   std::string report_;
   Time stop_at_ = kNever;

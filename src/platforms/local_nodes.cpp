@@ -1,6 +1,7 @@
 #include "platforms/local_nodes.hpp"
 
 #include "base/files.hpp"
+#include "platforms/fanout_layout.hpp"
 #include "platforms/query.hpp"
 
 namespace psrun {
@@ -33,14 +34,17 @@ FanoutNode local_node(const std::string& name, const Strings& arguments) {
   return node;
 }
 
-Fanout local_fanout(const PlatformQuery& query, const std::function<int()>& free_port) {
-  const Strings addresses = local_addresses(query);
-  FlagValues flags = {{"cluster_node_ips", join(addresses, ",")},
-                      {"control_port", local_control_port(query, free_port)},
-                      {"platform", "none"}};
-  Fanout fanout;
-  for (const std::string& address : addresses) {
-    flags["node_ip"] = address;
+Fanout local_fanout(const PlatformQuery& query, const Strings& addresses,
+                    const std::function<int()>& free_port) {
+  const FanoutLayout layout(query, addresses);
+  const FlagValues common = {{"control_port", local_control_port(query, free_port)},
+                             {"platform", "none"}};
+  Fanout fanout{.range = layout.range(), .without_first = [=] {
+                  return local_fanout(query, {addresses.begin() + 1, addresses.end()}, free_port);
+                }};
+  for (int node = 0; const std::string& address : addresses) {
+    FlagValues flags = layout.flags_of(node++);
+    flags.insert(common.begin(), common.end());
     fanout.nodes.push_back(local_node(address, node_arguments(query, flags)));
   }
   return fanout;

@@ -14,6 +14,7 @@ std::string local_control_port(const PlatformQuery& query, const std::function<i
 /// A node that is this same program, on this machine.
 FanoutNode local_node(const std::string& name, const Strings& arguments);
 
-Fanout local_fanout(const PlatformQuery& query, const std::function<int()>& free_port);
+Fanout local_fanout(const PlatformQuery& query, const Strings& addresses,
+                    const std::function<int()>& free_port);
 
 }  // namespace psrun

@@ -1,5 +1,6 @@
 #include "platforms/platform.hpp"
 
+#include "platforms/fanout_layout.hpp"
 #include "platforms/local_nodes.hpp"
 #include "platforms/query.hpp"
 #include "platforms/ssh/ssh.hpp"
@@ -61,12 +62,6 @@ void refuse_contradictions(const PlatformQuery& query, const PlatformKind* row) 
   }
 }
 
-/// For --dry_run: the first of the local nodes that would be started.
-Platform imagine_local_node(const PlatformQuery& query) {
-  const Strings addresses = local_addresses(query);
-  return {.defaults = {{"cluster_node_ips", join(addresses, ",")}, {"node_ip", addresses.front()}}};
-}
-
 }  // namespace
 
 Platform detect_platform(const PlatformQuery& query) {
@@ -74,8 +69,10 @@ Platform detect_platform(const PlatformQuery& query) {
   refuse_contradictions(query, row);
   if (row != nullptr) return row->describe(query);
   if (query.flags.has("hostfile")) return ssh::describe(query);
-  const bool imagined = query.flags.has("local_nodes") && !query.flags.boolean(kFanoutNodeFlag);
-  return imagined ? imagine_local_node(query) : Platform();
+  Platform platform;
+  if (query.flags.has("local_nodes") && !query.flags.boolean(kFanoutNodeFlag))
+    FanoutLayout(query, local_addresses(query)).imagine_first_node(platform);
+  return platform;
 }
 
 std::vector<Flag> platform_flags() {
@@ -109,7 +106,8 @@ std::optional<Fanout> plan_fanout(const PlatformQuery& query,
   }
   if (query.flags.has("hostfile")) return ssh::fanout(query, free_port);
   if (query.flags.has("local_nodes")) {
-    return row != nullptr ? row->rehearse(query, free_port) : local_fanout(query, free_port);
+    if (row != nullptr) return row->rehearse(query, free_port);
+    return local_fanout(query, local_addresses(query), free_port);
   }
   if (row != nullptr && row->relaunch != nullptr) row->relaunch(query);
   return std::nullopt;

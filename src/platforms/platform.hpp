@@ -95,6 +95,12 @@ constexpr std::string_view kLoginMark = "psrun has logged in";
 /// Every version takes this flag, so that nodes of different versions get far enough to say so.
 constexpr const char* kFanoutNodeFlag = "fleet_node";
 
+/// --nnodes MIN:MAX.
+struct NodeRange {
+  int least = 0;
+  int most = 0;
+};
+
 struct Fanout;
 
 /// A platform takes its hosts away, and then starts the job again on others.
@@ -114,6 +120,9 @@ struct Fanout {
 
   std::string prologue;  ///< One line to print first, if not empty.
   Interruption interruption;
+
+  std::optional<NodeRange> range;  ///< Nodes may then be lost, and those beyond it are spares.
+  std::function<Fanout()> without_first;  ///< With a range. Throws Error.
 };
 
 /// One row of the table of platforms.

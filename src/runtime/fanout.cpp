@@ -8,6 +8,7 @@
 #include <array>
 #include <csignal>
 #include <future>
+#include <span>
 
 #include "logging/console.hpp"
 #include "logging/messages.hpp"
@@ -30,6 +31,11 @@ constexpr std::size_t kErrorBytesKept = 4096;
 
 constexpr Duration kCongestionPause = 2ms;
 
+/// Seats go to the nodes that come first, so spares give the others a start of up to this.
+constexpr Duration kSpareDelay = 3s;
+
+using Stage = FanoutResult::Stage;
+
 struct ChildLauncher {
   const FanoutNode* node = nullptr;
   pid_t pid = 0;
@@ -39,6 +45,10 @@ struct ChildLauncher {
   std::string recent_errors;
   std::optional<std::string> report;
   bool logging_in = false;
+  bool ended = false;
+  Stage stage = Stage::kStarted;
+
+  bool on_its_way() const { return !ended && stage == Stage::kStarted; }
 };
 
 constexpr Duration kReassuranceInterval = 1s;
@@ -62,29 +72,23 @@ class FanoutRunner {
         signals_(std::move(lifeline)),
         patience_(patience),
         console_(style),
-        children_(fanout.nodes.size()) {
+        children_(fanout.nodes.size()),
+        result_(fanout) {
     events_.watch(signals_.fd(), [this] { read_signals(); });
   }
 
   int run(const std::string& log_dir) {
     const std::string earlier_result = result_in(log_dir);
-    for (std::size_t i = 0; i < children_.size(); ++i) {
-      if (fanout_.nodes[i].dropped) {
-        logins_.add(i);
-      } else if (!result_.status()) {
-        try_to_start(i);
-      }
-    }
+    start_nodes();
     start_logins();
-    while ((running_ > 0 || !logins_.empty()) && monotonic_now() < after(last_news_at_, patience_))
-      turn();
+    while ((running_ > 0 || !logins_.empty()) && monotonic_now() < give_up_at()) turn();
     // No node was there to be stopped.
     if (!result_.status() && stop_signal_ != 0)
       result_.give_up(kExitSignalBase + stop_signal_, "stopped by " + signal_name(stop_signal_));
     sweep_descendants();
     const int status = result_.status().value_or(kExitCannotGoOn);
     // The nodes may have other folders, or may never have started.
-    if (!earlier_result.empty() && result_in(log_dir) == earlier_result) {
+    if (!needs_other_leader() && !earlier_result.empty() && result_in(log_dir) == earlier_result) {
       store_bare_result(log_dir, status,
                         replace_all(split(result_.report(), '\n').front(), "psrun: ", ""));
     }
@@ -99,7 +103,20 @@ class FanoutRunner {
   /// A stop request on top of the interruption has hurried it, and ends the job for good.
   bool resumes() const { return interrupted_ && !hurried_ && result_.status() != 0; }
 
+  bool needs_other_leader() const { return result_.needs_other_leader() && !stopping_; }
+
  private:
+  bool ending() const { return result_.status() || stopping_; }
+
+  /// Once the job is gone, only nodes that have its outcome may still be busy, as with a hook.
+  Time give_up_at() const {
+    const auto busy = [](const ChildLauncher& launcher) {
+      return !launcher.ended && launcher.stage == Stage::kToldOutcome;
+    };
+    const bool only_stragglers = result_.job_is_gone() && std::ranges::none_of(children_, busy);
+    return after(last_news_at_, only_stragglers ? kStragglerWait : patience_);
+  }
+
   /// Returns when to call it again.
   Time play_interruption() {
     const Time now = monotonic_now();
@@ -117,12 +134,33 @@ class FanoutRunner {
     return kill_at_ = kNever;
   }
 
-  bool leads(const ChildLauncher& launcher) const { return &launcher == children_.data(); }
-
   std::size_t rank_of(const ChildLauncher& launcher) const { return &launcher - children_.data(); }
 
+  void start_nodes_up_to(std::size_t end) {
+    for (; begun_ < end && !ending(); ++begun_) {
+      if (fanout_.nodes[begun_].dropped) {
+        logins_.add(begun_);
+      } else {
+        try_to_start(begun_);
+      }
+    }
+  }
+
+  /// With a range the first node goes alone, since another must lead if it cannot.
+  void start_nodes() {
+    if (!fanout_.range) return start_nodes_up_to(children_.size());
+    if (children_.front().stage == Stage::kStarted) return start_nodes_up_to(1);
+    const auto seated = std::span(children_).first(fanout_.range->most);
+    if (begun_ == 1 && !ending()) spares_at_ = monotonic_now() + kSpareDelay;
+    start_nodes_up_to(seated.size());
+    if (monotonic_now() < spares_at_ && std::ranges::any_of(seated, &ChildLauncher::on_its_way))
+      return;
+    spares_at_ = kNever;
+    start_nodes_up_to(children_.size());
+  }
+
   void start_logins() {
-    while (!result_.status() && !stopping_) {
+    while (!ending()) {
       const auto rank = logins_.take(monotonic_now());
       if (!rank) return;
       try_to_start(*rank);
@@ -173,15 +211,16 @@ class FanoutRunner {
     const bool congested = console_.congested();
     if (congested && console_.moving() && monotonic_now() >= reassured_at_ + kReassuranceInterval)
       reassure();
-    const Time deadline = std::min({stopping_ ? kNever : stop_at(), after(last_news_at_, patience_),
+    const Time deadline = std::min({stopping_ ? kNever : stop_at(), give_up_at(),
                                     congested ? monotonic_now() + kCongestionPause : kNever,
-                                    logins_.next_deadline(), interruption});
+                                    logins_.next_deadline(), spares_at_, interruption});
     std::array<pollfd, 2> watched = {
         {{events_.fd(), POLLIN}, {congested ? -1 : outputs_.fd(), POLLIN}}};
     ::poll(watched.data(), watched.size(), poll_timeout(deadline));
     if (!congested) outputs_.dispatch();
     events_.dispatch();
     if (!stopping_ && monotonic_now() >= stop_at()) forward(SIGTERM);
+    start_nodes();
     start_logins();
   }
 
@@ -223,6 +262,10 @@ class FanoutRunner {
       if (launcher.report->size() < kMaxLastWordsBytes) *launcher.report += line;
     } else if (line == kReportMark) {
       launcher.report.emplace();
+    } else if (line == kJoinedMark) {
+      launcher.stage = Stage::kJoined;
+    } else if (line == kOutcomeMark) {
+      launcher.stage = Stage::kToldOutcome;
     } else if (line == kInputWantedMark) {
       send_input(launcher);
     } else if (launcher.logging_in && contains(line, kLoginMark)) {
@@ -233,7 +276,7 @@ class FanoutRunner {
       const std::size_t size = launcher.recent_errors.size();
       launcher.recent_errors.erase(0, size - std::min(size, kErrorBytesKept));
       if (launcher.logging_in && launcher.node->dropped(line)) return;
-      console_.say(leads(launcher) ? line : cat("[", launcher.node->name, "] ", line));
+      console_.say(rank_of(launcher) == 0 ? line : cat("[", launcher.node->name, "] ", line));
     }
   }
 
@@ -244,13 +287,14 @@ class FanoutRunner {
   }
 
   void forward(int signal) {
+    std::string bytes(1, static_cast<char>(signal));
     if (is_stop_request(signal)) {
       hurried_ = std::exchange(stopping_, true) || running_ == 0;
       stop_signal_ = signal;
+      result_.stop_requested();
+      if (fanout_.range) bytes.insert(0, 1, static_cast<char>(kStopIsForJob));
     }
-    for (const ChildLauncher& launcher : children_) {
-      write_all(launcher.input.get(), std::string(1, static_cast<char>(signal)));
-    }
+    for (const ChildLauncher& launcher : children_) write_all(launcher.input.get(), bytes);
   }
 
   void read_signals() {
@@ -259,6 +303,7 @@ class FanoutRunner {
     if (news.guardian_died) {
       for (ChildLauncher& launcher : children_) launcher.input = {};
       hurried_ = stopping_ = true;
+      result_.stop_requested();
       patience_ = kStragglerWait;
       last_news_at_ = monotonic_now();
     }
@@ -281,10 +326,19 @@ class FanoutRunner {
       if (launcher.errors) events_.close(launcher.errors);
       return;
     }
-    last_news_at_ = monotonic_now();
-    result_.node_ended(
-        last_news_at_, *launcher.node,
-        {exit, launcher.report, launcher.recent_errors, console_.congested(), leads(launcher)});
+    launcher.ended = true;
+    logins_.logged_in(rank_of(launcher));
+    const std::string warning =
+        result_.node_ended(monotonic_now(), *launcher.node,
+                           {exit, launcher.report, launcher.recent_errors, console_.congested(),
+                            rank_of(launcher) == 0, launcher.stage});
+    if (!warning.empty()) console_.say(cat("psrun: warning: ", warning, "\n"));
+    if (ending()) last_news_at_ = monotonic_now();
+    if (!result_.job_is_gone()) return;
+    // They would wait for a leader until --join_timeout.
+    for (ChildLauncher& other : children_) {
+      if (other.on_its_way()) other.input = {};
+    }
   }
 
   const Fanout& fanout_;
@@ -297,6 +351,8 @@ class FanoutRunner {
   Poller outputs_;
   InputSender input_{events_};
   std::vector<ChildLauncher> children_;
+  std::size_t begun_ = 0;
+  Time spares_at_ = kNever;
   std::array<char, 64 << 10> buffer_;
   LoginQueue logins_;
   int running_ = 0;
@@ -317,12 +373,14 @@ void run_fanout(const Fanout& fanout, const Environment& environment, Duration p
   raise_descriptor_limit();
   run_guarded({}, [&](Fd lifeline) {
     try {
-      for (Fanout round = fanout;; round = round.interruption.resume()) {
+      std::function<Fanout()> next;
+      for (Fanout round = fanout;; round = next()) {
         if (!round.prologue.empty()) log::info(round.prologue);
         FanoutRunner runner(round, environment, Fd(::fcntl(lifeline.get(), F_DUPFD_CLOEXEC, 0)),
                             patience, style);
         const int status = runner.run(log_dir);
-        if (!runner.resumes()) return status;
+        if (!runner.resumes() && !runner.needs_other_leader()) return status;
+        next = runner.resumes() ? round.interruption.resume : round.without_first;
       }
     } catch (const Error& error) {
       write_all(STDERR_FILENO, cat("psrun: ", error.what(), "\n"));

@@ -9,8 +9,12 @@ namespace psrun {
 /// until all output is shown, and then shows one node's.
 constexpr std::string_view kReportMark = "\x1epsrun report\n";
 
-/// Starts the nodes, merges their consoles, and exits with the job's status. Once one node has
-/// ended, another that stays silent for `patience` is given up on.
+/// It also puts these there: once a leader has taken it in, and once it has the job's outcome.
+constexpr std::string_view kJoinedMark = "\x1epsrun joined\n";
+constexpr std::string_view kOutcomeMark = "\x1epsrun outcome\n";
+
+/// Starts the nodes, merges their consoles, and exits with the job's status. Once the job is
+/// ending, a node that stays silent for `patience` is given up on.
 [[noreturn]] void run_fanout(const Fanout& fanout, const Environment& environment,
                              Duration patience, const std::string& log_dir, ConsoleStyle style);
 

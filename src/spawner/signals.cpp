@@ -89,6 +89,8 @@ SignalInbox::News SignalInbox::read() {
         count(number, forwarded_requests_, news);
       } else if (number == kReaderIsAlive) {
         news.reader_is_alive = true;
+      } else if (number == kStopIsForJob) {
+        stop_is_for_job_ = true;
       } else if (number >= 128) {
         news.input += static_cast<char>(number);
       } else if (number != 0) {

@@ -19,6 +19,9 @@ int read_signal(int signal_fd);
 /// A fan-out sends this among the signals, while its own console is slow but moving.
 constexpr int kReaderIsAlive = 100;
 
+/// A fan-out sends this before a stop request, which could otherwise be a notice to one node.
+constexpr int kStopIsForJob = 101;
+
 /// The supervisor's signals: its own, and those that the guardian passes on.
 class SignalInbox {
  public:
@@ -35,6 +38,7 @@ class SignalInbox {
   /// Readable when there is news.
   int fd() const { return both_.get(); }
   News read();
+  bool stop_is_for_job() const { return stop_is_for_job_; }
 
  private:
   void count(int number, int& from_this_source, News& news);
@@ -46,6 +50,7 @@ class SignalInbox {
   int forwarded_requests_ = 0;
   int requests_ = 0;
   Time last_request_at_{};
+  bool stop_is_for_job_ = false;
 };
 
 bool is_stop_request(int signal);

@@ -7,7 +7,7 @@ import sys
 
 import platform_roles as roles
 import pytest
-from harness import PATIENCE, read, wait_until
+from harness import PATIENCE, free_port, read, wait_until
 
 CONFIG = """
     ClusterName=test
@@ -114,6 +114,15 @@ def stand_in_batch(lab, *words, **variables):
     job = {"JOB_ID": "7", "NODEID": "0", "JOB_NODELIST": "127.0.0.[1-2]", **variables}
     env = {f"SLURM_{name}": value for name, value in job.items()}
     return lab.psrun(*words, env={**env, "PATH": f"{lab.dir}/bin:{lab.env['PATH']}"})
+
+
+@pytest.mark.parametrize("variables", [{}, {"STEP_ID": "0"}])
+def test_a_range_is_refused_before_any_step_unless_the_leader_is_named(lab, variables):
+    for nnodes in ("1:2", "1:4"):
+        run = stand_in_batch(lab, "--nnodes", nnodes, "true", **variables).expect(2)
+        assert "--nnodes: " in run.err and "--master HOST:PORT" in run.err and run.out == ""
+    flags = ["--nnodes=1:2", f"--master=127.0.0.1:{free_port()}", "--last_call=0"]
+    assert "] ran" in stand_in_batch(lab, *flags, "echo", "ran", **variables).expect(0).out
 
 
 def test_extra_options_follow_psruns_own(lab):

@@ -80,6 +80,16 @@ bool user_places_nodes(const PlatformQuery& query) {
   return count && *count != std::ssize(nodes_of(query));
 }
 
+/// By default Slurm ends a step, and the job, with the first node that it loses.
+void refuse_range(const PlatformQuery& query) {
+  const auto range = range_asked_for(query);
+  if (!range || range->least == range->most || !flag_naming_hosts(query).empty()) return;
+  throw query.flags.error(
+      "nnodes",
+      "psrun takes no range from Slurm's nodes; give one number, or name the leader: "
+      "srun --no-kill --kill-on-bad-exit=0 psrun --master HOST:PORT --nnodes MIN:MAX ...");
+}
+
 /// Different for jobs and steps whose ids are near each other.
 std::int64_t derived_port(std::int64_t job, std::int64_t step) {
   return kFirstControlPort + (job + 600 * step) % kControlPorts;
@@ -180,6 +190,7 @@ Platform describe(const PlatformQuery& query) {
       .defaults = {{"job_id", cat("slurm-", job, "-", step)}, {"control_port", cat(port)}},
       .grace_after_request = kGrace};
   if (user_places_nodes(query)) return platform;
+  refuse_range(query);
 
   require_one_task_a_node(environment, std::ssize(nodes));
   const std::string own = own_node(environment, nodes);
@@ -238,6 +249,7 @@ void enter_step(const PlatformQuery& query) {
 
 Strings step_command(const PlatformQuery& query) {
   if (in_step(query.environment) || user_places_nodes(query)) return {};
+  refuse_range(query);
   // Even one node is better off in a step: what a batch script started itself gets no time to stop.
   if (nodes_of(query).size() == 1 && program_on_path(query.environment, "srun").empty()) return {};
   Strings command = srun_for(used_components(query), query);

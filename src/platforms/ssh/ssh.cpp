@@ -5,7 +5,9 @@
 
 #include "base/files.hpp"
 #include "base/names.hpp"
+#include "planner/placement.hpp"
 #include "planner/slots.hpp"
+#include "platforms/fanout_layout.hpp"
 #include "platforms/local_nodes.hpp"
 #include "platforms/query.hpp"
 #include "platforms/ssh/remote_shell.hpp"
@@ -67,10 +69,24 @@ std::vector<Slots> read_slots(const std::string& text) {
   return slots;
 }
 
+/// A job file's `gpus` stands for a count. The flag only deals the devices to the slots.
+bool count_is_given(const Settings& settings) {
+  return counts_trainers(settings) || (settings.has("gpus") && settings.has("config"));
+}
+
+/// With a range a node's rank changes, so it is told only its own slots.
+/// Returns the host if it is overfilled.
+Strings take_own_slots(int slots, const Settings& settings, const Machine& machine, JobSpec& spec) {
+  RoleSpec& trainers = *spec.find_role(kTrainerRole);
+  if (!count_is_given(settings)) trainers.count = {slots, Count::Per::kNode, true};
+  if (trainers.count.per == Count::Per::kJob) return {};
+  const int count = count_on_node(spec, trainers, {}, machine);
+  if (count <= slots) return {};
+  return {cat(spec.cluster.own_host, " (", count, " in ", counted(slots, "slot"), ")")};
+}
+
 void place_trainers(const std::vector<Slots>& slots, const Settings& settings, JobSpec& spec) {
-  // A job file's `gpus` stands for a count. The flag only deals the devices to the slots.
-  if (counts_trainers(settings) || (settings.has("gpus") && settings.has("config")))
-    return fill_slots(slots, spec);
+  if (count_is_given(settings)) return fill_slots(slots, spec);
   take_all_slots(slots, spec);
   // Slots count for each node, so a single host gets one server too.
   Count& servers = spec.find_role(kServerRole)->count;
@@ -81,10 +97,14 @@ void place_trainers(const std::vector<Slots>& slots, const Settings& settings, J
 void add_slots(const std::vector<Slots>& slots, const PlatformQuery& query, Platform& platform) {
   platform.adjust = [slots, warn = query.warn](const Settings& settings, const Machine& machine,
                                                JobSpec& spec) {
-    if (std::ssize(slots) != spec.cluster.node_count) return;
-    place_trainers(slots, settings, spec);
-    if (spec.cluster.own_host != spec.cluster.leader) return;
-    const Strings hosts = overfilled_hosts(slots, spec, machine);
+    Strings hosts;
+    if (spec.cluster.hosts.empty() && !slots.empty()) {
+      hosts = take_own_slots(slots.front().count, settings, machine, spec);
+    } else if (std::ssize(slots) == spec.cluster.node_count) {
+      place_trainers(slots, settings, spec);
+      if (spec.cluster.own_host == spec.cluster.leader)
+        hosts = overfilled_hosts(slots, spec, machine);
+    }
     if (hosts.empty()) return;
     warn(cat("there are more trainers than slots on ", abridged(hosts),
              "; lower the count, drop it to run one in each slot, or raise the slots"));
@@ -102,6 +122,42 @@ std::map<std::string, std::string> addresses_of_aliases(const std::string& text)
   return addresses;
 }
 
+Fanout fanout_to(const HostFile& file, const PlatformQuery& query,
+                 const std::function<int()>& free_port) {
+  const FanoutLayout layout(query, file.names());
+  Strings client, aliases;
+  std::vector<bool> here;
+  for (const Host& host : file.hosts) {
+    here.push_back(needs_no_ssh(host, here.empty()));
+    if (here.back()) continue;
+    if (client.empty()) client = find_client(query);
+    const std::string real = real_name(client, host);
+    if (real != host.name) aliases.push_back(cat(host.name, "=", real));
+  }
+  Environment variables = {
+      {kSlots, write_slots(file)}, {kAliases, join(aliases, ",")}, {kAbsentEnvironment, ""}};
+  FlagValues common = {{"platform", "none"}};
+  if (here.front()) common["control_port"] = local_control_port(query, free_port);
+  Fanout result{.range = layout.range(), .without_first = [=] {
+                  const HostFile rest{{file.hosts.begin() + 1, file.hosts.end()}, file.gives_slots};
+                  return fanout_to(rest, query, free_port);
+                }};
+  for (int node = 0; node < std::ssize(file.hosts); ++node) {
+    const Host& host = file.hosts[node];
+    FlagValues flags = layout.flags_of(node);
+    flags.insert(common.begin(), common.end());
+    if (layout.range()) variables[kSlots] = write_slots({{host}, file.gives_slots});
+    const Strings arguments = node_arguments(query, flags);
+    if (here[node]) {
+      result.nodes.emplace_back(local_node(host.name, arguments)).variables = variables;
+    } else {
+      const std::string setup = remote_setup(variables, query.environment);
+      result.nodes.push_back(remote_node(client, host, arguments, setup));
+    }
+  }
+  return result;
+}
+
 }  // namespace
 
 Platform describe(const PlatformQuery& query) {
@@ -110,8 +166,7 @@ Platform describe(const PlatformQuery& query) {
                     .on_taken_port = "another job may lead from this host; give --control_port"};
   if (!query.flags.boolean(kFanoutNodeFlag)) {
     const HostFile file = listed_hosts(query);
-    platform.defaults = {{"cluster_node_ips", join(file.names(), ",")},
-                         {"node_ip", file.hosts.front().name}};
+    FanoutLayout(query, file.names()).imagine_first_node(platform);
     add_slots(read_slots(write_slots(file)), query, platform);
     return platform;
   }
@@ -125,32 +180,7 @@ Platform describe(const PlatformQuery& query) {
 }
 
 Fanout fanout(const PlatformQuery& query, const std::function<int()>& free_port) {
-  const HostFile file = listed_hosts(query);
-  Strings client, aliases;
-  std::vector<bool> here;
-  for (const Host& host : file.hosts) {
-    here.push_back(needs_no_ssh(host, here.empty()));
-    if (here.back()) continue;
-    if (client.empty()) client = find_client(query);
-    const std::string real = real_name(client, host);
-    if (real != host.name) aliases.push_back(cat(host.name, "=", real));
-  }
-  const Environment variables = {
-      {kSlots, write_slots(file)}, {kAliases, join(aliases, ",")}, {kAbsentEnvironment, ""}};
-  const std::string setup = remote_setup(variables, query.environment);
-  FlagValues flags = {{"cluster_node_ips", join(file.names(), ",")}, {"platform", "none"}};
-  if (here.front()) flags["control_port"] = local_control_port(query, free_port);
-  Fanout result;
-  for (const Host& host : file.hosts) {
-    flags["node_ip"] = host.name;
-    const Strings arguments = node_arguments(query, flags);
-    if (here[result.nodes.size()]) {
-      result.nodes.emplace_back(local_node(host.name, arguments)).variables = variables;
-    } else {
-      result.nodes.push_back(remote_node(client, host, arguments, setup));
-    }
-  }
-  return result;
+  return fanout_to(listed_hosts(query), query, free_port);
 }
 
 }  // namespace psrun::ssh

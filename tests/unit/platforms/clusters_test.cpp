@@ -1,6 +1,7 @@
 #include <unistd.h>
 
 #include "base/files.hpp"
+#include "platforms/fanout_layout.hpp"
 #include "platforms/kubernetes.hpp"
 #include "platforms/slurm/node_list.hpp"
 #include "platforms/slurm/slurm.hpp"
@@ -45,6 +46,20 @@ TEST(LocalNodes, EachNodeGetsTheUsersCommandAndItsOwnAddress) {
                 "--control_port 6100 --node_ip 127.0.0.2 --platform none -- job -x");
   query.program = {"-m", "job"};
   EXPECT_FALSE(has(plan_fanout(query, some_port).value_or(Fanout()).nodes.at(0).command, "--"));
+}
+
+TEST(FanoutLayout, ARangeIsToldByTheFirstHostAndEachNodesPlace) {
+  const Environment none;
+  const auto flags_of = [&](const char* nnodes, const Strings& hosts, int node) {
+    return FanoutLayout({none, FlagValues{{"nnodes", nnodes}}}, hosts).flags_of(node);
+  };
+  EXPECT_EQ(flags_of("1:9", {"a", "b", "c"}, 1),
+            (FlagValues{{"master", "a"}, {"nnodes", "1:3"}, {"node_ip", "b"}, {"rank", "1"}}));
+  EXPECT_EQ(flags_of("2:2", {"a", "b", "c"}, 2),
+            (FlagValues{{"master", "a"}, {"nnodes", "2:2"}, {"node_ip", "c"}}));
+  EXPECT_EQ(flags_of("2:2", {"a", "b"}, 1), flags_of("2", {"a", "b"}, 1));
+  EXPECT_TRUE(says(refusal([&] { flags_of("3:4", {"a", "b"}, 0); }), "has only 2 hosts"));
+  EXPECT_TRUE(says(refusal([&] { flags_of("1:2", {"localhost", "b"}, 0); }), "loopback"));
 }
 
 TEST(Platforms, ContradictionsAreRefused) {
