@@ -8,6 +8,7 @@
 #include "orchestrator/launcher.hpp"
 #include "orchestrator/protocol/wire.hpp"
 #include "runtime/answers.hpp"
+#include "runtime/fanout.hpp"
 #include "runtime/inspection.hpp"
 #include "runtime/stack_reader.hpp"
 #include "runtime/will.hpp"
@@ -96,7 +97,8 @@ class EventLoop {
     const SignalInbox::News news = resources_.signals.read();
     for (const int signal : news.signals) {
       if (is_stop_request(signal)) {
-        deliver(event::StopRequested{signal, signal_name(signal)});
+        deliver(event::StopRequested{signal, signal_name(signal),
+                                     resources_.signals.stop_is_for_job()});
       } else if (signal == SIGUSR1 || signal == SIGUSR2) {
         deliver(event::UserSignal{signal});
       } else {
@@ -219,6 +221,7 @@ class EventLoop {
   void act(const action::Inspect& request) { inspection_.emplace(request, host_); }
   void act(const action::BootstrapReply& reply) { host_.reply(reply); }
   void act(const action::Finish& finish) {
+    if (launch_.in_fanout && finish.agreed) resources_.console.say(cat(kOutcomeMark));
     outcome_ = finish.outcome;
     resources_.job_may_go_on = launch_.spec.cluster.elastic() && !finish.agreed;
     resources_.leads = node().leads() && !resources_.job_may_go_on;
@@ -244,6 +247,7 @@ class EventLoop {
   }
 
   void act(const action::OpenLogs& request) {
+    if (launch_.in_fanout) resources_.console.say(cat(kJoinedMark));
     const std::string& path = launch_.spec.output.log_dir;
     const auto opened = std::make_shared<std::optional<LogFolder>>();
     const std::string links = launch_.platform.log_links;

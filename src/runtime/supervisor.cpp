@@ -72,6 +72,8 @@ void record(const LaunchConfig& launch, LauncherResources& resources, Ending& en
   const bool answered = resources.writer.run([=, &launch, logs = std::move(resources.logs),
                                               address = resources.health_address()]() mutable {
     if (!*has_last_word) return logs.reset();
+    // It may have come too late, and the job's own result is there.
+    if (!logs && launch.in_fanout && launch.spec.cluster.elastic()) return;
     *folder = store_result(launch.spec, ending, std::exchange(logs, {}).get(), address);
   });
   if (answered) ending.log_dir = *folder;
