@@ -7,6 +7,7 @@ pytest.register_assert_rewrite("frameworks", "harness", "network")
 from frameworks import cluster  # noqa: E402, F401
 from harness import Lab  # noqa: E402
 from network import Network  # noqa: E402
+from ssh_site import site  # noqa: E402, F401
 
 TIERS = ("frameworks", "slow")
 
