@@ -2,11 +2,12 @@
 
 import json
 import shutil
+import signal
 import subprocess
 import sys
 
 import pytest
-from frameworks import PREFIX, plan, received, refusal, require, variable
+from frameworks import JOBS, PREFIX, plan, received, refusal, require, variable
 from harness import PSRUN, free_port
 
 TORCH = ("--framework", "torch")
@@ -130,6 +131,51 @@ def test_the_endpoint_beats_the_master_and_its_options_limit_the_wait(lab):
     flags += ["--nnodes=2", "--node_rank=1", "--rdzv_conf=join_timeout=0.3"]
     assert f"{port} did not answer" in lab.psrun(*TORCH, *flags, "true").expect(124).err
     assert str(port) not in values(plan(lab, *TORCH, *flags, "true"), "MASTER_PORT")
+
+
+UNTIL_GO = ("sh", "-c", "echo rank $RANK of $WORLD_SIZE; until [ -e go ]; do sleep 0.01; done")
+
+
+def test_the_host_of_an_elastic_job_is_the_node_that_says_so(lab):
+    flags = [*TORCH, "--nnodes=1:2", f"--rdzv-endpoint=localhost:{free_port()}", "--last_call=1h"]
+    guest = lab.psrun(*flags, "--rdzv-conf=is_host=false", *UNTIL_GO).wait_for("for the leader")
+    host = lab.psrun(*flags, "--rdzv-conf=is_host=1,store_type=tcp", *UNTIL_GO)
+    lab.write("go", "")
+    assert "rank 0 of 2" in host.expect(0).out and "rank 1 of 2" in guest.expect(0).out
+
+
+def test_node_ranks_order_the_nodes_of_a_range(lab):
+    flags = [*TORCH, "--nnodes=1:3", f"--rdzv-endpoint=localhost:{free_port()}", "--last_call=0"]
+    runs = {}
+    for rank in (0, 2, 1):
+        runs[rank] = lab.psrun(*flags, f"--node-rank={rank}", *UNTIL_GO).wait_for("] rank")
+    lab.write("go", "")
+    assert all(f"rank {rank} of 3" in run.expect(0).out for rank, run in runs.items())
+
+
+def test_a_pods_variables_make_an_elastic_job_and_set_its_timers(lab):
+    env = {"PET_NNODES": "1:4", "PET_RDZV_ENDPOINT": f"localhost:{free_port()}"}
+    env |= {"PET_RDZV_BACKEND": "c10d", "PET_RDZV_ID": "7", "PET_MAX_RESTARTS": "3"}
+    timers = "join_timeout=0.01,last_call_timeout=0.2,keep_alive_interval=4"
+    first = lab.psrun(*TORCH, "--join_timeout=60", *UNTIL_GO, env={**env, "PET_RDZV_CONF": timers})
+    assert "--last_call (200 ms)" in first.wait_for("rank 0 of 1").err
+    refused = lab.psrun(*TORCH, *UNTIL_GO, env=env).expect(125)
+    assert "--node_timeout is 12 s on the leader" in refused.err
+    second = lab.psrun(*TORCH, "--node_timeout=12", *UNTIL_GO, env=env).wait_for("rank 1 of 2")
+    lab.write("go", "")
+    first.expect(0), second.expect(0)
+
+
+@pytest.mark.frameworks
+def test_the_elastic_line_of_pytorchs_manual_trains_through_a_notice(lab, cluster):
+    line = ["--nnodes=1:4", "--nproc-per-node=1", "--max-restarts=3", "--rdzv-id=7"]
+    line += ["--rdzv-backend=c10d", f"--rdzv-endpoint={cluster.hosts(2)[0].name}:29400"]
+    stays, leaves = (cluster.start_on(i, *TORCH, *line, JOBS / "torch_elastic.py") for i in (0, 1))
+    leaves.wait_for("2 ranks train").send(signal.SIGTERM)
+    leaves.expect(143)
+    stays.wait_for("1 ranks train")
+    lab.write("go", "")
+    assert "1 ranks train from step 0" not in stays.expect(0).out
 
 
 @pytest.mark.parametrize(
@@ -265,7 +311,17 @@ def test_a_dropped_proxy_is_named_but_not_shown(lab):
         ("--num_gpus 3", {}, "use --nproc_per_node N"),
         ("--nproc_per_node xpu", {}, "--nproc_per_node: expected a whole number, gpu"),
         ("--rdzv_backend etcd-v2", {}, "use c10d"),
-        ("--rdzv_conf is_host=1", {}, "'is_host=1' has no meaning in psrun"),
+        ("--rdzv_backend etcd --nnodes 1:4 --rdzv_endpoint a:2379", {}, "use c10d"),
+        ("--rdzv_conf read_timeout=60", {}, "'read_timeout=60' has no meaning in psrun"),
+        ("--rdzv_conf store_type=file", {}, "'store_type=file' has no meaning in psrun"),
+        ("--rdzv_conf is_host=0", {}, "is_host=0 needs a range"),
+        ("--rdzv_conf is_host=0 --node_rank 0", {}, "is_host contradicts"),
+        ("--rdzv_conf keep_alive_interval=0", {}, "keep_alive_interval takes a whole number"),
+        ("--rdzv_conf last_call_timeout=soon", {}, "last_call_timeout: expected a duration"),
+        ("--rdzv_conf last_call_timeout=1", {}, "last_call_timeout: also needs a range"),
+        ("--rdzv_endpoint a --nnodes 1:4 --node_rank 4", {}, "--node_rank: expected"),
+        ("--standalone --nnodes 1:4", {}, "--standalone: needs --nnodes 1"),
+        ("--join_timeout 9", {"PET_RDZV_CONF": "timeout=1,protocol=https"}, "'protocol=https'"),
         ("--rdzv_endpoint a:0 --nnodes 2", {}, "--rdzv_endpoint: the port in"),
         ("--rdzv_endpoint a --master b:1", {}, "give only one of them"),
         ("--redirects 2", {}, "together or not at all"),

@@ -20,6 +20,23 @@ constexpr std::pair<const char*, const char*> kAliases[] = {{"nproc_per_node", "
                                                             {"local_addr", "node_ip"},
                                                             {"shutdown_timeout", "grace"}};
 
+/// Keys of --rdzv_conf.
+const Strings kJoinKeys = {"join_timeout", "timeout"};
+const Strings kTimerKeys = {"last_call_timeout", "keep_alive_interval", "keep_alive_max_attempt"};
+constexpr int kMaxKeepAlive = 10000;
+
+std::pair<std::string, std::string> key_and_value(const std::string& option) {
+  const Strings parts = split_list(option, '=');
+  return parts.size() == 2 ? std::pair(parts[0], parts[1]) : std::pair(option, std::string());
+}
+
+std::string without_join_keys(const std::string& options) {
+  Strings kept = split_list(options);
+  std::erase_if(kept,
+                [](const auto& option) { return has(kJoinKeys, key_and_value(option).first); });
+  return join(kept, ",");
+}
+
 /// The flag that each variable stands for. Of two that say the same thing, the first counts.
 std::vector<std::pair<std::string, std::string>> flags_by_variable() {
   std::vector<std::pair<std::string, std::string>> all;
@@ -45,8 +62,7 @@ bool is_settled(const Settings& settings, const std::string& flag) {
          (settings.has("master") && has(about_leader, flag)) ||
          (flag == "workers_per_node" &&
           settings.has_any({"worker_num", "trainer_num", "workers"})) ||
-         (flag == "rdzv_endpoint" && settings.has("master_addr")) ||
-         (flag == "rdzv_conf" && settings.has("join_timeout"));
+         (flag == "rdzv_endpoint" && settings.has("master_addr"));
 }
 
 Strings inherited_names(const Environment& environment) {
@@ -99,27 +115,59 @@ void read_leader(Settings& settings) {
   }
 }
 
+/// Without a range a node that is not the host would need a rank of its own.
+void read_is_host(Settings& settings, bool is_host) {
+  if (settings.text("rank", "-1") != "-1") {
+    if ((parse_integer(settings.text("rank")) == 0) == is_host) return;
+    throw settings.error("rdzv_conf", "is_host contradicts this node's rank; the host is node 0");
+  }
+  const Strings ends = split_list(settings.text("nnodes"), ':');
+  if (!is_host && ends.size() < 2)
+    throw settings.error("rdzv_conf", "is_host=0 needs a range in --nnodes, or --node_rank");
+  settings.drop("rank");
+  settings.set("rank", is_host ? "0" : "1", Source::kPlatformDefault, "--rdzv_conf is_host");
+}
+
 void read_rendezvous_options(Settings& settings, JobSpec& spec) {
   for (const std::string& option : settings.list("rdzv_conf")) {
-    const Strings parts = split_list(option, '=');
-    const auto limit = parts.size() == 2 ? parse_duration(parts[1]) : std::nullopt;
-    if (limit && parts[0] == "last_call_timeout") {
-      if (settings.has("last_call")) continue;
-      settings.set("last_call", parts[1], Source::kPlatformDefault,
-                   "--rdzv_conf last_call_timeout");
-      spec.timeouts.last_call = *limit;
-      continue;
-    }
-    if (!limit || *limit <= 0s || !has({"timeout", "join_timeout"}, parts[0])) {
+    const auto [key, value] = key_and_value(option);
+    const auto limit = parse_duration(value);
+    if (limit > 0s && has(kJoinKeys, key)) {
+      if (settings.strongest({"rdzv_conf", "join_timeout"}) == "rdzv_conf")
+        spec.timeouts.join = *limit;
+    } else if (key == "is_host" && parse_bool(value)) {
+      read_is_host(settings, parse_bool(value) == true);
+    } else if (!(key == "store_type" && lower(value) == "tcp") && !has(kTimerKeys, key)) {
       throw settings.error(
           "rdzv_conf",
           cat("'", printable(option, 80), "' has no meaning in psrun: it takes only ",
-              "join_timeout=SECONDS, timeout=SECONDS or last_call_timeout=SECONDS, and "
-              "--node_timeout says when a node is lost"));
+              join(kJoinKeys, ", "), ", ", join(kTimerKeys, ", "), ", is_host and store_type=tcp"));
     }
-    if (settings.strongest({"rdzv_conf", "join_timeout"}) == "rdzv_conf")
-      spec.timeouts.join = *limit;
   }
+}
+
+/// They become psrun's flags before those are read, since nodes must agree on one of them.
+void translate_timers(Settings& settings) {
+  Environment timers;
+  for (const std::string& option : settings.list("rdzv_conf")) {
+    const auto [key, value] = key_and_value(option);
+    if (!has(kTimerKeys, key)) continue;
+    const std::int64_t number = parse_integer(value).value_or(0);
+    if (key != "last_call_timeout" && (number < 1 || number > kMaxKeepAlive))
+      throw settings.error("rdzv_conf",
+                           cat(key, " takes a whole number from 1 to ", kMaxKeepAlive));
+    timers[key] = value;
+  }
+  if (const auto last_call = timers.extract("last_call_timeout")) {
+    settings.set("last_call", last_call.mapped(), Source::kPlatformDefault,
+                 "--rdzv_conf last_call_timeout");
+  }
+  if (timers.empty()) return;
+  // The defaults are torchrun's.
+  const std::int64_t silence = std::stoll(value_or(timers, "keep_alive_interval", "5")) *
+                               std::stoll(value_or(timers, "keep_alive_max_attempt", "3"));
+  settings.set("node_timeout", cat(silence), Source::kPlatformDefault,
+               "--rdzv_conf keep_alive_interval");
 }
 
 void read_interpreter(const Settings& settings, JobSpec& spec) {
@@ -205,7 +253,7 @@ std::vector<Flag> flags() {
     {"master_addr", {"HOST"}, "the leader's host", {}, Flag::kNamesLeader},
     {"master_port", flag::port(&JobSpec::meeting_port), "MASTER_PORT (default: a free port)", {}, Flag::kNodesMustAgree},
     {"rdzv_backend", {"static|c10d"}, "either means psrun's own channel"},
-    {"rdzv_conf", flag::list("KEY=VALUE"), "join_timeout or timeout, as --join_timeout; last_call_timeout, as --last_call"},
+    {"rdzv_conf", flag::list("KEY=VALUE"), "join_timeout, timeout, last_call_timeout, keep_alive_interval, keep_alive_max_attempt, is_host"},
     {"module", {}, "PROGRAM is a Python module, as after -m"},
     {"no_python", {}, "run PROGRAM as it is, even if it ends in .py"},
     {"run_path", {}, "run PROGRAM under Python, whatever its name"},
@@ -241,10 +289,12 @@ std::vector<ForeignFlags> refused_flags() {
 
 void read_variables(const Environment& environment, Settings& settings) {
   for (const auto& [variable, flag] : flags_by_variable()) {
-    const std::string value = value_or(environment, variable);
+    std::string value = value_or(environment, variable);
+    if (flag == "rdzv_conf" && settings.has("join_timeout")) value = without_join_keys(value);
     if (!value.empty() && !is_settled(settings, flag))
       settings.set(flag, value, Source::kVariable, variable);
   }
+  translate_timers(settings);
 }
 
 void read_flags(Settings& settings, const Machine& machine, JobSpec& spec) {
