@@ -24,4 +24,8 @@ class FanoutLayout {
   std::optional<NodeRange> range_;
 };
 
+/// Where a job cannot be resized, N:N would pass for N and its spares be turned away. Throws a
+/// usage error.
+void check_fanout_range(const JobSpec& spec);
+
 }  // namespace psrun

@@ -68,8 +68,9 @@ Platform detect_platform(const PlatformQuery& query) {
   const PlatformKind* row = chosen_row(query);
   refuse_contradictions(query, row);
   if (row != nullptr) return row->describe(query);
-  if (query.flags.has("hostfile")) return ssh::describe(query);
-  Platform platform;
+  Platform platform = query.flags.has("hostfile") ? ssh::describe(query) : Platform();
+  if (query.flags.has("hostfile") || query.flags.has("local_nodes"))
+    platform.check = check_fanout_range;
   if (query.flags.has("local_nodes") && !query.flags.boolean(kFanoutNodeFlag))
     FanoutLayout(query, local_addresses(query)).imagine_first_node(platform);
   return platform;

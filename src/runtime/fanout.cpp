@@ -292,7 +292,11 @@ class FanoutRunner {
       hurried_ = std::exchange(stopping_, true) || running_ == 0;
       stop_signal_ = signal;
       result_.stop_requested();
-      if (fanout_.range) bytes.insert(0, 1, static_cast<char>(kStopIsForJob));
+    }
+    if (is_stop_request(signal) && fanout_.range) {
+      bytes.insert(0, 1, static_cast<char>(kStopIsForJob));
+      // All that are left may be silent.
+      last_news_at_ = monotonic_now();
     }
     for (const ChildLauncher& launcher : children_) write_all(launcher.input.get(), bytes);
   }

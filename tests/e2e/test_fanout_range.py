@@ -89,7 +89,11 @@ def test_a_missing_program_keeps_its_status(lab):
 
 @pytest.mark.parametrize(
     ("flags", "words"),
-    [("--nnodes=4:5", "has only 3 hosts"), ("--nnodes=1:3 --worker_num=4", "--workers_per_node")],
+    [
+        ("--nnodes=4:5", "has only 3 hosts"),
+        ("--nnodes=2:2 --worker_num=4", "cannot be resized"),
+        ("--nnodes=1:3 --worker_num=4", "--workers_per_node"),
+    ],
 )
 def test_a_usage_error_is_said_once(lab, flags, words):
     assert refusal(lab, "--local_nodes=3", *flags.split(), "true").count(words) == 1
@@ -138,6 +142,15 @@ def test_a_host_that_is_unreachable_from_the_start_is_done_without(lab, site, ho
     run = site.psrun(hosts, "--nnodes=2:2", *JOB)
     await_attempt(run, 0, site.hosts[1].address, site.hosts[0].address)
     assert finish(lab, run) == [2] and "doing without beta: ssh to beta failed" in run.err
+
+
+def test_a_killed_fanout_leaves_nothing(lab, site):
+    run = site.psrun("alpha\nbeta\nhead\n", "--nnodes=1:2", "saver")
+    await_joined(lab, 3)
+    roles.await_savers(lab, 4)
+    run.send(signal.SIGKILL)
+    run.expect(-signal.SIGKILL)
+    site.await_nothing_left()
 
 
 def test_sigterm_stops_hosts_behind_ssh_and_is_no_notice(lab, site):

@@ -287,3 +287,14 @@ def test_the_time_limit_stops_in_order(lab, slurm):
     slurm.await_no_jobs()
     roles.assert_saved_in_order(lab, 2)
     assert "DUE TO TIME LIMIT" in read(lab.dir / f"slurm-{job}.out")
+
+
+@pytest.mark.slow
+def test_a_range_with_a_named_leader_outlives_a_task(lab, slurm):
+    script = "case $PSRUN_NODE_RANK/$PSRUN_NODE_COUNT in 1/2) kill -9 $PPID;; 0/2) sleep 600;; esac"
+    srun = ["srun", "--nodes=2", "--no-kill", "--kill-on-bad-exit=0"]
+    job = ["psrun", "--master=n01", "--nnodes=1:2", "--last_call=1h", "--server_num=0"]
+    run = slurm.start(*srun, *job, "sh", "-c", script)
+    # srun exits with the highest status of its tasks.
+    assert "going on with 1 node" in run.expect(137).err
+    assert lab.result()["status"] == "succeeded"
