@@ -109,16 +109,16 @@ void read_range(const Settings& settings, JobSpec& spec) {
   const auto range = range_of_nodes(settings);
   if (!range && settings.has("last_call"))
     throw settings.error("last_call", "also needs a range, as in --nnodes 2:4");
-  const bool listed = !spec.cluster.other_masters.empty();
-  if (!range && listed) {
+  const std::string why = range ? why_no_resize(spec, range->least) : "";
+  if (!why.empty() && range->least < range->most) throw settings.error("nnodes", why);
+  if (!range || range->most == 1 || !why.empty()) {
+    const bool by_platform = has(settings.words_from(Settings::Source::kPlatformDefault),
+                                 "--master=" + settings.text("master"));
+    if (std::exchange(spec.cluster.other_masters, {}).empty() || by_platform) return;
     throw settings.error("master",
-                         "only with a range can another node come to lead; give one "
-                         "address, or --nnodes MIN:MAX");
+                         "only in a job that can be resized can another node come to lead; "
+                         "give one address, or --nnodes MIN:MAX and counts for each node");
   }
-  if (!range || range->most == 1) return;
-  const std::string why = why_no_resize(spec, range->least);
-  if (!why.empty() && (range->least < range->most || listed)) throw settings.error("nnodes", why);
-  if (!why.empty()) return;
   spec.cluster.min_nodes = range->least;
   // A lease spans four heartbeats beyond --node_timeout, and the next attempt waits for it.
   spec.timeouts.slowest_beat = 200ms;

@@ -63,7 +63,12 @@ FlagValues cluster_flags(const PlatformQuery& query) {
             "`subdomain` in the pod template to a headless Service, or give --master"));
   }
   const std::string port = query.flags.text("control_port", cat(ClusterSpec().control_port));
-  flags.insert({{"master", cat(leader, ":", port)}, {"node_ip", pod}, {"job_id", job}});
+  std::string masters = cat(leader, ":", port);
+  // Any pod may come to lead, and a new pod 0 must hear of it.
+  const int pods = std::min(range_asked_for(query).value_or(NodeRange()).most, kMaxMasters);
+  for (int other = 1; other < pods; ++other)
+    masters += cat(",", job, "-", other, leader.substr(job.size() + 2));
+  flags.insert({{"master", masters}, {"node_ip", pod}, {"job_id", job}});
   return flags;
 }
 

@@ -122,7 +122,7 @@ std::variant<NodeIdentity, Cause> join_job(LaunchConfig& launch, Channel& channe
   launch.machine.interface = location.interface;
   const bool leads = open_channel(launch, location, channel);
   NodeIdentity identity{.id = std::stoull("1" + random_hex(14), nullptr, 16),
-                        .rank = leads ? 0 : location.rank,
+                        .rank = leads && !cluster.elastic() ? 0 : location.rank,
                         .address = location.address,
                         .name = location.name,
                         .leads = leads,

@@ -21,9 +21,10 @@ class ElasticJob(Job):
     def __init__(self, lab, hosts, nnodes, *flags, script=WORK):
         super().__init__(lab, hosts, "--nnodes", nnodes, "--servers_per_node=0", *flags)
         self.script = script
+        self.masters = [0]
 
     def where(self):
-        return ["--master", f"{self.addresses[0]}:{self.port}"]
+        return ["--master", ",".join(f"{self.addresses[n]}:{self.port}" for n in self.masters)]
 
     def add(self, *nodes, flags=()):
         for node in nodes:
@@ -36,17 +37,17 @@ class ElasticJob(Job):
             self.nodes[node].wait_for(f"attempt {attempt}: {rank} of {len(nodes)}")
         return self
 
-    def events(self, name, *keys):
-        lines = self.lab.log("events.jsonl", "logs0").split("\n")[:-1]
+    def events(self, name, *keys, folder="logs0"):
+        lines = self.lab.log("events.jsonl", folder).split("\n")[:-1]
         found = [event for event in map(json.loads, lines) if event["event"] == name]
         return [tuple(event[key] for key in keys) for event in found]
 
-    def finish(self):
+    def finish(self, folder="logs0"):
         """Returns the size of each attempt."""
         self.lab.write("go", "")
         self.expect(0)
         wait_until(lambda: not self.lab.survivors())
-        return [attempt["nodes"] for attempt in self.lab.result("logs0")["history"]]
+        return [attempt["nodes"] for attempt in self.lab.result(folder)["history"]]
 
 
 def test_it_grows_and_shrinks_in_order_and_uses_no_restart(lab):
@@ -181,14 +182,6 @@ def test_a_frozen_node_kills_its_processes_on_waking_and_comes_back(lab):
     )
 
 
-def test_a_lost_leader_ends_the_job(lab):
-    job = ElasticJob(lab, 3, "1:2", "--last_call=1h").add(0, 1).wait_for_attempt(0, 0, 1)
-    job.add(2).nodes[2].wait_for("as a spare")
-    job.kill(0)
-    assert all("lost the leader at 127.0.0.1" in block for block in job.expect(125))
-    wait_until(lambda: not lab.survivors())
-
-
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
 def test_after_a_notice_all_trainers_save_while_all_servers_are_up(lab, number):
     script = f"""
@@ -226,7 +219,7 @@ def test_a_spare_leaves_unnoticed(lab):
 
 @pytest.mark.parametrize(
     ("node", "how", "code"),
-    [(1, signal.SIGINT, 130), (2, signal.SIGINT, 130), (1, "psctl", 143), (0, signal.SIGTERM, 143)],
+    [(1, signal.SIGINT, 130), (2, signal.SIGINT, 130), (1, "psctl", 143), (0, signal.SIGINT, 130)],
 )
 def test_other_requests_stop_the_whole_job(lab, node, how, code):
     job = ElasticJob(lab, 3, "1:2", "--last_call=1h").add(0, 1).wait_for_attempt(0, 0, 1)
@@ -263,7 +256,7 @@ def test_in_a_shared_folder_only_the_job_has_a_result(lab):
         ("--master=a:1 --nnodes=1:2 --server_nodes=1", "name ranks below 1"),
         ("--master=a:1 --nnodes=1:2 --end_with=trainer.1", "no process 'trainer.1'"),
         ("--master=a:1 --nnodes=1:2 --restart=trainer --max_restart=1", "drop --restart trainer"),
-        ("--master=a:1,b:1 --nnodes=1:2", "no other node can take over"),
+        ("--master=a:1,b:1 --nnodes=2", "only in a job that can be resized"),
         ("--master=a:1 --nnodes=2 --last_call=1", "also needs a range"),
     ],
 )

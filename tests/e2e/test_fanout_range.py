@@ -60,6 +60,16 @@ def test_local_nodes_go_on_after_a_loss_and_a_notice(lab, status):
     assert finish(lab, run, status) == [3, 3, 2]
 
 
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_the_first_host_may_go(lab, site, number):
+    head, alpha, beta = (host.address for host in site.hosts)
+    run = site.psrun("alpha\nbeta\nhead\n", "--nnodes=2:3", *JOB)
+    await_attempt(run, 0, alpha, beta, head)
+    os.kill(started_for(run, "alpha"), number)
+    await_attempt(run, 1, beta, head)
+    assert finish(lab, run) == [3, 2]
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_to_the_fanout_stops_the_whole_job_in_order(lab, number):
     roles.install(lab)

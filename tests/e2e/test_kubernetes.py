@@ -6,41 +6,51 @@ import signal
 import platform_roles as roles
 import pytest
 from harness import ROOT, children, read
+from test_elastic import WORK
 
 yaml = pytest.importorskip("yaml", reason="reading the manifest needs python3-yaml")
-SERVICE, JOB = yaml.safe_load_all((ROOT / "configs/kubernetes/job.yaml").read_text())
-POD = JOB["spec"]["template"]["spec"]
-[CONTAINER] = POD["containers"]
-NAME = JOB["metadata"]["name"]
-DOMAIN = f"{POD['subdomain']}.default.svc.cluster.local"
+MANIFESTS = ROOT / "configs/kubernetes"
+NAME = "psrun-train"
+DOMAIN = f"{NAME}.default.svc.cluster.local"
 
 
 class Pods:
-    def __init__(self, lab, network):
-        self.lab = lab
-        self.hosts = [network.add(f"{NAME}-{i}") for i in range(JOB["spec"]["completions"])]
-        for host in self.hosts:
-            host.run("hostname", host.name)
-            (lab.dir / f"{host.name}.message").touch()
-            host.set_names({f"{host.name}.{DOMAIN}\t{host.name}": host.address})
+    def __init__(self, lab, network, manifest):
+        self.lab, self.network = lab, network
+        _, job = yaml.safe_load_all((MANIFESTS / manifest).read_text())
+        pod = job["spec"]["template"]["spec"]
+        [self.container] = pod["containers"]
+        self.domain = f"{pod['subdomain']}.default.svc.cluster.local"
+        names = [f"{job['metadata']['name']}-{i}" for i in range(job["spec"]["completions"])]
+        self.hosts = [self.create(name) for name in names]
 
-    def publish(self):
+    def create(self, name):
+        host = self.network.add(name)
+        host.run("hostname", name)
+        (self.lab.dir / f"{name}.message").touch()
+        host.set_names({f"{name}.{self.domain}\t{name}": host.address})
+        return host
+
+    def publish(self, *indices):
         """The Service's DNS records appear."""
+        pods = [self.hosts[index] for index in indices] or self.hosts
         for host in self.hosts:
+            host.set_names({f"{host.name}.{self.domain}\t{host.name}": host.address})
             with open(host.hosts_file, "a") as names:
-                names.writelines(f"{pod.address} {pod.name}.{DOMAIN}\n" for pod in self.hosts)
+                names.writelines(f"{pod.address} {pod.name}.{self.domain}\n" for pod in pods)
 
     def start_one(self, index, *program):
         host = self.hosts[index]
         env = {"JOB_COMPLETION_INDEX": str(index), "HOSTNAME": host.name}
         env |= {
             entry["name"]: "the secret"
-            for entry in CONTAINER["env"]
+            for entry in self.container["env"]
             if "secretKeyRef" in entry["valueFrom"]
         }
-        *flags, own_program = CONTAINER["args"]
+        args = self.container["args"]
+        flags, own_program = args[: args.index("train")], args[args.index("train") :]
         files = (f"--termination_log={host.name}.message", f"--log_dir={host.name}")
-        words = [*CONTAINER["command"], *flags, *files, *(program or [own_program])]
+        words = [*self.container["command"], *flags, *files, *(program or own_program)]
         return self.lab.spawn(*roles.as_pid_1(host), *words, env=env)
 
     def start(self, *program):
@@ -53,17 +63,21 @@ class Pods:
 @pytest.fixture
 def pods(lab, network):
     roles.install(lab)
-    return Pods(lab, network)
+    return Pods(lab, network, "job.yaml")
 
 
-def test_the_manifests_parts_agree():
-    assert SERVICE["metadata"]["name"] == POD["subdomain"]
-    assert SERVICE["spec"]["clusterIP"] == "None"
-    assert SERVICE["spec"]["selector"] == {"job-name": NAME}
-    assert JOB["spec"]["completionMode"] == "Indexed"
-    assert JOB["spec"]["parallelism"] == JOB["spec"]["completions"]
-    grace = CONTAINER["args"][CONTAINER["args"].index("--grace") + 1]
-    assert POD["terminationGracePeriodSeconds"] > 2 * int(grace)
+@pytest.mark.parametrize("manifest", ["job.yaml", "elastic.yaml"])
+def test_the_manifests_parts_agree(manifest):
+    service, job = yaml.safe_load_all((MANIFESTS / manifest).read_text())
+    pod = job["spec"]["template"]["spec"]
+    args = pod["containers"][0]["args"]
+    assert service["metadata"]["name"] == pod["subdomain"]
+    assert service["spec"]["clusterIP"] == "None"
+    assert service["spec"]["selector"] == {"job-name": job["metadata"]["name"]}
+    assert job["spec"]["completionMode"] == "Indexed"
+    most = int(args[args.index("--nnodes") + 1].split(":")[-1])
+    assert job["spec"]["parallelism"] == job["spec"]["completions"] == most
+    assert pod["terminationGracePeriodSeconds"] > 2 * int(args[args.index("--grace") + 1])
 
 
 def test_the_manifest_trains_once_dns_has_caught_up(pods):
@@ -129,3 +143,24 @@ def test_a_pod_without_a_subdomain_is_told_the_remedy(pods):
     pod.set_names({pod.name: pod.address})
     assert "set `subdomain`" in pods.start_one(1).expect(2).err
     assert "set `subdomain`" in pods.messages()[1]
+
+
+def test_replaced_pods_rejoin_and_pod_0_founds_no_second_job(lab, network):
+    pods = Pods(lab, network, "elastic.yaml")
+    work = ("--workers_per_node=1", "--servers_per_node=0", "--last_call=0.1", "sh", "-c", WORK)
+    runs = {index: pods.start_one(index, *work) for index in (0, 1)}
+    pods.publish(0, 1)
+    runs[1].wait_for("attempt 0: 1 of 2")
+    pods.publish(0, 1, 2)
+    runs[2] = pods.start_one(2, *work).wait_for("attempt 1: 2 of 3")
+
+    os.kill(children(runs[0].pid)[0], signal.SIGTERM)
+    runs[0].expect(143)
+    runs[1].wait_for("attempt 2: 0 of 2")
+    pods.publish(1, 2, 3)
+    runs[3] = pods.start_one(3, *work).wait_for("attempt 3: 2 of 3")
+    pods.hosts[0] = pods.create(pods.hosts[0].name)
+    pods.publish()
+    runs[0] = pods.start_one(0, *work).wait_for("attempt 4: 1 of 4")
+    lab.write("go", "")
+    assert all(run.expect(0) for run in runs.values()) and "attempt 0" not in runs[0].out

@@ -81,8 +81,8 @@ void Election::await_turn() {
 
 void Election::stand() {
   if (handover() == nullptr) {
-    handover_ = std::make_shared<Handover>(Handover{
-        .run = self_.id, .job_id = job_id_, .voters = {{self_.id, self_.name, self_.endpoint}}});
+    handover_ = std::make_shared<Handover>(
+        Handover{.run = self_.id, .job_id = job_id_, .voters = {self_.as_voter()}});
   }
   bond_ = {.node = self_.id, .endpoint = self_.endpoint, .ballot = ++ballot_};
   mandate_.emplace(self_.id, spec_.timeouts, handover_);
@@ -117,7 +117,7 @@ void Election::take_office_if_backed() {
   mandate_->review();
   if (now_ >= mandate_->ends_at()) return;
   vacancy_.leader = handover_->leader.id;
-  mandate_->begin({self_.id, self_.name, self_.endpoint}, ballot_);
+  mandate_->begin(self_.as_voter(), ballot_);
   bond_.in_office = true;
   ++turn_;
   called_.clear();

@@ -29,7 +29,7 @@ Coordinator::Coordinator(const JobSpec& spec, const NodeIdentity& self, Mandate&
 
 /// Each keeps its place until it has answered, or until its processes must be dead.
 void Coordinator::await_voters(const NodeIdentity& self, const Vacancy& vacancy) {
-  nodes_.await({self.id, self.name, self.endpoint}, now_, kNever / 2);
+  nodes_.await(self.as_voter(), now_, kNever / 2);
   nodes_.compare_programs_with({.programs = self.programs});
   for (const auto* list : {&mandate_->handover()->voters, &mandate_->handover()->outgoing}) {
     for (const Voter& voter : *list) {

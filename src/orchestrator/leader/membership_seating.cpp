@@ -5,14 +5,13 @@
 namespace psrun {
 
 NodeRecord& Membership::enlist(NodeId id, const Hello& hello) {
-  NodeRecord& node = nodes_.emplace_back(
-      NodeRecord{.id = id,
-                 .address = hello.address,
-                 .name = hello.name,
-                 .spare = true,
-                 .endpoint = hello.endpoint,
-                 .wanted_rank = id == leader_ ? -1 : std::max(hello.rank.value_or(kMaxNodes), 0),
-                 .aside_until = aside_until(hello.address)});
+  NodeRecord& node = nodes_.emplace_back(NodeRecord{.id = id,
+                                                    .address = hello.address,
+                                                    .name = hello.name,
+                                                    .spare = true,
+                                                    .endpoint = hello.endpoint,
+                                                    .wanted_rank = hello.rank.value_or(kMaxNodes),
+                                                    .aside_until = aside_until(hello.address)});
   by_id_[id] = &node;
   return node;
 }
@@ -43,8 +42,9 @@ std::vector<NodeRecord*> Membership::line_up(Time now) {
   std::ranges::stable_sort(newcomers, {},
                            [](const NodeRecord* node) { return address_order(node->address); });
   for (NodeRecord* node : newcomers) {
-    const auto comes_later = [node](const NodeRecord* other) {
-      return other->wanted_rank > node->wanted_rank;
+    const auto comes_later = [&](const NodeRecord* other) {
+      return node->id == leader_ ||
+             (other->id != leader_ && other->wanted_rank > node->wanted_rank);
     };
     line.insert(std::ranges::find_if(line, comes_later), node);
   }
