@@ -3,11 +3,15 @@
 #include <filesystem>
 
 #include "train/atomic_file.hpp"
+#include "train/continuity.hpp"
 
 namespace psrun::train {
 namespace {
 
 constexpr std::string_view kPrefix = "checkpoint-";
+
+// A file server keeps the lock of a host that has vanished for a while: NFS for 90 s.
+constexpr std::chrono::minutes kOwnLockPatience{5};
 
 std::string name_of(uint64_t number) {
   std::string digits = std::to_string(number);
@@ -19,6 +23,12 @@ std::string name_of(uint64_t number) {
 
 Checkpoints::Checkpoints(std::string folder) : folder_(std::move(folder)) {
   prepare_folder(folder_);
+}
+
+int Checkpoints::claim(const Identity& self) {
+  const bool ours = self.restart_count > 0 && folder_mark(folder_, self);
+  lock_.emplace(folder_, ours ? kOwnLockPatience : std::chrono::minutes(0));
+  return mark_folder(folder_, self);
 }
 
 std::optional<Snapshot> Checkpoints::newest() {

@@ -12,8 +12,8 @@ class Checkpoints {
  public:
   explicit Checkpoints(std::string folder);
 
-  // Call it before anything that leads to save().
-  void lock() { lock_.emplace(folder_); }
+  // Call it before anything that leads to save(). Returns the folder's mark.
+  int claim(const Identity& self);
 
   // The newest sound one. Damaged ones are named, and it is an error if there are only those.
   std::optional<Snapshot> newest();

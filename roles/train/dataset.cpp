@@ -21,21 +21,21 @@ Dataset::Dataset(Open open, Share share) : open_(std::move(open)), share_(share)
 
 Dataset Dataset::from_files(const std::string& path, Share share, const Layout& layout) {
   const auto files = list_parts(path);
-  const auto findings = std::make_shared<Findings>();
+  const Open open = [=](Share part, std::shared_ptr<Findings> findings) {
+    return read_files(files, layout, part, std::move(findings));
+  };
   try {
-    Dataset data([=](Share part) { return read_files(files, layout, part, findings); }, share);
-    data.findings_ = *findings;
-    return data;
+    return {open, share};
   } catch (const std::runtime_error&) {
     // An earlier bad line may be in another share. Whoever fails first should name that one.
-    const Dataset whole([&](Share all) { return read_files(files, layout, all); }, Share{});
+    const Dataset whole(open, Share{});
     throw;
   }
 }
 
 Dataset Dataset::generated(uint64_t rows, uint64_t seed, Share share) {
-  Dataset data([=](Share part) { return generate_clicks(rows, seed, part); }, share);
-  data.findings_.columns.emplace();
+  Dataset data([=](Share part, const auto&) { return generate_clicks(rows, seed, part); }, share);
+  data.findings_->columns.emplace();
   return data;
 }
 

@@ -18,23 +18,26 @@ class Dataset {
   static Dataset from_files(const std::string& path, Share share, const Layout& layout = {});
   static Dataset generated(uint64_t rows, uint64_t seed, Share share);
 
-  std::unique_ptr<RowReader> read() const { return open_(share_); }
+  // Another share of the same rows, which is read once too.
+  Dataset other(Share share) const { return {open_, share}; }
+
+  std::unique_ptr<RowReader> read() const { return open_(share_, findings_); }
   uint64_t rows() const { return fingerprint_.rows; }
   const Fingerprint& fingerprint() const { return fingerprint_; }
   int negative_label() const { return negative_label_; }
   double weight() const { return weight_; }
-  const std::optional<Columns>& columns() const { return findings_.columns; }
-  const std::string& doubt() const { return findings_.doubt; }
+  const std::optional<Columns>& columns() const { return findings_->columns; }
+  const std::string& doubt() const { return findings_->doubt; }
 
  private:
-  using Open = std::function<std::unique_ptr<RowReader>(Share)>;
+  using Open = std::function<std::unique_ptr<RowReader>(Share, std::shared_ptr<Findings>)>;
 
   Dataset(Open open, Share share);
 
   Open open_;
   Share share_;
   Fingerprint fingerprint_;
-  Findings findings_;
+  std::shared_ptr<Findings> findings_ = std::make_shared<Findings>();
   int negative_label_ = -1;
   double weight_ = 0;
 };

@@ -114,6 +114,9 @@ Snapshot::Snapshot(std::string path) : path_(std::move(path)) {
   }
   input.require(header_.factors <= kMaxFactors && header_.rule <= ps::Rule::kFtrl,
                 "its header describes no model");
+  const Position& position = header_.position;
+  input.require(position.batch == 0 || (position.shares > 0 && position.batch_size > 0),
+                "its header describes no step");
 }
 
 void Snapshot::save(const std::string& path, SnapshotHeader header,

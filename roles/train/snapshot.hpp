@@ -8,13 +8,9 @@
 
 #include "train/model.hpp"
 #include "train/origin.hpp"
+#include "train/position.hpp"
 
 namespace psrun::train {
-
-struct Position {
-  uint64_t epoch = 0;  // Finished epochs.
-  uint64_t batch = 0;  // Each trainer's finished batches of the next.
-};
 
 struct SnapshotHeader {
   uint32_t version = 1;  // In format 2 an Origin follows, and in format 3 Columns too.
@@ -22,8 +18,6 @@ struct SnapshotHeader {
   ps::Rule rule = ps::Rule::kSgd;
   int32_t negative_label = -1;
   Position position;
-  uint32_t trainers = 0;  // These two give `position.batch` its meaning.
-  uint32_t batch_size = 0;
 };
 
 struct DamagedFile : std::runtime_error {

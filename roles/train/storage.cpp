@@ -2,6 +2,8 @@
 
 #include <cinttypes>
 #include <filesystem>
+#include <psrun/sdk.hpp>
+#include <utility>
 
 #include "train/atomic_file.hpp"
 #include "train/liblinear.hpp"
@@ -31,12 +33,13 @@ uint32_t choose_factors(const Options& options, const std::optional<Snapshot>& s
 
 }  // namespace
 
-Storage::Storage(const Options& options, int trainers)
-    : options_(options), origin_(origin_of(options)) {
+Storage::Storage(const Options& options, const Identity& self)
+    : options_(options), self_(self), origin_(origin_of(options)) {
   if (!options.model_dir.empty()) prepare_folder(options.model_dir);
   if (!options.checkpoint_dir.empty()) {
     checkpoints_.emplace(options.checkpoint_dir);
-    if (options.epochs > 0) checkpoints_->lock();  // Scoring alone may read a running job's folder.
+    // Scoring alone may read a running job's folder.
+    if (options.epochs > 0) mark_ = checkpoints_->claim(self);
     start_ = checkpoints_->newest();
   }
   resuming_ = start_.has_value();
@@ -47,8 +50,6 @@ Storage::Storage(const Options& options, int trainers)
       .factors = choose_factors(options, start_),
       .rule = options.optimizer.rule,
       .negative_label = start_ ? start_->header().negative_label : -1,
-      .trainers = static_cast<uint32_t>(trainers),
-      .batch_size = options.batch_size,
   };
 }
 
@@ -73,7 +74,15 @@ Position Storage::restore(const Model& model) const {
   if (start_) start_->load_into(model);
   if (!resuming_) return {};
   const Position saved = start_->header().position;
-  return {saved.epoch, same_batches() ? saved.batch : 0};
+  // No trainer can take over a share that lies on another host.
+  const bool stranded =
+      options_.train.per_host && std::cmp_not_equal(saved.shares, self_.trainer_count);
+  return stranded ? Position{saved.epoch} : saved;
+}
+
+std::optional<uint32_t> Storage::saved_order() const {
+  if (!resuming_ || !start_->origin()) return std::nullopt;
+  return start_->origin()->data.order;
 }
 
 void Storage::accept(const Fingerprint& data) {
@@ -101,8 +110,9 @@ std::string Storage::objection() const {
     return std::string("with --optimizer ") + kRuleNames[static_cast<size_t>(saved.rule)];
   }
   // The batch size and the mode may change on the way, but with no step left they would be ignored.
-  if (finished() && saved.trainers == header_.trainers && !same_batches()) {
-    return "with --batch_size " + std::to_string(saved.batch_size);
+  if (finished() && std::cmp_equal(saved.position.shares, self_.trainer_count) &&
+      saved.position.batch == 0 && saved.position.batch_size != options_.batch_size) {
+    return "with --batch_size " + std::to_string(saved.position.batch_size);
   }
   if (!origin) return {};
   if (finished() && origin->asynchronous != origin_.asynchronous) {
@@ -115,23 +125,25 @@ std::string Storage::objection() const {
   return difference(*origin, origin_);
 }
 
-bool Storage::same_batches() const {
-  const SnapshotHeader& saved = start_->header();
-  return saved.trainers == header_.trainers && saved.batch_size == header_.batch_size;
+void Storage::describe_fresh_start() const {
+  if (start_) {
+    std::printf("loaded %s\n", start_->path().c_str());
+  } else if (options_.epochs == 0) {
+    std::fputs("warning: no --init_model, so nothing is learnt\n", stderr);
+  }
+  if (self_.restart_count == 0 || options_.epochs == 0) return;
+  const std::string cause = checkpoints_ ? options_.checkpoint_dir + " holds no checkpoint"
+                                         : "there is no --checkpoint_dir";
+  const std::string news = "starts again from the first epoch, since " + cause;
+  std::fprintf(stderr, "warning: training %s\n", news.c_str());
+  sdk_detail::Health::instance().warn(news);
 }
 
-void Storage::describe_start() const {
+void Storage::describe_start(const Position& position) const {
   if (start_ && columns_.nameless()) {
     std::fputs("warning: its columns are not recorded, so give the flags that it had\n", stderr);
   }
-  if (!resuming_) {
-    if (start_) {
-      std::printf("loaded %s\n", start_->path().c_str());
-    } else if (options_.epochs == 0) {
-      std::fputs("warning: no --init_model, so nothing is learnt\n", stderr);
-    }
-    return;
-  }
+  if (!resuming_) return describe_fresh_start();
   const SnapshotHeader& saved = start_->header();
   std::printf("resumed from %s, after %" PRIu64 " epochs and %" PRIu64 " batches\n",
               start_->path().c_str(), saved.position.epoch, saved.position.batch);
@@ -143,8 +155,8 @@ void Storage::describe_start() const {
     std::printf("nothing left to train: --epochs %" PRIu64
                 " counts the checkpoint's too; raise it to go on\n",
                 options_.epochs);
-  } else if (saved.position.batch > 0 && !same_batches()) {
-    std::puts("the trainer count or batch size has changed, so this epoch starts again");
+  } else if (position.batch < saved.position.batch) {
+    std::puts("the trainers have other shards than before, so this epoch starts again");
   }
   if (saved.rule != header_.rule)
     std::puts("the optimiser has changed, so its state starts afresh");

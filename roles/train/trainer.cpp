@@ -5,15 +5,17 @@
 #include <atomic>
 #include <bit>
 #include <cinttypes>
+#include <cmath>
 #include <csignal>
 #include <psrun/sdk.hpp>
 
 #include "train/atomic_file.hpp"
+#include "train/continuity.hpp"
 #include "train/divergence.hpp"
 #include "train/inputs.hpp"
+#include "train/portion.hpp"
 #include "train/report.hpp"
 #include "train/scores.hpp"
-#include "train/shuffle.hpp"
 #include "train/storage.hpp"
 
 namespace psrun::train {
@@ -62,6 +64,7 @@ class Trainer {
   int train_and_score() {
     join();
     ready();
+    if (!done()) open_epoch();  // It may take long, and until then a stop has nothing to save.
     // In sync mode a checkpoint needs everyone to stop after the same step.
     const bool delays_stop = options_.saves() && (leads() || synchronous());
     if (delays_stop) std::signal(SIGTERM, [](int) { stop_requested = true; });
@@ -92,13 +95,19 @@ class Trainer {
   bool synchronous() const { return options_.mode == ps::Mode::kSync; }
 
   // The servers add up a synchronous step's gradients; this makes the result a mean.
-  float gradient_scale() const {
-    return 1.0F / options_.batch_size / (synchronous() ? self_.trainer_count : 1);
+  float gradient_scale(const Position& at) const {
+    return 1.0F / at.batch_size / at.shares * (synchronous() ? 1 : self_.trainer_count);
   }
+
+  Position start_of(uint64_t epoch) const {
+    return {epoch, 0, static_cast<uint32_t>(self_.trainer_count), options_.batch_size};
+  }
+
+  void move_to(const Position& next) { position_ = next.batch > 0 ? next : start_of(next.epoch); }
 
   void open_model(uint32_t factors, bool hashed) {
     ps::Optimizer optimizer = options_.optimizer;
-    if (hashed && learns()) optimizer.epsilon = kPriorErrors * gradient_scale();
+    if (hashed && learns()) optimizer.epsilon = kPriorErrors * gradient_scale(start_of(0));
     model_ = std::make_unique<Model>(client_, factors, optimizer, options_.seed);
   }
 
@@ -110,11 +119,15 @@ class Trainer {
     if (const auto saved = leads() && !rejoined_ ? storage_->saved_columns() : std::nullopt) {
       open_model(storage_->factors(), saved->hashed);
       position_ = storage_->restore(*model_);
+      if (const auto order = storage_->saved_order()) position_order_ = *order;
     }
     const Report all =
         unpack(rejoined_ ? client_.barrier_before_joining() : meet(report(position_)));
-    position_ = all.next();
+    if (learns()) check_continuity(all);
     data_ = all.data();
+    const bool same_shares = all.position_order == kAnyOrder || all.position_order == data_.order;
+    move_to(same_shares || !learns() ? all.next() : Position{all.next().epoch});
+    position_order_ = kAnyOrder;
     agree_on_columns(all);
     open_model(static_cast<uint32_t>(all.factors), all.columns > 0);
     if (rejoined_) model_->throw_if_condemned();
@@ -124,7 +137,7 @@ class Trainer {
     }
     mean_weight_ = learns() ? all.weight / all.rows : 1;
     if (leads()) storage_->accept(data_);
-    if (leads() && !rejoined_) storage_->describe_start();
+    if (leads() && !rejoined_) storage_->describe_start(position_);
     if (leads() && learns()) {
       storage_->set_negative_label(all.zero_labels > 0 ? 0 : -1);
       model_->keep_sample(*inputs_.train.read());
@@ -136,6 +149,13 @@ class Trainer {
                   all.factors > 0 ? "a factorization machine" : "logistic regression", all.rows,
                   options_.generates_data() ? "generated " : "");
     }
+  }
+
+  void check_continuity(const Report& all) const {
+    if (all.remembered_marks != all.witnesses * all.mark) {
+      throw std::runtime_error(out_of_reach(options_.checkpoint_dir, self_));
+    }
+    if (self_.local_index == 0) remember_mark(static_cast<int>(all.mark));
   }
 
   // Each host may have other files, or none.
@@ -150,19 +170,22 @@ class Trainer {
     if (!saved || saved->hashed != nameless.hashed) storage_->accept(nameless);
   }
 
+  void open_epoch() {
+    const Share trainer{static_cast<uint64_t>(self_.index),
+                        static_cast<uint64_t>(self_.trainer_count)};
+    portion_ = std::make_unique<Portion>(inputs_.train, trainer, position_, options_.seed);
+  }
+
   void train_epoch() {
-    const uint64_t seed = (options_.seed * 1'000'003 + position_.epoch) * 1'000'003 + self_.index;
-    const auto rows = shuffle(inputs_.train.read(), seed);
-    for (uint64_t i = 0; i < position_.batch && batch_.fill(*rows, options_.batch_size); ++i)
-      beat();
     loss_ = loss_rows_ = loss_weight_ = magnitude_ = 0;
     const auto start = Clock::now();
     Report all;
     while (!all.ends_epoch() && !stopping_) {
-      all = play_round(*rows);
-      position_ = all.next();
+      all = play_round(*portion_);
+      move_to(all.next());
       stopping_ = all.stopping > 0;
     }
+    if (!done()) open_epoch();
     if (!leads()) return;
     if (all.ends_epoch()) {
       const std::chrono::duration<double> took = Clock::now() - start;
@@ -172,23 +195,25 @@ class Trainer {
     if (!done()) storage_->save_checkpoint(*model_, position_);
   }
 
-  Report play_round(RowReader& rows) {
-    const Position end{position_.epoch, position_.batch + (synchronous() ? 1 : kAsyncRoundBatches)};
-    for (uint64_t i = position_.batch; i < end.batch && batch_.fill(rows, options_.batch_size);
-         ++i) {
+  Report play_round(Portion& rows) {
+    Position end = position_;
+    end.batch += synchronous() ? 1 : kAsyncRoundBatches;
+    for (uint64_t i = position_.batch; i < end.batch && batch_.fill(rows, rows.batch_size()); ++i) {
       if (stops_alone()) return stop_report();
-      loss_ += model_->learn(batch_, gradient_scale() / mean_weight_);
+      loss_ += model_->learn(batch_, gradient_scale(position_) / mean_weight_);
       loss_rows_ += batch_.size();
       loss_weight_ += batch_.total_weight();
       magnitude_ += batch_.magnitude();
       const uint64_t share = inputs_.train.rows();
-      progress(position_.epoch * share + rows_in(i + 1), options_.epochs * share);
+      progress(position_.epoch * share + std::llround(rows.done_after(i + 1) * share),
+               options_.epochs * share);
     }
     beat();
     Report mine = report(end);
-    mine.rows_done = rows_in(end.batch);
+    mine.players = 1;
+    mine.finishers = rows.done_after(end.batch) == 1 ? 1 : 0;
     // Only at its end does a file show that it has changed.
-    while (mine.rows_done == mine.rows && batch_.fill(rows, kScoringBatchRows)) beat();
+    while (mine.finishers > 0 && batch_.fill(rows, kScoringBatchRows)) beat();
     const auto sums = meet(mine);
     return sums.empty() ? stop_report() : checked(unpack(sums));
   }
@@ -211,14 +236,18 @@ class Trainer {
     return alone;
   }
 
-  uint64_t rows_in(uint64_t batches) const {
-    return std::min(batches * options_.batch_size, inputs_.train.rows());
+  // Shards may be dealt to the hosts anew, so theirs also tells which trainer has them.
+  uint32_t order() const {
+    return inputs_.train.fingerprint().order *
+           (options_.train.per_host ? 2U * self_.index + 1 : 1U);
   }
 
   Report report(Position position) const {
-    Report mine{.rows = static_cast<double>(inputs_.train.rows()),
+    Report mine{.witnesses = remembered_mark_ ? 1.0 : 0.0,
+                .remembered_marks = static_cast<double>(remembered_mark_.value_or(0)),
+                .rows = static_cast<double>(inputs_.train.rows()),
                 .content = static_cast<double>(inputs_.train.fingerprint().content),
-                .order = static_cast<double>(inputs_.train.fingerprint().order),
+                .order = static_cast<double>(order()),
                 .weight = inputs_.train.weight(),
                 .readers = inputs_.train.columns() ? 1.0 : 0.0,
                 .columns = columns_hash_,
@@ -231,7 +260,11 @@ class Trainer {
     if (leads()) {
       mine.epoch = position.epoch;
       mine.batch = position.batch;
+      mine.shares = position.shares;
+      mine.batch_size = position.batch_size;
       mine.factors = storage_->factors();
+      mine.mark = storage_->mark();
+      mine.position_order = position_order_;
     }
     return mine;
   }
@@ -310,9 +343,12 @@ class Trainer {
   Storage* storage_;
   ps::Client client_;
   const double columns_hash_ = hash_of(inputs_.train.columns().value_or(Columns()));
+  const std::optional<int> remembered_mark_ = remembered_mark();
   std::unique_ptr<Model> model_;
+  std::unique_ptr<Portion> portion_;
   Batch batch_;
   Position position_;
+  double position_order_ = kAnyOrder;
   double loss_ = 0;
   double loss_rows_ = 0;
   double loss_weight_ = 0;
@@ -335,7 +371,7 @@ int run_trainer(const Options& options, const Identity& self) {
   if (self.index == 0) {
     for (const auto& warning : options.warnings)
       std::fprintf(stderr, "warning: %s\n", warning.c_str());
-    storage = std::make_unique<Storage>(options, self.trainer_count);
+    storage = std::make_unique<Storage>(options, self);
   }
   const Inputs inputs(options, self, storage.get());
   if (self.index == 0) inputs.describe();

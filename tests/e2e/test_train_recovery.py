@@ -84,10 +84,11 @@ def test_sigterm_saves_the_very_step(lab):
     assert predict(lab, *SAVING, *rest, trainers=3) == predict(lab, *SMALL, *rest, trainers=3)
 
 
-def test_other_trainers_repeat_the_unfinished_epoch(lab):
-    epoch = stop_within_an_epoch(lab, *SAVING, "--batch_size", 16)
-    assert train(lab, *SAVING, "--epochs", epoch + 1, trainers=3)["auc"] > LEARNED
-    assert "this epoch starts again" in lab.log("workerlog.0")
+def test_other_trainers_and_another_batch_size_finish_the_epoch_as_it_began(lab):
+    epochs = ("--epochs", stop_within_an_epoch(lab, *SAVING, "--batch_size", 16) + 1)
+    unbroken = list(map(float, predict(lab, *SMALL, *epochs, "--batch_size", 16)))
+    resumed = list(map(float, predict(lab, *SAVING, *epochs, trainers=3)))
+    assert resumed == pytest.approx(unbroken, abs=1e-3)
 
 
 def test_sigterm_saves_in_async_mode(lab):

@@ -32,7 +32,7 @@ def test_channels_and_folders_are_the_defaults(lab, has_checkpoints):
     expected = train(lab, "--train", "ml/input/data/train", "--test", "ml/input/data/test")
     assert train(lab, env=variables(lab.dir / "ml")) == expected
     assert (lab.dir / "ml/model/model.bin").exists()
-    assert len(list(lab.dir.glob("ml/checkpoints/*"))) == (2 if has_checkpoints else 0)
+    assert len(list(lab.dir.glob("ml/checkpoints/*.bin"))) == (2 if has_checkpoints else 0)
 
 
 def test_hyperparameters_come_in_the_toolkits_spelling(lab):

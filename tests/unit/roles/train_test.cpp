@@ -3,14 +3,17 @@
 
 #include <filesystem>
 #include <fstream>
+#include <set>
 
 #include "ps/hash.hpp"
 #include "train/clicks.hpp"
+#include "train/continuity.hpp"
 #include "train/dataset.hpp"
 #include "train/divergence.hpp"
 #include "train/fm.hpp"
 #include "train/folder_lock.hpp"
 #include "train/options.hpp"
+#include "train/portion.hpp"
 #include "train/scales.hpp"
 #include "train/scores.hpp"
 #include "train/shuffle.hpp"
@@ -192,6 +195,56 @@ TEST(Shuffle, PermutesTheRowsAsTheSeedSays) {
   std::ranges::sort(plain);
   std::ranges::sort(shuffled);
   EXPECT_TRUE(shuffled == plain);
+}
+
+// The hashes of each step's rows, when so many trainers go on from `start`.
+std::vector<std::multiset<uint64_t>> steps_of(uint64_t rows, uint64_t trainers, Position start) {
+  std::vector<std::multiset<uint64_t>> steps;
+  for (uint64_t index = 0; index < trainers; ++index) {
+    const Share trainer{index, trainers};
+    Portion portion(Dataset::generated(rows, 1, trainer), trainer, start, 1);
+    Row row;
+    for (size_t step = 0; portion.done_after(start.batch + step) < 1; ++step) {
+      steps.resize(std::max(steps.size(), step + 1));
+      for (size_t i = 0; i < portion.batch_size() && portion.next(row); ++i) {
+        steps[step].insert(hash_of(row));
+      }
+    }
+    EXPECT_FALSE(portion.next(row));
+  }
+  return steps;
+}
+
+TEST(Portion, AStepHasTheSameRowsWhateverTheNumberOfTrainers) {
+  for (const uint64_t rows : {2, 60, 61, 103}) {
+    for (const auto& [shares, size] : {std::pair{1U, 1U}, {1, 7}, {3, 4}, {4, 1}, {6, 5}}) {
+      const auto unbroken = steps_of(rows, shares, {0, 0, shares, size});
+      std::set<uint64_t> visited;
+      for (const auto& step : unbroken) visited.insert(step.begin(), step.end());
+      ASSERT_EQ(visited.size(), rows);
+      for (uint64_t trainers = 1; trainers < 9; ++trainers) {
+        for (uint64_t batch = 0; batch < unbroken.size(); batch += 2) {
+          ASSERT_EQ(steps_of(rows, trainers, {0, batch, shares, size}),
+                    std::vector(unbroken.begin() + batch, unbroken.end()));
+        }
+      }
+    }
+  }
+}
+
+TEST(Portion, TrainersGetEqualPartsOfAStep) {
+  for (uint64_t index = 0; index < 6; ++index) {
+    const Share trainer{index, 6};
+    EXPECT_EQ(Portion(Dataset::generated(99, 1, trainer), trainer, {0, 1, 4, 3}, 1).batch_size(),
+              2);
+  }
+}
+
+TEST_F(Files, AFolderKeepsTheMarkOfTheAttemptThatFirstUsedIt) {
+  EXPECT_EQ(mark_folder(folder_, {.restart_count = 2, .job_id = "a"}), 2);
+  EXPECT_EQ(mark_folder(folder_, {.restart_count = 3, .job_id = "a"}), 2);
+  EXPECT_EQ(folder_mark(folder_, {.job_id = "b"}), std::nullopt);
+  EXPECT_EQ(mark_folder(folder_, {.restart_count = 4, .job_id = "b"}), 4);
 }
 
 TEST_F(Files, TheFactorizationMachineMatchesItsDefinitionAndItsSlopes) {
