@@ -213,6 +213,8 @@ class Server::Impl {
       note += as_text(bytes_of(trainer.answered));
       note += static_cast<char>(trainer.state == State::kFinished);
     }
+    note += as_text(bytes_of(sums_.size()));
+    note += as_text(std::as_bytes(std::span(sums_)));
     journal_.write("trainers", note.append(last_answer_.to_string_view()));
   }
 
@@ -225,6 +227,8 @@ class Server::Impl {
       if (take<char>(rest) != 0) trainer.state = State::kFinished;
     }
     finished_ = std::ranges::count(trainers_, State::kFinished, &Trainer::state);
+    sums_.resize(take<size_t>(rest));
+    for (double& sum : sums_) sum = take<double>(rest);
     last_answer_ = frame(rest);
   }
 

@@ -30,6 +30,17 @@ class Saves : public testing::Test {
   Keys keys = Keys(60);
 };
 
+TEST_F(Saves, AServerThatComesBackKnowsTheSumsOfTheLatestBarrier) {
+  setenv("PSRUN_RESTART", "process", 1);
+  setenv("PSRUN_HEALTH", ("ipc://" + (root / "health").string()).c_str(), 1);
+  const Job first_life(1, 1);
+  Client(first_life.trainer(0)).barrier(Doubles{3, 4});
+  const Job second_life(1, 1);
+  unsetenv("PSRUN_RESTART");
+  unsetenv("PSRUN_HEALTH");
+  EXPECT_EQ(Client(second_life.trainer(0)).barrier_before_joining(), (Doubles{3, 4}));
+}
+
 // One trainer with every kind of table.
 struct Model {
   explicit Model(int servers) : job(servers, 1), client(job.trainer(0)) {
