@@ -18,35 +18,37 @@ std::string memory_path() {
   return std::filesystem::path(socket.substr(kScheme.size())).replace_filename("train.mark");
 }
 
-std::optional<int> read_mark(std::istream& file) {
+std::string text_of(int mark, const Identity& self) {
+  return self.job_id + "\n" + std::to_string(mark) + "\n";
+}
+
+std::optional<int> read_mark(const std::string& path, const Identity& self) {
+  std::ifstream file(path);
+  std::string job;
   int mark = 0;
-  return file >> mark ? std::optional(mark) : std::nullopt;
+  if (std::getline(file, job) >> mark && job == self.job_id) return mark;
+  return std::nullopt;
 }
 
 }  // namespace
 
 std::optional<int> folder_mark(const std::string& folder, const Identity& self) {
-  std::ifstream file(folder + kMarkName);
-  std::string job;
-  return std::getline(file, job) && job == self.job_id ? read_mark(file) : std::nullopt;
+  return read_mark(folder + kMarkName, self);
 }
 
 int mark_folder(const std::string& folder, const Identity& self) {
   if (const auto mark = folder_mark(folder, self)) return *mark;
   AtomicFile file(folder + kMarkName);
-  file.write(self.job_id + "\n" + std::to_string(self.restart_count) + "\n");
+  file.write(text_of(self.restart_count, self));
   file.commit();
   return self.restart_count;
 }
 
-std::optional<int> remembered_mark() {
-  std::ifstream file(memory_path());
-  return read_mark(file);
-}
+std::optional<int> remembered_mark(const Identity& self) { return read_mark(memory_path(), self); }
 
 // A container may hide that folder. The job then has only the warning of a start from nothing.
-void remember_mark(int mark) {
-  if (!remembered_mark()) std::ofstream(memory_path()) << mark;
+void remember_mark(int mark, const Identity& self) {
+  if (!remembered_mark(self)) std::ofstream(memory_path()) << text_of(mark, self);
 }
 
 std::string out_of_reach(const std::string& checkpoint_dir, const Identity& self) {

@@ -15,8 +15,8 @@ std::optional<int> folder_mark(const std::string& folder, const Identity& self);
 // Gives the folder a mark that no other folder of this job has, unless it has one.
 int mark_folder(const std::string& folder, const Identity& self);
 
-std::optional<int> remembered_mark();
-void remember_mark(int mark);
+std::optional<int> remembered_mark(const Identity& self);
+void remember_mark(int mark, const Identity& self);
 
 // The cause and the remedy, for an attempt whose mark is not the remembered one.
 std::string out_of_reach(const std::string& checkpoint_dir, const Identity& self);

@@ -155,7 +155,7 @@ class Trainer {
     if (all.remembered_marks != all.witnesses * all.mark) {
       throw std::runtime_error(out_of_reach(options_.checkpoint_dir, self_));
     }
-    if (self_.local_index == 0) remember_mark(static_cast<int>(all.mark));
+    if (self_.local_index == 0) remember_mark(static_cast<int>(all.mark), self_);
   }
 
   // Each host may have other files, or none.
@@ -343,7 +343,7 @@ class Trainer {
   Storage* storage_;
   ps::Client client_;
   const double columns_hash_ = hash_of(inputs_.train.columns().value_or(Columns()));
-  const std::optional<int> remembered_mark_ = remembered_mark();
+  const std::optional<int> remembered_mark_ = remembered_mark(self_);
   std::unique_ptr<Model> model_;
   std::unique_ptr<Portion> portion_;
   Batch batch_;

@@ -177,7 +177,12 @@ def rehearse(lab, hosts, channel, *flags):
 
 @pytest.mark.parametrize(
     ("channel", "hosts", "exact"),
-    [("channel", 3, True), ("sharded_channel", 2, True), ("sharded_channel", 3, False)],
+    [
+        ("channel", 3, True),
+        ("sharded_channel", 2, True),
+        ("sharded_channel", 2, False),
+        ("sharded_channel", 3, False),
+    ],
 )
 def test_a_spot_restart_resumes_within_the_epoch(lab, channel, hosts, exact):
     for part in range(3):
@@ -186,6 +191,8 @@ def test_a_spot_restart_resumes_within_the_epoch(lab, channel, hosts, exact):
     wait_until(lambda: any(process["progress"] for process in status(lab)["processes"]))
     first.send(signal.SIGTERM)
     first.expect(143)
+    if not exact:
+        os.rename(lab.dir / "rows/0", lab.dir / "rows/3")  # The files are dealt in order.
     out = rehearse(lab, hosts, channel, DOWNLOAD).expect(0).out
     assert re.search("after 0 epochs and [1-9]", out) and ("starts again" in out) != exact
     counts = visits(lab.dir / "logs/sagemaker/2/model", 2 if exact else hosts)
