@@ -36,6 +36,7 @@ Client::Impl::Impl(const Identity& self, const ClientOptions& options)
     : synchronous(options.mode == Mode::kSync),
       trainer(options.read_only ? kReader : self.index),
       trainer_count(self.trainer_count),
+      restarted(self.restart_count > 0),
       endpoints_(self.servers),
       job_id_(self.job_id),
       key_(self.server_key),

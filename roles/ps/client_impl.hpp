@@ -65,6 +65,7 @@ class Client::Impl {
   const bool synchronous;
   const uint32_t trainer;
   const uint32_t trainer_count;
+  const bool restarted;
   std::vector<double> barrier_before_joining;
 
  private:

@@ -2,6 +2,7 @@
 // the servers through the steps.
 #include <filesystem>
 #include <numeric>
+#include <psrun/sdk.hpp>
 
 #include "ps/client_impl.hpp"
 
@@ -96,6 +97,10 @@ std::optional<std::string> Client::load(const std::string& folder) {
     impl_->order(FileStep::kFind, save, path, [&](Bytes result) {
       if (save.server_count == 0) save = take<SaveId>(result);
     });
+    if (save.server_count == 0 && impl_->restarted) {
+      sdk_detail::Health::instance().warn(
+          "has nothing to resume from, since no server finds a save in " + path);
+    }
     if (save.server_count == 0) return false;
     impl_->order_or_undo(FileStep::kStage, FileStep::kUnstage, save, path);
     impl_->order(FileStep::kAdopt, save, path);

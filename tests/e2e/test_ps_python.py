@@ -249,6 +249,15 @@ def test_a_killed_server_is_named_and_the_job_resumes_from_its_save(lab):
     assert lab.result()["history"][0]["cause"]["process"] == "pserver.1"
 
 
+def test_psrun_warns_when_a_later_attempt_finds_no_save(lab):
+    code = """
+        assert ps.Client().load("state", missing_ok=True) is None
+        sys.exit(me.restart_count == 0)
+    """
+    said = f"trainer.0 has nothing to resume from, since no server finds a save in {lab.dir}/state"
+    assert start(lab, code, "--max_restart=1").expect(0).err.count(said) == 1
+
+
 def test_a_full_disk_fails_the_save_and_keeps_the_last_one(lab, network):
     code = """
         client = ps.Client()
