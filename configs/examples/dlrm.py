@@ -45,7 +45,8 @@ parser = argparse.ArgumentParser()
 for name in ("train", "test"):
     channel = os.getenv(f"SM_CHANNEL_{name.upper()}")
     parser.add_argument(f"--{name}", type=Path, default=channel, required=not channel)
-parser.add_argument("--checkpoint", default="dlrm-state")
+spot = Path(os.getenv("SM_MODEL_DIR", "."), "../checkpoints/dlrm")  # SageMaker brings it back.
+parser.add_argument("--checkpoint", default=spot if "SM_MODEL_DIR" in os.environ else "dlrm-state")
 parser.add_argument("--model_dir", type=Path, default=os.getenv("SM_MODEL_DIR", "."))
 for name, default in dict(epochs=1, batch=64, save_every=50).items():
     parser.add_argument(f"--{name}", type=int, default=default)
@@ -66,18 +67,18 @@ if saved := client.load(flags.checkpoint, missing_ok=True):
 
 stops = []
 signal.signal(signal.SIGTERM, lambda *_: stops.append(1))
-per_epoch = max(len(train) // flags.batch, 1)
-batches = [
-    b for _ in range(flags.epochs) for b in torch.randperm(len(train)).tensor_split(per_epoch)
-]
+# A step has the same rows, and the same gradient, however many trainers divide it.
+orders = [torch.randperm(len(train)) for _ in range(flags.epochs)]
+batches = [b for order in orders for b in order.tensor_split(max(len(train) // flags.batch, 1))]
 for step, batch in enumerate(batches[done:], done + 1):
     counts, ids, labels = train[batch[rank::world]]
     optimizer.zero_grad()
-    nn.functional.binary_cross_entropy_with_logits(model(counts, ids), labels).backward()
+    losses = nn.BCEWithLogitsLoss(reduction="none")(model(counts, ids), labels)
+    (losses.sum() * world / len(batch)).backward()
     optimizer.step()
     psrun.progress(step, len(batches))
     (stopping,) = client.barrier([len(stops)])  # All must stop after the same step.
-    if stopping or step % flags.save_every == 0:
+    if stopping or step % flags.save_every == 0 or step == len(batches):
         torch.save((step, model.state_dict(), optimizer.state_dict()), state := io.BytesIO())
         client.save(flags.checkpoint, extra=state.getvalue())
         print(f"saved step {step}")

@@ -7,8 +7,9 @@ import signal
 
 import pytest
 from frameworks import CONFIGS, JOBS
-from harness import BUILD, SHARED, require_python_client
+from harness import BUILD, SHARED, require_python_client, wait_until
 from test_psctl import status
+from test_train_resized import DOWNLOAD
 
 pytestmark = pytest.mark.frameworks
 FLAGS = ("--framework=torch", "--builtin_servers", f"--env=PYTHONPATH={BUILD}/python")
@@ -30,13 +31,15 @@ def test_reading_freezing_prefetching_mistakes_and_other_rules(cluster):
     cluster.run(1, *FLAGS, "--worker_num=1", JOBS / "torch_embeddings.py", "alone")
 
 
-def write_clicks(lab):
+def write_clicks(lab, unique=False):
     """In Criteo's layout. Only a category tells the label."""
     draw = random.Random(0)
     for name, count in (("train", 3200), ("test", 300)):
         rows = []
-        for _ in range(count):
+        for row in range(count):
             ids = [draw.randrange(10) for _ in range(26)]
+            if unique:
+                ids[-1] = row
             cells = [ids[0] % 2, "", -1, *draw.choices(range(9), k=11), *(f"{n:08x}" for n in ids)]
             rows.append("\t".join(map(str, cells)) + "\n")
         lab.write(f"{name}/part.tsv", "".join(rows))
@@ -57,15 +60,59 @@ def test_dlrm_on_two_hosts_resumes_after_a_kill_as_if_there_had_been_none(lab, c
     assert scores(leader.expect(0).out) == scores(undisturbed.out) and scores(leader.out)[0] > 0.9
 
 
+def test_dlrm_loses_no_step_to_an_arrival_and_a_notice(lab, cluster):
+    write_clicks(lab, unique=True)
+    program = [DLRM, "--train=train", "--test=test", "--batch=8", "--save_every=1000"]
+    undisturbed = cluster.run(1, *FLAGS, "--worker_num=1", *program, "--checkpoint=other")[0]
+    flags = [*FLAGS, "--nnodes=1:2", "--servers_per_node=1", "--last_call=0", "--log_dir=job"]
+    flags += [f"--master={cluster.hosts(2)[0].address}:6169"]
+
+    def step():
+        reports = [process["progress"] for process in status(lab, "job")["processes"]]
+        return max(report["done"] if report else 0 for report in reports)
+
+    def resumed(count):
+        return int(
+            re.findall(r"resumed after step (\d+)", leader.wait_for("resumed", count).out)[-1]
+        )
+
+    leader = cluster.start_on(0, *flags, *program)
+    wait_until(lambda: (lab.dir / "job/workerlog.0").exists())
+    before_arrival = wait_until(step)
+    follower = cluster.start_on(1, *flags, *program)
+    assert (first := resumed(1)) >= before_arrival
+    before_notice = wait_until(lambda: (done := step()) > first and done)
+    follower.send(signal.SIGTERM)
+    follower.expect(143)
+    assert before_notice <= resumed(2) < 400
+    assert scores(leader.expect(0).out) == pytest.approx(scores(undisturbed.out), abs=0.002)
+    # Each row has a category of its own, which is stored only once it is learnt from.
+    assert f"rows={25 * 10 + 3200}" in leader.out and "saved step 400" in leader.out
+
+
+def test_dlrm_fails_when_a_newcomer_cannot_see_its_save(lab, cluster):
+    write_clicks(lab)
+    (lab.dir / "disk").mkdir()
+    first, second = cluster.hosts(2)
+    second.run("mount", "-t", "tmpfs", "tmpfs", lab.dir / "disk")
+    words = [*FLAGS, "--nnodes=1:2", "--last_call=0", f"--master={first.address}:6169", DLRM]
+    words += ["--train=train", "--test=test", "--epochs=100", f"--checkpoint={lab.dir}/disk/state"]
+    leader = cluster.start_on(0, *words).wait_for("saved step")
+    cluster.start_on(1, *words).expect(1)
+    assert "use a folder that all hosts share" in leader.expect(1).err
+
+
 def test_dlrm_in_a_sagemaker_rehearsal_resumes_after_a_spot_interruption(lab, cluster):
     write_clicks(lab)
     flags = ["--local_nodes=2", "--platform=sagemaker", "--interrupt_after=checkpoint"]
     flags += ["--channel=train=train", "--channel=test=test", "--hyperparameter=epochs=4"]
-    flags += ["--hyperparameter=checkpoint=/opt/ml/checkpoints/dlrm"]
     (run,) = cluster.run(1, *FLAGS, *flags, DLRM)
     before, resumed, _ = re.split(r"resumed after step (\d+)", run.out, maxsplit=1)
     assert re.findall(r"saved step (\d+)", before)[-1] == resumed and scores(run.out)[0] > 0.9
     assert (lab.dir / "logs/sagemaker/2/model/dlrm.pt").exists()
+    (alone,) = cluster.run(1, *FLAGS, "--local_nodes=1", flags[1], *flags[3:], DOWNLOAD, DLRM)
+    assert f"resumed after step {resumed}" in alone.out
+    assert scores(alone.out) == pytest.approx(scores(run.out), abs=0.002)
 
 
 @pytest.mark.skipif(not (SHARED / "data/clicks").exists(), reason="needs ../shared/data/clicks")
