@@ -131,9 +131,11 @@ def main() -> None:
     rows: dict[str, tuple[str, Callable[[Cluster], str]]] = {
         "A node gets notice": ("2:3", lambda job: recovery(job, Cluster.notify, 2)),
         "... and a spare is there": ("2:2", lambda job: recovery(job, Cluster.notify, 1)),
+        "The leader gets notice": ("2:3", lambda job: recovery(job, Cluster.notify, 0)),
         "A node is killed": ("2:3", lambda job: recovery(job, Cluster.kill, 2)),
         "The leader is killed": ("2:3", lambda job: recovery(job, Cluster.kill, 0)),
         "A node falls silent": ("2:3", lambda job: recovery(job, Cluster.cut, 2)),
+        "The leader falls silent": ("2:3", lambda job: recovery(job, Cluster.cut, 0)),
         "Goodput": ("2:3", lambda job: goodput(job, flags.minutes)),
     }
     chosen = [

@@ -79,6 +79,17 @@ def test_two_resizes_within_an_epoch_lose_no_step_and_visit_each_row_once(lab):
     assert visits(lab.dir / "model", 4) == [1] * ROWS
 
 
+def test_the_leaders_notice_loses_no_step_either(lab):
+    lab.write("rows", numbered_rows())
+    words = ("train", "--train=rows", *COUNTING, *SAVES, "--model_dir=model")
+    job = Training(lab, *words, nnodes="1:2", flags=["--last_call=1h"]).add(0, 1)
+    job.nodes[0].wait_for("training logistic")
+    before = job.wait_for_progress()
+    job.nodes[0] = job.give_notice(0).nodes.pop(1)
+    assert job.resumed(1)[1] >= round(before * ROWS / 4) > 0
+    assert job.finish("logs1") == [2, 1] and visits(lab.dir / "model", 4) == [1] * ROWS
+
+
 def test_in_async_mode_a_notice_keeps_the_weights_and_skips_no_row(lab):
     lab.write("rows", numbered_rows(last=4 * ROWS))
     words = ("train", "--train=rows", *COUNTING, *SAVES, "--model_dir=model", "--mode=async")

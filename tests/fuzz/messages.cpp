@@ -29,9 +29,13 @@ void report(const JobSpec& spec, const Ending& ending) {
           "another node's text is made printable");
 }
 
-/// A follower whose processes start at once, and end when they are signalled.
+/// A node whose processes start at once, and end when they are signalled.
 class Follower {
  public:
+  explicit Follower(JobSpec job) : spec(std::move(job)) {}
+
+  bool leads() const { return launcher_.node().leads(); }
+
   void deliver(const Event& event) {
     for (const Action& action : launcher_.step(now_, event)) act(action);
   }
@@ -44,13 +48,19 @@ class Follower {
     }
   }
 
-  const JobSpec spec = job_on_two_nodes();
+  const JobSpec spec;
   bool agreed = false;
 
  private:
   void act(const Action& action) {
     if (const auto* send = std::get_if<action::SendToLeader>(&action)) {
-      encode(std::get<Report>(send->message));
+      const auto& report = std::get<Report>(send->message);
+      encode(report);
+      if (leads()) deliver(event::Reported{"own", report});
+    } else if (const auto* sent = std::get_if<action::SendToNode>(&action)) {
+      DirectiveEncoder().encode(sent->message);
+      const auto* directive = std::get_if<Directive>(&sent->message);
+      if (directive != nullptr && sent->route == "own") deliver(event::Heard{*directive});
     } else if (const auto* claim = std::get_if<action::ClaimPorts>(&action)) {
       deliver(event::PortsClaimed{imagine_roster(spec, {})[claim->position.rank]});
     } else if (const auto* signal = std::get_if<action::Signal>(&action)) {
@@ -100,7 +110,7 @@ bool reports(std::string_view input) {
 }
 
 bool directives(std::string_view input) {
-  Follower follower;
+  Follower follower(job_on_two_nodes());
   for (const std::string& line : split(input, '\n')) {
     const auto message = decode_from_leader(line, follower.spec);
     if (const auto* heard = std::get_if<Directive>(&message))
@@ -108,6 +118,25 @@ bool directives(std::string_view input) {
     follower.wait();
   }
   return follower.agreed;
+}
+
+bool elections(std::string_view input) {
+  JobSpec spec = job_on_two_nodes();
+  spec.cluster.min_nodes = 1;
+  Follower follower(spec);
+  for (const std::string& line : split(input, '\n')) {
+    const auto message = decode_from_node(line, spec);
+    const auto order = decode_from_leader(line, spec);
+    if (const auto* beacon = std::get_if<Beacon>(&message)) {
+      follower.deliver(event::Beaconed{beacon->backs == 0 ? "" : "other", *beacon});
+    } else if (const auto* report = std::get_if<Report>(&message); report && report->node != 0) {
+      follower.deliver(event::Reported{cat(report->node), *report});
+    } else if (const auto* directive = std::get_if<Directive>(&order)) {
+      follower.deliver(event::Heard{*directive});
+    }
+    follower.wait();
+  }
+  return follower.leads();
 }
 
 bool role_messages(std::string_view input) {

@@ -11,6 +11,7 @@ namespace psrun::fuzz {
 
 bool reports(std::string_view input);
 bool directives(std::string_view input);
+bool elections(std::string_view input);
 bool role_messages(std::string_view input);
 bool events(std::string_view input);
 bool pmi(std::string_view input);
@@ -31,25 +32,16 @@ bool ps_requests(std::string_view input);
 
 /// By the name of the folder that holds its samples.
 inline const std::map<std::string, bool (*)(std::string_view)> kTargets = {
-    {"reports", reports},
-    {"directives", directives},
-    {"role_messages", role_messages},
-    {"events", events},
-    {"pmi", pmi},
-    {"role_output", role_output},
-    {"flags", flags},
-    {"job_file", job_file},
-    {"host_file", host_file},
-    {"slurm_nodes", slurm_nodes},
-    {"sagemaker_files", sagemaker_files},
-    {"libsvm", libsvm},
-    {"libffm", libffm},
-    {"criteo", criteo},
-    {"csv", csv},
-    {"any_format", any_format},
-    {"checkpoint", checkpoint},
-    {"saved_rows", saved_rows},
-    {"ps_requests", ps_requests},
+    {"reports", reports},         {"directives", directives},
+    {"elections", elections},     {"role_messages", role_messages},
+    {"events", events},           {"pmi", pmi},
+    {"role_output", role_output}, {"flags", flags},
+    {"job_file", job_file},       {"host_file", host_file},
+    {"slurm_nodes", slurm_nodes}, {"sagemaker_files", sagemaker_files},
+    {"libsvm", libsvm},           {"libffm", libffm},
+    {"criteo", criteo},           {"csv", csv},
+    {"any_format", any_format},   {"checkpoint", checkpoint},
+    {"saved_rows", saved_rows},   {"ps_requests", ps_requests},
 };
 
 inline void promise(bool kept, const char* what) {
