@@ -1,6 +1,7 @@
-// Replay one seed, with its story told:  PSRUN_SIM_SEED=17 build/tests/sim_test
-// --gtest_filter='*Seeds*' PSRUN_SIM_SEEDS and PSRUN_SIM_NODES change the number of seeds and the
-// size of the large job.
+// Replay one seed, with its story told:
+//   PSRUN_SIM_SEED=17 build/tests/sim_test --gtest_filter='*Seeds*'
+// Seeds run from PSRUN_SIM_FIRST up to PSRUN_SIM_SEEDS. PSRUN_SIM_NODES is the size of the large
+// job.
 
 #include <gtest/gtest.h>
 
@@ -24,7 +25,8 @@ void run_seeds(const std::function<Scenario(int)>& make, int seeds,
   const int end = only >= 0 ? only + 1 : setting("PSRUN_SIM_SEEDS", seeds);
   std::map<int, int> verdicts;
   int failed = 0;
-  for (int seed = std::max(only, 0); seed < end && failed < 10; ++seed) {
+  for (int seed = only >= 0 ? only : setting("PSRUN_SIM_FIRST", 0); seed < end && failed < 10;
+       ++seed) {
     const Scenario scenario = make(seed);
     World world(scenario);
     const Referee& referee = world.run();

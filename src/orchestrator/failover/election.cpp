@@ -152,7 +152,8 @@ void Election::give_up(std::optional<Duration> silence, std::optional<Cause> far
 void Election::hear_farewell(const Beacon& beacon) {
   if (!departed_.insert({beacon.node, {beacon.backs, now_}}).second) return;
   if (leads()) return excuse_the_departed();
-  // What it held may have been committed with its vote, which nobody can ask for again.
+  // Its vote may have begun a term or committed a handover, and nobody can ask it again.
+  ballot_ = std::max(ballot_, beacon.ballot);
   if (beacon.handover && beacon.handover->edition > edition()) handover_ = beacon.handover;
   vacancy_.leases_end_at = std::max(vacancy_.leases_end_at, after(now_, beacon.leases_left));
   if (beacon.node == leader()) return give_up(std::nullopt, beacon.farewell);

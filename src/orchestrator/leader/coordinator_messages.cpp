@@ -123,7 +123,8 @@ void Coordinator::absorb(NodeRecord& node, const Report& report) {
     if (ending->kind == Cause::Kind::kStopRequest) latecomers_until_ = {};
     conclude(std::move(*ending));
   }
-  if (report.state.wants_kill && phase_ == Phase::kStopping) enter(phase_, Order::kKill);
+  if (report.state.wants_kill && phase_ == Phase::kStopping && attempt_.order != Order::kKill)
+    enter(phase_, Order::kKill);
   if (spec_.cluster.elastic()) hear_of_lease(node, report.state);
   if (report.state.attempt == attempt_.number && !common_.outcome && !node.spare)
     absorb_attempt(node, report);
