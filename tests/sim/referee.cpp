@@ -229,7 +229,8 @@ void Referee::check_term(int host, const Directive& directive) {
 
 void Referee::lost_touch(int host, const reason::LeaderLost& loss) {
   // It may miss the next attempt, through no fault of its own.
-  if (loss.silence && hosts_[leader_].struck) hosts_[host].struck = true;
+  if (loss.silence ? hosts_[leader_].struck : std::ranges::count(roster_, host) == 0)
+    hosts_[host].struck = true;
   const Strings& unheard = loss.unheard;
   const auto struck = [this](const std::string& name) { return hosts_[host_at(name)].struck; };
   if (unheard.empty() || scenario_.story != Story::kResize) return;

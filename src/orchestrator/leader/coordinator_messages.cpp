@@ -189,7 +189,8 @@ Directive Coordinator::directive_for(const NodeRecord& node) {
 
 std::optional<Route> Coordinator::route_to(int rank) const {
   const NodeRecord* node = nodes_.at_rank(rank);
-  return node != nullptr && node->present ? std::optional(node->route) : std::nullopt;
+  if (node == nullptr || !node->present || node->route.empty()) return std::nullopt;
+  return node->route;
 }
 
 }  // namespace psrun
