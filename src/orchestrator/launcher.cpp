@@ -64,7 +64,8 @@ void Launcher::on(const event::Tick& tick) {
   heed_election();
   if (now_ >= node_.next_deadline()) node_.step(now_, tick);
   if (coordinator_ && now_ >= coordinator_->next_deadline()) coordinate(tick);
-  if (coordinator_ && coordinator_->ready_to_hand_over()) node_.step(now_, Node::Relieved{});
+  if (coordinator_ && coordinator_->ready_to_hand_over() && node_.phase() < Node::Phase::kLeaving)
+    node_.step(now_, Node::Relieved{});
 }
 
 void Launcher::on(const event::Beaconed& event) {

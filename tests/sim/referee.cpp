@@ -133,6 +133,7 @@ void Referee::check_resizes(const Outcome& outcome) {
 void Referee::started(int host, ProcessId id, int restart_count, const RoleSpec& role) {
   const bool trainer = role.awaited;
   ++starts_;
+  hosts_[host].setting_up = role.sets_up ? id : kNoProcess;
   check_order(host, role);
   narrate(now_, host, cat("starts ", id));
   expect(!hosts_[host].stopping, "nothing starts after its node began to stop", host);
@@ -163,6 +164,7 @@ void Referee::signalled(int host, const action::Signal& request) {
   const auto [id, signal, to] = request;
   narrate(now_, host, cat(signal_name(signal), " to ", id));
   expect(hosts_[host].alive.contains(id), "no reaped process is signalled", host);
+  if (signal == SIGTERM || signal == SIGKILL) hosts_[host].setting_up = kNoProcess;
   if (outdated(host)) return;
   Run& run = runs_[id];
   if (signal == SIGUSR1)
@@ -196,13 +198,13 @@ void Referee::signalled(int host, const action::Signal& request) {
 
 void Referee::exited(int host, ProcessId id, ExitStatus status) {
   narrate(now_, host, cat(id, " ", status.describe()));
-  if (outdated(host)) return;
-  Run& run = runs_[id];
-  run.exit = status;
-  if (run.sets_up && status.ok() && !run.signalled && !run.complained) {
+  if (hosts_[host].setting_up == id && status.ok() && (outdated(host) || !runs_[id].complained)) {
     hosts_[host].set_up = true;
     ++setups_done_;
   }
+  if (outdated(host)) return;
+  Run& run = runs_[id];
+  run.exit = status;
   const JobSpec& spec = scenario_.spec;
   const bool may_be_forgiven =
       (run.trainer && spec.recovery.tolerated > 0) || !spec.end_with.empty();

@@ -72,6 +72,7 @@ class Referee {
     bool running = false;
     bool stopping = false;
     bool suspended = false;
+    ProcessId setting_up = kNoProcess;
     bool set_up = false;
     int attempt = -1;
     Time booted_at{};
