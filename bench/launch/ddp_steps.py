@@ -1,6 +1,7 @@
 """The job of elastic.py: DDP that takes 0.1 s a step, and saves every 10 steps and on SIGTERM.
 
 Usage: ddp_steps.py SECONDS, after which a collective gives up on a silent peer.
+SIGTERM is left alone if the folder has a file named no_handler.
 """
 
 import os
@@ -24,7 +25,8 @@ def train() -> None:
     saved, stop = Path("saved"), torch.zeros(1)
     step = int(saved.read_text()) if saved.exists() else 0
     signals = []
-    signal.signal(signal.SIGTERM, lambda *_: signals.append(1))
+    if not Path("no_handler").exists():
+        signal.signal(signal.SIGTERM, lambda *_: signals.append(1))
     note("training")
     while not stop:
         model(torch.ones(8, 64)).sum().backward()

@@ -17,6 +17,7 @@ from stage import Stage, descendants, fresh_stage, read
 
 JOB = str(Path(__file__).with_name("ddp_steps.py"))
 PATIENCE = 60
+NO_HANDLER = "... and no trainer handles SIGTERM"
 SHORT_TIMERS = "keep_alive_interval=1,keep_alive_max_attempt=3,last_call_timeout=1"
 
 
@@ -42,7 +43,7 @@ def launchers(psrun: str, torchrun: str) -> list[Launcher]:
 
     return [
         Launcher("psrun", ours()),
-        Launcher("psrun, short timers", ours("--node_timeout=3", "--last_call=1")),
+        Launcher("psrun, short timers", ours("--node_timeout=3", "--last_call=1", "--grace=1")),
         Launcher("torchrun", theirs()),
         Launcher("torchrun, short timers", theirs(SHORT_TIMERS), 10),
     ]
@@ -135,6 +136,7 @@ def main() -> None:
         "A node is killed": ("2:3", lambda job: recovery(job, Cluster.kill, 2)),
         "The leader is killed": ("2:3", lambda job: recovery(job, Cluster.kill, 0)),
         "A node falls silent": ("2:3", lambda job: recovery(job, Cluster.cut, 2)),
+        NO_HANDLER: ("2:3", lambda job: recovery(job, Cluster.cut, 2)),
         "The leader falls silent": ("2:3", lambda job: recovery(job, Cluster.cut, 0)),
         "Goodput": ("2:3", lambda job: goodput(job, flags.minutes)),
     }
@@ -148,6 +150,8 @@ def main() -> None:
         print("|", name, end=" |", flush=True)
         for launcher in chosen:
             with fresh_stage() as stage:
+                if name == NO_HANDLER:
+                    (stage.folder / "no_handler").touch()
                 print("", measure(Cluster(stage, launcher, nnodes)), end=" |", flush=True)
         print()
 
