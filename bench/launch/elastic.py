@@ -35,7 +35,10 @@ def launchers(psrun: str, torchrun: str) -> list[Launcher]:
         return lambda *_: [psrun, "--framework=torch", f"--python={python}", *flags]
 
     def theirs(*settings: str) -> Callable[[str, bool], list[str]]:
+        # Without it, workers may hang on the keys that an earlier round left in the store.
+        tuned = ["env", "TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1"] if settings else []
         return lambda address, first: [
+            *tuned,
             torchrun,
             f"--local_addr={address}",
             "--rdzv_conf=" + ",".join([f"is_host={first}", *settings]),

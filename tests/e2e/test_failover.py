@@ -93,6 +93,12 @@ def test_a_spare_takes_over_from_a_leader_that_was_alone_in_line(lab):
     assert job.wait_for_attempt(1, 1, 2).finish("logs2") == [2, 2]
 
 
+def test_a_successor_with_too_few_nodes_names_the_leader_that_left(lab):
+    job = started(lab, 2, "2:2", "--join_timeout=3")
+    notice(job, 0)
+    assert "waiting for 127.0.0.1 to come back" in job.expect(125)[0]
+
+
 def test_one_of_two_never_takes_over_from_a_leader_that_may_live(lab):
     job = started(lab, 2, "1:2", "--join_timeout=3")
     job.kill(0)

@@ -46,6 +46,13 @@ void Coordinator::go_on_from(const Chronicle& past, const Cause& vacancy) {
   plan_ = past.plan;
   planned_nodes_ = past.planned_nodes;
   history_ = past.history;
+  // Those that have left may yet have to be named as missing.
+  for (std::size_t rank = 0; plan_ && rank < std::min(planned_nodes_.size(), plan_->roster.size());
+       ++rank) {
+    if (NodeRecord* gone =
+            nodes_.await({planned_nodes_[rank], plan_->roster[rank].name}, now_, now_))
+      gone->present = false;
+  }
   if (past.attempts_begun > 0) {
     started_at_ = born_ + past.first_began;
     last_call_ends_ = now_;

@@ -104,8 +104,8 @@ class Membership {
 
   // With a range: membership_seating.cpp.
 
-  /// Keeps a place for a node of the last leader's, after those that have one.
-  void await(const Voter& voter, Time now, Time until);
+  /// Keeps a place for a node of the last leader's, after those that have one. Null if it has.
+  NodeRecord* await(const Voter& voter, Time now, Time until);
   void compare_programs_with(const Hello& own) { programs_ = own.programs; }
 
   /// Who would have which rank in an attempt that began now.

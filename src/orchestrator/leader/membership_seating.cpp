@@ -16,17 +16,19 @@ NodeRecord& Membership::enlist(NodeId id, const Hello& hello) {
   return node;
 }
 
-void Membership::await(const Voter& voter, Time now, Time until) {
-  if (find(voter.id) != nullptr) return;
-  NodeRecord& node = enlist(voter.id, {.rank = voter.wanted_rank,
-                                       .address = split(voter.endpoint, ':').front(),
-                                       .name = voter.name,
-                                       .endpoint = voter.endpoint});
+NodeRecord* Membership::await(const Voter& voter, Time now, Time until) {
+  if (find(voter.id) != nullptr) return nullptr;
+  NodeRecord& node =
+      enlist(voter.id, {.rank = voter.wanted_rank,
+                        .address = voter.endpoint.substr(0, voter.endpoint.find(':')),
+                        .name = voter.name,
+                        .endpoint = voter.endpoint});
   node.rank = size();
   node.heard_at = now;
   node.awaited_until = node.busy_until = until;
   seats_.push_back(&node);
   check_at_ = std::min(check_at_, until);
+  return &node;
 }
 
 std::vector<NodeRecord*> Membership::line_up(Time now) {
