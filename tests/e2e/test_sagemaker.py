@@ -253,7 +253,8 @@ def test_a_rehearsal_trains_on_channels_and_shows_the_model(lab):
 
 
 def test_a_rehearsal_has_groups_and_warns_of_clashing_files(lab):
-    lab.write("job", '#!/bin/sh\necho "$PSRUN_NAME $SM_CURRENT_HOST $*" >> "$SM_MODEL_DIR/m"\n')
+    writes = 'cd "$SM_MODEL_DIR"; echo "$PSRUN_NAME $SM_CURRENT_HOST $*" >> m; echo alike > same'
+    lab.write("job", f"#!/bin/sh\n{writes}\n")
     groups = ("--instance_group=ps=1", "--instance_group=work=2", "--server_nodes=ps")
     own = ("--hyperparameter=psrun_worker_nodes=work", "--hyperparameter=lr=1e-5")
     run = lab.psrun(*REHEARSE, *groups, *own, "job").expect(0)

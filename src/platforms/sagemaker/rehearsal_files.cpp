@@ -68,10 +68,17 @@ Writers writers_in(const std::string& root, const Strings& hosts, std::string_vi
   return writers;
 }
 
-std::string clash_warning(const Writers& writers) {
+std::string clash_warning(const Writers& writers, const std::string& root,
+                          std::string_view folder) {
   Strings clashes;
   for (const auto& [file, by] : writers) {
-    if (by.size() > 1) clashes.push_back(printable(file));
+    if (by.size() == 1) continue;
+    const auto copy_of = [&, &file = file](const std::string& host) {
+      return read_file(cat(root, "/", host, folder, file));
+    };
+    const std::optional<std::string> kept = copy_of(by.front());
+    const auto differs = [&](const std::string& host) { return copy_of(host) != kept; };
+    if (!kept || std::any_of(by.begin() + 1, by.end(), differs)) clashes.push_back(printable(file));
   }
   if (clashes.empty()) return "";
   return cat("Several hosts wrote ", abridged(clashes), "; SageMaker keeps only one copy.\n");
@@ -92,7 +99,7 @@ std::string merge_models(const std::string& root, const Strings& hosts) {
     const std::string why = errno_text(errno);
     warnings += cat("Cannot link ", printable(source), " there: ", why, "\n");
   }
-  warnings += clash_warning(writers);
+  warnings += clash_warning(writers, root, "/model/");
   return cat("The model is in ", shell_quote(root + "/model"), " (",
              counted(std::ssize(writers), "file"), "):\n", format_table(rows, "  "), warnings);
 }
@@ -142,7 +149,7 @@ Strings restore_checkpoints(const std::string& earlier, const std::string& root,
                             const Strings& hosts,
                             const std::function<void(const std::string&)>& warn) {
   const Writers writers = writers_in(earlier, hosts, "/checkpoints/");
-  if (const std::string clash = clash_warning(writers); !clash.empty())
+  if (const std::string clash = clash_warning(writers, earlier, "/checkpoints/"); !clash.empty())
     warn(cat("checkpoints: ", trim(clash)));
   Strings files;
   for (const auto& [file, by] : writers) {
