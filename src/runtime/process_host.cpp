@@ -275,7 +275,7 @@ void ProcessHost::signal(const action::Signal& request) {
   } else if (request.to != To::kGroup) {
     targets = members_of(child.pid);
     std::erase_if(targets, [&](pid_t pid) {
-      return child.terminated.contains(pid) || (request.to == To::kHelpers && is_filter(pid));
+      return child.terminated.contains(pid) || (request.to == To::kHelpers && may_be_filter(pid));
     });
   }
   for (const pid_t pid : targets) ::kill(pid, request.signal);
@@ -344,12 +344,14 @@ void ProcessHost::reap() {
     if (group_exists(news.pid)) lingering_.insert(id);
     log::debug(cat(context_->plan.processes[id].name, " ", news.exit.describe()));
     const bool remains = lingering_.contains(id);
+    // Before the output is read, or a filter could write its last and go in between.
+    const bool filter_remains = remains && children_[id].terminated.empty() &&
+                                std::ranges::any_of(members_of(news.pid), may_be_filter);
     deliver_(event::Exited{.process = id,
                            .exit = news.exit,
                            .output = output_of(id),
                            .group_remains = remains,
-                           .filter_remains = remains && children_[id].terminated.empty() &&
-                                             std::ranges::any_of(members_of(news.pid), is_filter),
+                           .filter_remains = filter_remains,
                            .out_of_memory = killed_for_memory(news.exit),
                            .cpu = news.cpu,
                            .max_rss_bytes = news.max_rss_bytes});

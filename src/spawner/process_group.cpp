@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "base/files.hpp"
 #include "spawner/procfs.hpp"
 
 namespace psrun {
@@ -51,6 +52,16 @@ bool is_filter(pid_t pid) {
   const std::string input = open_file(pid, "0");
   return input.starts_with("pipe:") && input != open_file(::getsid(pid), "0") &&
          process_info(pid).value_or(ProcessInfo()).rss_bytes < kSmall;
+}
+
+bool may_be_filter(pid_t pid) {
+  const auto is_new_pipe = [pid](const std::string& descriptor) {
+    return descriptor != "0" && reads_pipe(pid, descriptor);
+  };
+  // In this order, since the pipe moves from the one place to the other.
+  return (is_shell(pid) && children_of(pid).empty() &&
+          std::ranges::any_of(list_folder(cat("/proc/", pid, "/fd")), is_new_pipe)) ||
+         is_filter(pid);
 }
 
 }  // namespace psrun

@@ -21,4 +21,7 @@ std::vector<pid_t> members_of(pid_t group);
 /// A small program that reads a pipe, such as `tee`. It ends by itself once its input does.
 bool is_filter(pid_t pid);
 
+/// Or a shell that is about to be one: on a busy machine, its pipe may not be its stdin yet.
+bool may_be_filter(pid_t pid);
+
 }  // namespace psrun

@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 #include <netinet/tcp.h>
+#include <sys/stat.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
@@ -80,6 +81,13 @@ bool ignores_signal(pid_t pid, int signal) { return in_mask(pid, "SigIgn:", sign
 
 std::string open_file(pid_t pid, std::string_view descriptor) {
   return link_target(cat("/proc/", pid, "/fd/", descriptor));
+}
+
+bool reads_pipe(pid_t pid, std::string_view descriptor) {
+  struct stat link {};
+  return open_file(pid, descriptor).starts_with("pipe:") &&
+         ::lstat(cat("/proc/", pid, "/fd/", descriptor).c_str(), &link) == 0 &&
+         (link.st_mode & S_IRUSR) != 0;
 }
 
 bool is_tcp_socket(pid_t pid, std::string_view descriptor) {

@@ -41,6 +41,8 @@ bool ignores_signal(pid_t pid, int signal);
 /// What a descriptor is open on: a path, or such as "socket:[123]".
 std::string open_file(pid_t pid, std::string_view descriptor);
 
+bool reads_pipe(pid_t pid, std::string_view descriptor);
+
 /// Also true of one that is not yet connected or listening, which tcp_sockets() lacks.
 bool is_tcp_socket(pid_t pid, std::string_view descriptor);
 

@@ -45,8 +45,12 @@ def test_a_deleted_log_folder_still_gets_the_result(lab):
     assert "warning" not in lab.psrun("true").expect(0).err
 
 
+# As on a busy machine, it is not reading its pipe yet when the role exits.
+LATE_FILTER = "exec 3<&0 <&-; for ((i = 0; i < 10000; i++)); do :; done; exec cat <&3"
+
+
 @pytest.mark.parametrize("status", [0, 3])
-@pytest.mark.parametrize("stage", ["tee copy", "sleep 0.3; cat", "sort"])
+@pytest.mark.parametrize("stage", ["tee copy", "sleep 0.3; cat", "sort", LATE_FILTER])
 def test_output_in_a_roles_own_filter_is_not_lost(lab, stage, status):
     script = f"exec > >({stage}) 2>&1; seq 5; echo the 'end'; exit {status}"
     run = lab.psrun("--server_num", 0, "--worker_num", 1, "bash", "-c", script).expect(status)
