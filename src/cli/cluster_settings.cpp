@@ -2,6 +2,7 @@
 #include <set>
 
 #include "cli/launch_settings.hpp"
+#include "platforms/query.hpp"
 
 namespace psrun {
 namespace {
@@ -50,19 +51,11 @@ Strings listed_hosts(const Settings& settings, const std::vector<RoleSpec>& role
   return hosts;
 }
 
-struct Range {
-  int least;
-  int most;
-};
-
-std::optional<Range> range_of_nodes(const Settings& settings) {
-  const Strings ends = split(settings.text("nnodes"), ':');
-  if (ends.size() < 2) return std::nullopt;
-  const std::int64_t least = parse_integer(trim(ends[0])).value_or(0);
-  const std::int64_t most = parse_integer(trim(ends[1])).value_or(0);
-  if (ends.size() > 2 || least < 1 || least > most || most > kMaxNodes)
+std::optional<NodeRange> range_of_nodes(const Settings& settings) {
+  const auto range = range_asked_for(settings);
+  if (!range && contains(settings.text("nnodes"), ":"))
     throw settings.expected("nnodes", cat("N or MIN:MAX, with 1 <= MIN <= MAX <= ", kMaxNodes));
-  return Range{static_cast<int>(least), static_cast<int>(most)};
+  return range;
 }
 
 constexpr const char* kRangeNeedsMaster =

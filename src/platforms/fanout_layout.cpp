@@ -14,7 +14,7 @@ bool is_loopback(const std::string& host) {
 }  // namespace
 
 FanoutLayout::FanoutLayout(const PlatformQuery& query, Strings hosts)
-    : hosts_(std::move(hosts)), range_(range_asked_for(query)) {
+    : hosts_(std::move(hosts)), range_(range_asked_for(query.flags)) {
   const auto count = static_cast<int>(hosts_.size());
   // N:N with no host to spare is N.
   if (range_ && range_->least == range_->most && count == range_->most) range_.reset();

@@ -65,7 +65,7 @@ FlagValues cluster_flags(const PlatformQuery& query) {
   const std::string port = query.flags.text("control_port", cat(ClusterSpec().control_port));
   std::string masters = cat(leader, ":", port);
   // Any pod may come to lead, and a new pod 0 must hear of it.
-  const int pods = std::min(range_asked_for(query).value_or(NodeRange()).most, kMaxMasters);
+  const int pods = std::min(range_asked_for(query.flags).value_or(NodeRange()).most, kMaxMasters);
   for (int other = 1; other < pods; ++other)
     masters += cat(",", job, "-", other, leader.substr(job.size() + 2));
   flags.insert({{"master", masters}, {"node_ip", pod}, {"job_id", job}});

@@ -51,17 +51,16 @@ std::optional<std::int64_t> nodes_asked_for(const PlatformQuery& query) {
   return parse_integer(split(query.flags.text("nnodes"), ':').back());
 }
 
-std::optional<NodeRange> range_asked_for(const PlatformQuery& query) {
-  const Strings ends = split(query.flags.text("nnodes"), ':');
-  const std::int64_t least = parse_integer(trim(ends.front())).value_or(0);
-  const std::int64_t most = parse_integer(trim(ends.back())).value_or(0);
+std::optional<NodeRange> range_asked_for(const Settings& settings) {
+  const Strings ends = split(settings.text("nnodes"), ':');
+  const std::int64_t least = parse_integer(ends.front()).value_or(0);
+  const std::int64_t most = parse_integer(ends.back()).value_or(0);
   if (ends.size() != 2 || least < 1 || least > most || most > kMaxNodes) return std::nullopt;
   return NodeRange{static_cast<int>(least), static_cast<int>(most)};
 }
 
 bool counts_trainers(const Settings& settings) {
-  const Strings flags = {"worker_num", "trainer_num", "workers_per_node"};
-  return std::ranges::any_of(flags, [&](const std::string& flag) { return settings.has(flag); });
+  return settings.has_any({"worker_num", "trainer_num", "workers_per_node"});
 }
 
 void warn_of_deaf_first_process(const PlatformQuery& query, std::string_view remedy) {

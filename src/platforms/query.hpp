@@ -15,7 +15,7 @@ std::string output_of(const Strings& command);
 std::optional<std::int64_t> nodes_asked_for(const PlatformQuery& query);
 
 /// --nnodes, if it is a valid MIN:MAX.
-std::optional<NodeRange> range_asked_for(const PlatformQuery& query);
+std::optional<NodeRange> range_asked_for(const Settings& settings);
 
 /// Whether the number of trainers was given, for the job or for each node.
 bool counts_trainers(const Settings& settings);

@@ -82,7 +82,7 @@ bool user_places_nodes(const PlatformQuery& query) {
 
 /// By default Slurm ends a step, and the job, with the first node that it loses.
 void refuse_range(const PlatformQuery& query) {
-  const auto range = range_asked_for(query);
+  const auto range = range_asked_for(query.flags);
   if (!range || range->least == range->most || !flag_naming_hosts(query).empty()) return;
   throw query.flags.error(
       "nnodes",
