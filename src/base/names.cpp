@@ -22,6 +22,10 @@ std::string text_of(const sockaddr* address) {
 
 }  // namespace
 
+bool is_loopback(const std::string& host) {
+  return host.starts_with("127.") || host == "localhost";
+}
+
 std::string own_host_name() {
   std::array<char, NI_MAXHOST> name{};
   ::gethostname(name.data(), name.size() - 1);
@@ -35,7 +39,7 @@ std::string look_up(const std::string& name) {
   std::string best;
   for (const addrinfo* entry = list; entry != nullptr; entry = entry->ai_next) {
     const std::string address = text_of(entry->ai_addr);
-    if (best.empty() || (best.starts_with("127.") && !address.starts_with("127."))) best = address;
+    if (best.empty() || (is_loopback(best) && !is_loopback(address))) best = address;
   }
   ::freeaddrinfo(list);
   return best;

@@ -8,6 +8,8 @@
 
 namespace psrun {
 
+bool is_loopback(const std::string& host);
+
 /// The kernel's name for this machine.
 std::string own_host_name();
 

@@ -3,12 +3,11 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "base/names.hpp"
 #include "planner/placement.hpp"
 
 namespace psrun {
 namespace {
-
-bool is_loopback(const std::string& address) { return address.starts_with("127."); }
 
 class Locator {
  public:

@@ -2,16 +2,10 @@
 
 #include <algorithm>
 
+#include "base/names.hpp"
 #include "platforms/query.hpp"
 
 namespace psrun {
-namespace {
-
-bool is_loopback(const std::string& host) {
-  return host == "localhost" || host.starts_with("127.");
-}
-
-}  // namespace
 
 FanoutLayout::FanoutLayout(const PlatformQuery& query, Strings hosts)
     : hosts_(std::move(hosts)), range_(range_asked_for(query.flags)) {

@@ -8,6 +8,7 @@
 #include <array>
 #include <set>
 
+#include "base/names.hpp"
 #include "spawner/procfs.hpp"
 
 namespace psrun {
@@ -151,7 +152,7 @@ bool ConnectionWatch::classify_new_sockets() {
     }
     const bool within_job =
         !row.remote.ends_with(ignored_port_) &&
-        (row.remote.starts_with("127.") || has(addresses_, split(row.remote, ':').front()));
+        (is_loopback(row.remote) || has(addresses_, split(row.remote, ':').front()));
     socket.kind = row.state == TCP_LISTEN                      ? Socket::Kind::kListener
                   : row.state == TCP_ESTABLISHED && within_job ? Socket::Kind::kConnection
                                                                : Socket::Kind::kOther;

@@ -8,6 +8,7 @@
 #include <cstddef>
 
 #include "base/error.hpp"
+#include "base/names.hpp"
 #include "spawner/procfs.hpp"
 
 namespace psrun {
@@ -71,7 +72,7 @@ bool PortClaims::try_claim(int port) {
 
 void PortClaims::require(const std::string& address, int port) {
   // Nodes on further loopback addresses stand for other machines, each with its own ports.
-  const bool rehearsed = address.starts_with("127.") && address != "127.0.0.1";
+  const bool rehearsed = is_loopback(address) && address != "127.0.0.1";
   Fd claimed =
       rehearsed ? abstract_socket(cat(claim_name_of(port), "-", address), ::bind) : claim(port);
   const int error = claimed ? try_bind(::inet_addr(address.c_str()), port, true) : EADDRINUSE;

@@ -22,7 +22,7 @@ constexpr const char* kAliases = "PSRUN_HOST_ALIASES";
 
 bool is_own_address(const std::string& text) {
   // Other loopback addresses stand for other machines, behind a tunnel or in a trial.
-  if (text.starts_with("127.")) return text == "127.0.0.1";
+  if (is_loopback(text)) return text == "127.0.0.1";
   sockaddr_in address{.sin_family = AF_INET};
   const Fd probe(::socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
   return ::inet_pton(AF_INET, text.c_str(), &address.sin_addr) == 1 &&
