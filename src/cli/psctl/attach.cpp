@@ -72,7 +72,7 @@ class Session {
     if (::ioctl(STDIN_FILENO, TIOCGWINSZ, &size) != 0 || size.ws_row == 0) size = {24, 80};
     question_.update(
         {{"keys", to_hex(keys_)}, {"rows", stays ? size.ws_row : 0}, {"columns", size.ws_col}});
-    const Json answer = client_.ask_all(std::vector<Json>(1, question_)).front();
+    const Json answer = client_.try_to_ask(question_);
     if (answer.is_null() || answer.contains("error")) {
       ended_ = !client_.job_is_running() ||
                (!answer.is_null() && question_.contains("offset") && answer.contains("ended"));

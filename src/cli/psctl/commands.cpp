@@ -36,7 +36,7 @@ class LogReader {
     if (remote_ && client != nullptr) {
       const Json question = {
           {"what", "log"}, {"node", node_}, {"name", name_}, {"offset", offset_}};
-      Json answer = client->ask_all(std::vector<Json>(1, question)).front();
+      Json answer = client->try_to_ask(question);
       if (answer.contains("hex"))
         piece = {from_hex(answer.value("hex", "")), answer.value("next", offset_)};
     } else {
@@ -98,9 +98,7 @@ void show_logs(const std::string& log_dir, const std::string& name, bool follow)
 
 void stop_job(const std::string& log_dir) {
   const auto client = running_job(log_dir);
-  const Json question = {{"what", "stop"}};
-  const bool answered = !client->ask_all(std::vector<Json>(1, question)).front().is_null();
-  if (!answered && client->job_is_running())
+  if (client->try_to_ask({{"what", "stop"}}).is_null() && client->job_is_running())
     throw Error(kExitNoJob, "the job does not answer; its psrun may be frozen");
   print("stopping the job; a second `psctl stop` kills it at once\n");
 }

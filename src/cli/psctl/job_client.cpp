@@ -65,8 +65,12 @@ std::vector<Json> JobClient::ask_all(const std::vector<Json>& questions) {
   return answers;
 }
 
+Json JobClient::try_to_ask(const Json& question) {
+  return ask_all(std::vector<Json>(1, question)).front();
+}
+
 Json JobClient::ask(const Json& question) {
-  Json answer = ask_all(std::vector<Json>(1, question)).front();
+  Json answer = try_to_ask(question);
   if (answer.is_null())
     throw Error(kExitNoJob,
                 "the job does not answer: it has ended, or its node is frozen or cut off");

@@ -25,6 +25,9 @@ class JobClient {
   /// answer is null where none came in time.
   std::vector<Json> ask_all(const std::vector<Json>& questions);
 
+  /// Null if no answer comes.
+  Json try_to_ask(const Json& question);
+
   /// Throws Error if no answer comes.
   Json ask(const Json& question);
 
