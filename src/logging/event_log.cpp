@@ -1,11 +1,6 @@
 #include "logging/event_log.hpp"
 
 namespace psrun {
-namespace {
-
-constexpr const char* kEventsFile = "events.jsonl";
-
-}  // namespace
 
 EventLog::EventLog(std::shared_ptr<LogFolder> folder, LogWriter& writer)
     : file_(

@@ -169,15 +169,15 @@ bool LogFolder::is_leaders() const {
   return !leaders.empty() && leaders.back() != health_address_;
 }
 
-bool LogFolder::is_last_out(const std::string& result_file) {
+bool LogFolder::is_last_out() {
   const EditLock lock(ledger_.get());
-  const bool last = !in_use(ledger_.get()) && !holds(result_file);
+  const bool last = !in_use(ledger_.get()) && !has_result();
   if (!last) try_lock(ledger_.get(), kInUse, F_UNLCK);
   return last;
 }
 
-bool LogFolder::holds(const std::string& name) const {
-  return has(own_files(path_), name) && exists(cat(path_, "/", name));
+bool LogFolder::has_result() const {
+  return has(own_files(path_), kResultFile) && exists(cat(path_, "/", kResultFile));
 }
 
 bool LogFolder::enter(const std::string& run, const std::string& job_id,
@@ -226,6 +226,12 @@ void LogFolder::claim(const Strings& names) {
            ::unlink(link.c_str()) == 0) {
     }
   }
+}
+
+void LogFolder::claim_afterwards(const std::string& path, const std::string& name) {
+  if (has(own_files(path), name)) return;
+  const Fd ledger(::open((path + kLedger).c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
+  write_all(ledger.get(), cat("file ", name, "\n"));
 }
 
 void LogFolder::link_from(LogFolder links, bool leads) {

@@ -8,6 +8,9 @@
 
 namespace psrun {
 
+constexpr const char* kResultFile = "result.json";
+constexpr const char* kEventsFile = "events.jsonl";
+
 /// The log folder of one run, which the nodes of that run may share.
 ///
 /// A ledger, `.psrun`, lists the files that psrun wrote, so that it never moves or deletes another.
@@ -28,8 +31,8 @@ class LogFolder {
 
   std::string job_id() const;
 
-  /// Whether this run has written the file.
-  bool holds(const std::string& name) const;
+  /// Whether this run has written its result.
+  bool has_result() const;
 
   /// Absolute.
   const std::string& path() const { return path_; }
@@ -40,6 +43,9 @@ class LogFolder {
   /// Call before writing files. Someone else's file under one of the names is renamed, not lost.
   void claim(const Strings& names);
 
+  /// For a file that is added once the run has ended, so that it follows the run into `history/`.
+  static void claim_afterwards(const std::string& path, const std::string& name);
+
   /// So that followers which share the folder know that they do.
   void mark_as_leaders();
   /// Whether the latest to mark it was another node.
@@ -47,7 +53,7 @@ class LogFolder {
 
   /// For a node that leaves a job which may go on. True, and then it keeps the folder, if no other
   /// node has it and none has left a result there.
-  bool is_last_out(const std::string& result_file);
+  bool is_last_out();
 
   /// From now on, `links` gets a link to each claimed file. Where nodes have files of one name,
   /// the link is to the leader's.

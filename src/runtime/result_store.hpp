@@ -7,8 +7,6 @@
 
 namespace psrun {
 
-constexpr const char* kResultFile = "result.json";
-
 /// Without `logs`, it first takes the folder as a new run would. Gives the folder's path, or
 /// nothing if there is none to be had.
 std::string store_result(const JobSpec& spec, const Ending& ending, LogFolder* logs,

@@ -59,7 +59,7 @@ void record(const LaunchConfig& launch, LauncherResources& resources, Ending& en
   if (!*has_last_word) {
     resources.events->flush();
     if (resources.writer.run(
-            [=, logs = resources.logs] { *has_last_word = logs->is_last_out(kResultFile); }) &&
+            [=, logs = resources.logs] { *has_last_word = logs->is_last_out(); }) &&
         *has_last_word)
       resources.events->lead();
   }
@@ -90,8 +90,7 @@ void record_killing(const LaunchConfig& launch, const std::string& private_dir,
   const std::string address = health_address_in(private_dir);
   try_for(5s, [=, &launch] {
     std::optional<LogFolder> logs = LogFolder::left_by(launch.spec.output.log_dir, address);
-    if (logs && (job_may_go_on ? !logs->is_last_out(kResultFile) : logs->holds(kResultFile)))
-      return;
+    if (logs && (job_may_go_on ? !logs->is_last_out() : logs->has_result())) return;
     const Ending ending{std::make_shared<Outcome>(
         Outcome{logs ? logs->job_id() : launch.spec.job_id, cause_of(error)})};
     store_result(launch.spec, ending, logs ? &*logs : nullptr, address);

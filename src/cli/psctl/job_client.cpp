@@ -31,7 +31,7 @@ std::unique_ptr<JobClient> JobClient::connect(const std::string& log_dir) {
       throw Error(kExitNoJob, cat("the job in ", shell_quote(log_dir), " belongs to another user"));
     }
   }
-  if (exists(log_dir + "/result.json")) return nullptr;
+  if (exists(cat(log_dir, "/", kResultFile))) return nullptr;
   throw Error(kExitNoJob, cat("the job in ", shell_quote(log_dir),
                               " has no node on this machine; run psctl on one"));
 }
@@ -109,7 +109,8 @@ Json select_one(JobClient& client, const std::string& name) {
 }
 
 Json read_result(const std::string& log_dir) {
-  const std::optional<std::string> text = read_file(log_dir + "/result.json", 1 << 30);
+  const std::string path = cat(log_dir, "/", kResultFile);
+  const std::optional<std::string> text = read_file(path, 1 << 30);
   if (!text) {
     throw Error(kExitNoJob,
                 cat("no job is running in ", shell_quote(log_dir),
@@ -117,8 +118,7 @@ Json read_result(const std::string& log_dir) {
   }
   Json result = Json::parse(*text, nullptr, false);
   if (!result.is_object() || result["format"] != 1) {
-    throw Error(kExitNoJob,
-                shell_quote(log_dir + "/result.json") + " is damaged, or is from a newer psrun");
+    throw Error(kExitNoJob, shell_quote(path) + " is damaged, or is from a newer psrun");
   }
   return result;
 }

@@ -5,6 +5,7 @@
 #include "base/files.hpp"
 #include "cli/psctl/commands.hpp"
 #include "cli/psctl/report_page.hpp"
+#include "logging/log_folder.hpp"
 
 namespace psrun {
 namespace {
@@ -20,8 +21,8 @@ void check_size(const std::string& path, const char* remedy) {
 }
 
 std::string page_of(const std::string& log_dir) try {
-  const std::string path = log_dir + "/events.jsonl";
-  check_size(log_dir + "/result.json", "use `psctl status`");
+  const std::string path = cat(log_dir, "/", kEventsFile);
+  check_size(cat(log_dir, "/", kResultFile), "use `psctl status`");
   check_size(path, "move it away to get a report without it");
   const Json result = read_result(log_dir);
   const std::optional<std::string> events = read_file(path);
@@ -31,14 +32,6 @@ std::string page_of(const std::string& log_dir) try {
 } catch (const Json::exception& error) {
   throw Error(kExitNoJob, cat("result.json or events.jsonl in ", shell_quote(log_dir),
                               " is damaged, or is from a newer psrun: ", printable(error.what())));
-}
-
-/// Lists the page in LogFolder's ledger, so that it follows its run into history/.
-void claim(const std::string& log_dir) {
-  const std::string ledger = log_dir + "/.psrun";
-  const std::string line = cat("file ", kReportFile, "\n");
-  if (contains(read_file(ledger).value_or(""), "\n" + line)) return;
-  write_all(Fd(::open(ledger.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC)).get(), line);
 }
 
 }  // namespace
@@ -60,7 +53,7 @@ void write_report(const std::string& log_dir, const std::optional<std::string>& 
     throw Error(kExitNoJob, cat(system_error("write " + shell_quote(path)).what(),
                                 "; name another file with --output"));
   }
-  if (!output) claim(log_dir);
+  if (!output) LogFolder::claim_afterwards(log_dir, kReportFile);
   write_all(STDERR_FILENO, cat("psctl: wrote ", shell_quote(path), "\n"));
 }
 
