@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
-#include <future>
 #include <span>
 
 #include "logging/console.hpp"
@@ -30,6 +29,8 @@ constexpr std::size_t kMaxLastWordsBytes = 1 << 20;
 constexpr std::size_t kErrorBytesKept = 4096;
 
 constexpr Duration kCongestionPause = 2ms;
+constexpr Duration kReassuranceInterval = 1s;
+constexpr Duration kInterruptionPoll = 20ms;
 
 /// Seats go to the nodes that come first, so spares give the others a start of up to this.
 constexpr Duration kSpareDelay = 3s;
@@ -50,18 +51,6 @@ struct ChildLauncher {
 
   bool on_its_way() const { return !ended && stage == Stage::kStarted; }
 };
-
-constexpr Duration kReassuranceInterval = 1s;
-constexpr Duration kInterruptionPoll = 20ms;
-
-std::string result_in(const std::string& log_dir) {
-  const auto promise = std::make_shared<std::promise<std::string>>();
-  std::future<std::string> text = promise->get_future();
-  try_for(5s, [=] {
-    promise->set_value(read_file(cat(log_dir, "/", kResultFile), 1 << 30).value_or(""));
-  });
-  return text.wait_for(0s) == std::future_status::ready ? text.get() : "";
-}
 
 class FanoutRunner {
  public:

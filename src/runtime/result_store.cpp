@@ -1,5 +1,7 @@
 #include "runtime/result_store.hpp"
 
+#include <future>
+
 #include "logging/messages.hpp"
 
 namespace psrun {
@@ -22,6 +24,15 @@ std::string store_result(const JobSpec& spec, const Ending& ending, LogFolder* l
     log::warning(system_error("write " + shell_quote(path)).what());
   }
   return logs->path();
+}
+
+std::string result_in(const std::string& log_dir) {
+  const auto promise = std::make_shared<std::promise<std::string>>();
+  std::future<std::string> text = promise->get_future();
+  try_for(5s, [=] {
+    promise->set_value(read_file(cat(log_dir, "/", kResultFile), 1 << 30).value_or(""));
+  });
+  return text.wait_for(0s) == std::future_status::ready ? text.get() : "";
 }
 
 void store_bare_result(const std::string& log_dir, int status, const std::string& text) {

@@ -12,6 +12,9 @@ namespace psrun {
 std::string store_result(const JobSpec& spec, const Ending& ending, LogFolder* logs,
                          const std::string& health_address = "");
 
+/// Its text. Empty if there is none, or if the folder does not answer.
+std::string result_in(const std::string& log_dir);
+
 /// For a launch that no node here has recorded, so that an older result does not stand for it.
 /// `text` says why it failed. Gives up on a folder that does not answer.
 void store_bare_result(const std::string& log_dir, int status, const std::string& text);
