@@ -28,7 +28,7 @@ class EventLoop {
         resources_(resources),
         channel_(channel),
         launcher_(launch.spec, identity, random_hex(8), born_),
-        host_(launch, poller_, resources.writer, resources.console,
+        host_(launch, poller_, recorder_.writer(), resources.console,
               [this](Event e) { deliver(std::move(e)); }) {
     poller_.watch(resources.signals.fd(), [this] { read_signals(); });
   }
@@ -36,14 +36,12 @@ class EventLoop {
   Ending run() {
     guarded([this] {
       if (launch_.trouble) throw Error(*launch_.trouble);
-      const std::string& path = launch_.spec.output.log_dir;
-      if (!launch_.spec.cluster.alone())
-        resources_.in_log_folder(path, [path] { LogFolder::check_writable(path); });
+      if (!launch_.spec.cluster.alone()) recorder_.check_folder();
     });
     while (true) {
       tick();
       if (launcher_.finished()) break;
-      if (resources_.events && (node().leads() || introduced_)) resources_.events->flush();
+      if (node().leads() || introduced_) recorder_.flush();
       for (const Arrival& arrival : channel_.wait(poller_.fd(), next_deadline())) receive(arrival);
       poller_.dispatch();
     }
@@ -176,9 +174,7 @@ class EventLoop {
 
   void act(const action::Lead& lead) {
     channel_.lead();
-    std::string lines;
-    for (const Milestone& milestone : lead.unheard) lines += format_event(milestone);
-    if (resources_.events) resources_.events->lead(lines);
+    recorder_.lead(lead.unheard);
   }
 
   void act(const action::Follow& follow) { channel_.follow(follow.endpoint); }
@@ -201,8 +197,7 @@ class EventLoop {
       return reply(host_.attach(named->id(), question, asked.from != asked.to));
     if (question.what == "stack" && named != nullptr && named->running())
       return stacks_.read(*named, reply);
-    const std::string log_dir =
-        resources_.logs && !resources_.writer.stuck() ? resources_.logs->path() : "";
+    const std::string log_dir = recorder_.writer().stuck() ? "" : recorder_.path();
     reply(answer(question, launch_.spec, node(), log_dir));
   }
 
@@ -227,10 +222,7 @@ class EventLoop {
     resources_.leads = node().leads() && !resources_.job_may_go_on;
   }
 
-  void act(const Milestone& milestone) {
-    if (resources_.events) return resources_.events->add(format_event(milestone));
-    early_events_ += format_event(milestone);
-  }
+  void act(const Milestone& milestone) { recorder_.add(milestone); }
 
   /// In a fan-out, what all nodes would say is left to the leader.
   bool speaks_for_job() const { return !launch_.in_fanout || node().leads(); }
@@ -240,7 +232,7 @@ class EventLoop {
     if (notice.job_wide && !speaks_for_job()) return;
     if (notice.level == Notice::Level::kBlock) {
       // After the output that it is about.
-      return resources_.writer.post(
+      return recorder_.writer().post(
           {.show = [&console = resources_.console, notice](bool) { console.say(notice.text); }});
     }
     (notice.level == Notice::Level::kWarning ? log::warning : log::info)(notice.text);
@@ -248,21 +240,9 @@ class EventLoop {
 
   void act(const action::OpenLogs& request) {
     if (launch_.in_fanout) resources_.console.say(cat(kJoinedMark));
-    const std::string& path = launch_.spec.output.log_dir;
-    const auto opened = std::make_shared<std::optional<LogFolder>>();
-    const std::string links = launch_.platform.log_links;
-    const bool leads = launch_.spec.cluster.own_host == launch_.spec.cluster.leader;
-    resources_.in_log_folder(path, [=, address = resources_.health_address()] {
-      opened->emplace(path, cat(request.run), request.job_id, address);
-      if (!links.empty())
-        (*opened)->link_from({links, cat(request.run), request.job_id, address}, leads);
-    });
-    resources_.logs = {opened, &opened->value()};
-    resources_.events.emplace(resources_.logs, resources_.writer);
-    if (node().leads()) resources_.events->lead();
+    recorder_.open(request, node().leads());
     if (resources_.resolver) addresses_.merge(resources_.resolver->addresses());
     resources_.resolver.reset();
-    resources_.events->add(format_start_event(request.job_id) + std::exchange(early_events_, {}));
   }
 
   void act(const action::ClaimPorts& request) {
@@ -274,24 +254,17 @@ class EventLoop {
       if (required) ports_.require(machine.address, port);
       return required || ports_.try_claim(port);
     });
-    offer.log_dir = resources_.logs->path();
+    offer.log_dir = recorder_.path();
     deliver(event::PortsClaimed{std::move(offer)});
   }
 
   void act(const action::Prepare& request) {
-    AttemptContext context{launch_.spec,           *request.plan,
-                           launch_.machine,        request.rank,
-                           node().job_id(),        resources_.logs->path(),
-                           resources_.private_dir, resources_.health_address(),
-                           request.attempt,        request.name};
-    Strings files;
-    for (const ProcessId id : context.plan.by_node[context.rank]) {
-      const std::string& name = context.plan.processes[id].log_name;
-      files.push_back(name);
-      if (launch_.spec.output.log_max_bytes > 0) files.push_back(LogFile::rotated_name(name));
-    }
-    resources_.writer.post({[logs = resources_.logs, files] { logs->claim(files); }});
-    if (launch_.spec.cluster.elastic() && !node().leads()) resources_.events->follow();
+    AttemptContext context{
+        launch_.spec,    *request.plan,    launch_.machine,        request.rank,
+        node().job_id(), recorder_.path(), resources_.private_dir, resources_.health_address(),
+        request.attempt, request.name};
+    recorder_.claim_logs(context.plan, context.rank);
+    if (launch_.spec.cluster.elastic() && !node().leads()) recorder_.follow();
     if (!std::exchange(introduced_, true) && speaks_for_job() && log::shows_info())
       resources_.console.say(introduction(context));
     host_.prepare(std::move(context));
@@ -299,6 +272,7 @@ class EventLoop {
 
   const LaunchConfig& launch_;
   LauncherResources& resources_;
+  Recorder& recorder_ = resources_.recorder;
   Channel& channel_;
   const Time born_ = monotonic_now();
   Launcher launcher_;
@@ -312,7 +286,6 @@ class EventLoop {
   std::shared_ptr<const Outcome> outcome_;
   Time live_line_at_ = launch_.console.live_line ? born_ + kLiveLineInterval : kNever;
   std::map<std::string, std::string> addresses_ = launch_.platform.addresses;
-  std::string early_events_;
   bool introduced_ = false;
 };
 

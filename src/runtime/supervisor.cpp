@@ -19,9 +19,7 @@ Ending take_part(LaunchConfig& launch, LauncherResources& resources) {
   const Time start = monotonic_now();
   Cause cause;
   try {
-    const std::string& path = spec.output.log_dir;
-    if (spec.cluster.alone())
-      resources.in_log_folder(path, [path] { LogFolder::check_writable(path); });
+    if (spec.cluster.alone()) resources.recorder.check_folder();
     check_descriptors(spec, spec.cluster.position(spec.cluster.alone() ? 0 : -1), launch.machine,
                       raise_descriptor_limit());
     Channel channel(resources.health_address(), kMaxReportBytes, kMaxDirectiveBytes);
@@ -50,36 +48,6 @@ void tell_platform(const LaunchConfig& launch, const Ending& ending) {
   try_for(5s, [&launch, cause = *outcome.cause, block = failure_block(outcome, ending.plan.get())] {
     launch.platform.on_failure(cause, block);
   });
-}
-
-/// Lets go of the folder too, so that the next job does not have to wait for a slow console.
-void record(const LaunchConfig& launch, LauncherResources& resources, Ending& ending) {
-  // In a folder that other nodes still use, this node's view would pass for the job's result.
-  const auto has_last_word = std::make_shared<bool>(!resources.job_may_go_on || !resources.logs);
-  if (!*has_last_word) {
-    resources.events->flush();
-    if (resources.writer.run(
-            [=, logs = resources.logs] { *has_last_word = logs->is_last_out(); }) &&
-        *has_last_word)
-      resources.events->lead();
-  }
-  if (resources.events) {
-    if (*has_last_word) resources.events->add(format_end_event(*ending.outcome));
-    resources.events->flush();
-    resources.events.reset();
-  }
-  const auto folder = std::make_shared<std::string>();
-  const bool answered = resources.writer.run([=, &launch, logs = std::move(resources.logs),
-                                              address = resources.health_address()]() mutable {
-    if (!*has_last_word) return logs.reset();
-    // It may have come too late, and the job's own result is there.
-    if (!logs && launch.in_fanout && launch.spec.cluster.elastic()) return;
-    *folder = store_result(launch.spec, ending, std::exchange(logs, {}).get(), address);
-  });
-  if (answered) ending.log_dir = *folder;
-  if (!answered)
-    log::warning("the log folder does not answer, so it lacks result.json and the last output");
-  tell_platform(launch, ending);
 }
 
 /// In the guardian, which knows nothing of the processes.
@@ -112,9 +80,11 @@ int supervise(LaunchConfig& launch, const std::string& private_dir, Fd lifeline)
       .signals = SignalInbox(std::move(lifeline)),
       .console = Console({launch.spec.output.timestamps && !launch.in_fanout, launch.console.rows,
                           launch.in_fanout}),
+      .recorder = Recorder(launch, health_address_in(private_dir)),
       .leads = launch.spec.cluster.alone()};
   Ending ending = take_part(launch, resources);
-  record(launch, resources, ending);
+  ending.log_dir = resources.recorder.close(ending, resources.job_may_go_on);
+  tell_platform(launch, ending);
   if (resources.leads && !launch.spec.on_end.empty() && !resources.abandoned)
     run_end_hook(launch, resources, ending);
   resources.console.finish(cat(launch.in_fanout ? kReportMark : "", last_words(launch, ending)),
