@@ -60,14 +60,29 @@ json::Value describe(const LocalProcess& process) {
   return row;
 }
 
+Relay reply_to(const Relay& asked, json::Value reply) {
+  reply["ticket"] = asked.question->ticket;
+  return {.from = asked.to,
+          .to = asked.from,
+          .asker = asked.asker,
+          .answer = reply.dump(-1, ' ', true, json::Value::error_handler_t::replace)};
+}
+
 }  // namespace
 
-json::Value answer(const Question& question, const JobSpec& spec, const Node& node,
-                   const std::string& log_dir) {
+void Answerer::answer(const Relay& asked, const Node& node, const std::string& log_dir) {
+  const Question& question = *asked.question;
+  const auto send = [this, asked](json::Value reply) {
+    deliver_(event::Relayed{reply_to(asked, std::move(reply))});
+  };
   const ProcessSet* own = node.processes();
   const LocalProcess* named = own != nullptr ? own->named(question.name) : nullptr;
+  if (question.what == "attach" && named != nullptr)
+    return send(host_.attach(named->id(), question, asked.from != asked.to));
+  if (question.what == "stack" && named != nullptr && named->running())
+    return stacks_.read(*named, send);
   json::Value reply;
-  if (question.what == "job") reply = describe_job(spec, node);
+  if (question.what == "job") reply = describe_job(spec_, node);
   if (question.what == "processes" && own != nullptr) {
     for (const LocalProcess& process : own->all()) reply["processes"].push_back(describe(process));
   }
@@ -79,12 +94,7 @@ json::Value answer(const Question& question, const JobSpec& spec, const Node& no
   }
   if (has({"kill", "attach", "stack"}, question.what) && (named == nullptr || !named->running()))
     reply["error"] = question.name + " is not running";
-  return reply;
-}
-
-std::string format_answer(const Question& question, json::Value reply) {
-  reply["ticket"] = question.ticket;
-  return reply.dump(-1, ' ', true, json::Value::error_handler_t::replace);
+  send(std::move(reply));
 }
 
 }  // namespace psrun

@@ -1,14 +1,25 @@
 #pragma once
 
 #include "orchestrator/node/node.hpp"
-#include "report/json.hpp"
+#include "runtime/process_host.hpp"
+#include "runtime/stack_reader.hpp"
 
 namespace psrun {
 
-/// What psctl is told, as JSON, from the node's state, /proc and the logs in `log_dir`.
-json::Value answer(const Question& question, const JobSpec& spec, const Node& node,
-                   const std::string& log_dir);
+/// Answers psctl, in JSON, from the node's state, its processes, /proc and the logs.
+class Answerer {
+ public:
+  Answerer(const LaunchConfig& launch, Poller& poller, ProcessHost& host, Deliver deliver)
+      : spec_(launch.spec), host_(host), stacks_(launch, poller), deliver_(std::move(deliver)) {}
 
-std::string format_answer(const Question& question, json::Value reply);
+  /// Delivers Relayed, perhaps later.
+  void answer(const Relay& asked, const Node& node, const std::string& log_dir);
+
+ private:
+  const JobSpec& spec_;
+  ProcessHost& host_;
+  StackReader stacks_;
+  Deliver deliver_;
+};
 
 }  // namespace psrun

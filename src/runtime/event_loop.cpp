@@ -3,14 +3,12 @@
 #include <csignal>
 #include <deque>
 
-#include "base/names.hpp"
 #include "logging/messages.hpp"
 #include "orchestrator/launcher.hpp"
 #include "orchestrator/protocol/wire.hpp"
 #include "runtime/answers.hpp"
 #include "runtime/fanout.hpp"
 #include "runtime/inspection.hpp"
-#include "runtime/stack_reader.hpp"
 #include "runtime/will.hpp"
 #include "spawner/port_claims.hpp"
 #include "spawner/spawn.hpp"
@@ -28,8 +26,7 @@ class EventLoop {
         resources_(resources),
         channel_(channel),
         launcher_(launch.spec, identity, random_hex(8), born_),
-        host_(launch, poller_, recorder_.writer(), resources.console,
-              [this](Event e) { deliver(std::move(e)); }) {
+        host_(launch, poller_, recorder_.writer(), resources.console, deliver_) {
     poller_.watch(resources.signals.fd(), [this] { read_signals(); });
   }
 
@@ -183,22 +180,7 @@ class EventLoop {
   }
 
   void act(const action::Answer& request) {
-    const Relay& asked = request.relay;
-    const Question& question = *asked.question;
-    const auto reply = [this, asked](json::Value body) {
-      deliver(event::Relayed{{.from = asked.to,
-                              .to = asked.from,
-                              .asker = asked.asker,
-                              .answer = format_answer(*asked.question, std::move(body))}});
-    };
-    const ProcessSet* own = node().processes();
-    const LocalProcess* named = own != nullptr ? own->named(question.name) : nullptr;
-    if (question.what == "attach" && named != nullptr)
-      return reply(host_.attach(named->id(), question, asked.from != asked.to));
-    if (question.what == "stack" && named != nullptr && named->running())
-      return stacks_.read(*named, reply);
-    const std::string log_dir = recorder_.writer().stuck() ? "" : recorder_.path();
-    reply(answer(question, launch_.spec, node(), log_dir));
+    answerer_.answer(request.relay, node(), recorder_.writer().stuck() ? "" : recorder_.path());
   }
 
   void act(const action::ReadOutput& request) {
@@ -277,10 +259,11 @@ class EventLoop {
   const Time born_ = monotonic_now();
   Launcher launcher_;
   DirectiveEncoder encoder_;
+  const Deliver deliver_ = [this](Event event) { deliver(std::move(event)); };
   Poller poller_;
   ProcessHost host_;
   PortClaims ports_;
-  StackReader stacks_{launch_, poller_};
+  Answerer answerer_{launch_, poller_, host_, deliver_};
   std::optional<Inspection> inspection_;
   std::deque<Event> events_;
   std::shared_ptr<const Outcome> outcome_;
