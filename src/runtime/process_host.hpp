@@ -62,6 +62,9 @@ class ProcessHost {
   };
 
   pid_t start(const PlannedProcess& process, int restart_count, Child& child);
+  bool killed_for_memory(const ExitStatus& exit);
+
+  // In process_host_streams.cpp.
   Console::Source console_source(const PlannedProcess& process, ConsoleSource::Stream stream) const;
   int input_of(const PlannedProcess& process);
   void watch_output(ProcessId process, Fd& stream);
@@ -70,7 +73,6 @@ class ProcessHost {
   void drain(Child& child);
   void read_bootstrap(ProcessId process);
   void release(Child& child);
-  bool killed_for_memory(const ExitStatus& exit);
 
   const LaunchConfig& launch_;
   Poller& poller_;
