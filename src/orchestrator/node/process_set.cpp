@@ -13,9 +13,6 @@ using To = action::Signal::To;
 /// Few enough that an early failure interrupts a large start.
 constexpr int kStartsPerTurn = 8;
 
-/// A process stuck in the kernel outlives SIGKILL; psrun must still end.
-constexpr Duration kKillWait = 5s;
-
 /// How long a process that said `fail` has to exit with a status of its own.
 constexpr Duration kComplaintWait = 1s;
 
@@ -169,11 +166,6 @@ void ProcessSet::on(Time now, const event::GroupEnded& event) {
   if (process.phase == Phase::kLingering) retire(now, process);
 }
 
-void ProcessSet::on(Time /*now*/, const event::MainEnded& event) {
-  at(event.process).stop.main_ended = true;
-  out_.emplace_back(action::Signal{event.process, SIGTERM, To::kHelpers});
-}
-
 void ProcessSet::on(Time now, const event::Measured& event) {
   for (const event::Usage& usage : event.usages) {
     LocalProcess& process = at(usage.process);
@@ -310,54 +302,6 @@ void ProcessSet::respawn(Time now, const Respawn& respawn) {
   retire(now, process);
 }
 
-void ProcessSet::stop(Time now, Who who, Duration grace, bool success) {
-  halted_ = stopping_ = true;
-  early_warning_at_ = kNever;
-  Strings running;
-  for (LocalProcess& process : processes_) {
-    const bool chosen = who == Who::kEveryone || !process.role->serves;
-    if (!chosen || !process.alive() || process.stop.kill_at != kNever ||
-        process.stop.signal == SIGTERM)
-      continue;
-    if (process.running()) running.push_back(process.planned->name);
-    process.stop.must_end_well = success;
-    terminate(now, process, grace);
-  }
-  if (success && !running.empty()) out_.emplace_back(job_event::WorkDone{running});
-}
-
-/// Its helpers, such as data loaders, stay until the main process has gone or half the grace is
-/// over.
-void ProcessSet::terminate(Time now, LocalProcess& process, Duration grace) {
-  LocalProcess::Stop& stop = process.stop;
-  stop = {SIGTERM,
-          grace,
-          grace == kNever ? kNever : now + grace / 2,
-          after(now, grace),
-          stop.must_end_well,
-          !process.running()};
-  if (process.running()) process.record.stopped_by_psrun = true;
-  if (!stop.must_end_well) process.evidence.complaint_due = kNever;
-  out_.emplace_back(
-      action::Signal{process.id(), SIGTERM, stop.main_ended ? To::kHelpers : To::kMain});
-}
-
-void ProcessSet::kill(Time now) {
-  halted_ = stopping_ = true;
-  for (LocalProcess& process : processes_) {
-    if (process.alive() && process.stop.signal != SIGKILL) kill(now, process);
-  }
-}
-
-void ProcessSet::kill(Time now, LocalProcess& process) {
-  process.stop.signal = SIGKILL;
-  process.stop.rest_at = kNever;
-  process.stop.kill_at = now + kKillWait;
-  if (process.running()) process.record.stopped_by_psrun = true;
-  if (!process.stop.must_end_well) process.evidence.complaint_due = kNever;
-  out_.emplace_back(action::Signal{process.id(), SIGKILL});
-}
-
 void ProcessSet::advance(Time now) {
   for (LocalProcess& process : processes_) {
     if (now >= process.evidence.complaint_due) blame(process, process.failure());
@@ -397,28 +341,6 @@ Time ProcessSet::next_deadline() const {
                   process.stop.rest_at, process.stop.kill_at, waits ? process.start_at : kNever});
   }
   return first;
-}
-
-void ProcessSet::enforce_grace(Time now, LocalProcess& process) {
-  LocalProcess::Stop& stop = process.stop;
-  const bool may_be_saving = stop.must_end_well &&
-                             (process.role->serves || !spec_.end_with.empty()) &&
-                             !stop.main_ended && !process.blamed;
-  if (now >= stop.rest_at) {
-    stop.rest_at = kNever;
-    if (may_be_saving) out_.emplace_back(action::Measure{{process.id()}});
-    out_.emplace_back(action::Signal{process.id(), SIGTERM, To::kRest});
-  } else if (now >= stop.kill_at && stop.signal != SIGKILL) {
-    out_.emplace_back(job_event::GraceOver{process.planned->name});
-    if (may_be_saving)
-      out_.insert(out_.end(), {action::ReadOutput{process.id()}, action::Measure{{process.id()}}});
-    kill(now, process);
-  } else if (now >= stop.kill_at) {
-    out_.emplace_back(job_event::Unkillable{process.planned->name, process.record.pid});
-    unkillable_ = &process;
-    process.granted_life = process.life;
-    retire(now, process);
-  }
 }
 
 void ProcessSet::start_some(Time now) {
