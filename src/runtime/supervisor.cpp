@@ -106,6 +106,7 @@ void run_node(LaunchConfig& launch) {
   const std::string private_dir = make_private_folder(launch.machine.environment);
   run_guarded({.signals_on_stdin = launch.in_fanout,
                .stop_with_parent = launch.platform.stop_with_parent,
+               .job_survives = launch.spec.cluster.elastic(),
                .on_killed = [&](const Error& error) { record_killing(launch, private_dir, error); },
                .clean_up = [&] { remove_private_folder(private_dir); }},
               [&](Fd lifeline) { return supervise(launch, private_dir, std::move(lifeline)); });

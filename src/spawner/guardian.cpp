@@ -116,9 +116,10 @@ int run_or_abort(const std::function<int(Fd)>& supervisor, Fd lifeline) try {
   std::abort();
 }
 
-Error explain_death(const ExitStatus& exit) {
-  const std::string text =
-      cat("the supervisor process ", exit.describe(), "; the job has been killed");
+Error explain_death(const Guard& guard, const ExitStatus& exit) {
+  const std::string text = cat("the supervisor process ", exit.describe(),
+                               guard.job_survives ? "; this node's processes have been killed"
+                                                  : "; the job has been killed");
   if (exit.signal != SIGABRT) return {exit.shell_status(), text};
   return out_of_resources(text + ". That happens when it cannot get a thread or memory");
 }
@@ -154,7 +155,7 @@ void run_guarded(const Guard& guard, const std::function<int(Fd)>& supervisor) {
   const ExitStatus exit = guardian.wait_for(child);
   if (exit.signal == 0) ::_exit(exit.code);
   sweep_descendants(spared);
-  const Error death = explain_death(exit);
+  const Error death = explain_death(guard, exit);
   guard.on_killed(death);
   guard.clean_up();
   tell_user(cat("psrun: ", death.what(), "\n"));

@@ -15,6 +15,9 @@ struct Guard {
   /// The death of the parent, or of what is above it if that is a shell, is a stop request.
   bool stop_with_parent = false;
 
+  /// Whether the job may go on elsewhere when this supervisor is killed.
+  bool job_survives = false;
+
   /// Runs in the guardian when the supervisor was killed, once the job is swept up.
   std::function<void(const Error&)> on_killed = [](const Error&) {};
 

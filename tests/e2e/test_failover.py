@@ -26,7 +26,9 @@ def kill_guardian(job, node):
 
 
 def kill_supervisor(job, node):
-    os.kill(job.nodes.pop(node).supervisor, signal.SIGKILL)
+    run = job.nodes.pop(node)
+    os.kill(run.supervisor, signal.SIGKILL)
+    assert run.expect(137).err.endswith("; this node's processes have been killed\n")
 
 
 @pytest.mark.parametrize("goodbye", [notice, kill_guardian, kill_supervisor])
