@@ -131,17 +131,28 @@ class Trainer {
     agree_on_columns(all);
     open_model(static_cast<uint32_t>(all.factors), all.columns > 0);
     if (rejoined_) model_->throw_if_condemned();
-    if (all.rows == 0 && learns()) throw std::runtime_error(options_.train.path + " has no rows");
-    if (all.weight == 0 && learns()) {
+    if (learns()) mean_weight_ = mean_weight_of(all);
+    if (leads()) prepare_to_save(all);
+    announce(all);
+  }
+
+  float mean_weight_of(const Report& all) const {
+    if (all.rows == 0) throw std::runtime_error(options_.train.path + " has no rows");
+    if (all.weight == 0) {
       throw std::runtime_error("every row of " + options_.train.path + " has the weight 0");
     }
-    mean_weight_ = learns() ? all.weight / all.rows : 1;
-    if (leads()) storage_->accept(data_);
-    if (leads() && !rejoined_) storage_->describe_start(position_);
-    if (leads() && learns()) {
-      storage_->set_negative_label(all.zero_labels > 0 ? 0 : -1);
-      model_->keep_sample(*inputs_.train.read());
-    }
+    return all.weight / all.rows;
+  }
+
+  void prepare_to_save(const Report& all) {
+    storage_->accept(data_);
+    if (!rejoined_) storage_->describe_start(position_);
+    if (!learns()) return;
+    storage_->set_negative_label(all.zero_labels > 0 ? 0 : -1);
+    model_->keep_sample(*inputs_.train.read());
+  }
+
+  void announce(const Report& all) const {
     if (rejoined_) {
       std::printf("rejoined in epoch %" PRIu64 "\n", position_.epoch + 1);
     } else if (leads() && position_.epoch < options_.epochs) {
