@@ -8,12 +8,14 @@ function(psrun_add_layer name)
   target_compile_options(psrun_${name} PRIVATE -ffunction-sections -fdata-sections)
 endfunction()
 
-psrun_add_layer(base PUBLIC Threads::Threads Boost::headers)
+# The three parts: the role planner, the spawner, and the health channel with its decisions.
 psrun_add_layer(planner PUBLIC psrun_base)
-psrun_add_layer(orchestrator PUBLIC psrun_planner PRIVATE nlohmann_json::nlohmann_json)
-psrun_add_layer(report PUBLIC psrun_orchestrator nlohmann_json::nlohmann_json)
 psrun_add_layer(spawner PUBLIC psrun_base PRIVATE Boost::filesystem)
 psrun_add_layer(health PUBLIC psrun_base PRIVATE psrun_zmq PkgConfig::sodium)
+psrun_add_layer(orchestrator PUBLIC psrun_planner PRIVATE nlohmann_json::nlohmann_json)
+
+psrun_add_layer(base PUBLIC Threads::Threads Boost::headers)
+psrun_add_layer(report PUBLIC psrun_orchestrator nlohmann_json::nlohmann_json)
 psrun_add_layer(logging PUBLIC psrun_base PRIVATE spdlog::spdlog_header_only)
 psrun_add_layer(platforms PUBLIC psrun_report)
 psrun_add_layer(runtime PUBLIC psrun_platforms psrun_spawner psrun_health psrun_logging)
