@@ -2,7 +2,7 @@ import signal
 
 import pytest
 
-pytest.register_assert_rewrite("frameworks", "harness", "network")
+pytest.register_assert_rewrite("frameworks", "harness", "network", "training")
 
 from frameworks import cluster  # noqa: E402, F401
 from harness import Lab  # noqa: E402

@@ -23,6 +23,10 @@ def variable(processes, name):
     return {key: each["env"][name] for key, each in processes.items() if name in each["env"]}
 
 
+def values(processes, name):
+    return " ".join(variable(processes, name).values())
+
+
 def received(lab, log):
     """The variables that `env` printed into a log."""
     return dict(line.split("=", 1) for line in lab.log(log).splitlines() if "=" in line)

@@ -174,6 +174,18 @@ class Lab:
         return left
 
 
+def status(lab, folder="logs"):
+    return json.loads(lab.psctl("--log_dir", folder, "status", "--json").expect(0).out)
+
+
+def pid_of(lab, name):
+    def named():
+        mark = f"PSRUN_NAME={name}"
+        return [p for p in lab.survivors() if mark in read(f"/proc/{p}/environ").split("\0")]
+
+    return wait_until(named, name)[0]
+
+
 def free_port():
     """A port below the ephemeral range that no other test process is handed."""
     worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])

@@ -1,12 +1,15 @@
 """The nodes of one job, on loopback addresses or on test hosts."""
 
+import json
 import os
 import signal
 
-from harness import free_port
+from harness import free_port, wait_until
 
 BLOCK = "echo up; exec sleep 600"
 UNTIL_GO = "echo up; until [ -e go ]; do sleep 0.01; done"
+SAY = "echo attempt $PSRUN_RESTART_COUNT: $PSRUN_NODE_RANK of $PSRUN_NODE_COUNT"
+WORK = f"{SAY}; until [ -e go ]; do sleep 0.01; done"
 
 
 class Job:
@@ -62,3 +65,38 @@ class Job:
         blocks = self.expect(status)
         assert len(set(blocks)) == 1, blocks
         return blocks[0]
+
+
+class ElasticJob(Job):
+    """Nodes are known by their position in `hosts`, which need not be their rank."""
+
+    def __init__(self, lab, hosts, nnodes, *flags, script=WORK):
+        super().__init__(lab, hosts, "--nnodes", nnodes, "--servers_per_node=0", *flags)
+        self.script = script
+        self.masters = [0]
+
+    def where(self):
+        return ["--master", ",".join(f"{self.addresses[n]}:{self.port}" for n in self.masters)]
+
+    def add(self, *nodes, flags=()):
+        for node in nodes:
+            self.start(node, *flags, "sh", "-c", self.script)
+        return self
+
+    def wait_for_attempt(self, attempt, *nodes):
+        """It must have just these nodes, in this order."""
+        for rank, node in enumerate(nodes):
+            self.nodes[node].wait_for(f"attempt {attempt}: {rank} of {len(nodes)}")
+        return self
+
+    def events(self, name, *keys, folder="logs0"):
+        lines = self.lab.log("events.jsonl", folder).split("\n")[:-1]
+        found = [event for event in map(json.loads, lines) if event["event"] == name]
+        return [tuple(event[key] for key in keys) for event in found]
+
+    def finish(self, folder="logs0"):
+        """Returns the size of each attempt."""
+        self.lab.write("go", "")
+        self.expect(0)
+        wait_until(lambda: not self.lab.survivors())
+        return [attempt["nodes"] for attempt in self.lab.result(folder)["history"]]

@@ -7,7 +7,7 @@ import signal
 
 import pytest
 from harness import read, wait_until
-from test_elastic import ElasticJob
+from hosts import ElasticJob
 
 EVENTS = int(os.environ.get("PSRUN_CHURN_EVENTS", 10))
 EVENTS_A_JOB = 10

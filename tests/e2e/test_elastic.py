@@ -1,53 +1,13 @@
 """Jobs with --nnodes MIN:MAX, whose nodes come and go."""
 
-import json
 import os
 import re
 import signal
 
 import pytest
 from frameworks import JOBS, plan, refusal
-from harness import free_port, wait_until
-from hosts import Job
-from test_psctl import status
-
-SAY = "echo attempt $PSRUN_RESTART_COUNT: $PSRUN_NODE_RANK of $PSRUN_NODE_COUNT"
-WORK = f"{SAY}; until [ -e go ]; do sleep 0.01; done"
-
-
-class ElasticJob(Job):
-    """Nodes are known by their position in `hosts`, which need not be their rank."""
-
-    def __init__(self, lab, hosts, nnodes, *flags, script=WORK):
-        super().__init__(lab, hosts, "--nnodes", nnodes, "--servers_per_node=0", *flags)
-        self.script = script
-        self.masters = [0]
-
-    def where(self):
-        return ["--master", ",".join(f"{self.addresses[n]}:{self.port}" for n in self.masters)]
-
-    def add(self, *nodes, flags=()):
-        for node in nodes:
-            self.start(node, *flags, "sh", "-c", self.script)
-        return self
-
-    def wait_for_attempt(self, attempt, *nodes):
-        """It must have just these nodes, in this order."""
-        for rank, node in enumerate(nodes):
-            self.nodes[node].wait_for(f"attempt {attempt}: {rank} of {len(nodes)}")
-        return self
-
-    def events(self, name, *keys, folder="logs0"):
-        lines = self.lab.log("events.jsonl", folder).split("\n")[:-1]
-        found = [event for event in map(json.loads, lines) if event["event"] == name]
-        return [tuple(event[key] for key in keys) for event in found]
-
-    def finish(self, folder="logs0"):
-        """Returns the size of each attempt."""
-        self.lab.write("go", "")
-        self.expect(0)
-        wait_until(lambda: not self.lab.survivors())
-        return [attempt["nodes"] for attempt in self.lab.result(folder)["history"]]
+from harness import free_port, status, wait_until
+from hosts import SAY, WORK, ElasticJob
 
 
 def test_it_grows_and_shrinks_in_order_and_uses_no_restart(lab):

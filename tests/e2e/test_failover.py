@@ -4,9 +4,8 @@ import os
 import signal
 
 import pytest
-from harness import free_port, wait_until
-from test_elastic import SAY, WORK, ElasticJob
-from test_psctl import status
+from harness import free_port, status, wait_until
+from hosts import SAY, WORK, ElasticJob
 
 
 def started(lab, hosts, nnodes, *flags, script=WORK):

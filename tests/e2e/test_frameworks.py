@@ -3,13 +3,9 @@
 import json
 
 import pytest
-from frameworks import plan, received, refusal, variable
+from frameworks import plan, received, refusal, values, variable
 
 TWO_HOSTS = ("--cluster_node_ips", "10.0.0.1,10.0.0.2")
-
-
-def values(processes, name):
-    return " ".join(variable(processes, name).values())
 
 
 @pytest.mark.parametrize(

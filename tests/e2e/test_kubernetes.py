@@ -6,7 +6,7 @@ import signal
 import platform_roles as roles
 import pytest
 from harness import ROOT, children, read
-from test_elastic import WORK
+from hosts import WORK
 
 yaml = pytest.importorskip("yaml", reason="reading the manifest needs python3-yaml")
 MANIFESTS = ROOT / "configs/kubernetes"

@@ -8,10 +8,9 @@ import sys
 
 import pytest
 from frameworks import refusal
-from harness import wait_until
+from harness import status, wait_until
 from hosts import Job
 from test_ps_python import PYTHON, role, start
-from test_psctl import status
 
 ALONE = ("--restart=process", "--max_restart=9")
 

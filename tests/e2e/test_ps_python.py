@@ -7,9 +7,8 @@ import sys
 import textwrap
 
 import pytest
-from harness import BUILD, ROOT, require_python_client, wait_until
+from harness import BUILD, ROOT, require_python_client, status, wait_until
 from hosts import Job
-from test_psctl import status
 
 PYTHON = {"PYTHONPATH": str(BUILD / "python")}
 PRELUDE = """

@@ -7,9 +7,8 @@ import signal
 
 import pytest
 from frameworks import CONFIGS, JOBS
-from harness import BUILD, SHARED, require_python_client, wait_until
-from test_psctl import status
-from test_train_resized import DOWNLOAD
+from harness import BUILD, SHARED, require_python_client, status, wait_until
+from training import DOWNLOAD
 
 pytestmark = pytest.mark.frameworks
 FLAGS = ("--framework=torch", "--builtin_servers", f"--env=PYTHONPATH={BUILD}/python")

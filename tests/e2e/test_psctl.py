@@ -1,6 +1,5 @@
 """Looking inside a job."""
 
-import json
 import os
 import re
 import shutil
@@ -8,12 +7,8 @@ import sys
 import tempfile
 
 import pytest
-from harness import PSCTL, ROOT, wait_until
+from harness import PSCTL, ROOT, status, wait_until
 from hosts import BLOCK, UNTIL_GO, Job
-
-
-def status(lab, folder="logs"):
-    return json.loads(lab.psctl("--log_dir", folder, "status", "--json").expect(0).out)
 
 
 def test_status_shows_every_process_from_any_node(lab):

@@ -7,9 +7,8 @@ import sys
 
 import pytest
 import zmq
-from harness import BUILD, PATIENCE, ROOT, read, wait_until
-from test_psctl import status
-from test_train import TINY, predict
+from harness import BUILD, PATIENCE, ROOT, read, status, wait_until
+from training import TINY, predict
 
 FIXTURES = ROOT / "tests/fixtures"
 LOGS = FIXTURES / "logs/format-1"

@@ -10,7 +10,7 @@ from pathlib import Path
 import platform_roles as roles
 import pytest
 from harness import read, wait_until
-from test_train import make_rows
+from training import make_rows
 
 REHEARSE = ("--local_nodes=2", "--platform=sagemaker", "--server_num=0")
 AS_ROOT = ("unshare", "--user", "--map-root-user", "--mount")

@@ -7,16 +7,12 @@ import subprocess
 import sys
 
 import pytest
-from frameworks import JOBS, PREFIX, plan, received, refusal, require, variable
+from frameworks import JOBS, PREFIX, plan, received, refusal, require, values
 from harness import PSRUN, free_port
 
 TORCH = ("--framework", "torch")
 POD = {"PET_NNODES": "2", "PET_NPROC_PER_NODE": "3", "PET_NODE_RANK": "1"}
 POD |= {"PET_MASTER_ADDR": "10.0.0.1", "PET_MASTER_PORT": "29500"}
-
-
-def values(processes, name):
-    return " ".join(variable(processes, name).values())
 
 
 def warnings(lab, *args, **options):

@@ -2,50 +2,14 @@
 
 import gzip
 import math
-import random
 import re
 import shutil
 
 import pytest
-from harness import BUILD, ROOT, SHARED
+from harness import SHARED
+from training import FIXTURES, TINY, TRAIN, make_rows, predict, scores, start, train
 
-TRAIN = BUILD / "libexec/psrun/train"
-FIXTURES = ROOT / "tests/fixtures/train"
-TINY = FIXTURES / "tiny.svm"
 A9A = SHARED / "data/a9a"
-
-
-def start(lab, *args, servers=2, trainers=2, flags=(), **options):
-    counts = ("--server_num", servers, "--worker_num", trainers)
-    return lab.psrun(*counts, *flags, "train", *args, **options)
-
-
-def scores(lab, folder="logs"):
-    last = lab.log("workerlog.0", folder).splitlines()[-1]
-    assert re.fullmatch(r"test auc=\S+ logloss=\S+ accuracy=\S+", last)
-    return {name: float(value) for name, value in re.findall(r"(\w+)=(\S+)", last)}
-
-
-def train(lab, *args, **options):
-    start(lab, *args, **options).expect(0)
-    return scores(lab)
-
-
-def predict(lab, *args, **options):
-    train(lab, *args, "--predictions", "predictions", **options)
-    return (lab.dir / "predictions").read_text().split()
-
-
-def make_rows(count, seed=0, negative="-1"):
-    """Even ids speak for class 1, odd ids against."""
-    rng = random.Random(seed)
-    rows = []
-    for _ in range(count):
-        features = {i: rng.randint(1, 8) / 4 for i in sorted(rng.sample(range(1, 60), 6))}
-        margin = sum(-value if i % 2 else value for i, value in features.items())
-        label = "1" if margin + rng.gauss(0.5, 2) > 0 else negative
-        rows.append(" ".join([label, *(f"{i}:{value}" for i, value in features.items())]) + "\n")
-    return rows
 
 
 def test_with_no_arguments_it_learns_and_everyone_ends_unprompted(lab):

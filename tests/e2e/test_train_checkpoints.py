@@ -6,9 +6,19 @@ import shutil
 import signal
 
 import pytest
-from harness import PATIENCE, wait_until
-from test_train import FIXTURES, TINY, make_rows, predict, start, train
-from test_train_recovery import ENDLESS, RESTART, checkpoints, pid_of, position
+from harness import PATIENCE, pid_of, wait_until
+from training import (
+    ENDLESS,
+    FIXTURES,
+    RESTART,
+    TINY,
+    checkpoints,
+    make_rows,
+    position,
+    predict,
+    start,
+    train,
+)
 
 KEPT = ("--checkpoint_dir", "saves", "--model_dir", "m")
 JOB = (*KEPT, "--train", "rows", "--epochs", 2)

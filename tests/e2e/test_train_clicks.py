@@ -10,10 +10,9 @@ import shutil
 
 import pytest
 from harness import SHARED
-from test_train import FIXTURES, TINY, make_rows, predict, scores, start, train
 from test_train_checkpoints import KEPT, refusal
-from test_train_recovery import start_hosts
 from test_train_sagemaker import variables, write_channels
+from training import FIXTURES, TINY, make_rows, predict, scores, start, start_hosts, train
 
 CLICKS = SHARED / "data/clicks"
 REAL = pytest.mark.skipif(not CLICKS.exists(), reason="the click data is not beside this checkout")

@@ -5,10 +5,9 @@ import random
 import signal
 
 import pytest
-from harness import state, wait_until
-from test_train import TINY, make_rows, start, train
+from harness import pid_of, state, wait_until
 from test_train_checkpoints import FLIPPED, KEPT, ROWS, refusal, saved
-from test_train_recovery import ENDLESS, RESTART, pid_of
+from training import ENDLESS, RESTART, TINY, make_rows, start, train
 
 MODES = pytest.mark.parametrize("mode", ["sync", "async"])
 

@@ -8,24 +8,25 @@ import time
 import zlib
 
 import pytest
-from harness import PATIENCE, free_port, read, wait_until
-from test_train import TRAIN, predict, scores, start, train
+from harness import PATIENCE, pid_of, wait_until
+from training import (
+    ENDLESS,
+    RESTART,
+    TRAIN,
+    checkpoints,
+    position,
+    predict,
+    scores,
+    start,
+    start_hosts,
+    train,
+)
 
 SMALL = ("--rows", 6000, "--model", "fm")
 SAVING = (*SMALL, "--checkpoint_dir", "saves")
-ENDLESS = ("--epochs", 10**6)
 
 # Chance is 0.5. So few rows overfit, to about 0.7, by an amount that depends on timing.
 LEARNED = 0.6
-
-
-def checkpoints(lab):
-    return sorted((lab.dir / "saves").glob("*.bin"))
-
-
-def position(path):
-    """Finished epochs and batches, from the header that docs/train.md describes."""
-    return struct.unpack_from("<QQ", path.read_bytes(), 24)
 
 
 def as_model(checkpoint):
@@ -33,27 +34,6 @@ def as_model(checkpoint):
     content = checkpoint.read_bytes()
     body = content[:8] + struct.pack("<I", 1) + content[12:48] + content[96:-4]
     return body + struct.pack("<I", zlib.crc32(body))
-
-
-def pid_of(lab, name):
-    def named():
-        mark = f"PSRUN_NAME={name}"
-        return [p for p in lab.survivors() if mark in read(f"/proc/{p}/environ").split("\0")]
-
-    return wait_until(named, name)[0]
-
-
-def start_hosts(lab, *args, trainers=2, env=lambda home: {}):
-    """Two nodes, each in a folder of its own."""
-    port = free_port()
-    runs = []
-    for host in (1, 2):
-        home = lab.dir / f"host{host}"
-        home.mkdir(exist_ok=True)
-        flags = ["--cluster_node_ips", "127.0.0.1,127.0.0.2", "--node_ip", f"127.0.0.{host}"]
-        flags += ["--control_port", port, "--platform", "none"]
-        runs.append(start(lab, *args, trainers=trainers, flags=flags, cwd=home, env=env(home)))
-    return runs
 
 
 @pytest.mark.parametrize("optimizer", ["adagrad", "ftrl"])
@@ -161,9 +141,6 @@ def test_hosts_with_separate_folders_resume(lab):
             run.expect(0)
     assert "resumed from" in lab.log("workerlog.0", "host1/logs")
     assert lab.log("p", "host1").split() == predict(lab, *SMALL, "--epochs", 3)
-
-
-RESTART = ("--restart", "trainer", "--max_restart", 2)
 
 
 def test_async_mode_finishes_after_the_restart_of_trainer_0(lab):

@@ -6,19 +6,15 @@ import re
 import signal
 
 import pytest
-from harness import wait_until
-from test_elastic import ElasticJob
-from test_psctl import status
-from test_train import TRAIN, start
-from test_train_recovery import ENDLESS, pid_of
+from harness import pid_of, status, wait_until
+from hosts import ElasticJob
+from training import DOWNLOAD, ENDLESS, TRAIN, start
 
 ROWS = 12_000
 RATE = 0.001
 SAVES = ("--checkpoint_dir", "saves")
 # Each row has an id of its own, and steps are so small that its weight counts its visits.
 COUNTING = ("--optimizer=sgd", f"--lr={RATE}", "--l2=0", "--batch_size=1", "--epochs=1")
-# What SageMaker does for a new job with the checkpoints of an earlier one.
-DOWNLOAD = "--setup=sh -c 'cp -r logs/sagemaker/1/*/checkpoints/. $SM_MODEL_DIR/../checkpoints'"
 
 
 def numbered_rows(first=1, last=ROWS):

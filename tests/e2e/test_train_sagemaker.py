@@ -4,8 +4,7 @@ import functools
 import json
 
 import pytest
-from test_train import make_rows, scores, start, train
-from test_train_recovery import start_hosts
+from training import make_rows, scores, start, start_hosts, train
 
 
 def variables(home, distribution="FullyReplicated"):
