@@ -43,6 +43,7 @@ std::vector<Json> JobClient::ask_all(const std::vector<Json>& questions) {
   const std::int64_t first_ticket =
       std::exchange(next_ticket_, next_ticket_ + std::ssize(questions));
   for (std::size_t sent = 0; sent < questions.size();) {
+    const auto batch_start = static_cast<std::int64_t>(sent);
     std::size_t open = 0;
     for (; open < kQuestionsInFlight && sent < questions.size(); ++open, ++sent) {
       Json message = questions[sent];
@@ -59,7 +60,7 @@ std::vector<Json> JobClient::ask_all(const std::vector<Json>& questions) {
       if (position < 0 || position >= std::ssize(answers)) continue;
       answer.erase("ticket");
       answers[position] = std::move(answer);
-      --open;
+      if (position >= batch_start) --open;
     }
   }
   return answers;
