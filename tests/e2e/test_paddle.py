@@ -170,7 +170,7 @@ def test_the_federated_coordinator(lab):
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        ("--elastic_level=1", "has no meaning in psrun: a job keeps its size"),
+        ("--elastic_level=1", "has no meaning in psrun: --nnodes MIN:MAX resizes a job"),
         ("--xpus=0", "has no meaning in psrun: psrun deals only NVIDIA devices"),
         ("--backend=gloo", "has no meaning in psrun: use --env PADDLE_DISTRI_BACKEND"),
         ("--run_mode=rpc", "expected ps, ps-heter or collective"),
