@@ -2,7 +2,7 @@
 
 namespace psrun {
 
-EventLog::EventLog(std::shared_ptr<LogFolder> folder, LogWriter& writer)
+EventLog::EventLog(const std::shared_ptr<LogFolder>& folder, LogWriter& writer)
     : file_(
           std::make_shared<File>(File{folder, LogFile(cat(folder->path(), "/", kEventsFile), 0)})),
       writer_(writer) {}

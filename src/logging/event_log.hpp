@@ -9,7 +9,7 @@ namespace psrun {
 /// events.jsonl. A follower in the leader's folder writes nothing: the leader has its events too.
 class EventLog {
  public:
-  EventLog(std::shared_ptr<LogFolder> folder, LogWriter& writer);
+  EventLog(const std::shared_ptr<LogFolder>& folder, LogWriter& writer);
 
   /// From now on it writes in any folder. `unheard` are its own lines that the last leader lacks.
   void lead(const std::string& unheard = "");

@@ -14,7 +14,7 @@ struct Edition {
   int term = 0;
   int version = 0;
 
-  auto operator<=>(const Edition&) const = default;
+  auto operator<=>(const Edition&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 struct Voter {
