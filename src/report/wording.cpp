@@ -121,11 +121,11 @@ struct ReasonWords {
   }
   auto operator()(const LeaderLost& r) const {
     // The leader may yet hear this, so it says whose view it is.
-    const std::string lost = !r.unheard.empty()
-                                 ? cat("the leader ", cause.host, " lost touch with ",
-                                       abridged(r.unheard), ", and so its quorum")
-                                 : cat(cause.host, " lost the leader at ", r.leader, ": ",
-                                       r.replaced ? "another job has its port" : loss(r.silence));
+    std::string lost = !r.unheard.empty()
+                           ? cat("the leader ", cause.host, " lost touch with ",
+                                 abridged(r.unheard), ", and so its quorum")
+                           : cat(cause.host, " lost the leader at ", r.leader, ": ",
+                                 r.replaced ? "another job has its port" : loss(r.silence));
     if (!r.waited) return lost;
     return cat(lost, "; within ", limit("--join_timeout", *r.waited),
                " it found too few nodes to be sure that the others do not train on");
