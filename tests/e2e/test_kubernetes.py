@@ -35,9 +35,11 @@ class Pods:
         """The Service's DNS records appear."""
         pods = [self.hosts[index] for index in indices] or self.hosts
         for host in self.hosts:
-            host.set_names({f"{host.name}.{self.domain}\t{host.name}": host.address})
-            with open(host.hosts_file, "a") as names:
-                names.writelines(f"{pod.address} {pod.name}.{self.domain}\n" for pod in pods)
+            lines = read(host.hosts_file).splitlines()[:2]
+            lines += [f"{pod.address} {pod.name}.{self.domain}" for pod in pods]
+            # Over the old records, so that a pod which is starting never misses its own name.
+            with open(host.hosts_file, "r+") as names:
+                names.write("\n".join(lines).ljust(1024, "\n"))
 
     def start_one(self, index, *program):
         host = self.hosts[index]
