@@ -6,6 +6,7 @@
 #include "cli/launch_settings.hpp"
 #include "logging/messages.hpp"
 #include "report/report.hpp"
+#include "runtime/child_launcher.hpp"
 #include "runtime/fanout.hpp"
 #include "runtime/result_store.hpp"
 #include "runtime/supervisor.hpp"

@@ -52,6 +52,7 @@ class Console {
   /// For output that has no log. The caller holds back while congested().
   void pass(const Source& source, std::string_view bytes);
   bool congested() const;
+  static constexpr Duration kCongestionPause = 1ms;  ///< Until it asks again.
 
   /// Shows the source's unfinished line.
   void flush(const Source& source);

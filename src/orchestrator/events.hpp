@@ -150,8 +150,8 @@ struct Swept {
 };
 struct StopRequested {
   int signal;
-  std::string source;  ///< "SIGINT", "psctl stop".
-  bool from_psctl = false;
+  std::string source;    ///< "SIGINT", "psctl stop".
+  bool for_job = false;  ///< With a range: it is no notice to this node alone.
 };
 /// SIGUSR1 or SIGUSR2.
 struct UserSignal {

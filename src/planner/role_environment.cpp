@@ -142,7 +142,8 @@ void check_devices(const JobSpec& spec, NodePosition node, const Machine& machin
     }
     if (count > 0 && role.gpus && !role.gpus->empty() && machine.gpus.empty()) {
       throw usage_error(cat("GPUs were asked for, but this machine has no visible GPU; drop ",
-                            "--gpus, or check the driver and CUDA_VISIBLE_DEVICES"));
+                            "--gpus or the job file's `gpus`, or check the driver and ",
+                            "CUDA_VISIBLE_DEVICES"));
     }
   }
   if (spec.bind == "cores" && processes > std::ssize(machine.cores)) {

@@ -14,8 +14,6 @@
 namespace psrun {
 namespace {
 
-constexpr Duration kCongestionPause = 5ms;
-
 pid_t start(const LaunchConfig& launch, const std::string& private_dir, const Ending& ending,
             int output) {
   Environment variables = launch.spec.variables;
@@ -42,7 +40,7 @@ std::string attend(const LaunchConfig& launch, LauncherResources& resources, con
     std::array<pollfd, 2> watched = {
         {{resources.signals.fd(), POLLIN}, {congested ? -1 : output.read.get(), POLLIN}}};
     ::poll(watched.data(), watched.size(),
-           poll_timeout(congested ? monotonic_now() + kCongestionPause : deadline));
+           poll_timeout(congested ? monotonic_now() + Console::kCongestionPause : deadline));
     if (!congested) show_output();
     const SignalInbox::News news = resources.signals.read();
     const bool asked = std::ranges::any_of(news.signals, is_stop_request);

@@ -7,7 +7,7 @@
 #include "orchestrator/launcher.hpp"
 #include "orchestrator/protocol/wire.hpp"
 #include "runtime/answers.hpp"
-#include "runtime/fanout.hpp"
+#include "runtime/child_launcher.hpp"
 #include "runtime/inspection.hpp"
 #include "runtime/will.hpp"
 #include "spawner/port_claims.hpp"

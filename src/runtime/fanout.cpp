@@ -13,6 +13,7 @@
 #include "logging/messages.hpp"
 #include "platforms/fanout_result.hpp"
 #include "platforms/login_queue.hpp"
+#include "runtime/child_launcher.hpp"
 #include "runtime/input_relay.hpp"
 #include "runtime/result_store.hpp"
 #include "spawner/guardian.hpp"
@@ -23,12 +24,6 @@
 namespace psrun {
 namespace {
 
-constexpr std::size_t kSecretDigits = 64;
-constexpr std::size_t kMaxLineBytes = 128 << 10;
-constexpr std::size_t kMaxLastWordsBytes = 1 << 20;
-constexpr std::size_t kErrorBytesKept = 4096;
-
-constexpr Duration kCongestionPause = 2ms;
 constexpr Duration kReassuranceInterval = 1s;
 constexpr Duration kInterruptionPoll = 20ms;
 
@@ -36,21 +31,6 @@ constexpr Duration kInterruptionPoll = 20ms;
 constexpr Duration kSpareDelay = 3s;
 
 using Stage = FanoutResult::Stage;
-
-struct ChildLauncher {
-  const FanoutNode* node = nullptr;
-  pid_t pid = 0;
-  Fd input, output, errors;
-  Console::Source source;
-  std::string unfinished_error;
-  std::string recent_errors;
-  std::optional<std::string> report;
-  bool logging_in = false;
-  bool ended = false;
-  Stage stage = Stage::kStarted;
-
-  bool on_its_way() const { return !ended && stage == Stage::kStarted; }
-};
 
 class FanoutRunner {
  public:
@@ -167,30 +147,8 @@ class FanoutRunner {
   }
 
   void start(ChildLauncher& launcher, const FanoutNode& node) {
-    Environment variables = environment_;
-    variables.erase("PSRUN_SECRET");
-    for (const auto& [name, value] : node.variables) variables[name] = value;
-    Strings entries;
-    for (const auto& [name, value] : variables) entries.push_back(cat(name, "=", value));
-    std::vector<const char*> environment;
-    for (const std::string& entry : entries) environment.push_back(entry.c_str());
-
-    Pipe input = Pipe::open();
-    Pipe output = Pipe::open();
-    Pipe errors = Pipe::open();
-    write_all(input.write.get(), secret_);
-    launcher = {.node = &node,
-                .pid = spawn({node.command, environment, input.read.get(), output.write.get(),
-                              errors.write.get()}),
-                .input = std::move(input.write),
-                .output = std::move(output.read),
-                .errors = std::move(errors.read),
-                .source = std::make_shared<ConsoleSource>(
-                    ConsoleSource{LineTagger("", kMaxLineBytes), ConsoleSource::Stream::kMarked}),
-                .logging_in = node.dropped != nullptr};
+    launcher = ChildLauncher::start(node, environment_, secret_);
     ++running_;
-    for (const Fd* fd : {&launcher.input, &launcher.output, &launcher.errors})
-      set_nonblocking(fd->get());
     outputs_.watch(launcher.output.get(), [this, &launcher] { read_output(launcher); });
     events_.watch(launcher.errors.get(), [this, &launcher] { read_errors(launcher); });
   }
@@ -200,9 +158,10 @@ class FanoutRunner {
     const bool congested = console_.congested();
     if (congested && console_.moving() && monotonic_now() >= reassured_at_ + kReassuranceInterval)
       reassure();
-    const Time deadline = std::min({stopping_ ? kNever : stop_at(), give_up_at(),
-                                    congested ? monotonic_now() + kCongestionPause : kNever,
-                                    logins_.next_deadline(), spares_at_, interruption});
+    const Time deadline =
+        std::min({stopping_ ? kNever : stop_at(), give_up_at(),
+                  congested ? monotonic_now() + Console::kCongestionPause : kNever,
+                  logins_.next_deadline(), spares_at_, interruption});
     std::array<pollfd, 2> watched = {
         {{events_.fd(), POLLIN}, {congested ? -1 : outputs_.fd(), POLLIN}}};
     ::poll(watched.data(), watched.size(), poll_timeout(deadline));
@@ -239,34 +198,16 @@ class FanoutRunner {
 
   bool read_errors(ChildLauncher& launcher) {
     const std::string_view bytes = read_some(events_, launcher.errors);
-    Strings lines = split(launcher.unfinished_error.append(bytes), '\n');
-    launcher.unfinished_error = lines.back().substr(0, kMaxLineBytes);
-    lines.pop_back();
-    for (const std::string& line : lines) take_error_line(launcher, line + "\n");
-    return !bytes.empty();
-  }
-
-  void take_error_line(ChildLauncher& launcher, const std::string& line) {
-    if (launcher.report) {
-      if (launcher.report->size() < kMaxLastWordsBytes) *launcher.report += line;
-    } else if (line == kReportMark) {
-      launcher.report.emplace();
-    } else if (line == kJoinedMark) {
-      launcher.stage = Stage::kJoined;
-    } else if (line == kOutcomeMark) {
-      launcher.stage = Stage::kToldOutcome;
-    } else if (line == kInputWantedMark) {
-      send_input(launcher);
-    } else if (launcher.logging_in && contains(line, kLoginMark)) {
-      launcher.logging_in = false;
-      logins_.logged_in(rank_of(launcher));
-    } else {
-      launcher.recent_errors += line;
-      const std::size_t size = launcher.recent_errors.size();
-      launcher.recent_errors.erase(0, size - std::min(size, kErrorBytesKept));
-      if (launcher.logging_in && launcher.node->dropped(line)) return;
-      console_.say(rank_of(launcher) == 0 ? line : cat("[", launcher.node->name, "] ", line));
+    for (const std::string& line : launcher.error_lines(bytes)) {
+      switch (launcher.hear(line)) {
+        case ChildLauncher::Said::kNothingNew: break;
+        case ChildLauncher::Said::kInputWanted: send_input(launcher); break;
+        case ChildLauncher::Said::kLoggedIn: logins_.logged_in(rank_of(launcher)); break;
+        case ChildLauncher::Said::kText:
+          console_.say(rank_of(launcher) == 0 ? line : cat("[", launcher.node->name, "] ", line));
+      }
     }
+    return !bytes.empty();
   }
 
   void send_input(const ChildLauncher& launcher) try {
@@ -336,7 +277,7 @@ class FanoutRunner {
 
   const Fanout& fanout_;
   const Environment& environment_;
-  const std::string secret_ = random_hex(kSecretDigits) + "\n";
+  const std::string secret_ = new_fanout_secret();
   SignalInbox signals_;
   Duration patience_;
   Console console_;
@@ -380,21 +321,6 @@ void run_fanout(const Fanout& fanout, const Environment& environment, Duration p
       return error.status();
     }
   });
-}
-
-std::string read_fanout_secret() {
-  // Byte by byte: what follows it belongs to the guardian.
-  std::string secret;
-  for (char digit = 0; secret.size() <= kSecretDigits && ::read(STDIN_FILENO, &digit, 1) == 1;) {
-    if (digit == '\n') break;
-    secret += digit;
-  }
-  if (secret.size() != kSecretDigits) {
-    throw Error(kExitCannotGoOn,
-                "the job's secret did not arrive on stdin; the --ssh command must "
-                "pass stdin through, so it cannot have -n");
-  }
-  return secret;
 }
 
 }  // namespace psrun

@@ -2,8 +2,8 @@
 
 #include "logging/messages.hpp"
 #include "orchestrator/protocol/wire.hpp"
+#include "runtime/child_launcher.hpp"
 #include "runtime/end_hook.hpp"
-#include "runtime/fanout.hpp"
 #include "runtime/joining.hpp"
 #include "runtime/result_store.hpp"
 #include "runtime/will.hpp"

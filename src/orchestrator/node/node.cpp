@@ -70,7 +70,7 @@ void Node::on(const event::Suspended& event) {
 }
 
 void Node::on(const event::StopRequested& event) {
-  const bool is_notice = spec_.cluster.elastic() && !event.from_psctl &&
+  const bool is_notice = spec_.cluster.elastic() && !event.for_job &&
                          (event.signal == SIGTERM || event.signal == SIGHUP);
   if (parting() && !is_notice) {
     ending_.reset();

@@ -3,7 +3,7 @@
 namespace psrun {
 namespace {
 
-constexpr Duration kProbeInterval = 50ms;
+constexpr Duration kPortProbeInterval = 50ms;
 constexpr Duration kLongWait = 10s;
 
 bool is_up(const LocalProcess& process) {
@@ -52,7 +52,7 @@ void StartOrder::advance(Time now, Actions& out) {
   if (up_.size() == gates_.size()) return;
   if (const auto ids = not_listening(); !ids.empty() && now >= probe_at_) {
     out.emplace_back(action::ProbeListeners{ids});
-    probe_at_ = now + kProbeInterval;
+    probe_at_ = now + kPortProbeInterval;
   }
   if (!notice_at_) notice_at_ = now + kLongWait;
   if (now < *notice_at_) return;
