@@ -17,7 +17,7 @@
 namespace psrun {
 namespace {
 
-constexpr Duration kCongestionPause = 1ms;
+constexpr Duration kGroupCheckInterval = 50ms;
 
 bool group_exists(pid_t leader) { return ::kill(-leader, 0) == 0; }
 
@@ -44,7 +44,7 @@ ProcessHost::ProcessHost(const LaunchConfig& launch, Poller& poller, LogWriter& 
 
 Time ProcessHost::attend() {
   if (monotonic_now() >= connections_.next_listing()) connections_.list_sockets();
-  Time due = kNever;
+  Time due = watch_ending_groups();
   if (launch_.spec.debug) {
     for (auto& [id, child] : children_) {
       if (!child.terminal) continue;
@@ -55,8 +55,20 @@ Time ProcessHost::attend() {
   const bool congested = writer_.congested();
   if (std::exchange(outputs_paused_, congested) != congested)
     poller_.pause(outputs_.fd(), congested);
-  if (congested) return monotonic_now() + kCongestionPause;
+  if (congested) return monotonic_now() + Console::kCongestionPause;
   return std::min({due, connections_.next_listing(), sidecar_ ? sidecar_->attend() : kNever});
+}
+
+/// No signal comes when the last of a group leaves it, as a daemon does, or is reaped by another.
+Time ProcessHost::watch_ending_groups() {
+  if (monotonic_now() >= group_check_at_) {
+    group_check_at_ = kNever;
+    reap();
+    return {};
+  }
+  if (std::ranges::any_of(lingering_, [this](ProcessId id) { return children_[id].told_to_end; }))
+    group_check_at_ = std::min(group_check_at_, monotonic_now() + kGroupCheckInterval);
+  return group_check_at_;
 }
 
 void ProcessHost::prepare(AttemptContext context) {
@@ -140,6 +152,7 @@ void ProcessHost::signal(const action::Signal& request) {
   using To = action::Signal::To;
   Child& child = children_[request.process];
   if (child.pid <= 0 || (child.reaped && !lingering_.contains(request.process))) return;
+  if (request.signal == SIGTERM || request.signal == SIGKILL) child.told_to_end = true;
   std::vector<pid_t> targets = {-child.pid};
   if (request.to == To::kProgram || request.to == To::kMain) {
     const auto [shells, programs, sleepers] = main_processes_of(child.pid);

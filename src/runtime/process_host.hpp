@@ -51,6 +51,7 @@ class ProcessHost {
   struct Child {
     pid_t pid = 0;
     bool reaped = false;
+    bool told_to_end = false;
     std::set<pid_t> terminated;
     std::vector<pid_t> main;  ///< Of those, until they have ended.
     Fd output;
@@ -62,6 +63,7 @@ class ProcessHost {
   };
 
   pid_t start(const PlannedProcess& process, int restart_count, Child& child);
+  Time watch_ending_groups();
   bool killed_for_memory(const ExitStatus& exit);
 
   // In process_host_streams.cpp.
@@ -90,6 +92,7 @@ class ProcessHost {
   std::map<ProcessId, Child> children_;
   std::unordered_map<pid_t, ProcessId> running_;
   std::set<ProcessId> lingering_;
+  Time group_check_at_ = kNever;
   std::int64_t memory_kills_seen_ = 0;
 };
 

@@ -30,6 +30,20 @@ def test_a_grandchild_that_holds_stdout_does_not_hold_the_job(lab):
     assert lab.log("workerlog.0") == "last"
 
 
+@pytest.mark.parametrize(
+    "helper",
+    [
+        "trap 'exec setsid sleep 600' TERM; touch up; while :; do sleep 0.01; done",
+        "sleep 600 & exec setsid sh -c 'touch up; wait; sleep 600; :'",
+    ],
+    ids=["leaves the group", "is reaped outside it"],
+)
+def test_a_group_that_empties_without_a_signal_is_seen_to_end(lab, helper):
+    script = f"({helper}) & until [ -e up ]; do sleep 0.01; done"
+    run = lab.psrun("--grace=1", "--server_num=0", "--worker_num=1", "sh", "-c", script)
+    assert "outlives SIGKILL" not in run.expect(0).err
+
+
 def test_closing_stdout_is_not_an_exit(lab):
     lab.psrun("sh", "-c", "exec >&- 2>&-; sleep 0.1; exit 6").expect(6)
 
