@@ -100,7 +100,8 @@ void ConnectionWatch::note_activity() {
   // So that listing takes under a fiftieth of a core at first, and next to nothing later.
   const Duration pause =
       std::max({2 * kLasting, 50 * listing_cost_, (listed_at_ - changed_at_) / 50});
-  list_at_ = std::min(list_at_, listed_at_ + pause);
+  // Not at once: these may be a process's last words, and a listing would hold up the job's end.
+  list_at_ = std::min(list_at_, std::max(listed_at_ + pause, monotonic_now() + kLasting));
 }
 
 void ConnectionWatch::list_sockets() {
