@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(psrun VERSION 0.1.0 LANGUAGES CXX
+project(psrun VERSION 0.2.0 LANGUAGES CXX
         DESCRIPTION "A launcher for parameter-server training jobs")
 
 option(PSRUN_TESTS "Build the tests" ON)
@@ -18,6 +18,8 @@ add_subdirectory(roles)
 foreach(program psrun psctl train psrun-server)
   target_link_libraries(${program} PRIVATE psrun_program)
 endforeach()
+add_custom_target(programs DEPENDS psrun psctl train psrun-server psrun-client
+                  $<TARGET_NAME_IF_EXISTS:psrun-pmix>)
 include(cmake/Install.cmake)
 include(cmake/Python.cmake)
 include(cmake/Packages.cmake)

@@ -10,6 +10,13 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
+# Most of a file's time goes into the same headers, so a build that is only to be used joins files.
+# With the tests, a change costs only its own file.
+if(NOT DEFINED CMAKE_UNITY_BUILD AND NOT PSRUN_TESTS)
+  set(CMAKE_UNITY_BUILD ON)
+endif()
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
+
 # Bundled roles stay off PATH: a program named `train` there would shadow SageMaker's own.
 set(PSRUN_ROLES_SUBDIR libexec/psrun)
 

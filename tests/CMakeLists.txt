@@ -1,6 +1,8 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
+set(CMAKE_UNITY_BUILD OFF)
+
 # psrun_add_test(NAME SOURCES ... LIBRARIES ...): a GoogleTest program that CTest runs case by case.
 function(psrun_add_test name)
   cmake_parse_arguments(ARG "" "" "SOURCES;LIBRARIES" ${ARGN})

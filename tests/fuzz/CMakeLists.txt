@@ -1,6 +1,6 @@
 add_library(psrun_fuzz STATIC messages.cpp settings.cpp training.cpp)
 target_include_directories(psrun_fuzz PUBLIC ${PROJECT_SOURCE_DIR}/tests)
-target_link_libraries(psrun_fuzz PUBLIC psrun_cli psrun_train ZLIB::ZLIB)
+target_link_libraries(psrun_fuzz PUBLIC psrun_psctl psrun_train ZLIB::ZLIB)
 target_compile_options(psrun_fuzz PRIVATE $<$<CONFIG:Release>:-O0>)
 psrun_add_test(fuzz_samples_test SOURCES samples_test.cpp LIBRARIES psrun_fuzz)
 

@@ -1,1 +1,1 @@
-psrun_add_test(psctl_test SOURCES job_client_test.cpp stragglers_test.cpp LIBRARIES psrun_cli)
+psrun_add_test(psctl_test SOURCES job_client_test.cpp stragglers_test.cpp LIBRARIES psrun_psctl)
