@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import os
+import platform
 import re
 import signal
 import socket
@@ -13,8 +14,6 @@ import textwrap
 import time
 import uuid
 from pathlib import Path
-
-import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("PSRUN_BUILD_DIR", ROOT / "build"))
@@ -46,9 +45,22 @@ def setting(name):
     return re.search(rf"^{name}:\w+=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.M)[1]
 
 
-def require_python_client():
-    if setting("PSRUN_SANITIZE"):
-        pytest.skip("Python cannot load a library that was built with sanitizers")
+def client_python(lab, python=sys.executable):
+    """A Python that can load the client under test, which may need a sanitizer's runtime."""
+    sanitizers = setting("PSRUN_SANITIZE")
+    if not sanitizers:
+        return Path(python)
+    name = f"libclang_rt.{'tsan' if 'thread' in sanitizers else 'asan'}-{platform.machine()}.so"
+    runtime = subprocess.check_output(["clang++", f"-print-file-name={name}"], text=True).strip()
+    # Python frees little at its exit, and its own threads are not instrumented.
+    script = f"""
+        #!/bin/sh
+        export LD_PRELOAD={runtime}:libstdc++.so.6 ASAN_OPTIONS=$ASAN_OPTIONS:detect_leaks=0
+        export TSAN_OPTIONS=$TSAN_OPTIONS:ignore_noninstrumented_modules=1
+        exec {python} "$@"
+    """
+    wrapper = lab.dir / "sanitized/python3"
+    return wrapper if wrapper.exists() else lab.write(wrapper, script)
 
 
 def children(pid):

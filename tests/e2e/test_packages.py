@@ -1,40 +1,36 @@
-"""psrun as people install it. The slow tests build from a copy of the sources, then delete it."""
+"""Packages, each built from a copy of the sources that is deleted before the package is tried."""
 
 import os
 import platform
 import re
 import shutil
-import subprocess
-import sys
 
 import pytest
-from harness import BUILD, ROOT, require_python_client, setting
+from frameworks import CONFIGS
+from harness import ROOT, setting
+from installed import (
+    GLIBC,
+    JOB,
+    PROGRAMS,
+    SERVER_AND_CLIENT,
+    check_job,
+    check_notices,
+    check_python_package,
+    check_python_sdk,
+    check_tables,
+    check_user_project,
+    complete,
+    libraries,
+    run,
+)
+from test_mpi import OPEN_MPI, sums
+from test_ps_torch import scores, write_clicks
 
-PROGRAMS = {"psrun": "bin/psrun", "psctl": "bin/psctl", "psrun-train": "libexec/psrun/train"}
-SERVER_AND_CLIENT = ("libexec/psrun/psrun-server", "libexec/psrun/psrun-client.so")
-GLIBC = {"libc.so.6", "libm.so.6"}
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
+
+TORCH = ["python=3.12", "pytorch-cpu=2.10"]
 # Before 2.34, glibc came in more pieces.
 OLDEST_GLIBC, OLDEST_GLIBC_FILES = "2.28", GLIBC | {"libdl.so.2", "libpthread.so.0", "librt.so.1"}
-EMBEDDED = ("boost", "cppzmq", "fmt", "gcc", "sodium", "json", "spdlog", "yaml", "zeromq", "zlib")
-JOB = ("--server_num", 2, "--worker_num", 4, "train")
-
-
-def slow(test):
-    return pytest.mark.slow(pytest.mark.timeout(1800)(test))
-
-
-def run(*command, env=None, status=0, **options):
-    done = subprocess.run(
-        [str(word) for word in command],
-        env={**os.environ, **(env or {})},
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        **options,
-    )
-    assert done.returncode == status, done.stdout[-6000:]
-    return done.stdout
 
 
 def conda(folder, *packages):
@@ -43,181 +39,11 @@ def conda(folder, *packages):
     return folder
 
 
-def libraries(program):
-    needed = re.findall(r"\(NEEDED\).*\[(.*)\]", run("readelf", "--dynamic", program))
-    return {name for name in needed if not name.startswith("ld-")}
-
-
 def glibc_needed(program):
     versions = re.findall(r"GLIBC_(\d+)\.(\d+)", run("readelf", "--version-info", program))
     return max((int(major), int(minor)) for major, minor in versions)
 
 
-def flags_of(program):
-    """Every flag that begins an entry of --help."""
-    entries = re.findall(r"^  (--.*?)(?:  |$)", run(program, "--help"), re.M)
-    flags = {flag for entry in entries for flag in re.findall(r"(?:^|, )(--\w+)", entry)}
-    assert flags
-    return flags
-
-
-def check_job(lab, prefix):
-    job = lab.spawn(prefix / "bin/psrun", *JOB, env={"PATH": "/usr/bin:/bin"}).expect(0)
-    assert "test auc=" in job.out
-    assert str(prefix / "libexec/psrun/train") in job.err
-    assert "succeeded" in lab.spawn(prefix / "bin/psctl", "status").expect(0).out
-    assert not (prefix / "bin/train").exists(), "it would shadow SageMaker's own"
-
-
-def check_python_sdk(lab, prefix, *flags):
-    lab.write("role.py", "import psrun_sdk as sdk; sdk.progress(1, 1); print(sdk.__file__)")
-    job = lab.spawn(prefix / "bin/psrun", "--server_num", 0, *flags, "role.py").expect(0)
-    assert str(prefix) in job.out
-
-
-def check_python_package(lab, prefix, python=sys.executable, **env):
-    """With no psrun on PATH, pytest finds the fixture, and the package its own programs."""
-    test = f"""
-        import psrun
-
-        def where():
-            return psrun.__file__
-
-        def test_job(psrun_job):
-            files = psrun_job(where, server_num=0).wait().values
-            assert files["trainer.1"].startswith({str(prefix)!r})
-            psrun_job("train", console="none").wait_for("test auc=")
-    """
-    lab.write("test_job.py", test)
-    env["PATH"] = "/usr/bin:/bin"
-    assert "1 passed" in lab.spawn(python, "-m", "pytest", "test_job.py", env=env).expect(0).out
-
-
-def check_tables(lab, prefix, python=sys.executable, **env):
-    require_python_client()
-    role = f"""
-        from psrun import ps
-        assert ps.__file__.startswith({str(prefix)!r})
-        client = ps.Client(mode="sync")
-        table = client.table("t", 1, optimizer=ps.SGD(lr=1))
-        table.push([7], [[1.5]])
-        client.save("state")
-        print(ps.read("state")["t"][1], table.pull([7]))
-    """
-    words = ("--builtin_servers", python, lab.write("tables.py", role))
-    job = lab.spawn(prefix / "bin/psrun", *words, env={**env, "PATH": "/usr/bin:/bin"})
-    assert job.expect(0).out.count("[[-3.]] [[-3.]]") == 2
-
-
-def check_user_project(lab, prefix, *options):
-    shutil.copytree(ROOT / "tests/fixtures/user_project", lab.dir / "user")
-    build = lab.dir / "user/build"
-    run("cmake", "-S", build.parent, "-B", build, f"-DCMAKE_PREFIX_PATH={prefix}", *options)
-    run("cmake", "--build", build)
-    job = lab.spawn(prefix / "bin/psrun", "--worker_num", 3, build / "role").expect(0)
-    assert job.out.count("weight=3\n") == 3
-
-
-def check_notices(prefix, unstripped_psrun):
-    folder = prefix / "share/doc/psrun/notices"
-    notices = " ".join(notice.stem for notice in folder.glob("*.txt") if notice.read_text())
-    for name in EMBEDDED:
-        assert name in notices
-    assert (folder / "common-licenses/LGPL-3").exists()
-    has_notice = any("WIDE Project" in notice.read_text() for notice in folder.glob("*.txt"))
-    assert has_notice == (" sha1_loop" in run("readelf", "--symbols", unstripped_psrun))
-
-
-@pytest.fixture(scope="module")
-def installed(tmp_path_factory):
-    """The build under test, installed and then moved."""
-    folder = tmp_path_factory.mktemp("installed")
-    # Installing writes into the build folder, which parallel tests share.
-    run("flock", BUILD / ".install.lock", "cmake", "--install", BUILD, "--prefix", folder / "first")
-    return (folder / "first").rename(folder / "moved here")
-
-
-def test_an_installation_runs_the_bundled_job_and_a_python_role(lab, installed):
-    check_job(lab, installed)
-    path = f"PYTHONPATH={installed}/lib/python3/dist-packages"
-    check_python_sdk(lab, installed, "--env", path)
-
-
-def test_an_installation_has_the_python_package_and_its_fixture(lab, installed):
-    folder = installed / "lib/python3/dist-packages"
-    check_python_package(lab, installed, PYTHONPATH=str(folder))
-    assert (folder / "psrun/py.typed").exists()
-    check_tables(lab, installed, PYTHONPATH=str(folder))
-
-
-def test_a_users_project_links_the_sdk_and_the_client(lab, installed):
-    sanitizers = setting("PSRUN_SANITIZE")
-    check_user_project(
-        lab,
-        installed,
-        f"-DCMAKE_CXX_COMPILER={setting('CMAKE_CXX_COMPILER')}",
-        f"-DCMAKE_CXX_FLAGS={f'-fsanitize={sanitizers}' if sanitizers else ''}",
-    )
-
-
-def test_a_static_build_loads_only_glibc_and_has_the_notices_of_the_rest(installed):
-    if not (installed / "share/doc/psrun/notices/zeromq3.txt").exists():
-        pytest.skip("this build does not link Debian's archives")
-    for program in (*PROGRAMS.values(), *SERVER_AND_CLIENT):
-        assert libraries(installed / program) <= GLIBC
-    check_notices(installed, installed / "bin/psrun")
-
-
-@pytest.mark.parametrize("name", PROGRAMS)
-def test_man_pages_have_an_entry_for_every_flag(installed, name):
-    page = (installed / f"share/man/man1/{name}.1").read_text().replace("\\-", "-")
-    terms = " ".join(re.findall(r"^\.TP\n\\fB(.*)\\fR\n\\&\S", page, re.M))
-    assert flags_of(installed / PROGRAMS[name]) <= set(re.findall(r"--\w+", terms))
-
-
-def complete(prefix, line, folder):
-    """What bash would offer with the cursor at the end of `line`."""
-    script = r"""
-        source "$1/share/bash-completion/completions/$2"
-        COMP_LINE=$3 COMP_POINT=${#3}
-        "$(complete -p "$2" | sed -E 's/.*-F (\S+).*/\1/')" "$2" "${3##*[ =]}"
-        printf '%s\n' "${COMPREPLY[@]}"
-    """
-    env = {"PATH": f"{prefix}/bin:/usr/bin:/bin"}
-    words = (prefix, line.split()[0], line)
-    return set(run("bash", "-c", script, "bash", *words, env=env, cwd=folder).split())
-
-
-@pytest.mark.parametrize(
-    ("name", "line"),
-    [("psrun", "psrun --"), ("psctl", "psctl --"), ("psrun-train", "psrun --no_prefix train --")],
-)
-def test_completion_offers_every_flag(installed, tmp_path, name, line):
-    assert complete(installed, line, tmp_path) == flags_of(installed / PROGRAMS[name])
-
-
-@pytest.mark.parametrize(
-    ("line", "offered"),
-    [
-        ("psrun --framework t", {"tensorflow", "torch"}),
-        ("psrun --framework=to", {"torch"}),
-        ("psrun --log-dir t", {"today"}),
-        ("psrun --workers_per_node ", {"cpu", "gpu"}),
-        ("psrun --master a:1 --dry_run t", {"today", "tool.py", "train"}),
-        ("psrun tool.py --work", set()),
-        ("psrun train --mode a", {"async"}),
-        ("psctl --log_dir logs st", {"stacks", "status", "stop"}),
-        ("psctl status --", {"--json"}),
-        ("psctl notify ", {"ready", "beat", "progress", "fail"}),
-    ],
-)
-def test_completion_follows_the_command_line(installed, tmp_path, line, offered):
-    (tmp_path / "today").mkdir()
-    (tmp_path / "tool.py").touch()
-    assert complete(installed, line, tmp_path) == offered
-
-
-@slow
 def test_libraries_of_an_environment_on_path_are_not_mixed_in(tmp_path):
     prefix = conda(tmp_path / "environment", "fmt", "zeromq")
     env = {"PATH": f"{prefix}/bin:{os.environ['PATH']}", "CONDA_PREFIX": str(prefix)}
@@ -264,7 +90,6 @@ class Checkout:
         return self.run("cpack", "--config", config, "-G", generator, "-B", folder, **options)
 
 
-@slow
 @pytest.mark.parametrize("link", ["static", "shared"])
 def test_debian_package(lab, link):
     with Checkout(lab.dir) as checkout:
@@ -351,7 +176,6 @@ def check_portable(lab, root, setup, seen_as):
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 machine")
 
 
-@slow
 @on_x86
 def test_portable_archive_runs_with_nothing_but_the_oldest_glibc(lab):
     root = make_portable(lab, "x86_64", "linux-64", "amd64")
@@ -360,7 +184,6 @@ def test_portable_archive_runs_with_nothing_but_the_oldest_glibc(lab):
     check_user_project(lab, root / "usr/local")
 
 
-@slow
 @on_x86
 def test_portable_archive_for_arm_runs_under_qemu(lab):
     root = make_portable(lab, "aarch64", "linux-aarch64", "arm64")
@@ -377,7 +200,6 @@ def portable_toolchain():
     return run(ROOT / "scripts/portable-toolchain").splitlines()[-1]
 
 
-@slow
 def test_the_portable_toolchain_finds_nothing_of_this_machine(lab):
     lab.write("lib/pkgconfig/stray.pc", "Name: stray\nDescription:\nVersion: 1\n")
     lab.write(
@@ -400,10 +222,30 @@ def test_the_portable_toolchain_finds_nothing_of_this_machine(lab):
     assert "found: 1,,,0\n" in run(*configure, lab.dir / "portable", *toolchain, env=env)
 
 
-@slow
+def check_examples(lab, prefix, network):
+    """With nothing of the checkout but copies of the examples."""
+    shutil.copytree(CONFIGS / "examples", lab.dir / "examples")
+    host = network.add("host")
+    host.run("hostname", "host")
+    network.publish_names()
+
+    def finish(*command):
+        env = {"PATH": f"{prefix}/bin:/usr/bin:/bin"}
+        return lab.spawn(*host.via, *command, env=env).expect(0, timeout=300)
+
+    assert "4 passed" in finish("pytest", "examples/testing").out
+    write_clicks(lab)
+    dlrm = ("examples/dlrm.py", "--train=train", "--test=test", "--epochs=4")
+    assert scores(finish("psrun", "--framework=torch", "--builtin_servers", *dlrm).out)[0] > 0.9
+    ranks = finish("psrun", "--framework=mpi", "--local_nodes=2", OPEN_MPI.build(lab, "mpi_sum"))
+    assert sums([ranks]) == ["rank 0 of 2 sum 1", "rank 1 of 2 sum 1"]
+
+
 @pytest.mark.parametrize("source", ["wheel", "portable wheel", "sdist", "git"])
-def test_pip(lab, source):
-    prefix = conda(lab.dir / "python", "python", "pip", "pytest", "numpy", "scikit-build-core")
+def test_pip(lab, network, source):
+    with_examples = source in ("wheel", "git")
+    python = TORCH if with_examples else ["python"]
+    prefix = conda(lab.dir / "python", *python, "pip", "pytest", "numpy", "scikit-build-core")
     python = prefix / "bin/python"
     install = (python, "-m", "pip", "install", "--no-index")
     options = ("--no-build-isolation", "--config-settings=build-dir=build")
@@ -434,10 +276,26 @@ def test_pip(lab, source):
     check_python_sdk(lab, prefix, "--python", python)
     check_python_package(lab, prefix, python)
     check_tables(lab, prefix, python)
+    if with_examples:
+        check_examples(lab, prefix, network)
     version = run(prefix / "bin/psrun", "--version").split()[-1]
     assert f"Version: {version}\n" in run(python, "-m", "pip", "show", "psrun")
     run(python, "-m", "pip", "uninstall", "--yes", "psrun")
     assert not any((prefix / program).exists() for program in PROGRAMS.values())
+
+
+def test_conda_package(lab):
+    builder = conda(lab.dir / "builder", "rattler-build") / "bin/rattler-build"
+    with Checkout(lab.dir) as checkout:
+        checkout.env = {}
+        flags = ("--channel", "conda-forge", "--output-dir", lab.dir / "made")
+        checkout.run(builder, "build", "--recipe", "packaging/conda", *flags)
+    # The recipe builds with the newest Python.
+    packages = ("psrun", "python=3.12", "pytest", "numpy")
+    prefix = conda(lab.dir / "python", "--channel", lab.dir / "made", *packages)
+    check_job(lab, prefix)
+    check_python_package(lab, prefix, prefix / "bin/python")
+    check_tables(lab, prefix, prefix / "bin/python")
 
 
 def check_build(lab, *options):
@@ -450,13 +308,11 @@ def check_build(lab, *options):
     return prefix / "bin/psrun"
 
 
-@slow
 def test_builds_with_clang(lab):
     psrun = check_build(lab, "-DCMAKE_CXX_COMPILER=clang++", "-DCMAKE_BUILD_TYPE=None")
     assert "clang version" in run("readelf", "--string-dump=.comment", psrun)
 
 
-@slow
 def test_builds_with_the_newest_boost(lab):
     boost = conda(lab.dir / "boost", "libboost-devel")
     (package,) = boost.glob("lib/cmake/Boost-*")

@@ -3,11 +3,10 @@
 import os
 import shutil
 import signal
-import sys
 import textwrap
 
 import pytest
-from harness import BUILD, ROOT, require_python_client, status, wait_until
+from harness import BUILD, ROOT, client_python, status, wait_until
 from hosts import Job
 
 PYTHON = {"PYTHONPATH": str(BUILD / "python")}
@@ -24,8 +23,7 @@ def until(name):
 
 
 def role(lab, code):
-    require_python_client()
-    return sys.executable, lab.write("role.py", PRELUDE + textwrap.dedent(code))
+    return client_python(lab), lab.write("role.py", PRELUDE + textwrap.dedent(code))
 
 
 def start(lab, code, *flags, servers=2, trainers=1, **options):

@@ -6,8 +6,8 @@ import re
 import signal
 
 import pytest
-from frameworks import CONFIGS, JOBS
-from harness import BUILD, SHARED, require_python_client, status, wait_until
+from frameworks import CONFIGS, JOBS, PREFIX
+from harness import BUILD, SHARED, client_python, status, wait_until
 from training import DOWNLOAD
 
 pytestmark = pytest.mark.frameworks
@@ -16,8 +16,8 @@ DLRM = CONFIGS / "examples/dlrm.py"
 
 
 @pytest.fixture(autouse=True)
-def client():
-    require_python_client()
+def client(lab, cluster):
+    lab.env["PATH"] = f"{client_python(lab, PREFIX / 'bin/python3').parent}:{lab.env['PATH']}"
 
 
 @pytest.mark.parametrize(("servers", "trainers"), [(1, 1), (3, 2)])
