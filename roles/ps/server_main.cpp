@@ -28,7 +28,10 @@ int main() try {
   psrun::ready();
   server.run_forever();
 } catch (const std::exception& error) {
-  std::fprintf(stderr, "psrun-server: %s\n", error.what());
-  psrun::fail(error.what());
+  const char* why = dynamic_cast<const std::bad_alloc*>(&error) != nullptr
+                        ? "out of memory; use more servers, or limit the tables with max_rows"
+                        : error.what();
+  std::fprintf(stderr, "psrun-server: %s\n", why);
+  psrun::fail(why);
   return 1;
 }

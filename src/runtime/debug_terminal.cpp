@@ -17,6 +17,7 @@ constexpr std::size_t kReplayBytes = 1 << 10;
 constexpr Duration kSessionPatience = 5s;
 
 bool shows_prompt(std::string_view output) {
+  output.remove_prefix(output.size() - std::min(output.size(), kReplayBytes));
   const std::string_view line = output.substr(output.rfind('\n') + 1);
   return contains(line, "(Pdb") || contains(line, "ipdb> ") || contains(line, "(gdb) ");
 }

@@ -19,6 +19,9 @@ namespace {
 
 constexpr int kPsrun = 3;
 
+/// More than psrun accepts, so what is cut short here is refused there without being read whole.
+constexpr std::size_t kMostBytesPassedOn = 1 << 20;
+
 /// What libpmix's thread shares with the main one.
 struct {
   std::mutex mutex;
@@ -77,8 +80,8 @@ pmix_server_module_t callbacks() {
       shared.on_fence_passed = on_passed;
       shared.fence = fence;
     }
-    say(cat("from ", shared.first_rank,
-            " cmd=pmix_fence value=", boost::algorithm::hex(std::string(data, data + size))));
+    const std::string bytes(data, data + std::min(size, kMostBytesPassedOn));
+    say(cat("from ", shared.first_rank, " cmd=pmix_fence value=", boost::algorithm::hex(bytes)));
     return PMIX_SUCCESS;
   };
   return module;

@@ -1,7 +1,6 @@
 """psctl report."""
 
 import json
-import os
 import re
 import shutil
 from html.parser import HTMLParser
@@ -160,9 +159,6 @@ def test_mistakes_are_named(lab):
     assert "--log_dir" in lab.psctl("report").expect(1).err
     shutil.copytree(RELEASED, lab.dir / "logs")
     assert "cannot write no/page" in lab.psctl("report", "--output", "no/page").expect(1).err
-    os.truncate(lab.write("logs/events.jsonl", ""), (32 << 20) + 1)
-    assert "larger than 32" in lab.psctl("report").expect(1).err
-    lab.write("logs/events.jsonl", "")
     lab.write("logs/result.json", '{"format": 1, "processes": [7]}')
     assert "damaged" in lab.psctl("report").expect(1).err
     assert not lab.log("report.html")

@@ -150,11 +150,13 @@ bool role_messages(std::string_view input) {
   return std::holds_alternative<Question>(message);
 }
 
-bool events(std::string_view input) {
+bool events(std::string_view input) try {
   const Json result = Json::parse(format_result({}, {std::make_shared<Outcome>()}));
   const Timeline timeline = build_timeline(result, input);
   promise(!contains(report_page(result, timeline), "<script"), "text stays text");
   return timeline.unreadable_lines == 0;
+} catch (const Json::exception&) {
+  return false;  // psctl says that the file is damaged.
 }
 
 bool pmi(std::string_view input) {

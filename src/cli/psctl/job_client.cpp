@@ -1,14 +1,17 @@
 #include "cli/psctl/job_client.hpp"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <nlohmann/json.hpp>
 
 #include "logging/log_folder.hpp"
+#include "orchestrator/protocol/wire.hpp"
 
 namespace psrun {
 namespace {
 
+constexpr std::size_t kMaxResultBytes = 256 << 20;
 constexpr Duration kAnswerWait = 3s;
 constexpr Duration kLivenessInterval = 50ms;
 
@@ -109,15 +112,23 @@ Json select_one(JobClient& client, const std::string& name) {
   return chosen.front();
 }
 
+void check_size(const std::string& path, std::int64_t limit, const char* remedy) {
+  struct stat info {};
+  if (::stat(path.c_str(), &info) != 0 || info.st_size <= limit) return;
+  throw Error(kExitNoJob,
+              cat(shell_quote(path), " is larger than ", format_bytes(limit), "; ", remedy));
+}
+
 Json read_result(const std::string& log_dir) {
   const std::string path = cat(log_dir, "/", kResultFile);
-  const std::optional<std::string> text = read_file(path, 1 << 30);
+  check_size(path, kMaxResultBytes, "no job leaves such a result");
+  const std::optional<std::string> text = read_file(path, kMaxResultBytes);
   if (!text) {
     throw Error(kExitNoJob,
                 cat("no job is running in ", shell_quote(log_dir),
                     ", and none has left a result there; give its folder with --log_dir"));
   }
-  Json result = Json::parse(*text, nullptr, false);
+  Json result = is_shallow_json(*text) ? Json::parse(*text, nullptr, false) : Json();
   if (!result.is_object() || result["format"] != 1) {
     throw Error(kExitNoJob, shell_quote(path) + " is damaged, or is from a newer psrun");
   }

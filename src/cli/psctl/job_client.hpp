@@ -47,6 +47,9 @@ std::vector<Json> select(const Json& job, const std::string& name);
 
 Json select_one(JobClient& client, const std::string& name);
 
+/// Throws Error if the file has more bytes than that.
+void check_size(const std::string& path, std::int64_t limit, const char* remedy);
+
 /// The folder's result.json. Throws Error if there is none.
 Json read_result(const std::string& log_dir);
 

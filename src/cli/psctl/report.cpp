@@ -1,5 +1,4 @@
 #include <fcntl.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/files.hpp"
@@ -13,17 +12,10 @@ namespace {
 constexpr const char* kReportFile = "report.html";
 constexpr std::int64_t kMaxInputBytes = 32 << 20;
 
-void check_size(const std::string& path, const char* remedy) {
-  struct stat info {};
-  if (::stat(path.c_str(), &info) != 0 || info.st_size <= kMaxInputBytes) return;
-  throw Error(kExitNoJob, cat(shell_quote(path), " is larger than ", format_bytes(kMaxInputBytes),
-                              ", which is too much for one page; ", remedy));
-}
-
 std::string page_of(const std::string& log_dir) try {
   const std::string path = cat(log_dir, "/", kEventsFile);
-  check_size(cat(log_dir, "/", kResultFile), "use `psctl status`");
-  check_size(path, "move it away to get a report without it");
+  check_size(cat(log_dir, "/", kResultFile), kMaxInputBytes, "use `psctl status`");
+  check_size(path, kMaxInputBytes, "move it away to get a report without it");
   const Json result = read_result(log_dir);
   const std::optional<std::string> events = read_file(path);
   if (!events && errno != ENOENT)

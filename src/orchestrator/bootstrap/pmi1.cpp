@@ -6,8 +6,10 @@ namespace {
 constexpr std::size_t kMaxKeyBytes = 64;
 constexpr std::size_t kMaxValueBytes = 1024;
 
-/// What one node may put between two barriers. It has to fit into one report.
-constexpr std::size_t kMaxFenceBytes = 1 << 20;
+/// What may be put between two barriers. In hex, a node's part must fit into one report, and all
+/// of it into one directive.
+constexpr std::size_t kMaxFenceBytesOfNode = 1 << 20;
+constexpr std::size_t kMaxFenceBytes = 24 << 20;
 
 std::map<std::string, std::string> parse_fields(std::string_view line) {
   std::map<std::string, std::string> fields;
@@ -55,7 +57,10 @@ std::string process_mapping(const Plan& plan) {
 }  // namespace
 
 Pmi1::Pmi1(const Plan& plan, int rank, std::string name)
-    : name_(std::move(name)), size_(plan.world_size), local_ranks_(plan.local_world_sizes[rank]) {
+    : name_(std::move(name)),
+      size_(plan.world_size),
+      local_ranks_(plan.local_world_sizes[rank]),
+      fence_limit_(std::min(kMaxFenceBytesOfNode, kMaxFenceBytes / plan.roster.size())) {
   // Without the key, MPICH works the mapping out by itself.
   if (std::string mapping = process_mapping(plan); mapping.size() < kMaxValueBytes) {
     store_["PMI_process_mapping"] = std::move(mapping);
@@ -95,8 +100,10 @@ std::optional<reason::Aborted> Pmi1::handle(ProcessId process, std::string_view 
   } else if (command == "pmix_finalize") {
     finalized_.insert(process);
   } else if (command == "pmix_fence") {
-    if (request["value"].size() > kMaxFenceBytes)
-      return reason::Aborted{"PMIx_Fence with over 512 KiB", 1};
+    if (request["value"].size() > fence_limit_) {
+      const std::size_t kibibytes = fence_limit_ / 2 >> 10;  // The value is in hex.
+      return reason::Aborted{cat("PMIx_Fence with over ", kibibytes, " KiB, and so fails"), 1};
+    }
     unshared_[cat("pmix.", process)] = request["value"];
     sidecar_waits_ = true;
   } else if (line == "endcmd") {
@@ -113,7 +120,7 @@ std::string Pmi1::put(Fields& request) {
   const std::string& value = request["value"];
   const std::size_t bytes = unshared_bytes_ + key.size() + value.size() + 8;
   if (key.empty() || key.size() > kMaxKeyBytes || value.size() > kMaxValueBytes ||
-      bytes > kMaxFenceBytes) {
+      bytes > fence_limit_) {
     return "cmd=put_result rc=-1 msg=over_the_limit";
   }
   unshared_bytes_ = bytes;

@@ -43,6 +43,7 @@ class Pmi1 {
   std::string name_;
   int size_;
   std::size_t local_ranks_;
+  std::size_t fence_limit_;
   bool used_ = false;
   bool sidecar_waits_ = false;
   int passed_ = 0;

@@ -129,20 +129,6 @@ std::string dump(const Json& json) {
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
-/// No message nests deeply, and a frame of nothing but brackets would cost many times its size.
-bool shallow(std::string_view bytes) {
-  constexpr int kMaxDepth = 12;
-  int depth = 0;
-  bool quoted = false;
-  for (std::size_t i = 0; i < bytes.size() && depth <= kMaxDepth; ++i) {
-    const char c = bytes[i];
-    if (c == '\\') ++i;
-    if (c == '"') quoted = !quoted;
-    if (!quoted) depth += c == '[' || c == '{' ? 1 : c == ']' || c == '}' ? -1 : 0;
-  }
-  return depth <= kMaxDepth;
-}
-
 /// Only a plan's roster travels.
 void complete(std::shared_ptr<const Plan>& plan, const JobSpec& spec) {
   if (!plan) return;
@@ -171,7 +157,7 @@ void complete(Directive& directive, const JobSpec& spec) {
 /// Every version has `protocol` at the top of its first object, and so can name another's number.
 template <typename Message>
 Decoded<Message> decode(std::string_view bytes, const JobSpec& spec) try {
-  require(shallow(bytes));
+  require(is_shallow_json(bytes));
   Message message;
   for (const std::string& record : split(bytes, kRecordSeparator)) {
     const Json json = Json::parse(record);
@@ -197,6 +183,19 @@ Decoded<Message> decode(std::string_view bytes, const JobSpec& spec) try {
 }
 
 }  // namespace
+
+bool is_shallow_json(std::string_view bytes) {
+  constexpr int kMaxDepth = 12;
+  int depth = 0;
+  bool quoted = false;
+  for (std::size_t i = 0; i < bytes.size() && depth <= kMaxDepth; ++i) {
+    const char c = bytes[i];
+    if (c == '\\') ++i;
+    if (c == '"') quoted = !quoted;
+    if (!quoted) depth += c == '[' || c == '{' ? 1 : c == ']' || c == '}' ? -1 : 0;
+  }
+  return depth <= kMaxDepth;
+}
 
 std::string encode(const Report& report) { return dump(pack(report)); }
 

@@ -13,6 +13,9 @@ namespace psrun {
 constexpr std::size_t kMaxReportBytes = 8 << 20;
 constexpr std::size_t kMaxDirectiveBytes = 64 << 20;
 
+/// Nothing that psrun writes nests deeply, and brackets alone would cost many times their size.
+bool is_shallow_json(std::string_view bytes);
+
 std::string encode(const Report& report);
 std::string encode(const Relay& relay);
 std::string encode(const Beacon& beacon);

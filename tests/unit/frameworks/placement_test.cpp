@@ -155,6 +155,19 @@ TEST(Pmi1, ABarrierWaitsForEveryLocalRankAndIsPassedOnce) {
   EXPECT_EQ(out.size(), 2);
 }
 
+TEST(Pmi1, ManyNodesShareTheLimitOfAFence) {
+  const auto refusal = [](int nodes, std::size_t bytes) {
+    Actions out;
+    Pmi1 pmi(plan_of(job(0, nodes, nodes)), 0);
+    const std::string request = "cmd=pmix_fence value=" + std::string(2 * bytes, '0');
+    return pmi.handle(0, request, out).value_or(reason::Aborted()).call;
+  };
+  EXPECT_EQ(refusal(2, 512 << 10), "");
+  EXPECT_EQ(refusal(2, 513 << 10), "PMIx_Fence with over 512 KiB, and so fails");
+  EXPECT_EQ(refusal(96, 128 << 10), "");
+  EXPECT_EQ(refusal(96, 129 << 10), "PMIx_Fence with over 128 KiB, and so fails");
+}
+
 TEST(Pmi1, WhatItCannotDoGetsAnAnswerAndNotSilence) {
   const JobSpec spec = job(0, 1);
   Pmi1 pmi(plan_of(spec), 0);
