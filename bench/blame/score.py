@@ -1,4 +1,4 @@
-"""Runs the cases of corpus.py and judges psrun's verdicts. `bench/blame/run` calls this."""
+"""Runs the cases of corpus.py and judges psrun's verdicts. `bench/run blame` calls this."""
 
 from __future__ import annotations
 
@@ -92,8 +92,8 @@ def print_tally(title: str, outcomes: list[Outcome]) -> None:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="bench/blame/run")
-    parser.add_argument("--psrun", required=True, type=Path, help="in place of building one")
+    parser = argparse.ArgumentParser(prog="bench/run blame")
+    parser.add_argument("--psrun", required=True, type=Path)
     parser.add_argument("--repeat", type=int, default=1, help="runs of each case")
     parser.add_argument("--list", action="store_true", help="print the cases' names")
     parser.add_argument("filter", nargs="*", help="only cases whose name has one of these patterns")

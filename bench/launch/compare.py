@@ -1,4 +1,4 @@
-"""Runs psrun beside the floor and its peers. `bench/launch/run` installs them and calls this."""
+"""Runs psrun beside the floor and its peers. `bench/run launch` installs them and calls this."""
 
 from __future__ import annotations
 

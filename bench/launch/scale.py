@@ -1,4 +1,4 @@
-"""Measures how psrun's time and memory grow. `bench/launch/run scale` calls this."""
+"""Measures how psrun's time and memory grow. `bench/run scale` calls this."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from growth import print_growth
 from launchers import Launcher, launchers
 from one_host import SETTLE, OneHost
 from stage import Stage, mebibytes
@@ -121,6 +122,7 @@ def main() -> None:
     processes(floor, psrun, options.probe)
     nodes(options.psrun, options.probe)
     simulated_nodes(options.simulator)
+    print_growth(options.psrun, options.probe)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ rate() {
   awk -F= '/^rows\/s=/ { sum += $2 } END { print sum }' "$logs"/workerlog.*
 }
 
-for _ in $(seq "${1:-5}"); do
+for _ in $(seq "${1:-3}"); do
   rpc=$(rate rpc --server_num 0 --worker_num 4)
   printf 'torch RPC %7d' "$rpc"
   for mode in async sync; do

@@ -1,4 +1,5 @@
 // The memory of a large table, and its save and load beside a plain copy of the saved files.
+// A tenth of the rows comes first, to show how they grow.
 //
 //   large_table NEW_FOLDER [ROWS]
 #include <fcntl.h>
@@ -72,9 +73,12 @@ int main(int argc, char** argv) {
   }
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
   const fs::path folder = argv[1];
-  const size_t rows = argc > 2 ? std::stoul(argv[2]) : 50'000'000;
-  fill_and_save(folder, rows);
-  for (const int servers : {2, 3}) load(folder, rows, servers);
-  copy(folder);
-  fs::remove_all(folder);
+  const size_t most = argc > 2 ? std::stoul(argv[2]) : 50'000'000;
+  for (const size_t rows : {most / 10, most}) {
+    std::printf("%zu rows\n", rows);
+    fill_and_save(folder, rows);
+    for (const int servers : {2, 3}) load(folder, rows, servers);
+    copy(folder);
+    fs::remove_all(folder);
+  }
 }

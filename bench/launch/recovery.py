@@ -125,7 +125,7 @@ def goodput(cluster: Cluster, minutes: int) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name in ("psrun", "torchrun", "probe"):
+    for name in ("psrun", "torchrun"):
         parser.add_argument(f"--{name}", required=True)
     parser.add_argument("--rows", default="")
     parser.add_argument("--launchers", default="")
