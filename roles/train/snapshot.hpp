@@ -1,4 +1,4 @@
-// The file that holds a checkpoint or a saved model; docs/train.md has the layout. One trainer
+// The file that holds a checkpoint or a saved model; see docs/train-checkpoints.md. One trainer
 // streams it from or to the servers, so it depends neither on their number nor on their disks.
 #pragma once
 

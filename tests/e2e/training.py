@@ -53,7 +53,7 @@ def checkpoints(lab):
 
 
 def position(path):
-    """Finished epochs and batches, from the header that docs/train.md describes."""
+    """Finished epochs and batches, from the header that docs/train-checkpoints.md describes."""
     return struct.unpack_from("<QQ", path.read_bytes(), 24)
 
 
