@@ -22,6 +22,7 @@ PSCTL = BUILD / "bin/psctl"
 SHARED = ROOT.parent / "shared"
 PATIENCE = 60
 MARK = "PSRUN_TEST_MARK"
+CLANG_ASAN = f"libclang_rt.asan-{platform.machine()}.so"
 
 
 def wait_until(condition, what=None, timeout=PATIENCE):
@@ -50,8 +51,9 @@ def client_python(lab, python=sys.executable):
     sanitizers = setting("PSRUN_SANITIZE")
     if not sanitizers:
         return Path(python)
-    name = f"libclang_rt.{'tsan' if 'thread' in sanitizers else 'asan'}-{platform.machine()}.so"
-    runtime = subprocess.check_output(["clang++", f"-print-file-name={name}"], text=True).strip()
+    # Clang 14's own runtime for threads crashes when it is preloaded.
+    compiler, name = ("g++", "libtsan.so") if "thread" in sanitizers else ("clang++", CLANG_ASAN)
+    runtime = subprocess.check_output([compiler, f"-print-file-name={name}"], text=True).strip()
     # Python frees little at its exit, and its own threads are not instrumented.
     script = f"""
         #!/bin/sh

@@ -6,7 +6,7 @@ import signal
 import textwrap
 
 import pytest
-from harness import BUILD, ROOT, client_python, status, wait_until
+from harness import BUILD, ROOT, client_python, setting, status, wait_until
 from hosts import Job
 
 PYTHON = {"PYTHONPATH": str(BUILD / "python")}
@@ -180,6 +180,8 @@ def test_threads_share_the_client(lab):
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_a_trainers_children_read_and_leave_it_alone(lab, method):
+    if method == "fork" and "thread" in setting("PSRUN_SANITIZE"):
+        pytest.skip("ThreadSanitizer allows no thread after a fork with threads")
     code = f"""
         import multiprocessing
         client = ps.Client(mode="sync")

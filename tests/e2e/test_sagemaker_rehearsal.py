@@ -9,7 +9,7 @@ from pathlib import Path
 
 import platform_roles as roles
 import pytest
-from harness import read, wait_until
+from harness import read, setting, wait_until
 from training import make_rows
 
 REHEARSE = ("--local_nodes=2", "--platform=sagemaker", "--server_num=0")
@@ -57,6 +57,8 @@ def own_opt(lab, *setup):
 @pytest.mark.parametrize("user", [(), AS_USER], ids=["root", "user"])
 @pytest.mark.parametrize("has_ml", [False, True])
 def test_each_host_has_its_own_opt_ml(lab, user, has_ml):
+    if user and "thread" in setting("PSRUN_SANITIZE"):
+        pytest.skip("ThreadSanitizer's own thread keeps a process from making a user namespace")
     lab.write("opt/tool/a", "folder\n")
     lab.write("opt/b", "file\n")
     (lab.dir / "opt/c").symlink_to("tool")

@@ -93,7 +93,8 @@ def test_a_pod_that_passes_its_variables_to_master_keeps_the_port_for_the_channe
 
 
 def test_variables_reach_hosts_that_inherit_nothing(lab):
-    login = lab.write("login", '#!/bin/sh\nexec env -i PATH=/usr/bin:/bin sh -c "$2"')
+    kept = 'PATH=/usr/bin:/bin TSAN_OPTIONS="$TSAN_OPTIONS"'
+    login = lab.write("login", f'#!/bin/sh\nexec env -i {kept} sh -c "$2"')
     flags = ["--hostfile", lab.write("hosts", "127.0.0.1\n127.0.0.2\n"), "--ssh", login]
     lab.psrun(*TORCH, *flags, "env", env={"PET_NPROC_PER_NODE": "2"}).expect(0)
     assert received(lab, "workerlog.3")["WORLD_SIZE"] == "4"
