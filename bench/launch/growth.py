@@ -49,7 +49,7 @@ def click_rows(stage: Stage, psrun: str, count: int) -> Cost:
     cells = ([n % 2, *draw.choices(range(1000), k=39)] for n in range(10_000))
     block = "".join("\t".join(map(str, row)) + "\n" for row in cells)
     (stage.folder / "rows.tsv").write_text(block * (count // 10_000))
-    return cost_of(stage, psrun, "train", "--train=rows.tsv", "--epochs=1")
+    return cost_of(stage, psrun, "train", "--train=rows.tsv", "--format=criteo", "--epochs=1")
 
 
 def print_growth(psrun: str, probe: str) -> None:
