@@ -119,6 +119,10 @@ void check_size(const std::string& path, std::int64_t limit, const char* remedy)
               cat(shell_quote(path), " is larger than ", format_bytes(limit), "; ", remedy));
 }
 
+Json parse_record(std::string_view text) {
+  return is_shallow_json(text) ? Json::parse(text, nullptr, false) : Json();
+}
+
 Json read_result(const std::string& log_dir) {
   const std::string path = cat(log_dir, "/", kResultFile);
   check_size(path, kMaxResultBytes, "no job leaves such a result");
@@ -128,7 +132,7 @@ Json read_result(const std::string& log_dir) {
                 cat("no job is running in ", shell_quote(log_dir),
                     ", and none has left a result there; give its folder with --log_dir"));
   }
-  Json result = is_shallow_json(*text) ? Json::parse(*text, nullptr, false) : Json();
+  Json result = parse_record(*text);
   if (!result.is_object() || result["format"] != 1) {
     throw Error(kExitNoJob, shell_quote(path) + " is damaged, or is from a newer psrun");
   }

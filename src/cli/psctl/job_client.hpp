@@ -50,6 +50,9 @@ Json select_one(JobClient& client, const std::string& name);
 /// Throws Error if the file has more bytes than that.
 void check_size(const std::string& path, std::int64_t limit, const char* remedy);
 
+/// What a file of the log folder holds; no object if it is damaged.
+Json parse_record(std::string_view text);
+
 /// The folder's result.json. Throws Error if there is none.
 Json read_result(const std::string& log_dir);
 

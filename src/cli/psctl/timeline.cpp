@@ -8,8 +8,6 @@
 #include "base/text.hpp"
 #include "cli/psctl/status.hpp"
 
-#include "orchestrator/protocol/wire.hpp"
-
 namespace psrun {
 namespace {
 
@@ -27,7 +25,7 @@ std::string text_at(const Json& object, const char* key) {
 }
 
 std::optional<Event> parse_event(const std::string& line) {
-  Json fields = is_shallow_json(line) ? Json::parse(line, nullptr, false) : Json();
+  Json fields = parse_record(line);
   if (!fields.is_object() || fields["format"] != 1) return std::nullopt;
   std::tm date{};
   const std::string time = text_at(fields, "time");
