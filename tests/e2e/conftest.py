@@ -7,6 +7,7 @@ pytest.register_assert_rewrite("frameworks", "harness", "network", "training")
 from frameworks import cluster  # noqa: E402, F401
 from harness import Lab  # noqa: E402
 from network import Network  # noqa: E402
+from python_callers import package_from_the_build  # noqa: E402, F401
 from ssh_site import site  # noqa: E402, F401
 
 TIERS = ("frameworks", "slow")
