@@ -1,4 +1,4 @@
-"""The job of elastic.py: DDP that takes 0.1 s a step, and saves every 10 steps and on SIGTERM.
+"""The job of recovery.py: DDP that takes 0.1 s a step, and saves every 10 steps and on SIGTERM.
 
 Usage: ddp_steps.py SECONDS, after which a collective gives up on a silent peer.
 SIGTERM is left alone if the folder has a file named no_handler.
