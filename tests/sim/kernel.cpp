@@ -28,6 +28,7 @@ World::Answer World::act(int host, const action::Spawn& request) {
   const ProcessId id = request.process;
   const RoleSpec& role = scenario_.spec.roles[hosts_[host].plan->processes[id].role];
   const bool trainer = role.awaited;
+  const bool is_last = id == std::ssize(hosts_[host].plan->processes) - 1;
   const bool chaos = scenario_.story == Story::kChaos;
   if (chaos && random_.chance(1)) return event::StartFailed{id, kExitNotFound, "not found"};
   referee_.expect(!hosts_[host].awaits_sidecar, "no rank starts before its sidecar", host);
@@ -49,7 +50,9 @@ World::Answer World::act(int host, const action::Spawn& request) {
     later(random_.up_to(1s), host, id, [=, this](Process&) { exit(host, id, {}); });
   } else if (trainer || (!role.builtin && random_.chance(30))) {
     // A node that is lost after the work is done restarts nothing, so the work has to outlast that.
-    const Duration work = scenario_.story == Story::kRecovery ? 6s : 3s;
+    // The only one that prints has to outlast the others, whose silence would then be a stall.
+    const Duration work =
+        scenario_.story == Story::kRecovery || (scenario_.one_prints && is_last) ? 6s : 3s;
     later(work + random_.up_to(3s), host, id, [=, this](Process& self) {
       if (self.doomed || self.exited || all_silent_) return;
       const bool deserts = chaos && random_.chance(3);
@@ -70,7 +73,7 @@ World::Answer World::act(int host, const action::Spawn& request) {
       deliver(host, event::Paused{id, SIGSTOP});
     });
   }
-  if (scenario_.spec.debug && id == std::ssize(hosts_[host].plan->processes) - 1) {
+  if (scenario_.spec.debug && is_last) {
     later(300ms, host, id, [=, this](Process&) {
       silent_until_ = now_ + 4s;
       deliver(host, event::Debugged{id, true, false});
@@ -79,8 +82,7 @@ World::Answer World::act(int host, const action::Spawn& request) {
       });
     });
   }
-  const bool prints = scenario_.one_prints ? id == std::ssize(hosts_[host].plan->processes) - 1
-                                           : !chaos || random_.chance(90);
+  const bool prints = scenario_.one_prints ? is_last : !chaos || random_.chance(90);
   if (scenario_.spec.timeouts.stall != kNever && prints) keep_printing(host, id);
   return event::Started{id, process.pid};
 }
