@@ -97,7 +97,9 @@ void World::send_beacon(int from, int to, const Route& route, const Beacon& beac
 }
 
 World::Answer World::act(int host, const action::Call& call) {
-  send_beacon(host, host_at(call.endpoint), cat(host, "/call"), call.beacon);
+  referee_.expect(!call.endpoint.empty(), "a call has an address", host);
+  if (!call.endpoint.empty())
+    send_beacon(host, host_at(call.endpoint), cat(host, "/call"), call.beacon);
   return {};
 }
 

@@ -49,6 +49,11 @@ TEST(Simulator, ElasticSeedsKeepEveryInvariant) {
   run_seeds(make_elastic_scenario, 3000, {0, 3, 124, 125, 143});
 }
 
+TEST(Simulator, ANodeThatLeftUnderOneLeaderCanBeCalledUnderTheNext) {
+  const Scenario scenario = make_elastic_scenario(54460);
+  EXPECT_EQ(World(scenario).run().complaints(), Strings());
+}
+
 TEST(Simulator, DeliversEveryKindOfEventAndSeesEveryKindOfAction) {
   std::uint64_t events = 0;
   std::uint64_t actions = 0;

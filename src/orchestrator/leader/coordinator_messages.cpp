@@ -71,6 +71,11 @@ void Coordinator::on(const event::Reported& event) {
   node->sequence = report.sequence;
   node->heard_at = now_;
   const bool moved = node->route != event.route;
+  // Of one that had left before this leader's time, only the name is known.
+  if (report.hello) {
+    node->address = report.hello->address;
+    node->endpoint = report.hello->endpoint;
+  }
   if (moved) nodes_.reroute(*node, event.route);
   if (moved || !node->present) queue_directive(*node);
   if (!has_answered(*node, report)) return;
