@@ -94,6 +94,8 @@ struct AttemptRecord {
   std::shared_ptr<const Cause> cause;  ///< None: it succeeded.
 };
 
+using History = std::vector<AttemptRecord>;
+
 /// One line of events.jsonl.
 struct Milestone {
   enum class Kind : std::uint8_t {
@@ -130,7 +132,7 @@ struct Outcome {
   Duration elapsed{};
   std::vector<ProcessRecord> records;  ///< A lost node's are missing.
   std::vector<Finding> stuck;
-  std::vector<AttemptRecord> history;  ///< Of those that began.
+  History history;  ///< Of those that began.
 
   int exit_code() const { return cause ? cause->status : 0; }
 };

@@ -47,6 +47,18 @@ def test_after_a_goodbye_even_the_last_node_takes_over(lab, goodbye):
     lab.psctl("--log_dir=logs0", "report").expect(0)
 
 
+def test_a_long_history_outlives_many_leaders(lab):
+    job = started(lab, 16, "1:2", "--log_dir=logs0")
+    job.masters = range(16)
+    for leader in range(14):
+        notice(job, leader)
+        job.wait_for_attempt(2 * leader + 1, leader + 1).add(leader + 2)
+        job.wait_for_attempt(2 * leader + 2, leader + 1, leader + 2)
+    assert job.finish() == [2, 1] * 14 + [2]
+    causes = [attempt["cause"] for attempt in lab.result("logs0")["history"][:-1:2]]
+    assert [cause["host"] for cause in causes] == job.addresses[:14]
+
+
 def test_a_leader_that_is_killed_whole_is_replaced_and_the_restarts_still_count(lab):
     script = f"{SAY}; until [ -e fail.$PSRUN_RESTART_COUNT ]; do sleep 0.01; done; exit 3"
     job = started(

@@ -115,6 +115,7 @@ bool Election::accept(const Directive& directive) {
     bond_.until = after(now_, lease_length(spec_.timeouts));
     vacancy_.job_born_at = now_ - grant.job_age;
   }
+  if (directive.annals) vacancy_.annals = directive.annals;
   bond_.echo = std::max(bond_.echo, std::optional(grant.stamp));
   vacancy_.leases_end_at = after(now_, lease_length(spec_.timeouts));
   return true;
@@ -141,6 +142,7 @@ void Election::give_up(std::optional<Duration> silence, std::optional<Cause> far
     vacancy_.loss.unheard = mandate_->unheard(now_);
     vacancy_.cause.reason = vacancy_.loss;
     handover_ = mandate_->handover();
+    vacancy_.annals = mandate_->annals();
   }
   bond_ = {};
   ++turn_;

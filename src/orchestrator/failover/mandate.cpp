@@ -3,6 +3,9 @@
 namespace psrun {
 namespace {
 
+/// A handover has twice as many attempts, so a node that missed one renewal lacks none.
+constexpr int kAttemptsBetweenAnnals = 8;
+
 /// The highest value that a quorum of the list reaches.
 template <typename Value>
 Value reached_by_quorum(const std::vector<Voter>& voters, const auto& value_of) {
@@ -115,6 +118,14 @@ void Mandate::begin(Voter self, int term) {
 }
 
 void Mandate::record(Chronicle chronicle) {
+  History& history = chronicle.history;
+  if (history.size() >= annals_->size() + kAttemptsBetweenAnnals) {
+    annals_ = std::make_shared<History>(history);
+    annals_since_ = {handover_->edition.term, handover_->edition.version + 1};
+  }
+  chronicle.history_from =
+      std::max(static_cast<int>(history.size()) - 2 * kAttemptsBetweenAnnals, 0);
+  history.erase(history.begin(), history.begin() + chronicle.history_from);
   Handover next = *handover_;
   next.chronicle = std::move(chronicle);
   publish(std::move(next));
@@ -143,6 +154,7 @@ void Mandate::sign(Time now, NodeId node, Directive& directive) const {
   const auto found = backers_.find(node);
   const Backer backer = found == backers_.end() ? Backer() : found->second;
   if (backer.holds < handover_->edition) directive.handover = handover_;
+  if (backer.holds < annals_since_) directive.annals = annals_;
   // No lease outlasts the mandate, or a node on the smaller side could outlive its leader.
   directive.grant->lease_until =
       after(backer.stamp, std::clamp(ends_at_ - backer.heard_at, {}, lease_length(limits_)));

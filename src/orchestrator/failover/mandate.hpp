@@ -14,6 +14,7 @@ struct Vacancy {
   NodeId leader = 0;
   Time job_born_at{};
   Time leases_end_at{};  ///< By then all have given up on that leader, and killed their processes.
+  std::shared_ptr<const History> annals = std::make_shared<History>();
 };
 
 /// Who backs this node, as a candidate and then as the leader, and the handover that it publishes.
@@ -27,6 +28,7 @@ class Mandate {
       : self_(self), limits_(limits), handover_(std::move(inherited)) {}
 
   const std::shared_ptr<const Handover>& handover() const { return handover_; }
+  const std::shared_ptr<const History>& annals() const { return annals_; }
 
   void count_vote(const Route& route, const Beacon& vote);
   void count_pledge(Time now, const Route& route, NodeId node, const Pledge& pledge);
@@ -50,6 +52,7 @@ class Mandate {
   bool is_voter(NodeId node) const { return voter_ids_.contains(node); }
 
   void begin(Voter self, int term);
+  /// Takes the whole history. The handover, which is sent at every change, keeps only its end.
   void record(Chronicle chronicle);
 
   /// Takes one step towards this list of voters, if the last step is committed.
@@ -73,6 +76,8 @@ class Mandate {
   const NodeId self_;
   const Timeouts& limits_;
   std::shared_ptr<const Handover> handover_;
+  std::shared_ptr<const History> annals_ = std::make_shared<History>();
+  Edition annals_since_;
   std::unordered_map<NodeId, Backer> backers_;
   std::unordered_set<NodeId> voter_ids_;
   bool begun_ = false;

@@ -153,7 +153,7 @@ class Coordinator {
   std::vector<NodeId> planned_nodes_;   ///< Of that plan.
   std::vector<ProcessRecord> records_;  ///< Of the latest attempt that has ended.
   Time last_call_ends_ = kNever;
-  std::vector<AttemptRecord> history_;
+  History history_;
   int refused_ = 0;
   Time latecomers_until_{};
 

@@ -24,6 +24,7 @@ Coordinator::Coordinator(const JobSpec& spec, const NodeIdentity& self, Mandate&
     note(Milestone::Kind::kLeaderChanged, self.name);
     out_.emplace_back(job_event::NewLeader{});
   }
+  history_ = *vacancy.annals;
   go_on_from(handover->chronicle, vacancy.cause);
 }
 
@@ -45,7 +46,8 @@ void Coordinator::go_on_from(const Chronicle& past, const Cause& vacancy) {
   common_.restarts_used = past.restarts_used;
   plan_ = past.plan;
   planned_nodes_ = past.planned_nodes;
-  history_ = past.history;
+  history_.resize(std::min<std::size_t>(history_.size(), past.history_from));
+  history_.insert(history_.end(), past.history.begin(), past.history.end());
   // Those that have left may yet have to be named as missing.
   for (std::size_t rank = 0; plan_ && rank < std::min(planned_nodes_.size(), plan_->roster.size());
        ++rank) {

@@ -11,7 +11,7 @@
 
 namespace psrun {
 
-constexpr int kProtocolVersion = 4;
+constexpr int kProtocolVersion = 5;
 
 /// How long a dropped connection may stay down before the peer counts as killed.
 constexpr Duration kReconnectWait = 2s;
@@ -207,6 +207,7 @@ struct Directive {
   Standby standby = Standby::kNo;
   std::optional<Grant> grant;
   std::shared_ptr<const Handover> handover;
+  std::shared_ptr<const History> annals;  ///< From the first attempt. They are seldom renewed.
 };
 
 // What follows, up to Question, is the public format of PSRUN_HEALTH.

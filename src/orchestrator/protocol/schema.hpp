@@ -24,7 +24,7 @@ PSRUN_FIELDS(Report, protocol, node, sequence, state, hello, offer, ending, fail
 PSRUN_FIELDS(Directive, protocol, refusal, leader, run, job_id, sequence, heard, position, attempt,
              order, missing, plan, cause, restarting, respawns, fence, progress, quiet, outcome,
              milestones_heard, debugging, roles_up, restarts_used, seating, standby, grant,
-             handover)
+             handover, annals)
 PSRUN_FIELDS(Beacon, node, endpoint, run, edition, ballot, claim, stamp, backs, backed_endpoint,
              echo, leases_left, farewell, handover)
 PSRUN_FIELDS(Relay, from, to, asker, question, answer)
@@ -33,7 +33,7 @@ PSRUN_FIELDS(AttemptRecord, nodes, elapsed, cause)
 PSRUN_FIELDS(Cause, kind, status, reason, host, process, life, name, pid, exit, command, log, tail,
              standing, suspicion, candidates, left_early, note)
 PSRUN_FIELDS(Chronicle, attempts_begun, restarts_used, first_began, last_began, plan, planned_nodes,
-             history, work_done, final_cause, outcome)
+             history_from, history, work_done, final_cause, outcome)
 PSRUN_FIELDS(Edition, term, version)
 PSRUN_FIELDS(ExitStatus, code, signal)
 PSRUN_FIELDS(Fence, epoch, entries)

@@ -32,13 +32,14 @@ struct Chronicle {
   Duration last_began{};
   std::shared_ptr<const Plan> plan;  ///< The latest, as are its nodes.
   std::vector<NodeId> planned_nodes;
-  std::vector<AttemptRecord> history;
+  int history_from = 0;  ///< The attempts before this one are in the annals.
+  History history;
   bool work_done = false;
   std::shared_ptr<const Cause> final_cause;
   std::shared_ptr<const Outcome> outcome;
 };
 
-/// All that a successor needs. Every node holds a copy.
+/// All that a successor needs, with the annals. Every node holds a copy.
 struct Handover {
   NodeId run = 0;  ///< The job's first leader.
   std::string job_id;

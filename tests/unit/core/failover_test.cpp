@@ -88,6 +88,22 @@ TEST_F(Leading, ANewListNeedsAQuorumOfTheOldOneToo) {
   EXPECT_EQ(mandate_.ends_at(), kNever);
 }
 
+TEST_F(Leading, ALongHistoryIsSeldomSentWholeAndANodeMayMissThatOnce) {
+  std::vector<int> annals = {0, 0};
+  for (int attempts = 1; attempts <= 100; ++attempts) {
+    mandate_.record({.history = History(attempts)});
+    Directive directive;
+    mandate_.sign(0s, 2, directive);
+    if (directive.annals) annals.push_back(static_cast<int>(directive.annals->size()));
+    const Chronicle& recent = directive.handover->chronicle;
+    ASSERT_LE(recent.history.size(), 16U);
+    ASSERT_EQ(recent.history_from + std::ssize(recent.history), attempts);
+    ASSERT_GE(annals[annals.size() - 2], recent.history_from);
+    pledge(2, attempts * 1s, attempts * 1s);
+  }
+  EXPECT_EQ(annals.size(), 2U + 100 / 8);
+}
+
 /// Node 3 of five, which has lost its leader, node 1, at 2 s.
 class Seeking : public testing::Test {
  protected:
