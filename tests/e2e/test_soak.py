@@ -5,6 +5,7 @@ import json
 import os
 import random
 import re
+import shutil
 import signal
 
 import pytest
@@ -47,6 +48,15 @@ EXTRAS = [
     "--builtin_servers",
 ]
 QUESTIONS = [["status"], ["status", "--json"], ["metrics"], ["stacks"], ["logs", "trainer.0"]]
+
+
+@pytest.fixture(autouse=True)
+def only_failures_are_kept(request, tmp_path):
+    """The logs of thousands of jobs would fill the disk."""
+    failed = request.session.testsfailed
+    yield
+    if request.session.testsfailed == failed:
+        shutil.rmtree(tmp_path)
 
 
 class Soak:
