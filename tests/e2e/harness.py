@@ -192,6 +192,16 @@ def status(lab, folder="logs"):
     return json.loads(lab.psctl("--log_dir", folder, "status", "--json").expect(0).out)
 
 
+def metrics(lab, *flags):
+    return lab.psctl(*flags, "metrics").expect(0).out
+
+
+def samples(text, name, label="process"):
+    """The metric's values by one of its labels."""
+    found = re.findall(rf'^psrun_{name}{{.*\b{label}="(.*?)".*}} (\S+)$', text, re.MULTILINE)
+    return {key: float(value) for key, value in found}
+
+
 def pid_of(lab, name):
     def named():
         mark = f"PSRUN_NAME={name}"

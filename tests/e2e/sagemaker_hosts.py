@@ -1,9 +1,14 @@
 """SageMaker's trees, and hosts that run psrun as a container's first process."""
 
 import json
+import struct
 
+from frameworks import CONFIGS, plan
 from harness import children, read, wait_until
 from platform_roles import as_pid_1
+
+ENTRY = CONFIGS / "sagemaker/psrun_entry.py"
+TOOLKIT = "SAGEMAKER_TRAINING_MODULE"
 
 
 def write_tree(base, resources=None, hyperparameters=None, channels=None):
@@ -22,6 +27,30 @@ def write_tree(base, resources=None, hyperparameters=None, channels=None):
 
 def channel(distribution="FullyReplicated"):
     return {"TrainingInputMode": "File", "S3DistributionType": distribution}
+
+
+def planned(lab, env, *words):
+    """The first trainer of a dry run."""
+    return plan(lab, *words, env=env)["trainer.0"]
+
+
+def random_value(rng, depth=0):
+    def text():
+        return "".join(rng.choices("ab '\"\\\n\t\x01\x7f\xa0\xadé世\u2028😀,=", k=rng.randrange(5)))
+
+    def several():
+        return [random_value(rng, depth + 1) for _ in range(rng.randrange(4))]
+
+    makers = [
+        text,
+        lambda: rng.choice([None, True, False, float("inf"), -0.0]),
+        lambda: rng.randrange(-(10**25), 10**25) // 10 ** rng.randrange(25),
+        lambda: struct.unpack("d", rng.randbytes(8))[0],
+        lambda: round(rng.random(), rng.randrange(1, 18)) * 10 ** rng.randrange(-6, 19),
+        several,
+        lambda: {text(): value for value in several()},
+    ]
+    return rng.choice(makers[: 5 if depth > 1 else 7])()
 
 
 class Cluster:

@@ -8,10 +8,9 @@ import sys
 
 import pytest
 from frameworks import JOBS, plan, refusal, variable
-from harness import BUILD, read, status, wait_until
+from harness import BUILD, metrics, read, samples, status, wait_until
 from hosts import UNTIL_GO, Job
 from sagemaker_hosts import write_tree
-from test_metrics import metrics, samples
 from zmq.utils import z85
 
 BUILTIN = "--builtin_servers"

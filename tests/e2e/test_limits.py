@@ -10,7 +10,7 @@ import subprocess
 import sys
 
 import pytest
-import test_ps_python as tables
+import tables
 import training
 from frameworks import JOBS
 from harness import ROOT, setting, wait_until

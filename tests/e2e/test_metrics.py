@@ -10,7 +10,7 @@ import socket
 import sys
 
 import pytest
-from harness import ROOT
+from harness import ROOT, metrics, samples
 from hosts import UNTIL_GO, Job
 
 FINISHED = ROOT / "tests/fixtures/results/format-1"
@@ -18,19 +18,9 @@ ONE_BEHIND = f"psctl notify progress $((PSRUN_INDEX == 1 ? 10 : 60)) 100; {UNTIL
 ODD_ID = 'a"b\\n} é'
 
 
-def samples(text, name, label="process"):
-    """The metric's values by one of its labels."""
-    found = re.findall(rf'^psrun_{name}{{.*\b{label}="(.*?)".*}} (\S+)$', text, re.MULTILINE)
-    return {key: float(value) for key, value in found}
-
-
 def start_job(lab):
     flags = ["--job_id", ODD_ID, "--server_num", 0, "--worker_num", 3]
     return lab.psrun(*flags, "sh", "-c", ONE_BEHIND).wait_for("] up", 3)
-
-
-def metrics(lab, *flags):
-    return lab.psctl(*flags, "metrics").expect(0).out
 
 
 class Server:

@@ -3,55 +3,24 @@
 import re
 import shutil
 import signal
-import subprocess
 from pathlib import Path
 
 import pytest
-from frameworks import CONFIGS, JOBS, PREFIX, require
+from frameworks import CONFIGS
 from harness import PSRUN, wait_until
+from mpi_builds import MPICH, OPEN_MPI, Conda, sums
 
 pytestmark = pytest.mark.frameworks
 MPI = ("--framework", "mpi")
 on_one_node_and_two = pytest.mark.parametrize("nodes", [1, 2])
 
 
-class Debian:
-    def __init__(self, flavour, python):
-        self.compiler, self.python, self.options = f"/usr/bin/mpicc.{flavour}", python, []
-
-    def build(self, lab, name):
-        command = [require(self.compiler), JOBS / f"{name}.c", "-o", lab.dir / name, *self.options]
-        subprocess.run(command, check=True)
-        return lab.dir / name
-
-
-class Conda(Debian):
-    def __init__(self, package):
-        prefix = PREFIX.with_name(package.replace("=", ""))
-        self.compiler, self.python = "/usr/bin/gcc", prefix / "bin/python3"
-        self.options = [
-            f"-I{prefix}/include",
-            f"-L{prefix}/lib",
-            f"-Wl,-rpath,{prefix}/lib",
-            "-lmpi",
-        ]
-        if not self.python.exists():
-            create = ["micromamba", "create", "-qyp", prefix, "--override-channels"]
-            subprocess.run([*create, "-c", "conda-forge", package, "mpi4py"], check=True)
-
-
-MPICH = Debian("mpich", PREFIX / "bin/python3")
-OPEN_MPI = Debian("openmpi", "/usr/bin/python3")
 NEWEST = [pytest.param(name, marks=pytest.mark.slow) for name in ("mpich=5", "openmpi=5")]
 
 
 @pytest.fixture(params=["mpich=4", "openmpi=4", *NEWEST])
 def mpi(request):
     return {"mpich=4": MPICH, "openmpi=4": OPEN_MPI}.get(request.param) or Conda(request.param)
-
-
-def sums(runs):
-    return sorted(line for run in runs for line in re.findall(r"OK (rank .*)", run.out))
 
 
 @on_one_node_and_two

@@ -6,6 +6,7 @@ import re
 import shutil
 
 import pytest
+from dlrm_data import scores, write_clicks
 from frameworks import CONFIGS
 from harness import ROOT, setting
 from installed import (
@@ -23,8 +24,7 @@ from installed import (
     libraries,
     run,
 )
-from test_mpi import OPEN_MPI, sums
-from test_ps_torch import scores, write_clicks
+from mpi_builds import OPEN_MPI, sums
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 

@@ -10,7 +10,7 @@ import pytest
 from frameworks import refusal
 from harness import status, wait_until
 from hosts import Job
-from test_ps_python import PYTHON, role, start
+from tables import PYTHON, role, start
 
 ALONE = ("--restart=process", "--max_restart=9")
 

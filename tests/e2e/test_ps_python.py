@@ -3,33 +3,11 @@
 import os
 import shutil
 import signal
-import textwrap
 
 import pytest
-from harness import BUILD, ROOT, client_python, setting, status, wait_until
+from harness import ROOT, setting, status, wait_until
 from hosts import Job
-
-PYTHON = {"PYTHONPATH": str(BUILD / "python")}
-PRELUDE = """
-import os, signal, sys, threading, time, traceback
-import numpy as np, psrun, pytest
-from psrun import ps
-me = psrun.identity()
-SUBTRACT = ps.SGD(lr=1)
-def ones(count, width=2): return np.ones((count, width), np.float32)
-def until(name):
-    while not os.path.exists(name): time.sleep(0.01)
-"""
-
-
-def role(lab, code):
-    return client_python(lab), lab.write("role.py", PRELUDE + textwrap.dedent(code))
-
-
-def start(lab, code, *flags, servers=2, trainers=1, **options):
-    counts = ["--builtin_servers", "--server_num", servers, "--worker_num", trainers]
-    options["env"] = {**PYTHON, **options.get("env", {})}
-    return lab.psrun(*counts, *flags, *role(lab, code), **options)
+from tables import PYTHON, SAMPLE, role, start
 
 
 @pytest.mark.parametrize("mode", ["async", "sync"])
@@ -332,29 +310,6 @@ def test_status_shows_what_the_servers_hold_once_they_are_idle(lab):
 
 def test_train_runs_on_the_builtin_servers(lab):
     assert "test auc=" in lab.psrun("--builtin_servers", "train").expect(0).out
-
-
-SAMPLE = """
-    client = ps.Client()
-    items = client.table("items", 2, optimizer=ps.Adam(lr=0.5), admit_after=2, max_age=3)
-    users = client.table("users", 1, optimizer=SUBTRACT)
-    if not os.path.exists("state"):
-        for ids in (range(8), range(6), [0, 1]):
-            items.push(ids, ones(len(ids)))
-        users.push([-1, 2**40], [[1], [2]])
-        client.save("state", extra=b"step 3")
-    assert client.load("state") == b"step 3"
-    saved = ps.read("state")
-    assert list(saved) == ["items", "users"]
-    for ids, rows in (saved["users"], users.export()):
-        assert (ids.tolist(), rows.tolist()) == ([-1, 2**40], [[-1], [-2]])
-    # Adam's state goes on, id 6 had one push, and ids 2 to 5 are the first to be too old.
-    items.push([0, 6], -ones(2))
-    items.push([9], ones(1))
-    ids, rows = items.export()
-    assert ids.tolist() == [0, 1, 6]
-    assert rows[:, 0].tolist() == pytest.approx([-1 - 0.5 * 0.071 / 0.271, -1, 0.5], abs=1e-4)
-"""
 
 
 @pytest.mark.parametrize("servers", [1, 2, 3])

@@ -1,11 +1,11 @@
 """psrun.torch with real PyTorch, and the DLRM example."""
 
 import os
-import random
 import re
 import signal
 
 import pytest
+from dlrm_data import scores, write_clicks
 from frameworks import CONFIGS, JOBS, PREFIX
 from harness import BUILD, SHARED, client_python, status, wait_until
 from training import DOWNLOAD
@@ -28,24 +28,6 @@ def test_sync_sgd_beside_ddp_equals_torch_in_one_process(cluster, servers, train
 
 def test_reading_freezing_prefetching_mistakes_and_other_rules(cluster):
     cluster.run(1, *FLAGS, "--worker_num=1", JOBS / "torch_embeddings.py", "alone")
-
-
-def write_clicks(lab, unique=False):
-    """In Criteo's layout. Only a category tells the label."""
-    draw = random.Random(0)
-    for name, count in (("train", 3200), ("test", 300)):
-        rows = []
-        for row in range(count):
-            ids = [draw.randrange(10) for _ in range(26)]
-            if unique:
-                ids[-1] = row
-            cells = [ids[0] % 2, "", -1, *draw.choices(range(9), k=11), *(f"{n:08x}" for n in ids)]
-            rows.append("\t".join(map(str, cells)) + "\n")
-        lab.write(f"{name}/part.tsv", "".join(rows))
-
-
-def scores(text):
-    return tuple(map(float, re.search(r"test auc=(\S+) logloss=(\S+)", text).groups()))
 
 
 def test_dlrm_on_two_hosts_resumes_after_a_kill_as_if_there_had_been_none(lab, cluster):

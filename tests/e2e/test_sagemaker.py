@@ -5,28 +5,20 @@ import os
 import random
 import re
 import shlex
-import struct
 import sys
 
 import platform_roles as roles
 import pytest
-from harness import ROOT, SHARED, read, wait_until
-from sagemaker_hosts import write_tree
+from harness import SHARED, read, wait_until
+from sagemaker_hosts import ENTRY, TOOLKIT, planned, random_value, write_tree
 
 CASES = SHARED / "sagemaker-cases"
-ENTRY = ROOT / "configs/sagemaker/psrun_entry.py"
 REHEARSE = ("--local_nodes", 3, "--platform", "sagemaker")
 
 
 @pytest.fixture(autouse=True)
 def programs(lab):
     roles.install(lab)
-
-
-def planned(lab, env, *words):
-    """The first trainer of a dry run."""
-    plan = json.loads(lab.psrun("--dry_run", *words, env=env).expect(0).out)
-    return next(process for process in plan["processes"] if process["role"] == "trainer")
 
 
 @pytest.mark.skipif(not CASES.exists(), reason="the toolkit's recorded results are not here")
@@ -44,25 +36,6 @@ def test_roles_get_what_the_real_toolkit_gave(lab):
         given = {name: value for name, value in process["env"].items() if name.startswith("SM_")}
         assert set(given) - set(expected["env"]) == {"SM_MASTER", "SM_MASTER_ADDR"}
         assert {name: given.get(name) for name in expected["env"]} == expected["env"]
-
-
-def random_value(rng, depth=0):
-    def text():
-        return "".join(rng.choices("ab '\"\\\n\t\x01\x7f\xa0\xadé世\u2028😀,=", k=rng.randrange(5)))
-
-    def several():
-        return [random_value(rng, depth + 1) for _ in range(rng.randrange(4))]
-
-    makers = [
-        text,
-        lambda: rng.choice([None, True, False, float("inf"), -0.0]),
-        lambda: rng.randrange(-(10**25), 10**25) // 10 ** rng.randrange(25),
-        lambda: struct.unpack("d", rng.randbytes(8))[0],
-        lambda: round(rng.random(), rng.randrange(1, 18)) * 10 ** rng.randrange(-6, 19),
-        several,
-        lambda: {text(): value for value in several()},
-    ]
-    return rng.choice(makers[: 5 if depth > 1 else 7])()
 
 
 def as_python_spells_it(text):
@@ -202,7 +175,6 @@ def test_script_mode_stops_in_order_when_the_toolkit_dies(lab):
 
 
 TUNED = {"_tuning_objective_metric": "auc"}
-TOOLKIT = "SAGEMAKER_TRAINING_MODULE"
 
 
 @pytest.mark.parametrize(

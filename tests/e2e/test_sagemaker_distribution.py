@@ -4,9 +4,8 @@ import json
 
 import platform_roles as roles
 import pytest
-from sagemaker_hosts import write_tree
+from sagemaker_hosts import TOOLKIT, write_tree
 
-TOOLKIT = "SAGEMAKER_TRAINING_MODULE"
 TWO_GPUS = {"CUDA_VISIBLE_DEVICES": "0,1"}
 
 

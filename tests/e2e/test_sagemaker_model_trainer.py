@@ -7,8 +7,7 @@ import sys
 
 import platform_roles as roles
 import pytest
-from sagemaker_hosts import write_tree
-from test_sagemaker import ENTRY, planned, random_value
+from sagemaker_hosts import ENTRY, planned, random_value, write_tree
 
 
 def job(lab, hyperparameters=None, **source):

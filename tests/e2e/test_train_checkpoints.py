@@ -10,32 +10,21 @@ from harness import PATIENCE, pid_of, wait_until
 from training import (
     ENDLESS,
     FIXTURES,
+    FLIPPED,
+    KEPT,
     RESTART,
+    ROWS,
     TINY,
     checkpoints,
-    make_rows,
     position,
     predict,
+    refusal,
+    saved,
     start,
     train,
 )
 
-KEPT = ("--checkpoint_dir", "saves", "--model_dir", "m")
 JOB = (*KEPT, "--train", "rows", "--epochs", 2)
-ROWS = make_rows(600, negative="0")
-FLIPPED = [f"{1 - int(row[0])}{row[1:]}" for row in ROWS]
-
-
-def saved(lab):
-    return {path: path.read_bytes() for path in [*checkpoints(lab), *lab.dir.glob("m/*")]}
-
-
-def refusal(lab, *args, **options):
-    """Of a run that must fail and leave every file as it was."""
-    before = saved(lab)
-    start(lab, *args, **options).expect(1)
-    assert saved(lab) == before
-    return lab.result()["cause"]["reason"]
 
 
 @pytest.fixture

@@ -10,9 +10,20 @@ import shutil
 
 import pytest
 from harness import SHARED
-from test_train_checkpoints import KEPT, refusal
-from test_train_sagemaker import variables, write_channels
-from training import FIXTURES, TINY, make_rows, predict, scores, start, start_hosts, train
+from training import (
+    FIXTURES,
+    KEPT,
+    TINY,
+    make_rows,
+    predict,
+    refusal,
+    scores,
+    start,
+    start_hosts,
+    train,
+    variables,
+    write_channels,
+)
 
 CLICKS = SHARED / "data/clicks"
 REAL = pytest.mark.skipif(not CLICKS.exists(), reason="the click data is not beside this checkout")

@@ -6,8 +6,19 @@ import signal
 
 import pytest
 from harness import pid_of, state, wait_until
-from test_train_checkpoints import FLIPPED, KEPT, ROWS, refusal, saved
-from training import ENDLESS, RESTART, TINY, make_rows, start, train
+from training import (
+    ENDLESS,
+    FLIPPED,
+    KEPT,
+    RESTART,
+    ROWS,
+    TINY,
+    make_rows,
+    refusal,
+    saved,
+    start,
+    train,
+)
 
 MODES = pytest.mark.parametrize("mode", ["sync", "async"])
 

@@ -1,26 +1,9 @@
 """The bundled train takes its defaults from SageMaker's variables."""
 
 import functools
-import json
 
 import pytest
-from training import make_rows, scores, start, start_hosts, train
-
-
-def variables(home, distribution="FullyReplicated"):
-    channels = {name: {"S3DistributionType": distribution} for name in ("train", "test")}
-    return {
-        "SM_MODEL_DIR": f"{home}/model",
-        "SM_INPUT_DATA_CONFIG": json.dumps(channels),
-        **{f"SM_CHANNEL_{name.upper()}": f"{home}/input/data/{name}" for name in channels},
-    }
-
-
-def write_channels(lab, home, train_rows, test_rows):
-    for name, rows in {"train": train_rows, "test": test_rows}.items():
-        (lab.dir / home / "input/data" / name).mkdir(parents=True)
-        if rows:
-            lab.write(f"{home}/input/data/{name}/part", "".join(rows))
+from training import make_rows, scores, start, start_hosts, train, variables, write_channels
 
 
 @pytest.mark.parametrize("has_checkpoints", [True, False])

@@ -1,5 +1,6 @@
 """What the tests of the bundled train share."""
 
+import json
 import random
 import re
 import struct
@@ -11,6 +12,7 @@ FIXTURES = ROOT / "tests/fixtures/train"
 TINY = FIXTURES / "tiny.svm"
 ENDLESS = ("--epochs", 10**6)
 RESTART = ("--restart", "trainer", "--max_restart", 2)
+KEPT = ("--checkpoint_dir", "saves", "--model_dir", "m")
 # What SageMaker does for a new job with the checkpoints of an earlier one.
 DOWNLOAD = "--setup=sh -c 'cp -r logs/sagemaker/1/*/checkpoints/. $SM_MODEL_DIR/../checkpoints'"
 
@@ -48,8 +50,24 @@ def make_rows(count, seed=0, negative="-1"):
     return rows
 
 
+ROWS = make_rows(600, negative="0")
+FLIPPED = [f"{1 - int(row[0])}{row[1:]}" for row in ROWS]
+
+
 def checkpoints(lab):
     return sorted((lab.dir / "saves").glob("*.bin"))
+
+
+def saved(lab):
+    return {path: path.read_bytes() for path in [*checkpoints(lab), *lab.dir.glob("m/*")]}
+
+
+def refusal(lab, *args, **options):
+    """Of a run that must fail and leave every file as it was."""
+    before = saved(lab)
+    start(lab, *args, **options).expect(1)
+    assert saved(lab) == before
+    return lab.result()["cause"]["reason"]
 
 
 def position(path):
@@ -68,3 +86,20 @@ def start_hosts(lab, *args, trainers=2, env=lambda home: {}):
         flags += ["--control_port", port, "--platform", "none"]
         runs.append(start(lab, *args, trainers=trainers, flags=flags, cwd=home, env=env(home)))
     return runs
+
+
+def variables(home, distribution="FullyReplicated"):
+    """What SageMaker sets for the channels train and test."""
+    channels = {name: {"S3DistributionType": distribution} for name in ("train", "test")}
+    return {
+        "SM_MODEL_DIR": f"{home}/model",
+        "SM_INPUT_DATA_CONFIG": json.dumps(channels),
+        **{f"SM_CHANNEL_{name.upper()}": f"{home}/input/data/{name}" for name in channels},
+    }
+
+
+def write_channels(lab, home, train_rows, test_rows):
+    for name, rows in {"train": train_rows, "test": test_rows}.items():
+        (lab.dir / home / "input/data" / name).mkdir(parents=True)
+        if rows:
+            lab.write(f"{home}/input/data/{name}/part", "".join(rows))
