@@ -151,7 +151,9 @@ def test_nodes_on_one_address_fail_over_and_are_found(lab):
 def test_only_the_larger_side_of_a_partition_trains(lab, network):
     script = f"""
         trap '' TERM
-        if [ $PSRUN_RESTART_COUNT = 1 ]; then kill -0 $(cat pid.0.*) && echo two attempts live; fi
+        if [ $PSRUN_RESTART_COUNT = 1 ]; then
+            for pid in $(cat pid.0.*); do kill -0 $pid && echo two attempts live; done
+        fi
         echo $$ > pid.$PSRUN_RESTART_COUNT.$PSRUN_INDEX; {WORK}
     """
     hosts = [network.add(name) for name in "abc"]

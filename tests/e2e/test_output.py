@@ -182,7 +182,7 @@ def test_jobs_that_start_together_get_separate_ports_and_logs(lab):
 
 def test_result_json_has_no_environment_value(lab):
     lab.psrun("--env", "TOKEN=hunter2", "false", env={"OTHER": "hunter2"}).expect(1)
-    assert "hunter2" not in lab.log("result.json")
+    assert "hunter2" not in str(lab.result())
 
 
 def test_result_json_still_has_every_field_of_format_1(lab):

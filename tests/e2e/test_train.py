@@ -154,7 +154,7 @@ def test_without_servers_it_asks_for_one(lab):
 
 
 def test_memory_stays_flat_at_ten_times_the_rows(lab):
-    lab.env["ASAN_OPTIONS"] = "quarantine_size_mb=0"
+    lab.let_freed_memory_go()
     rows = "".join(make_rows(2000))
 
     def peak(copies):
