@@ -4,12 +4,14 @@ import json
 import os
 import signal
 
+import pytest
 from harness import free_port, wait_until
 
 BLOCK = "echo up; exec sleep 600"
 UNTIL_GO = "echo up; until [ -e go ]; do sleep 0.01; done"
 SAY = "echo attempt $PSRUN_RESTART_COUNT: $PSRUN_NODE_RANK of $PSRUN_NODE_COUNT"
 WORK = f"{SAY}; until [ -e go ]; do sleep 0.01; done"
+NODES = pytest.mark.parametrize("nodes", [(), ("--local_nodes", 2)], ids=["one node", "two nodes"])
 
 
 class Job:
@@ -81,6 +83,11 @@ class ElasticJob(Job):
     def add(self, *nodes, flags=()):
         for node in nodes:
             self.start(node, *flags, "sh", "-c", self.script)
+        return self
+
+    def give_notice(self, node):
+        self.nodes[node].send(signal.SIGTERM)
+        self.nodes.pop(node).expect(143)
         return self
 
     def wait_for_attempt(self, attempt, *nodes):

@@ -171,10 +171,8 @@ def test_after_a_notice_all_trainers_save_while_all_servers_are_up(lab, number):
 
 def test_a_spare_leaves_unnoticed(lab):
     job = ElasticJob(lab, 3, "1:2", "--last_call=1h").add(0, 1).wait_for_attempt(0, 0, 1)
-    spare = job.add(2).nodes.pop(2).wait_for("as a spare")
-    spare.send(signal.SIGTERM)
-    spare.expect(143)
-    assert job.finish() == [2]
+    job.add(2).nodes[2].wait_for("as a spare")
+    assert job.give_notice(2).finish() == [2]
 
 
 @pytest.mark.parametrize(
@@ -196,9 +194,7 @@ def test_in_a_shared_folder_only_the_job_has_a_result(lab):
     job.wait_for_attempt(0, 0, 1)
     for spare in (2, 3):
         job.add(spare).nodes[spare].wait_for("as a spare")
-    job.nodes[1].send(signal.SIGTERM)
-    job.nodes.pop(1).expect(143)
-    job.wait_for_attempt(1, 0, 2)
+    job.give_notice(1).wait_for_attempt(1, 0, 2)
     assert not (lab.dir / "logs0/result.json").exists()
     hosts = [process["host"] for process in status(lab, "logs0")["processes"]]
     assert hosts == ["127.0.0.1", "127.0.0.3"] and job.finish() == [2, 2]

@@ -14,12 +14,6 @@ def started(lab, hosts, nnodes, *flags, script=WORK):
     return job.add(*nodes).wait_for_attempt(0, *nodes)
 
 
-def notice(job, node):
-    run = job.nodes.pop(node)
-    run.send(signal.SIGTERM)
-    return run.expect(143)
-
-
 def kill_guardian(job, node):
     job.nodes.pop(node).send(signal.SIGKILL)
 
@@ -30,7 +24,7 @@ def kill_supervisor(job, node):
     assert run.expect(137).err.endswith("; this node's processes have been killed\n")
 
 
-@pytest.mark.parametrize("goodbye", [notice, kill_guardian, kill_supervisor])
+@pytest.mark.parametrize("goodbye", [ElasticJob.give_notice, kill_guardian, kill_supervisor])
 def test_after_a_goodbye_even_the_last_node_takes_over(lab, goodbye):
     job = started(lab, 3, "1:3", "--node_timeout=1h", "--log_dir=logs0")
     goodbye(job, 0)
@@ -51,7 +45,7 @@ def test_a_long_history_outlives_many_leaders(lab):
     job = started(lab, 16, "1:2", "--log_dir=logs0")
     job.masters = range(16)
     for leader in range(14):
-        notice(job, leader)
+        job.give_notice(leader)
         job.wait_for_attempt(2 * leader + 1, leader + 1).add(leader + 2)
         job.wait_for_attempt(2 * leader + 2, leader + 1, leader + 2)
     assert job.finish() == [2, 1] * 14 + [2]
@@ -102,13 +96,13 @@ def test_notices_may_come_all_at_once(lab, leaving):
 def test_a_spare_takes_over_from_a_leader_that_was_alone_in_line(lab):
     job = started(lab, 3, "2:2").add(2)
     job.nodes[2].wait_for("as a spare")
-    notice(job, 0)
+    job.give_notice(0)
     assert job.wait_for_attempt(1, 1, 2).finish("logs2") == [2, 2]
 
 
 def test_a_successor_with_too_few_nodes_names_the_leader_that_left(lab):
     job = started(lab, 2, "2:2", "--join_timeout=3")
-    notice(job, 0)
+    job.give_notice(0)
     assert "waiting for 127.0.0.1 to come back" in job.expect(125)[0]
 
 
@@ -126,7 +120,7 @@ def test_the_first_address_comes_back_as_a_newcomer(lab, masters):
     job = ElasticJob(lab, 4, "1:4", "--last_call=0")
     job.masters = masters
     job.add(0).wait_for_attempt(0, 0).add(1).wait_for_attempt(1, 0, 1)
-    notice(job.add(2).wait_for_attempt(2, 0, 1, 2), 0)
+    job.add(2).wait_for_attempt(2, 0, 1, 2).give_notice(0)
     job.wait_for_attempt(3, 1, 2)
     # With one address, node 3 can find the job only once node 0 is back.
     order = (0, 3) if masters == [0] else (3, 0)
@@ -168,7 +162,7 @@ def test_only_the_larger_side_of_a_partition_trains(lab, network):
 def test_a_job_that_was_founded_again_in_ignorance_ends_when_it_hears_of_the_first(lab, network):
     hosts = [network.add(name) for name in "ab"]
     job = started(lab, hosts, "1:2")
-    notice(job, 0)
+    job.give_notice(0)
     job.wait_for_attempt(1, 1)
     hosts[0].cut()
     second = job.add(0, flags=["--last_call=0"]).nodes.pop(0)

@@ -2,21 +2,13 @@
 
 import os
 import signal
-from pathlib import Path
 
 import pytest
 from frameworks import CONFIGS, JOBS
-from harness import read
+from harness import pid_of
 
 pytestmark = pytest.mark.frameworks
 TENSORFLOW = ("--framework", "tensorflow")
-
-
-def kill(lab, name):
-    for pid in lab.survivors():
-        if f"PSRUN_NAME={name}" in read(Path(f"/proc/{pid}/environ")).split("\0"):
-            return os.kill(pid, signal.SIGKILL)
-    pytest.fail(f"{name} is not running")
 
 
 def test_the_job_ends_with_its_chief_on_two_nodes(cluster, lab):
@@ -41,12 +33,12 @@ def test_a_killed_worker_is_restarted_alone_but_a_killed_server_ends_the_job(clu
     flags = ["--server_num", 1, "--worker_num", 1, "--restart", "trainer", "--max_restart", 3]
     (run,) = cluster.start(1, *TENSORFLOW, *flags, JOBS / "tf_ps.py", 1_000_000)
     run.wait_for("epoch 1 ")
-    kill(lab, "trainer.0")
+    os.kill(pid_of(lab, "trainer.0"), signal.SIGKILL)
     run.wait_for("serving worker 0", count=2)
     # There is no other worker, so these epochs run on the new one.
     run.wait_for("] epoch ", count=run.out.count("] epoch ") + 3)
     assert (run.out.count("serving ps 0"), run.out.count("] epoch 0 ")) == (1, 1)
 
-    kill(lab, "pserver.0")
+    os.kill(pid_of(lab, "pserver.0"), signal.SIGKILL)
     run.expect(128 + signal.SIGKILL)
     assert lab.result()["cause"]["process"] == "pserver.0"

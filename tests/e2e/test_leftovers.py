@@ -1,6 +1,5 @@
 """No process outlives the job. The `lab` fixture checks that after every test; these provoke it."""
 
-import json
 import os
 import signal
 
@@ -68,7 +67,7 @@ def test_a_killed_supervisor_leaves_its_result_beside_its_own_logs(lab):
     os.kill(second.supervisor, signal.SIGKILL)
     second.expect(137)
     assert not (lab.dir / "logs/result.json").exists()
-    result = json.loads(read(lab.dir / "logs/job-second/result.json"))
+    result = lab.result("logs/job-second")
     assert (result["job_id"], result["status"], result["exit_code"]) == ("second", "failed", 137)
     assert lab.log("job-second/workerlog.0") == "up\n"
     os.kill(first.pid, signal.SIGTERM)

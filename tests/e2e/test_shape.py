@@ -4,10 +4,10 @@ import json
 import sys
 
 import pytest
+from frameworks import plan
 from harness import read, wait_until
-from hosts import BLOCK, Job
+from hosts import BLOCK, NODES, Job
 
-NODES = pytest.mark.parametrize("nodes", [(), ("--local_nodes", 2)], ids=["one node", "two nodes"])
 COUNTS = ("--server_num", 1, "--worker_num", 3, "--server_wait", 0)
 UNTIL = "until [ -e %s ]; do sleep 0.01; done"
 
@@ -47,8 +47,8 @@ def test_a_failed_set_up_ends_the_job_with_its_status_and_output(lab, nodes):
 
 def test_a_set_up_takes_no_cores_from_the_roles(lab):
     def threads(*flags):
-        run = lab.psrun(*flags, "--server_num", 0, "--worker_num", 1, "--dry_run", "true").expect(0)
-        return json.loads(run.out)["processes"][0]["env"]["OMP_NUM_THREADS"]
+        processes = plan(lab, *flags, "--server_num", 0, "--worker_num", 1, "true")
+        return processes["trainer.0"]["env"]["OMP_NUM_THREADS"]
 
     assert threads("--setup", "true") == threads()
 

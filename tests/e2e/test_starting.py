@@ -9,6 +9,7 @@ import socket
 import sys
 
 import pytest
+from frameworks import plan
 from harness import free_port, read
 
 PRINT_ENVIRONMENT = "import json, os, sys; print(json.dumps([dict(os.environ), sys.argv[1:]]))"
@@ -114,8 +115,7 @@ def test_a_role_can_bind_its_port_without_so_reuseaddr(lab):
 
 def test_the_search_order_for_a_bare_name(lab):
     def chosen():
-        plan = json.loads(lab.psrun("--dry_run", "train", env=path).expect(0).out)
-        return plan["processes"][0]["command"][-1]
+        return plan(lab, "train", env=path)["pserver.0"]["command"][-1]
 
     path = {"PATH": f"{lab.dir}/bin:{lab.env['PATH']}"}
     assert chosen().endswith("libexec/psrun/train")

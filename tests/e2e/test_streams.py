@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 from harness import wait_until
+from hosts import NODES
 from terminal import Terminal
 
-NODES = pytest.mark.parametrize("nodes", [(), ("--local_nodes", 2)], ids=["one node", "two nodes"])
 TRAINERS = ("--server_num", 0, "--worker_num", 2)
 BAR = r"""
     #!/bin/sh

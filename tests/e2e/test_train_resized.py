@@ -36,11 +36,6 @@ class Training(ElasticJob):
             self.start(node, *self.words, **options)
         return self
 
-    def give_notice(self, node):
-        self.nodes[node].send(signal.SIGTERM)
-        self.nodes.pop(node).expect(143)
-        return self
-
     def part_done(self):
         reports = [process["progress"] for process in status(self.lab, "logs0")["processes"]]
         return max(report["done"] / report["total"] if report else 0 for report in reports)
