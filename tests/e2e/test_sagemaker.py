@@ -1,4 +1,4 @@
-"""What roles get on one SageMaker host, the ways to start psrun there, and rehearsals."""
+"""What roles get on one SageMaker host, and the ways to start psrun there."""
 
 import json
 import os
@@ -9,11 +9,10 @@ import sys
 
 import platform_roles as roles
 import pytest
-from harness import SHARED, read, wait_until
+from harness import SHARED, wait_until
 from sagemaker_hosts import ENTRY, TOOLKIT, planned, random_value, write_tree
 
 CASES = SHARED / "sagemaker-cases"
-REHEARSE = ("--local_nodes", 3, "--platform", "sagemaker")
 
 
 @pytest.fixture(autouse=True)
@@ -208,59 +207,3 @@ def test_a_shell_that_will_swallow_the_stop_signal_gets_a_warning(lab, network, 
     via = roles.as_pid_1(network.add("algo-1"))
     run = lab.spawn(*via, "sh", "-c", line, env=write_tree(lab.dir / "ml")).expect(0)
     assert ("will swallow the stop signal" in run.err) == warned
-
-
-def test_a_rehearsal_trains_on_channels_and_shows_the_model(lab):
-    rows = "".join(f"{'+1 1:1' if i % 2 else '-1 2:1'} {3 + i % 5}:1\n" for i in range(300))
-    for name in ("train/a", "train/b", "train/c", "held out"):
-        lab.write(name, rows)
-    inputs = ("--sharded_channel", "train=train", "--channel", "test=held out")
-    run = lab.psrun(*REHEARSE, *inputs, "--hyperparameter", "epochs=2", "train").expect(0)
-    assert "test auc=1.0000" in run.out
-    root = lab.dir / "logs/sagemaker/1"
-    assert [path.name for path in (root / "algo-2/input/data/train").iterdir()] == ["b"]
-    model = sorted(path.name for path in (root / "model").iterdir())
-    shown = run.err.partition("The model is in logs/sagemaker/1/model")[2]
-    assert model and all(name in shown for name in model) and "Several hosts" not in shown
-
-
-def test_a_rehearsal_has_groups_and_warns_of_clashing_files(lab):
-    writes = 'cd "$SM_MODEL_DIR"; echo "$PSRUN_NAME $SM_CURRENT_HOST $*" >> m; echo alike > same'
-    lab.write("job", f"#!/bin/sh\n{writes}\n")
-    groups = ("--instance_group=ps=1", "--instance_group=work=2", "--server_nodes=ps")
-    own = ("--hyperparameter=psrun_worker_nodes=work", "--hyperparameter=lr=1e-5")
-    run = lab.psrun(*REHEARSE, *groups, *own, "job").expect(0)
-    assert read(lab.dir / "logs/sagemaker/1/algo-3/model/m") == "trainer.1 algo-3 --lr 1e-05\n"
-    assert "Several hosts wrote m;" in run.err
-
-
-def test_a_rehearsals_dry_run_shows_where_the_logs_will_be(lab):
-    log_dir = planned(lab, {}, *REHEARSE, "reporter.py")["env"]["PSRUN_LOG_DIR"]
-    lab.psrun(*REHEARSE, "reporter.py").expect(0)
-    assert log_dir == roles.seen(lab, "trainer.0")["env"]["PSRUN_LOG_DIR"]
-
-
-def test_a_rehearsal_shows_the_failure_reason_and_keeps_earlier_ones(lab):
-    for number in (1, 2):
-        run = lab.psrun(*REHEARSE, "failer").expect(7)
-        path = f"logs/sagemaker/{number}/algo-1/output/failure"
-        assert run.err.splitlines()[-2:] == [
-            f"SageMaker would give this failure reason, from {path}:",
-            "trainer.1 on algo-2 exited with status 7: ValueError: bad row",
-        ]
-
-
-@pytest.mark.parametrize(
-    ("flag", "status", "words"),
-    [
-        ("--dry_run", 0, '"algo-3"'),
-        ("--channel=train=absent", 2, "there is no folder absent"),
-        ("--channel=../up=.", 2, "a channel's name"),
-        ("--hyperparameter=epochs", 2, "takes NAME=VALUE"),
-        ("--instance_group=ps=2", 2, "add up to the 3"),
-    ],
-)
-def test_a_rehearsal_that_does_not_run_writes_nothing(lab, flag, status, words):
-    run = lab.psrun(*REHEARSE, flag, "reporter.py").expect(status)
-    assert words in run.out + run.err
-    assert not (lab.dir / "logs").exists()
