@@ -156,7 +156,7 @@ def dry_run(lab, *words):
 @pytest.mark.parametrize("line", PLANS)
 def test_a_command_line_gives_the_recorded_plan(lab, line):
     shared, *processes = PLANS[line]
-    # These made Open MPI fail. Now only a psrun without its PMIx server sets them, at the start.
+    # A plan leaves these out: psrun sets them at the start, and only if it has no PMIx server.
     shared = {name: shared[name] for name in shared.keys() - OPEN_MPI_BLOCKERS}
     released = [{**each, "env": {**shared, **each["env"]}} for each in processes]
     assert_keeps(json.loads(dry_run(lab, *line.split())), {"processes": released})

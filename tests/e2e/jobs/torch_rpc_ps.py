@@ -1,10 +1,9 @@
 """Ordinary torch.distributed.rpc parameter server: RANK, WORLD_SIZE, MASTER_ADDR, MASTER_PORT.
-Ranks below argv[1] (default 1) are servers. Test hook: FAIL_RANK raises at step 20."""
+Ranks below argv[1] (default 1) are servers."""
 
 import os
 import sys
 import threading
-import time
 
 import torch
 import torch.distributed.rpc as rpc
@@ -27,12 +26,7 @@ def push(grad):
 def train(rank):
     torch.manual_seed(rank)
     truth = torch.linspace(-1, 1, SHARD * SERVERS)
-    for step in range(int(os.environ.get("STEPS", 100))):
-        if step == 20:
-            print("training", os.getpid(), flush=True)
-            if os.environ.get("FAIL_RANK") == str(rank):
-                print("RAISE_AT", time.monotonic(), flush=True)
-                raise ValueError("bad record in my shard")
+    for _ in range(100):
         w = torch.cat(
             torch.futures.wait_all([rpc.rpc_async(f"ps{s}", pull) for s in range(SERVERS)])
         ).requires_grad_()
