@@ -2,7 +2,9 @@ import signal
 
 import pytest
 
-pytest.register_assert_rewrite("frameworks", "harness", "network", "training")
+pytest.register_assert_rewrite(
+    "frameworks", "harness", "hosts", "installed", "network", "platform_roles", "training"
+)
 
 from frameworks import cluster  # noqa: E402, F401
 from harness import Lab  # noqa: E402
