@@ -334,8 +334,7 @@ def test_tables_keep_every_saved_step_while_nodes_come_and_go(lab, seed):
             elif event == "kill":
                 job.kill(node)
             else:
-                job.nodes[node].send(signal.SIGTERM)
-                job.nodes.pop(node).expect(143)
+                job.give_notice(node)
             attempt = settle(attempt)
         lab.write("go", "")
         job.expect(0)

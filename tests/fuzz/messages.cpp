@@ -8,7 +8,7 @@
 #include "orchestrator/protocol/wire.hpp"
 #include "planner/frameworks/framework.hpp"
 #include "report/report.hpp"
-#include "unit/core/jobs.hpp"
+#include "unit/jobs.hpp"
 
 namespace psrun::fuzz {
 namespace {

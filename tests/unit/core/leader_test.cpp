@@ -7,7 +7,7 @@
 #include "orchestrator/leader/coordinator.hpp"
 #include "orchestrator/leader/policies.hpp"
 #include "report/report.hpp"
-#include "unit/core/jobs.hpp"
+#include "unit/jobs.hpp"
 
 namespace psrun {
 namespace {

@@ -5,7 +5,7 @@
 #include <csignal>
 
 #include "orchestrator/launcher.hpp"
-#include "unit/core/jobs.hpp"
+#include "unit/jobs.hpp"
 
 namespace psrun {
 namespace {

@@ -7,14 +7,13 @@
 #include "planner/location.hpp"
 #include "planner/role_environment.hpp"
 #include "sim/scenario.hpp"
-#include "unit/core/jobs.hpp"
+#include "unit/jobs.hpp"
+#include "unit/refusal.hpp"
 
 namespace psrun {
 namespace {
 
 using Ports = std::vector<std::vector<int>>;
-
-Plan plan_of(const JobSpec& spec) { return make_plan(spec, imagine_roster(spec, {})); }
 
 TEST(Placement, DealsInBlocksWithExtrasFirst) {
   std::vector<int> nodes;
@@ -128,22 +127,19 @@ TEST(Location, AHostWhoseNameIsLoopbackAdvertisesItsRealAddress) {
 }
 
 TEST(Location, RefusesWhatCannotWork) {
-  const auto refusal = [](const Strings& hosts, const std::string& own) -> std::string {
+  const auto refused = [](const Strings& hosts, const std::string& own) {
     std::map<std::string, std::string> resolved;
     for (const std::string& host : hosts) resolved[host] = host;
-    try {
+    return refusal([&] {
       locate({.node_count = 2, .hosts = hosts, .leader = hosts[0], .own_host = own},
              view_from("10.0.0.2", resolved));
-    } catch (const Error& error) {
-      return error.what();
-    }
-    return "";
+    });
   };
-  EXPECT_TRUE(contains(refusal({"127.0.0.1", "10.0.0.1"}, ""), "loopback"));
-  EXPECT_TRUE(contains(refusal({"127.0.0.1", "127.0.0.2"}, ""), "--node_ip"));
+  EXPECT_TRUE(contains(refused({"127.0.0.1", "10.0.0.1"}, ""), "loopback"));
+  EXPECT_TRUE(contains(refused({"127.0.0.1", "127.0.0.2"}, ""), "--node_ip"));
   EXPECT_TRUE(
-      contains(refusal({"10.0.0.1", "10.0.0.2"}, "10.0.0.1"), "not an address of this machine"));
-  EXPECT_EQ(refusal({"10.0.0.1", "10.0.0.2"}, ""), "");
+      contains(refused({"10.0.0.1", "10.0.0.2"}, "10.0.0.1"), "not an address of this machine"));
+  EXPECT_EQ(refused({"10.0.0.1", "10.0.0.2"}, ""), "(accepted)");
 }
 
 }  // namespace

@@ -2,7 +2,7 @@
 
 #include "orchestrator/protocol/wire.hpp"
 #include "sim/scenario.hpp"
-#include "unit/core/jobs.hpp"
+#include "unit/jobs.hpp"
 
 namespace psrun {
 namespace {

@@ -8,6 +8,7 @@
 #include "base/command_words.hpp"
 #include "base/files.hpp"
 #include "cli/flags.hpp"
+#include "unit/refusal.hpp"
 
 namespace psrun {
 namespace {
@@ -18,13 +19,7 @@ JobFile parse(const std::string& text) {
 }
 
 std::string complaint(const std::string& text) {
-  try {
-    parse(text);
-  } catch (const Error& error) {
-    EXPECT_EQ(error.status(), kExitUsage);
-    return error.what();
-  }
-  return "";
+  return refusal([&] { parse(text); });
 }
 
 TEST(JobFile, MistakesNameTheLineAndTheRemedy) {
@@ -148,7 +143,7 @@ TEST(JobFile, ADamagedFileIsReadOrRefusedWithALine) {
     std::string text = clean.substr(0, clean.size() - random() % 100);
     for (int i = 0; i < 2; ++i) text[random() % text.size()] = marks[random() % marks.size()];
     const std::string said = complaint(text);
-    EXPECT_TRUE(said.empty() || said.starts_with("job.yaml:")) << text << said;
+    EXPECT_TRUE(said == "(accepted)" || said.starts_with("job.yaml:")) << text << said;
   }
 }
 

@@ -1,81 +1,17 @@
-// Devices, cores and MPI ranks, on made-up machines.
+// How devices, cores and MPI ranks are dealt.
 
 #include <gtest/gtest.h>
 
-#include <cstdio>
-
 #include "base/error.hpp"
-#include "base/files.hpp"
 #include "orchestrator/bootstrap/pmi1.hpp"
 #include "planner/role_environment.hpp"
-#include "spawner/resources.hpp"
+#include "unit/jobs.hpp"
 
 namespace psrun {
 namespace {
 
-/// A folder that stands for `/`.
-class FakeRoot : public testing::Test {
- protected:
-  void write(const std::string& path, std::string_view content = "") {
-    for (std::size_t end = 0; (end = path.find('/', end)) != std::string::npos; ++end) {
-      made_.push_back(root_ + path.substr(0, end));
-    }
-    made_.push_back(root_ + path);
-    ASSERT_TRUE(make_folders(parent_folder(made_.back())));
-    ASSERT_TRUE(write_file_atomically(made_.back(), content));
-  }
-  void TearDown() override {
-    for (; !made_.empty(); made_.pop_back()) std::remove(made_.back().c_str());
-  }
-
-  std::string root_ = testing::TempDir() + "psrun-root-" + random_hex(8);
-  Strings made_;
-};
-
-TEST_F(FakeRoot, GpusAreCountedFromDevAndNumberedFromZero) {
-  for (const char* name : {"nvidia3", "nvidia10", "nvidia-uvm", "null"}) write(cat("/dev/", name));
-  EXPECT_EQ(visible_gpus({}, root_), Strings());
-  write("/dev/nvidiactl");
-  EXPECT_EQ(visible_gpus({}, root_), (Strings{"0", "1"}));
-  EXPECT_EQ(visible_gpus({{"CUDA_VISIBLE_DEVICES", ""}}, root_), Strings());
-  EXPECT_EQ(visible_gpus({{"CUDA_VISIBLE_DEVICES", "1, GPU-a,-1,0"}}, root_),
-            (Strings{"1", "GPU-a"}));
-}
-
-TEST_F(FakeRoot, TheTightestQuotaOfCgroupV2Counts) {
-  write("/proc/self/cgroup", "0::/pod/box\n");
-  write("/sys/fs/cgroup/pod/box/cpu.max", "max 100000\n");
-  EXPECT_EQ(cpu_quota(root_), std::nullopt);
-  write("/sys/fs/cgroup/cpu.max", "800000 100000\n");
-  write("/sys/fs/cgroup/pod/cpu.max", "250000 100000\n");
-  EXPECT_EQ(cpu_quota(root_), 3);
-  write("/sys/fs/cgroup/pod/box/memory.events", "oom 9\noom_kill 2\n");
-  EXPECT_EQ(out_of_memory_kills(root_), 2);
-}
-
-TEST_F(FakeRoot, AContainerSeesItsCgroupV1AtTheTop) {
-  write("/proc/self/cgroup", "5:memory:/docker/a\n4:cpu,cpuacct:/docker/a\n0::/\n");
-  write("/sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n");
-  write("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", "-1\n");
-  EXPECT_EQ(cpu_quota(root_), std::nullopt);
-  write("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", "50000\n");
-  EXPECT_EQ(cpu_quota(root_), 1);
-  write("/sys/fs/cgroup/memory/memory.oom_control", "oom_kill_disable 0\noom_kill 4\n");
-  EXPECT_EQ(out_of_memory_kills(root_), 4);
-}
-
-JobSpec job(int servers, int trainers, int nodes = 1) {
-  JobSpec spec{.roles = {make_role(kServerRole), make_role(kTrainerRole)},
-               .cluster = {.node_count = nodes}};
-  spec.roles[0].count = {servers};
-  spec.roles[1].count = {trainers};
-  return spec;
-}
-
-Plan plan_of(const JobSpec& spec) { return make_plan(spec, imagine_roster(spec, {})); }
-
 Strings devices_dealt(const Strings& gpus, int trainers) {
-  JobSpec spec = job(0, trainers);
+  JobSpec spec = job_of(0, trainers);
   spec.roles[1].gpus = gpus;
   const Plan plan = plan_of(spec);
   const Machine machine;
@@ -100,7 +36,7 @@ TEST(Devices, AreChosenByNameOrElseByPosition) {
 }
 
 TEST(Devices, AreNeededOnlyWhereTheirRoleRuns) {
-  JobSpec spec = job(1, 1, 2);
+  JobSpec spec = job_of(1, 1, 2);
   spec.roles[1].count.per = Count::Per::kGpu;
   spec.roles[1].nodes = {1};
   EXPECT_NO_THROW(check_devices(spec, {0, 2}, {}));
@@ -108,7 +44,7 @@ TEST(Devices, AreNeededOnlyWhereTheirRoleRuns) {
 }
 
 TEST(Cores, AreSplitWithoutOverlapAndThreadsFollowTheQuota) {
-  JobSpec spec = job(1, 2);
+  JobSpec spec = job_of(1, 2);
   spec.bind = "cores";
   const Plan plan = plan_of(spec);
   const Machine machine{.cores = {0, 2, 4, 6, 8, 10, 12}, .usable_cores = 4};
@@ -132,13 +68,13 @@ TEST(Pmi1, TheMappingSaysWhichRanksShareANode) {
     Pmi1 pmi(plan_of(spec), 0);
     return split(ask(pmi, 0, "cmd=get kvsname=psrun key=PMI_process_mapping"), '=').back();
   };
-  EXPECT_EQ(mapping(job(0, 6, 3)), "(vector,(0,3,2))");
-  EXPECT_EQ(mapping(job(0, 3, 2)), "(vector,(0,1,2),(1,1,1))");
-  EXPECT_EQ(mapping(job(2, 4, 2)), "(vector,(0,2,1),(0,2,2))");
+  EXPECT_EQ(mapping(job_of(0, 6, 3)), "(vector,(0,3,2))");
+  EXPECT_EQ(mapping(job_of(0, 3, 2)), "(vector,(0,1,2),(1,1,1))");
+  EXPECT_EQ(mapping(job_of(2, 4, 2)), "(vector,(0,2,1),(0,2,2))");
 }
 
 TEST(Pmi1, ABarrierWaitsForEveryLocalRankAndIsPassedOnce) {
-  const JobSpec spec = job(0, 4, 2);
+  const JobSpec spec = job_of(0, 4, 2);
   Pmi1 pmi(plan_of(spec), 0);
   ask(pmi, 0, "cmd=put kvsname=psrun key=near value=a b=c");
   EXPECT_EQ(ask(pmi, 0, "cmd=barrier_in"), "");
@@ -158,7 +94,7 @@ TEST(Pmi1, ABarrierWaitsForEveryLocalRankAndIsPassedOnce) {
 TEST(Pmi1, ManyNodesShareTheLimitOfAFence) {
   const auto refusal = [](int nodes, std::size_t bytes) {
     Actions out;
-    Pmi1 pmi(plan_of(job(0, nodes, nodes)), 0);
+    Pmi1 pmi(plan_of(job_of(0, nodes, nodes)), 0);
     const std::string request = "cmd=pmix_fence value=" + std::string(2 * bytes, '0');
     return pmi.handle(0, request, out).value_or(reason::Aborted()).call;
   };
@@ -169,7 +105,7 @@ TEST(Pmi1, ManyNodesShareTheLimitOfAFence) {
 }
 
 TEST(Pmi1, WhatItCannotDoGetsAnAnswerAndNotSilence) {
-  const JobSpec spec = job(0, 1);
+  const JobSpec spec = job_of(0, 1);
   Pmi1 pmi(plan_of(spec), 0);
   for (const std::string& line :
        Strings{"cmd=init pmi_version=2", "cmd=get key=absent", "cmd=publish_name service=a",

@@ -7,10 +7,12 @@
 #include "platforms/slurm/slurm.hpp"
 #include "platforms/slurm/step.hpp"
 #include "platforms/ssh/remote_shell.hpp"
-#include "unit/platforms/support.hpp"
+#include "unit/refusal.hpp"
 
 namespace psrun {
 namespace {
+
+int some_port() { return 6100; }
 
 /// As for --dry_run, so that no name is looked up.
 Platform detect(Environment environment, FlagValues flags = {}) {

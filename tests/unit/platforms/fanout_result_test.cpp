@@ -1,6 +1,6 @@
 #include "platforms/fanout_result.hpp"
 
-#include "unit/platforms/support.hpp"
+#include "unit/refusal.hpp"
 
 namespace psrun {
 namespace {

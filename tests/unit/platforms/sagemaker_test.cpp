@@ -1,4 +1,3 @@
-#include <ftw.h>
 
 #include <cstdio>
 
@@ -6,7 +5,7 @@
 #include "platforms/sagemaker/failure_file.hpp"
 #include "platforms/sagemaker/hyperparameters.hpp"
 #include "platforms/sagemaker/variables.hpp"
-#include "unit/platforms/support.hpp"
+#include "unit/refusal.hpp"
 
 namespace psrun::sagemaker {
 namespace {
@@ -105,21 +104,10 @@ TEST(Hyperparameters, TheToolkitsOwnCopyIsRecognisedEvenWhenMangled) {
             Strings{"job"});
 }
 
-class SageMakerTree : public testing::Test {
+class SageMakerTree : public InFolder {
  protected:
   SageMakerTree() {
-    put("input/config/resourceconfig.json", R"({"hosts": ["b", "a"], "current_host": "b"})");
-  }
-  ~SageMakerTree() override {
-    const auto remove = [](const char* path, const struct stat*, int, FTW*) {
-      return std::remove(path);
-    };
-    ::nftw(base_.c_str(), remove, 8, FTW_DEPTH | FTW_PHYS);
-  }
-
-  void put(const std::string& name, std::string_view content) const {
-    const std::string path = cat(base_, "/", name);
-    ASSERT_TRUE(make_folders(parent_folder(path)) && write_file_atomically(path, content));
+    write("input/config/resourceconfig.json", R"({"hosts": ["b", "a"], "current_host": "b"})");
   }
 
   Platform detect(const Strings& program = {"train"}, const FlagValues& flags = {}) const {
@@ -130,9 +118,8 @@ class SageMakerTree : public testing::Test {
   }
   std::string failure() const { return read_file(failure_path_).value_or(""); }
 
-  const std::string base_ = testing::TempDir() + "psrun-sagemaker-" + random_hex(12);
-  const std::string failure_path_ = base_ + "/output/failure";
-  Environment environment_ = {{"SAGEMAKER_BASE_DIR", base_}};
+  const std::string failure_path_ = folder_ + "/output/failure";
+  Environment environment_ = {{"SAGEMAKER_BASE_DIR", folder_}};
 };
 
 TEST_F(SageMakerTree, GivesSortedHostsAndItsOwnLimits) {
@@ -140,7 +127,7 @@ TEST_F(SageMakerTree, GivesSortedHostsAndItsOwnLimits) {
   EXPECT_EQ(platform.defaults, (FlagValues{{"cluster_node_ips", "a,b"},
                                            {"node_ip", "b"},
                                            {"join_timeout", "15m"},
-                                           {"log_dir", base_ + "/output/data/logs/b"}}));
+                                           {"log_dir", folder_ + "/output/data/logs/b"}}));
   EXPECT_EQ(platform.grace_after_request, 55s);
   EXPECT_FALSE(platform.stop_with_parent);
 }
@@ -152,11 +139,11 @@ TEST_F(SageMakerTree, TheAppendedTrainIsDroppedOrStandsForTheJobsProgram) {
   EXPECT_EQ(program_for({"train"}), Strings{"train"});
   EXPECT_EQ(detect({"train"}, {{"config", "job.yaml"}}).program, Strings());
 
-  put("input/config/hyperparameters.json", R"({"sagemaker_program": "\"fit.py\""})");
+  write("input/config/hyperparameters.json", R"({"sagemaker_program": "\"fit.py\""})");
   EXPECT_TRUE(says(refusal([&] { detect(); }, kExitNotFound), "fit.py is not in"));
-  put("code/fit.py", "");
+  write("code/fit.py", "");
   EXPECT_EQ(program_for({"train"}), Strings{"fit.py"});
-  EXPECT_EQ(detect().working_dir, base_ + "/code");
+  EXPECT_EQ(detect().working_dir, folder_ + "/code");
   EXPECT_EQ(program_for({"train", "train"}), Strings{"train"});
 }
 
@@ -180,7 +167,7 @@ TEST_F(SageMakerTree, BadFilesAreNamedAlsoInTheFailureFile) {
       {std::string(2 << 20, ' '), "over the limit"},
   };
   for (const auto& [content, problem] : cases) {
-    put("input/config/resourceconfig.json", content);
+    write("input/config/resourceconfig.json", content);
     const std::string text = refusal([&] { detect(); });
     EXPECT_TRUE(says(text, problem));
     EXPECT_TRUE(says(text, "resourceconfig.json"));
@@ -204,7 +191,7 @@ TEST_F(SageMakerTree, TheFailureLeadsWithItsCauseHoweverLongItsParts) {
 
 TEST_F(SageMakerTree, NoneOfAScriptsOwnTextIsLost) {
   const std::string own = std::string(3000, 'x') + "\nthe end";
-  put("output/failure", own);
+  write("output/failure", own);
   Cause cause{.reason = reason::Trouble{"why"}};
   cause.note = script_note(failure_path_);
   EXPECT_LE(cause.note.size(), 2000U);
@@ -215,13 +202,13 @@ TEST_F(SageMakerTree, NoneOfAScriptsOwnTextIsLost) {
 }
 
 TEST_F(SageMakerTree, EfaVariablesNeedTheDevice) {
-  put("devices/mlx5_0/device/uevent", "DRIVER=mlx5_core\n");
-  EXPECT_EQ(efa_variables(base_ + "/devices", "ml.p4d.24xlarge"), Environment());
-  put("devices/rdmap16s27/device/uevent", "DRIVER=efa\nPCI_CLASS=20000\n");
+  write("devices/mlx5_0/device/uevent", "DRIVER=mlx5_core\n");
+  EXPECT_EQ(efa_variables(folder_ + "/devices", "ml.p4d.24xlarge"), Environment());
+  write("devices/rdmap16s27/device/uevent", "DRIVER=efa\nPCI_CLASS=20000\n");
   Environment expected = {{"FI_PROVIDER", "efa"}, {"FI_EFA_FORK_SAFE", "1"}};
-  EXPECT_EQ(efa_variables(base_ + "/devices", "ml.p3dn.24xlarge"), expected);
+  EXPECT_EQ(efa_variables(folder_ + "/devices", "ml.p3dn.24xlarge"), expected);
   expected["FI_EFA_USE_DEVICE_RDMA"] = "1";
-  EXPECT_EQ(efa_variables(base_ + "/devices", "ml.p4d.24xlarge"), expected);
+  EXPECT_EQ(efa_variables(folder_ + "/devices", "ml.p4d.24xlarge"), expected);
 }
 
 TEST(SageMakerVariables, StandInForTheFiles) {

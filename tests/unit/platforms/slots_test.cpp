@@ -1,6 +1,6 @@
 #include "planner/slots.hpp"
 
-#include "unit/platforms/support.hpp"
+#include "unit/refusal.hpp"
 
 namespace psrun {
 namespace {

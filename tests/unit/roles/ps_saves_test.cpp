@@ -5,28 +5,23 @@
 #include <sstream>
 
 #include "unit/roles/ps_job.hpp"
+#include "unit/support.hpp"
 
 namespace psrun::ps {
 namespace {
 
 namespace fs = std::filesystem;
 
-class Saves : public testing::Test {
+class Saves : public InFolder {
  protected:
-  Saves() {
-    std::string pattern = fs::temp_directory_path() / "psrun-saves-XXXXXX";
-    root = mkdtemp(pattern.data());
-    state = root / "state";
-    std::iota(keys.begin(), keys.end(), 0);
-  }
-  ~Saves() override { fs::remove_all(root); }
+  Saves() { std::iota(keys.begin(), keys.end(), 0); }
 
   static std::set<fs::path> entries(const fs::path& folder) {
     return {fs::directory_iterator(folder), {}};
   }
 
-  fs::path root;
-  fs::path state;
+  fs::path root = folder_;
+  fs::path state = root / "state";
   Keys keys = Keys(60);
 };
 

@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "train/dataset.hpp"
+#include "unit/support.hpp"
 
 namespace psrun::train {
 
@@ -29,20 +30,11 @@ inline std::string error_of(const std::function<void()>& call) {
   return "no error";
 }
 
-inline testing::AssertionResult has(const std::string& text, const std::string& part) {
-  return testing::AssertionResult(text.find(part) != std::string::npos)
-         << text << " lacks " << part;
-}
-
-class Files : public testing::Test {
+class Files : public InFolder {
  protected:
-  void SetUp() override { ASSERT_NE(mkdtemp(folder_.data()), nullptr); }
-  void TearDown() override { fs::remove_all(folder_); }
-
-  std::string write(const std::string& name, const std::string& text, bool gzip = false) {
-    const fs::path path = fs::path(folder_) / name;
-    fs::create_directories(path.parent_path());
-    gzFile file = gzopen(path.c_str(), gzip ? "w" : "wT");
+  std::string pack(const std::string& name, const std::string& text) {
+    std::string path = write(name);
+    gzFile file = gzopen(path.c_str(), "w");
     gzwrite(file, text.data(), text.size());
     gzclose(file);
     return path;
@@ -52,7 +44,6 @@ class Files : public testing::Test {
     return drain(*Dataset::from_files(path, share, layout).read());
   }
 
-  std::string folder_ = testing::TempDir() + "psrun-train-XXXXXX";
   const Rows clean_ = {{true, {{0, 1}, {UINT64_MAX, 0.5}}}, {false, {{3, -2}}}, {true, {}}};
 };
 

@@ -51,7 +51,7 @@ TEST_F(Formats, EverySpellingOfATableGivesTheCleanRows) {
            "label|site|n\n1|a b|12\n\uFEFFlabel|site|n\n0||0.5\n",
        }) {
     EXPECT_EQ(rows_of(text), clean) << text;
-    EXPECT_EQ(read(write("packed", text, true), {1, 2}), Rows{clean[1]}) << text;
+    EXPECT_EQ(read(pack("packed", text), {1, 2}), Rows{clean[1]}) << text;
   }
   EXPECT_EQ(rows_of("id won site n\n7 1 \"a b\" 12\n8 0  0.5\n",
                     {.separator = ' ', .label = "won", .ignore = {"id"}}),
@@ -101,8 +101,8 @@ TEST_F(Formats, EveryShareNamesTheFirstRowThatDoesNotFit) {
     const auto path = write("f", "label,site,n,w,\n0,\"two\nlines\",1,1,\n" + line + "\nlater\n");
     for (const uint64_t index : {0, 1}) {
       const std::string error = error_of([&] { read(path, {index, 2}, layout); });
-      EXPECT_TRUE(has(error, path + ":4: "));
-      EXPECT_TRUE(has(error, problem));
+      EXPECT_TRUE(says(error, path + ":4: "));
+      EXPECT_TRUE(says(error, problem));
     }
   }
 }
@@ -136,8 +136,8 @@ TEST_F(Formats, AFirstRowInDoubtIsRefusedWithTheRemedy) {
       {"0:1 2:1\n1:1 3:1\n", {}, "name the --format"},
   };
   for (const auto& [text, layout, remedy] : cases) {
-    EXPECT_TRUE(has(refusal(text, layout), "f:1: "));
-    EXPECT_TRUE(has(refusal(text, layout), remedy));
+    EXPECT_TRUE(says(refusal(text, layout), "f:1: "));
+    EXPECT_TRUE(says(refusal(text, layout), remedy));
   }
 }
 
@@ -155,7 +155,7 @@ TEST_F(Formats, CriteosRowsAreATableWithNumericCounts) {
   EXPECT_EQ(rows_of(header + "\n" + commas, {.format = Format::kCriteo}), expected);
   EXPECT_EQ(rows_of(criteo_row(""), {.scoring = true}), Rows{expected[1]});
   EXPECT_TRUE(
-      has(refusal(criteo_row("1\t9") + criteo_row("1")), "f:2: the row has 39 cells, not 40"));
+      says(refusal(criteo_row("1\t9") + criteo_row("1")), "f:2: the row has 39 cells, not 40"));
 }
 
 TEST_F(Formats, RowsHaveWeights) {
@@ -165,8 +165,8 @@ TEST_F(Formats, RowsHaveWeights) {
   EXPECT_EQ(weights_of("1:2.5 0:3:1\n1:0 0:4:1\n"), expected);
   EXPECT_EQ(weights_of("1:2.5 3:1\n1:0 4:1\n", {.format = Format::kLibsvm}), expected);
   EXPECT_EQ(weights_of("y,a,w\n1,b,2.5\n1,c,0\n", {.weight = "w"}), expected);
-  EXPECT_TRUE(has(refusal("-1:2 3:1\n1 4:1\n"), "f:2: expected LABEL:WEIGHT"));
-  EXPECT_TRUE(has(refusal("-1:1e13 3:1\n"), "f:1: bad weight"));
+  EXPECT_TRUE(says(refusal("-1:2 3:1\n1 4:1\n"), "f:2: expected LABEL:WEIGHT"));
+  EXPECT_TRUE(says(refusal("-1:1e13 3:1\n"), "f:1: bad weight"));
 }
 
 TEST_F(Formats, EachPartHasItsOwnHeaderButTheSameColumns) {
@@ -174,7 +174,7 @@ TEST_F(Formats, EachPartHasItsOwnHeaderButTheSameColumns) {
   write("parts/1", "label,a,b\n1,x,y\n");
   write("parts/2", "");
   write("parts/3", "b;a;label\n");
-  write("parts/4", "B\tlabel\tA\n3\t0\tz\n", true);
+  pack("parts/4", "B\tlabel\tA\n3\t0\tz\n");
   EXPECT_EQ(read(folder_ + "/parts"), whole);
   for (const auto& [text, problem] : {std::pair("label,a\n", "with the column 'b'"),
                                       {"label,a,b,c\n", "without the column 'c'"},
@@ -182,8 +182,8 @@ TEST_F(Formats, EachPartHasItsOwnHeaderButTheSameColumns) {
                                       {"1,x,z\n", "5:1: "}}) {
     const std::string path = write("parts/5", text);
     const std::string error = error_of([&] { read(folder_ + "/parts"); });
-    EXPECT_TRUE(has(error, path));
-    EXPECT_TRUE(has(error, problem));
+    EXPECT_TRUE(says(error, path));
+    EXPECT_TRUE(says(error, problem));
   }
 }
 
@@ -195,15 +195,15 @@ TEST_F(Formats, RowsToScoreFollowTheModelsColumns) {
   EXPECT_EQ(weights_of("n,a,w\n50,x,3\n", layout), std::vector<float>{0});
   EXPECT_EQ(weights_of("n,a,w,won\n50,x,3,1\n", layout), std::vector<float>{3});
   EXPECT_EQ(weights_of("n,a,won\n50,x,1\n", layout), std::vector<float>{1});
-  EXPECT_TRUE(has(refusal("won,n\n1,2\n", layout), "the model's column 'a'"));
-  EXPECT_TRUE(has(refusal("1 2:1\n", layout), "made from CSV"));
+  EXPECT_TRUE(says(refusal("won,n\n1,2\n", layout), "the model's column 'a'"));
+  EXPECT_TRUE(says(refusal("1 2:1\n", layout), "made from CSV"));
   Layout mistyped = layout;
   mistyped.weight = "ww";
-  EXPECT_TRUE(has(refusal("won,w,a,n\n1,1,x,2\n", mistyped), "'ww' of --weight"));
+  EXPECT_TRUE(says(refusal("won,w,a,n\n1,1,x,2\n", mistyped), "'ww' of --weight"));
   layout.ignore = {"a"};
   EXPECT_EQ(rows_of("won,n\n1,2\n", layout).size(), 1U);
   layout.follows_model = false;
-  EXPECT_TRUE(has(refusal("won,n\n1,2\n", layout), "made with --numeric 'n'"));
+  EXPECT_TRUE(says(refusal("won,n\n1,2\n", layout), "made with --numeric 'n'"));
 }
 
 TEST_F(Formats, FormattedNumbersRaiseADoubt) {
@@ -212,7 +212,7 @@ TEST_F(Formats, FormattedNumbersRaiseADoubt) {
   };
   for (const char* cell :
        {"1,5", "1,234.5", "1.234,5", "1.234", "1\u00A0234", "(1)", "1-", "\u22121"}) {
-    EXPECT_TRUE(has(doubt(cell), "f:2: ")) << cell;
+    EXPECT_TRUE(says(doubt(cell), "f:2: ")) << cell;
   }
   for (const char* cell :
        {"0.125", "12.5", "2014-10-21", "10.0.0.1", "10.0.0.123", "a, b", "1e999", "a.com"}) {

@@ -42,14 +42,14 @@ TEST_F(Files, EverySpellingGivesTheCleanRows) {
            "1 7:0:0.5 2:18446744073709551615:0.5 8:0:0.5\r\n0 0:3:-2 0:4:0\r\n1\r\n",
        }) {
     EXPECT_EQ(read(write("plain", text)), clean_) << text;
-    EXPECT_EQ(read(write("packed", text, true)), clean_) << text;
+    EXPECT_EQ(read(pack("packed", text)), clean_) << text;
     EXPECT_EQ(read(write("plain", text), {1, 2}), Rows{clean_[1]}) << text;
   }
 }
 
 TEST_F(Files, AFolderIsItsPartsInNaturalOrder) {
   write("part-10/deeper", "1");
-  write("part-2.gz", "-1 3:-2\n", true);
+  pack("part-2.gz", "-1 3:-2\n");
   write("part-1", "1 0:1 18446744073709551615:0.5");
   write("part-3", "");
   for (const char* name : {"_SUCCESS", ".part-1.crc", "_temporary/part-0"}) write(name, "junk");
@@ -61,7 +61,7 @@ TEST_F(Files, LinesAreCountedRightAcrossBufferEdges) {
   for (size_t padding = 0; padding < 7; ++padding) {
     std::string text = "#" + std::string(padding, '-') + "\r\n";
     for (int i = 0; i < 20'000; ++i) text += "1 2:3\r\n";
-    EXPECT_TRUE(has(error_of([&] { read(write("f", text + "oops")); }), "f:20002: bad label"));
+    EXPECT_TRUE(says(error_of([&] { read(write("f", text + "oops")); }), "f:20002: bad label"));
   }
 }
 
@@ -89,18 +89,18 @@ TEST_F(Files, EveryShareNamesTheFileAndTheFirstBadLine) {
     const std::string path = write("bad.svm", "-1 1:1\n\n" + line + "\n1 later:1\n");
     for (const uint64_t index : {0, 1}) {
       const std::string error = error_of([&] { read(path, {index, 2}); });
-      EXPECT_TRUE(has(error, path + ":3: "));
-      EXPECT_TRUE(has(error, problem));
+      EXPECT_TRUE(says(error, path + ":3: "));
+      EXPECT_TRUE(says(error, problem));
     }
   }
 }
 
 TEST_F(Files, UnreadableDataIsNamed) {
-  const std::string path = write("cut.gz", "1 1:1\n0 2:1\n", true);
+  const std::string path = pack("cut.gz", "1 1:1\n0 2:1\n");
   fs::resize_file(path, fs::file_size(path) - 5);
-  EXPECT_TRUE(has(error_of([&] { read(path); }), "cut.gz:1: the gzip data is damaged"));
-  EXPECT_TRUE(has(error_of([&] { read(folder_ + "/absent"); }), "absent: No such file"));
-  EXPECT_TRUE(has(error_of([&] { read("/dev/null"); }), "not a file or folder"));
+  EXPECT_TRUE(says(error_of([&] { read(path); }), "cut.gz:1: the gzip data is damaged"));
+  EXPECT_TRUE(says(error_of([&] { read(folder_ + "/absent"); }), "absent: No such file"));
+  EXPECT_TRUE(says(error_of([&] { read("/dev/null"); }), "not a file or folder"));
 }
 
 TEST_F(Files, AFingerprintFollowsTheRowsAndNotTheirStorage) {
@@ -130,10 +130,10 @@ TEST_F(Files, OnlyThePartThatChangedIsNamed) {
     for (const uint64_t index : {0, 1}) {
       for (const char* name : {"a", "b", "c"}) write(name, "1 1:1\n0 2:1\n1 3:1\n");
       const Dataset data = Dataset::from_files(folder_, {index, 2});
-      write("a", "1 1:1\n0 2:1\n1 3:1\n", true);
+      pack("a", "1 1:1\n0 2:1\n1 3:1\n");
       EXPECT_EQ(drain(*data.read()).size(), data.rows());
       const std::string changed = write("b", text);
-      EXPECT_TRUE(has(error_of([&] { drain(*data.read()); }), changed + " changed")) << text;
+      EXPECT_TRUE(says(error_of([&] { drain(*data.read()); }), changed + " changed")) << text;
     }
   }
 }
@@ -141,8 +141,8 @@ TEST_F(Files, OnlyThePartThatChangedIsNamed) {
 TEST_F(Files, AFolderHasOneHolderAtATimeAndKeepsNoTrace) {
   {
     const FolderLock first(folder_);
-    EXPECT_TRUE(has(error_of([&] { const FolderLock second(folder_); }), "is in use"));
-    EXPECT_TRUE(has(error_of([&] { const FolderLock third(folder_ + "/."); }), "is in use"));
+    EXPECT_TRUE(says(error_of([&] { const FolderLock second(folder_); }), "is in use"));
+    EXPECT_TRUE(says(error_of([&] { const FolderLock third(folder_ + "/."); }), "is in use"));
   }
   EXPECT_TRUE(fs::is_empty(folder_));
   EXPECT_NO_THROW(FolderLock{folder_});
@@ -174,7 +174,7 @@ TEST_F(Files, AnyDamageToASnapshotIsNoticed) {
   newer[8] = 4;
   const uint32_t checksum = crc32(0, reinterpret_cast<const Bytef*>(newer.data()), newer.size());
   newer.append(reinterpret_cast<const char*>(&checksum), 4);
-  EXPECT_TRUE(has(error_of([&] { Snapshot(write("model", newer)); }), "needs a newer psrun"));
+  EXPECT_TRUE(says(error_of([&] { Snapshot(write("model", newer)); }), "needs a newer psrun"));
 }
 
 TEST(Shuffle, PermutesTheRowsAsTheSeedSays) {
@@ -302,7 +302,7 @@ TEST_F(Files, AFeatureOutOfScaleIsBlamedOnlyForABadLoss) {
     return error_of([&] { check_scales(rows, loss); });
   };
   EXPECT_TRUE(
-      has(verdict("1 1:1 7:-1e6 8:1e5\n0 2:1 7:1e6\n", 0.7), "feature 7 has values near 1e+06"));
+      says(verdict("1 1:1 7:-1e6 8:1e5\n0 2:1 7:1e6\n", 0.7), "feature 7 has values near 1e+06"));
   EXPECT_EQ(verdict("1 1:1 7:1e6\n", 0.6), "no error");
   EXPECT_EQ(verdict("1 1:1e5 7:1e6\n", 9), "no error");
   EXPECT_EQ(verdict("1 1:1e-6 7:1\n", 9), "no error");
@@ -355,12 +355,12 @@ TEST(Options, NameTheBadFlag) {
                                  "--numeric=n",
                                  "--separator=;",
                                  "--separator=::"}) {
-    EXPECT_TRUE(has(error_of([&] { parse({flag}); }), flag.substr(0, flag.find('='))));
+    EXPECT_TRUE(says(error_of([&] { parse({flag}); }), flag.substr(0, flag.find('='))));
   }
-  EXPECT_TRUE(has(error_of([] {
-                    parse({"--train=f", "--label=a", "--ignore=A"});
-                  }),
-                  "only one of"));
+  EXPECT_TRUE(says(error_of([] {
+                     parse({"--train=f", "--label=a", "--ignore=A"});
+                   }),
+                   "only one of"));
 }
 
 }  // namespace

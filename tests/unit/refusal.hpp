@@ -1,8 +1,9 @@
 #pragma once
 
-#include <gtest/gtest.h>
+#include <functional>
 
-#include "platforms/platform.hpp"
+#include "base/error.hpp"
+#include "unit/support.hpp"
 
 namespace psrun {
 
@@ -16,12 +17,5 @@ inline std::string refusal(const std::function<void()>& action, int status = kEx
   }
   return "(accepted)";
 }
-
-inline testing::AssertionResult says(const std::string& text, std::string_view piece) {
-  if (contains(text, piece)) return testing::AssertionSuccess();
-  return testing::AssertionFailure() << "'" << piece << "' is not in: " << text;
-}
-
-inline int some_port() { return 6100; }
 
 }  // namespace psrun

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "planner/job_spec.hpp"
+#include "planner/plan.hpp"
 
 namespace psrun {
 
@@ -12,5 +12,7 @@ inline JobSpec job_of(int servers, int trainers, int nodes = 1) {
   for (int rank = 0; rank < nodes; ++rank) spec.cluster.hosts.push_back(cat("10.0.0.", rank + 1));
   return spec;
 }
+
+inline Plan plan_of(const JobSpec& spec) { return make_plan(spec, imagine_roster(spec, {})); }
 
 }  // namespace psrun
