@@ -9,13 +9,12 @@
 #include <csignal>
 #include <psrun/sdk.hpp>
 
-#include "train/atomic_file.hpp"
 #include "train/continuity.hpp"
 #include "train/divergence.hpp"
 #include "train/inputs.hpp"
 #include "train/portion.hpp"
 #include "train/report.hpp"
-#include "train/scores.hpp"
+#include "train/scoring.hpp"
 #include "train/storage.hpp"
 
 namespace psrun::train {
@@ -27,7 +26,6 @@ using Clock = std::chrono::steady_clock;
 constexpr uint64_t kAsyncRoundBatches = 1000;  // The most that a restarted trainer repeats.
 constexpr std::chrono::microseconds kRestartPause = 250ms;
 constexpr auto kRestartPatience = 5min;
-constexpr size_t kScoringBatchRows = 4096;
 constexpr int kStoppedStatus = 128 + SIGTERM;
 
 // Most of a click log's categories are rare, and AdaGrad's full first step would learn each by
@@ -80,11 +78,11 @@ class Trainer {
     if (stopping_ || stop_requested) return kStoppedStatus;
 
     if (!learns()) {
-      scores = add_other_hosts(score(inputs_.predictions));
+      scores = add_other_hosts(score(*model_, inputs_, inputs_.predictions, stop_requested));
     } else if (!inputs_.predictions.empty()) {
-      score(inputs_.predictions);
+      score(*model_, inputs_, inputs_.predictions, stop_requested);
     }
-    if (leads()) print(scores);
+    if (leads()) print_scores(scores, options_, inputs_);
     client_.finish();
     return 0;
   }
@@ -299,29 +297,10 @@ class Trainer {
 
   Scores vet() {
     if (leads()) model_->scan([](bool, auto, auto) {});
-    Scores scores = add_other_hosts(score({}));
+    Scores scores = add_other_hosts(score(*model_, inputs_, {}, stop_requested));
     if (stopping_ || stop_requested) return scores;
     scores.check("the scored rows");
     if (leads()) model_->check_sample_scales();
-    return scores;
-  }
-
-  // A stop request cuts it short.
-  Scores score(const std::string& predictions_path) {
-    Scores scores;
-    if (!inputs_.test) return scores;
-    std::optional<AtomicFile> predictions;
-    if (!predictions_path.empty()) predictions.emplace(predictions_path);
-    const auto rows = inputs_.test->read();
-    while (!stop_requested && batch_.fill(*rows, kScoringBatchRows)) {
-      const auto logits = model_->predict(batch_);
-      scores.add(batch_, logits);
-      for (size_t i = 0; predictions && i < logits.size(); ++i) {
-        predictions->write_line(sigmoid(logits[i]));
-      }
-      beat();
-    }
-    if (predictions) predictions->commit();
     return scores;
   }
 
@@ -334,18 +313,6 @@ class Trainer {
     stopping_ = sums.empty() || unpack(sums).stopping > 0;
     if (!stopping_) scores.sums.assign(sums.begin() + kReportSize, sums.end());
     return scores;
-  }
-
-  void print(const Scores& scores) const {
-    if (scores.rows() == 0) throw std::runtime_error(inputs_.test_path + " has no rows");
-    if (scores.weight() == 0) {
-      std::printf("no scores: %s%s\n", inputs_.test_path.c_str(), kNothingToScore.c_str());
-      return;
-    }
-    if (options_.test.path.empty() && !options_.generates_data()) {
-      std::puts("there is no --test, so these are the training rows' scores");
-    }
-    std::printf("test %s\n", scores.summary().c_str());
   }
 
   const Options& options_;
