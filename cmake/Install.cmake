@@ -32,14 +32,14 @@ foreach(program psrun psctl)
 endforeach()
 
 # Pages and notices are written while installing, so an ordinary build does not pay for them.
-set(generated ${PROJECT_BINARY_DIR}/generated)
+set(scratch ${PROJECT_BINARY_DIR}/installing)
 
 function(psrun_install_man_page name program summary)
   install(CODE "
     include([[${PROJECT_SOURCE_DIR}/packaging/ManPage.cmake]])
-    psrun_write_man_page([[${generated}/${name}.1]] [[${summary}]] ${PROJECT_VERSION}
+    psrun_write_man_page([[${scratch}/${name}.1]] [[${summary}]] ${PROJECT_VERSION}
                          [[${CMAKE_CROSSCOMPILING_EMULATOR};$<TARGET_FILE:${program}>]])")
-  install(FILES ${generated}/${name}.1 DESTINATION ${man_dir}/man1)
+  install(FILES ${scratch}/${name}.1 DESTINATION ${man_dir}/man1)
 endfunction()
 
 if(NOT CMAKE_CROSSCOMPILING OR CMAKE_CROSSCOMPILING_EMULATOR)
@@ -50,7 +50,7 @@ endif()
 
 # The portable toolchain brings the notices of its libraries.
 if(NOT PSRUN_NOTICES)
-  set(PSRUN_NOTICES ${generated}/notices)
+  set(PSRUN_NOTICES ${scratch}/notices)
   # One file from each library whose code ends up inside the programs.
   set(embedded ${PSRUN_ARCHIVES} ${CPPZMQ_INCLUDE_DIR}/zmq.hpp)
   foreach(header boost/version.hpp nlohmann/json.hpp spdlog/spdlog.h fmt/core.h)
@@ -74,6 +74,10 @@ if(NOT PSRUN_NOTICES)
 endif()
 install(DIRECTORY ${PSRUN_NOTICES} DESTINATION ${doc_dir})
 
+# `sudo cmake --install` must leave no file of root's in the build, or the user's next one would fail.
+install(CODE "file(REMOVE_RECURSE [[${scratch}]])")
+file(TOUCH ${PROJECT_BINARY_DIR}/install_manifest.txt)
+
 # A wheel has no C++ files.
 if(SKBUILD)
   return()
@@ -84,7 +88,7 @@ set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/psrun)
 install(TARGETS psrun_sdk psrun_ps EXPORT psrunTargets)
 install(DIRECTORY roles/sdk/include/ roles/ps/include/ TYPE INCLUDE)
 install(EXPORT psrunTargets NAMESPACE psrun:: DESTINATION ${package_dir})
-write_basic_package_version_file(${generated}/psrunConfigVersion.cmake
+write_basic_package_version_file(${PROJECT_BINARY_DIR}/psrunConfigVersion.cmake
                                  COMPATIBILITY SameMajorVersion)
-install(FILES packaging/psrunConfig.cmake ${generated}/psrunConfigVersion.cmake cmake/ZeroMQ.cmake
-        DESTINATION ${package_dir})
+install(FILES packaging/psrunConfig.cmake ${PROJECT_BINARY_DIR}/psrunConfigVersion.cmake
+              cmake/ZeroMQ.cmake DESTINATION ${package_dir})

@@ -1,5 +1,6 @@
 """The build under test, as `cmake --install` leaves it."""
 
+import fcntl
 import re
 
 import pytest
@@ -33,7 +34,11 @@ def installed(tmp_path_factory):
     """The build under test, installed and then moved."""
     folder = tmp_path_factory.mktemp("installed")
     # Installing writes into the build folder, which parallel tests share.
-    run("flock", BUILD / ".install.lock", "cmake", "--install", BUILD, "--prefix", folder / "first")
+    with open(BUILD / ".install.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        before = set(BUILD.iterdir())
+        run("cmake", "--install", BUILD, "--prefix", folder / "first")
+        assert set(BUILD.iterdir()) == before, "under sudo, what is left would be root's"
     return (folder / "first").rename(folder / "moved here")
 
 
