@@ -4,9 +4,10 @@
 #include "orchestrator/last_words.hpp"
 
 namespace psrun {
-namespace {
 
 using Kind = Cause::Kind;
+
+namespace {
 
 constexpr Duration kExaminationWait = 1s;
 constexpr Duration kInspectionWait = 3s;

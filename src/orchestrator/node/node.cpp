@@ -3,9 +3,10 @@
 #include <csignal>
 
 namespace psrun {
-namespace {
 
 using Kind = Cause::Kind;
+
+namespace {
 
 /// After killing its processes, how long a node still waits for the coordinator's outcome.
 constexpr Duration kFarewellWait = 1s;
