@@ -18,19 +18,23 @@ namespace {
 /// A real server on loopback, and its one trainer.
 class Job {
  public:
-  Job() {
-    self_.servers = {server_.endpoint()};
-    client.emplace(self_);
-  }
-  ~Job() { client->finish(); }
+  ~Job() { client_.finish(); }
 
-  std::optional<ps::Client> client;
+  ps::Client& client() { return client_; }
 
  private:
-  Identity self_{.endpoint = "127.0.0.1:0", .servers = {""}};
-  ps::Server server_{self_};
+  ps::Server server_{Identity{.endpoint = "127.0.0.1:0", .servers = {""}}};
   std::jthread serving_{[this] { server_.run(); }};
+  ps::Client client_{Identity{.servers = {server_.endpoint()}}};
 };
+
+/// Starting a job costs many times more than loading into it. One serves models of one width.
+ps::Client& client_for(uint32_t factors) {
+  static std::map<uint32_t, Job> jobs;
+  static int uses = 0;
+  if (jobs.size() > 8 || ++uses % 1000 == 0) jobs.clear();
+  return jobs[factors].client();
+}
 
 void serve(ps::Store& store, const ps::Request& request) {
   switch (request.header.op) {
@@ -84,8 +88,8 @@ bool checkpoint(std::string_view input) {
   const MemoryFile file(cat(input, ps::as_text(ps::bytes_of(checksum))));
   try {
     const train::Snapshot snapshot(file.path());
-    Job job;
-    snapshot.load_into(train::Model(*job.client, snapshot.header().factors, {}, 0));
+    const uint32_t factors = snapshot.header().factors;
+    snapshot.load_into(train::Model(client_for(factors), factors, {}, 0));
   } catch (const ps::Error& error) {
     throw std::logic_error(cat("a bad file is named, and reaches no server: ", error.what()));
   } catch (const std::runtime_error&) {
