@@ -6,8 +6,6 @@ namespace psrun {
 
 using Kind = Cause::Kind;
 
-constexpr std::size_t kCausesKeptWhole = 100;
-
 Coordinator::Coordinator(const JobSpec& spec, NodeId leader, const std::string& job_id, Time now,
                          Actions& out)
     : spec_(spec),
@@ -181,6 +179,7 @@ void Coordinator::stop() {
     enter(Phase::kStopping, Order::kStopAll);
   if (!nodes_.all(&NodeState::gone)) return;
   end_attempt();
+  policy::shorten_old_causes(history_);
   if (!attempt_.restarting) return announce();
   const Duration pause =
       calls_for_resize(spec_, *attempt_.cause) ? 0s : restart_pause(++common_.restarts_used);
@@ -212,12 +211,6 @@ void Coordinator::end_attempt() {
   history_.push_back({nodes_.size(), now_ - attempt_.began_at, attempt_.cause});
   out_.emplace_back(Milestone{
       .kind = Milestone::Kind::kAttemptEnded, .attempt = attempt_.number, .cause = attempt_.cause});
-  if (history_.size() <= kCausesKeptWhole) return;
-  // The outcome must fit into one message.
-  std::shared_ptr<const Cause>& old = history_[history_.size() - kCausesKeptWhole - 1].cause;
-  Cause brief = *old;
-  brief.command = brief.tail = {};
-  old = std::make_shared<Cause>(std::move(brief));
 }
 
 void Coordinator::announce() {

@@ -61,4 +61,16 @@ inline Duration lease(const Timeouts& limits) {
   return after(limits.grace, 2 * heartbeat_interval(limits) + 1s);
 }
 
+/// The outcome must fit into one message. Looks at all, since a new leader may inherit some whole.
+inline void shorten_old_causes(History& history) {
+  constexpr std::size_t kKeptWhole = 100;
+  for (std::size_t attempt = 0; attempt + kKeptWhole < history.size(); ++attempt) {
+    std::shared_ptr<const Cause>& old = history[attempt].cause;
+    if (!old || (old->command.empty() && old->tail.empty())) continue;
+    Cause brief = *old;
+    brief.command = brief.tail = {};
+    old = std::make_shared<Cause>(std::move(brief));
+  }
+}
+
 }  // namespace psrun::policy

@@ -57,6 +57,17 @@ TEST(Coordinator, AFailureFromAnEarlierAttemptEndsNothing) {
   EXPECT_EQ(latest().order, Order::kRun);
 }
 
+TEST(History, OnlyTheLastHundredCausesKeepTheirCommandAndTail) {
+  const auto whole = std::make_shared<Cause>(Cause{.name = "p0", .command = {"a"}, .tail = {"b"}});
+  History history(115, {.cause = whole});
+  policy::shorten_old_causes(history);
+  for (std::size_t attempt = 0; attempt < history.size(); ++attempt) {
+    const Cause& cause = *history[attempt].cause;
+    EXPECT_EQ(cause.name, "p0");
+    EXPECT_EQ(cause.command.size() + cause.tail.size(), attempt < 15 ? 0U : 2U) << attempt;
+  }
+}
+
 TEST(Membership, NamesAFewOfThoseMissingAndCountsTheRest) {
   const JobSpec spec = job_of(1, 1, 13);
   Membership nodes(spec, 1);
