@@ -2,10 +2,10 @@
 
 import os
 import signal
-import subprocess
 
 import platform_roles as roles
 import pytest
+from harness import read, wait_until
 from sagemaker_hosts import Cluster, channel, first_process
 
 
@@ -122,18 +122,18 @@ def test_every_host_fails_when_the_leader_dies(lab, cluster):
 def test_no_host_exits_before_the_last_trainer(lab, cluster):
     script = """
         #!/bin/sh
-        echo "$PSRUN_NAME works"
         [ "$PSRUN_NAME" != trainer.2 ] || read -r _ < gate
     """
     lab.write("job", script)
     os.mkfifo(lab.dir / "gate")
     runs = cluster.start("--server_num=0", "job")
-    for run in runs:
-        run.wait_for("works")
-    with pytest.raises(subprocess.TimeoutExpired):
-        runs[0].process.wait(0.3)
+    logs = [f"{name}/output/data/logs/{name}" for name in cluster.names]
+    events = [lab.dir / folder / "events.jsonl" for folder in logs[:2]]
+    wait_until(lambda: all("process_exited" in read(path) for path in events), "two exits")
     (lab.dir / "gate").write_text("\n")
     expect_all(runs, 0)
+    for folder in logs:
+        assert [process["exit_code"] for process in lab.result(folder)["processes"]] == [0] * 3
 
 
 def test_a_role_killed_for_memory_is_named_alike_everywhere(lab, cluster):

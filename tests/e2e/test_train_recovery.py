@@ -109,6 +109,7 @@ def test_every_resume_succeeds_after_a_kill_at_a_random_moment(lab, kills):
         assert "damaged" not in run.expect(137).out
         torn += writing_a_checkpoint(lab, began)
     print(f"{torn} of {kills} kills left a half-written file")
+    assert torn or kills < 100  # A few kills may all come too late.
 
     epochs = ("--epochs", 1 + max((position(path)[0] for path in checkpoints(lab)), default=0))
     assert predict(lab, *SAVING, *large, *epochs) == predict(lab, *SMALL, *large, *epochs)
