@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from table import figure
+from table import figure, finite
 
 
 def draw(panels: dict[str, dict[str, float | None]], path: Path) -> None:
@@ -15,7 +15,7 @@ def draw(panels: dict[str, dict[str, float | None]], path: Path) -> None:
     page, axes = pyplot.subplots(len(panels), figsize=(7, 1.35 * len(panels)), squeeze=False)
     for (axis,), (title, medians) in zip(axes, panels.items()):
         colours = ["#1f6feb" if name == "psrun" else "#9aa4af" for name in medians]
-        bars = axis.barh(list(medians), [value or 0 for value in medians.values()], color=colours)
+        bars = axis.barh(list(medians), list(map(finite, medians.values())), color=colours)
         labels = ["no reaction" if value is None else figure(value) for value in medians.values()]
         axis.bar_label(bars, labels, padding=3)
         better = "more" if title.endswith("/s") else "less"

@@ -13,7 +13,7 @@ from chart import draw
 from launchers import Launcher, launchers
 from one_host import OneHost
 from stage import Stage
-from table import Sample, cell, interleave, median, print_head, print_row
+from table import Sample, cell, finite, interleave, median, print_head, print_row
 from two_hosts import TwoHosts
 
 
@@ -57,8 +57,8 @@ ROWS = [
 
 def ratios(medians: dict[str, float | None]) -> str:
     own = medians.get("psrun")
-    others = {name: value for name, value in medians.items() if value and name != "psrun"}
-    return ", ".join(f"{own / value:.2g} x {name}" for name, value in others.items() if own)
+    others = {name: finite(value) for name, value in medians.items() if name != "psrun"}
+    return ", ".join(f"{own / it:.3g} x {name}" for name, it in others.items() if own and it)
 
 
 def main() -> None:

@@ -28,6 +28,11 @@ def median(runs: list[Sample]) -> float | None:
     return statistics.median(numbers) if runs and len(numbers) == len(runs) else None
 
 
+def finite(middle: float | None) -> float:
+    """0 for a hang or an answer in words, which have neither a ratio nor a bar."""
+    return 0 if middle is None or middle == math.inf else middle
+
+
 def figure(number: float) -> str:
     if number == math.inf:
         return "a hang"
