@@ -168,8 +168,9 @@ bool pmi(std::string_view input) {
     if (const auto fence = server.waiting_fence()) server.pass(*fence, replies);
   }
   for (const Action& reply : replies) {
-    const std::string& line = std::get<action::BootstrapReply>(reply).line;
-    promise(line.starts_with("cmd=") && !contains(line, "\n"), "a reply is one line");
+    const auto& [process, line, to_sidecar] = std::get<action::BootstrapReply>(reply);
+    promise(!contains(line, "\n"), "a reply is one line");
+    promise(to_sidecar || line.starts_with("cmd="), "a rank is answered with a command");
   }
   return !server.desertion(0);
 }
