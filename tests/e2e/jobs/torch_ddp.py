@@ -1,5 +1,7 @@
 """Ordinary gloo DDP job, driven by RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT."""
 
+import os
+
 import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
@@ -21,5 +23,6 @@ total = torch.tensor([float(rank)])
 dist.all_reduce(total)
 assert total.item() == sum(range(dist.get_world_size()))
 assert losses[-1] < 0.5 * losses[0]
-print(f"OK rank {rank} loss {losses[0]:.4f} -> {losses[-1]:.4f}")
+print(f"OK rank {rank} loss {losses[0]:.4f} -> {losses[-1]:.4f}", flush=True)
 dist.destroy_process_group()
+os._exit(0)  # Gloo's threads can abort the process while the interpreter shuts down.
