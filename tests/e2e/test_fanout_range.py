@@ -54,10 +54,12 @@ def test_local_nodes_go_on_after_a_loss_and_a_notice(lab, status):
     await_attempt(run, 0, *LOCAL[:3])
     await_joined(lab, 4)
     os.kill(started_for(run, LOCAL[1]), signal.SIGKILL)
+    run.wait_for(f": 0 of 3, {LOCAL[0]}:", 2)
     run.wait_for(f": 1 of 3, {LOCAL[2]}:")
     run.wait_for(f": 2 of 3, {LOCAL[3]}:")
     os.kill(started_for(run, LOCAL[2]), signal.SIGTERM)
     run.wait_for(f": 1 of 2, {LOCAL[3]}:")
+    run.wait_for(f": 0 of 2, {LOCAL[0]}:")
     # A spare that has joined, but has yet to answer the leader, is seated one resize later.
     assert finish(lab, run, status) in ([3, 3, 2], [3, 2, 3, 2])
 
