@@ -45,6 +45,7 @@ struct Channel::Sockets {
   std::unordered_map<int, std::string> route_by_fd;
   bool answered_role = false;
   bool has_led = false;
+  bool heard_leader = false;
 
   zmq::context_t context{1, 512};
   zmq::socket_t roles;
@@ -113,16 +114,17 @@ int Channel::listen(const std::string& address, int port) {
 }
 
 std::unique_ptr<Watched> Channel::Sockets::dial(bool spare_line) {
-  auto line = std::make_unique<Watched>(context, zmq::socket_type::dealer,
-                                        ZMQ_EVENT_DISCONNECTED | ZMQ_EVENT_HANDSHAKE_FAILED_AUTH |
-                                            ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL |
-                                            ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL);
+  auto line = std::make_unique<Watched>(
+      context, zmq::socket_type::dealer,
+      ZMQ_EVENT_DISCONNECTED | ZMQ_EVENT_HANDSHAKE_SUCCEEDED | ZMQ_EVENT_HANDSHAKE_FAILED_AUTH |
+          ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL | ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL);
   connect(line->socket, leader_address, keys, spare_line ? 250 : 1000);
   return line;
 }
 
 void Channel::follow(const std::string& endpoint) {
   sockets_->leader_address = endpoint;
+  sockets_->heard_leader = false;
   sockets_->spare.reset();
   sockets_->leader = sockets_->dial(false);
 }
@@ -132,9 +134,10 @@ void Channel::redial() {
 }
 
 void Channel::send_to_leader(std::string_view bytes) {
-  for (Watched* line : {sockets_->leader.get(), sockets_->spare.get()}) {
-    if (line != nullptr) send_frames(line->socket, bytes);
-  }
+  const Sockets& s = *sockets_;
+  if (s.spare) send_frames(s.spare->socket, bytes);
+  // The leader answers on the line that brings a report first, and the old one may work one way.
+  if (s.leader && !(s.spare && s.spare->connected)) send_frames(s.leader->socket, bytes);
 }
 
 void Channel::call(const std::string& endpoint, std::string_view bytes) {
@@ -232,14 +235,16 @@ void Channel::Sockets::read_dropped_nodes(std::vector<Arrival>& arrivals) {
 
 void Channel::Sockets::read_leader(std::vector<Arrival>& arrivals) {
   if (spare && (spare->socket.get(zmq::sockopt::events) & ZMQ_POLLIN) != 0)
-    std::swap(leader, spare);
+    leader = std::move(spare);
   for (int i = 0; i < kMessagesPerTurn; ++i) {
     auto received = receive_frames(leader->socket, false, max_from_leader);
     if (!received) break;
-    spare.reset();
+    // Only the first message proves both ways: later ones come unasked.
+    if (!std::exchange(heard_leader, true)) spare.reset();
     arrivals.push_back({Kind::kFromLeader, "", std::move(received->bytes)});
   }
   while (const auto event = leader->next_event()) {
+    if (leader->connected) continue;
     arrivals.push_back(
         {event->type == ZMQ_EVENT_DISCONNECTED ? Kind::kLeaderDropped : Kind::kKeysRefused});
   }

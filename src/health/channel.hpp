@@ -47,7 +47,7 @@ class Channel {
   void lead();
   void follow(const std::string& endpoint);
 
-  /// Opens a spare connection to the leader. The first of the two to deliver a message stays.
+  /// Opens a spare connection to the leader. It replaces the old one once it brings an answer.
   void redial();
 
   void send_to_leader(std::string_view bytes);

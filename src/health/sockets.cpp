@@ -97,6 +97,7 @@ std::optional<Watched::Event> Watched::next_event() {
   std::int32_t value = 0;
   std::memcpy(&type, received->bytes.data(), sizeof type);
   std::memcpy(&value, received->bytes.data() + sizeof type, sizeof value);
+  connected = type == ZMQ_EVENT_HANDSHAKE_SUCCEEDED;
   return Event{type, value};
 }
 

@@ -50,6 +50,7 @@ class Watched {
 
   zmq::socket_t socket;
   zmq::socket_t monitor;
+  bool connected = false;  ///< The last event that was read is a successful handshake.
 };
 
 }  // namespace psrun

@@ -76,18 +76,34 @@ def test_an_outage_just_under_the_timeout_is_survived(lab, hosts):
     job.expect(0)
 
 
+def peer_ports(host):
+    peers = host.run("ss", "-Htn", "state", "established").split()[3::4]
+    return {peer.split(":")[1] for peer in peers}
+
+
+def filter_packets(host, rule):
+    chain = f"chain c {{ type filter hook input priority 0; {rule}; }}"
+    host.run("nft", "-f", "-", text=f"table ip t {{\n{chain}\n}}\n")
+
+
+@pytest.mark.parametrize(("deaf", "port"), [(0, "sport"), (1, "dport")])
+def test_a_connection_that_recovers_one_way_only_is_replaced(lab, hosts, deaf, port):
+    """After an outage, each end sends again when its own timer says so."""
+    job = Job(lab, hosts[:2], "--node_timeout", 6).run_script(UNTIL_GO)
+    (old,) = peer_ports(hosts[0])
+    # New connections take some tries, and bare acknowledgements still pass on the old one.
+    filter_packets(hosts[0], "tcp flags syn quota until 200 bytes drop")
+    filter_packets(hosts[deaf], f"tcp {port} {old} meta length > 80 drop")
+    last(lab, 7)
+    lab.write("go", "")
+    job.expect(0)
+
+
 def test_reset_connections_are_survived(lab, hosts):
     job = Job(lab, hosts, "--node_timeout", "inf").run_script(UNTIL_GO)
-
-    def connections():
-        return set(hosts[0].run("ss", "-Htn", "state", "established").split()[3::4])
-
-    before = connections()
-    ports = ",".join(peer.split(":")[1] for peer in before)
-    chain = "type filter hook input priority 0;"
-    rule = f"tcp sport {{ {ports} }} reject with tcp reset;"
-    hosts[0].run("nft", "-f", "-", text=f"table ip t {{\nchain c {{ {chain} {rule} }}\n}}\n")
-    wait_until(lambda: len(connections() - before) == 2)
+    before = peer_ports(hosts[0])
+    filter_packets(hosts[0], f"tcp sport {{ {','.join(before)} }} reject with tcp reset")
+    wait_until(lambda: len(peer_ports(hosts[0]) - before) == 2)
     last(lab, 2.5)
     lab.write("go", "")
     job.expect(0)
