@@ -1,9 +1,8 @@
 """Ordinary gloo DDP job, driven by RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT."""
 
-import os
-
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # Imported later, it would keep the process group alive.
 from torch.nn.parallel import DistributedDataParallel
 
 dist.init_process_group("gloo")
@@ -24,5 +23,5 @@ dist.all_reduce(total)
 assert total.item() == sum(range(dist.get_world_size()))
 assert losses[-1] < 0.5 * losses[0]
 print(f"OK rank {rank} loss {losses[0]:.4f} -> {losses[-1]:.4f}", flush=True)
+del model  # Or gloo's threads outlive the group, and can abort the interpreter's shutdown.
 dist.destroy_process_group()
-os._exit(0)  # Gloo's threads can abort the process while the interpreter shuts down.

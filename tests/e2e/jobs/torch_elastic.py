@@ -4,6 +4,7 @@ import os
 
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # Imported later, it would keep the process group alive.
 
 dist.init_process_group("gloo")
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1))
@@ -25,4 +26,5 @@ while not done:
     dist.all_reduce(done)
     if step == resumed_at + 5:
         print(f"{dist.get_world_size()} ranks train from step {resumed_at}")
+del model  # Or gloo's threads outlive the group, and can abort the interpreter's shutdown.
 dist.destroy_process_group()
