@@ -16,7 +16,7 @@ import uuid
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-BUILD = Path(os.environ.get("PSRUN_BUILD_DIR", ROOT / "build"))
+BUILD = Path(os.environ.get("PSRUN_BUILD_DIR", ROOT / "build")).resolve()
 PSRUN = BUILD / "bin/psrun"
 PSCTL = BUILD / "bin/psctl"
 SHARED = ROOT.parent / "shared"
