@@ -61,7 +61,10 @@ def test_local_nodes_go_on_after_a_loss_and_a_notice(lab, status):
     run.wait_for(f": 1 of 2, {LOCAL[3]}:")
     run.wait_for(f": 0 of 2, {LOCAL[0]}:")
     # A spare that has joined, but has yet to answer the leader, is seated one resize later.
-    assert finish(lab, run, status) in ([3, 3, 2], [3, 2, 3, 2])
+    sizes = finish(lab, run, status)
+    assert sizes in ([3, 3, 2], [3, 2, 3, 2])
+    await_attempt(run, len(sizes) - 2, LOCAL[0], *LOCAL[2:])
+    await_attempt(run, len(sizes) - 1, LOCAL[0], LOCAL[3])
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])

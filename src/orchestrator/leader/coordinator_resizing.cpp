@@ -135,7 +135,7 @@ bool Coordinator::awaits_roll_call() const {
 Standby Coordinator::standby_of(const NodeRecord& node) const {
   if (now_ < node.aside_until) return Standby::kSetAside;
   const bool full = attempt_.planned && nodes_.size() == spec_.cluster.node_count;
-  return full && phase_ == Phase::kRunning ? Standby::kSpare : Standby::kNo;
+  return full && phase_ == Phase::kRunning && !node.cut_off ? Standby::kSpare : Standby::kNo;
 }
 
 }  // namespace psrun
