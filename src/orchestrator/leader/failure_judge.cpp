@@ -32,7 +32,10 @@ bool is_rival(const Cause& cause, const Cause& other) {
   const bool in_doubt = std::min(cause.standing, other.standing) != Standing::kNoSign &&
                         cause.standing != Standing::kClosedFirst;
   const int clear_lead = in_doubt ? 5 : 3;
-  return other.process != cause.process && !alike && other.suspicion > cause.suspicion - clear_lead;
+  // If the likeliest is a victim too, no lead clears one that let go of its peers.
+  const bool let_go = cause.kind == Kind::kVictim && other.standing >= Standing::kClosed;
+  return other.process != cause.process && !alike &&
+         (let_go || other.suspicion > cause.suspicion - clear_lead);
 }
 
 }  // namespace

@@ -145,6 +145,14 @@ TEST_F(FailureJudgeTest, AnErrorThatAPlainVictimHasTooIsAVictims) {
   EXPECT_EQ(named(1s), "p1");
 }
 
+TEST_F(FailureJudgeTest, AVictimIsNotNamedAloneOverOneThatLetGo) {
+  node_.state = {.all_exited = true, .examined = true};
+  judge_.weigh(1s, failure(0, Standing::kPartlyLost, cat(kTraceback, "EOFError")));
+  judge_.weigh(1s, failure(1, Standing::kPartlyFirst, "metrics: connection refused"));
+  judge_.weigh(1s, failure(2, Standing::kLostPeer, "connection reset"));
+  EXPECT_EQ(judge_.advance(1s, nodes_).value_or(Cause()).candidates, (Strings{"p0", "p1"}));
+}
+
 TEST_F(FailureJudgeTest, UnconnectedProcessesWithOneErrorAreNoRivals) {
   node_.state.examined = true;
   for (const ProcessId id : {0, 1})
