@@ -130,6 +130,18 @@ def test_a_killed_follower_rejoins_and_its_logs_go_on(lab):
     assert lab.result("logs2")["attempts"] == 2
 
 
+def test_a_follower_that_is_back_before_it_is_missed_rejoins(lab, hosts):
+    script = f"echo attempt $PSRUN_RESTART_COUNT; {UNTIL_GO}"
+    flags = ("--node_timeout", 3, "--grace", 1, "--max_restart", 1)
+    job = Job(lab, hosts[:2], *flags).run_script(script)
+    # As in a reboot, the old connection does not close.
+    filter_packets(hosts[0], f"tcp sport {peer_ports(hosts[0]).pop()} drop")
+    job.kill(1)
+    job.start(1, "sh", "-c", script).wait_for("attempt 1")
+    lab.write("go", "")
+    job.expect(0)
+
+
 def test_a_follower_that_was_cut_off_rejoins(lab, hosts):
     script = "echo up; [ $PSRUN_RESTART_COUNT = 1 ] || exec sleep 600"
     job = Job(lab, hosts, "--max_restart", 1, "--node_timeout", 2).run_script(script)

@@ -3,6 +3,18 @@
 #include "orchestrator/leader/policies.hpp"
 
 namespace psrun {
+namespace {
+
+/// A host's psrun may have been started again before the leader has noticed the end of the last
+/// one. So the newcomer is refused only once that one has been heard from since it first asked.
+bool may_give_way(NodeRecord& node, const Report& newcomer) {
+  if (node.dropped_at != kNever) return true;
+  if (!node.present || node.address != newcomer.hello->address) return false;
+  return node.challenged_at.try_emplace(newcomer.node, node.sequence).first->second ==
+         node.sequence;
+}
+
+}  // namespace
 
 std::int64_t address_order(const std::string& address) {
   std::int64_t order = 0;
@@ -61,13 +73,12 @@ std::variant<NodeRecord*, Reason> Membership::admit(const Report& report, bool o
     return reason::NoSuchRank{hello.name, *hello.rank};
   NodeRecord* holder = hello.rank ? seats_[*hello.rank] : nullptr;
   if (holder != nullptr && holder->present) {
-    // Its psrun may have been started again before the leader has given up on the last one.
-    if (holder->dropped_at != kNever) return nullptr;
+    if (may_give_way(*holder, report)) return nullptr;
     return reason::RankTaken{hello.name, *hello.rank, holder->name};
   }
   NodeRecord* vacated = holder != nullptr ? holder : vacancy(hello);
   if (vacated == nullptr && everyone_came()) {
-    const auto leaving = [](const NodeRecord& node) { return node.dropped_at != kNever; };
+    const auto leaving = [&](NodeRecord& node) { return may_give_way(node, report); };
     if (std::ranges::any_of(nodes_, leaving)) return nullptr;
     return reason::TooMany{hello.name, size()};
   }

@@ -28,6 +28,7 @@ struct NodeRecord {
   bool said_aside = false;
 
   std::uint64_t sequence = 0;
+  std::map<NodeId, std::uint64_t> challenged_at;  ///< Its sequence when each asked for its seat.
   Time heard_at{};
   Time dropped_at = kNever;
   bool directive_queued = false;

@@ -12,7 +12,7 @@
 namespace psrun {
 namespace {
 
-Report hello_from(NodeId node, const JobSpec& spec, int rank) {
+Report hello_from(NodeId node, const JobSpec& spec, std::optional<int> rank) {
   return {.node = node, .sequence = 1, .hello = Hello{describe_job(spec), rank, "10.0.0.9", "n"}};
 }
 
@@ -182,6 +182,22 @@ TEST(Membership, AReplacementWaitsUntilASilentNodeHasStoppedItsProcesses) {
   ASSERT_EQ(nodes.check(40s).size(), 1U);
   EXPECT_GT(std::get<NodeRecord*>(nodes.admit(hello_from(3, spec, 1), true))->busy_until,
             40s + spec.timeouts.grace);
+}
+
+TEST(Membership, ASecondPsrunOfOneHostIsRefusedOnlyOnceTheFirstIsHeardAgain) {
+  const JobSpec spec = job_of(1, 1, 2);
+  for (const std::optional<int> rank : {std::optional(1), std::optional<int>()}) {
+    Membership nodes(spec, 1);
+    nodes.admit(hello_from(1, spec, 0), true);
+    const Hello hello{describe_job(spec), rank, "10.0.0.2", "follower"};
+    Report report{.node = 2, .hello = hello};
+    NodeRecord& first = *std::get<NodeRecord*>(nodes.admit(report, true));
+    report.node = 3;
+    for (int asked = 0; asked < 2; ++asked)
+      EXPECT_EQ(std::get<NodeRecord*>(nodes.admit(report, true)), nullptr);
+    ++first.sequence;
+    EXPECT_TRUE(std::holds_alternative<Reason>(nodes.admit(report, true)));
+  }
 }
 
 class ElasticMembership : public testing::Test {
