@@ -49,7 +49,7 @@ def test_dlrm_loses_no_step_to_an_arrival_and_a_notice(lab, cluster):
     flags += [f"--master={cluster.hosts(2)[0].address}:6169"]
 
     def step():
-        reports = [process["progress"] for process in status(lab, "job")["processes"]]
+        reports = [process.get("progress") for process in status(lab, "job")["processes"]]
         return max(report["done"] if report else 0 for report in reports)
 
     def resumed(count):

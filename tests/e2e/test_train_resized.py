@@ -37,7 +37,7 @@ class Training(ElasticJob):
         return self
 
     def part_done(self):
-        reports = [process["progress"] for process in status(self.lab, "logs0")["processes"]]
+        reports = [process.get("progress") for process in status(self.lab, "logs0")["processes"]]
         return max(report["done"] / report["total"] if report else 0 for report in reports)
 
     def wait_for_progress(self, beyond=0):
@@ -190,7 +190,7 @@ def test_a_spot_restart_resumes_within_the_epoch(lab, channel, hosts, exact):
     for part in range(3):
         lab.write(f"rows/{part}", numbered_rows(part * 2000 + 1, (part + 1) * 2000))
     first = rehearse(lab, 2, channel).wait_for("training logistic")
-    wait_until(lambda: any(process["progress"] for process in status(lab)["processes"]))
+    wait_until(lambda: any(process.get("progress") for process in status(lab)["processes"]))
     first.send(signal.SIGTERM)
     first.expect(143)
     if not exact:
