@@ -90,10 +90,10 @@ def filter_packets(host, rule):
 def test_a_connection_that_recovers_one_way_only_is_replaced(lab, hosts, deaf, port):
     """After an outage, each end sends again when its own timer says so."""
     job = Job(lab, hosts[:2], "--node_timeout", 6).run_script(UNTIL_GO)
-    (old,) = peer_ports(hosts[0])
+    old = ",".join(peer_ports(hosts[0]))
     # New connections take some tries, and bare acknowledgements still pass on the old one.
     filter_packets(hosts[0], "tcp flags syn quota until 200 bytes drop")
-    filter_packets(hosts[deaf], f"tcp {port} {old} meta length > 80 drop")
+    filter_packets(hosts[deaf], f"tcp {port} {{ {old} }} meta length > 80 drop")
     last(lab, 7)
     lab.write("go", "")
     job.expect(0)
@@ -135,7 +135,7 @@ def test_a_follower_that_is_back_before_it_is_missed_rejoins(lab, hosts):
     flags = ("--node_timeout", 3, "--grace", 1, "--max_restart", 1)
     job = Job(lab, hosts[:2], *flags).run_script(script)
     # As in a reboot, the old connection does not close.
-    filter_packets(hosts[0], f"tcp sport {peer_ports(hosts[0]).pop()} drop")
+    filter_packets(hosts[0], f"tcp sport {{ {','.join(peer_ports(hosts[0]))} }} drop")
     job.kill(1)
     job.start(1, "sh", "-c", script).wait_for("attempt 1")
     lab.write("go", "")
