@@ -94,7 +94,6 @@ def test_a_connection_that_recovers_one_way_only_is_replaced(lab, hosts, deaf, p
     # New connections take some tries, and bare acknowledgements still pass on the old one.
     filter_packets(hosts[0], "tcp flags syn quota until 200 bytes drop")
     filter_packets(hosts[deaf], f"tcp {port} {{ {old} }} meta length > 80 drop")
-    last(lab, 7)
     lab.write("go", "")
     job.expect(0)
 

@@ -22,6 +22,6 @@ total = torch.tensor([float(rank)])
 dist.all_reduce(total)
 assert total.item() == sum(range(dist.get_world_size()))
 assert losses[-1] < 0.5 * losses[0]
-print(f"OK rank {rank} loss {losses[0]:.4f} -> {losses[-1]:.4f}", flush=True)
+print(f"OK rank {rank} loss {losses[0]:.4f} -> {losses[-1]:.4f}")
 del model  # Or gloo's threads outlive the group, and can abort the interpreter's shutdown.
 dist.destroy_process_group()

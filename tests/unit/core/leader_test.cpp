@@ -12,7 +12,7 @@
 namespace psrun {
 namespace {
 
-Report hello_from(NodeId node, const JobSpec& spec, std::optional<int> rank) {
+Report hello_from(NodeId node, const JobSpec& spec, int rank) {
   return {.node = node, .sequence = 1, .hello = Hello{describe_job(spec), rank, "10.0.0.9", "n"}};
 }
 
