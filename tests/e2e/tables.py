@@ -15,8 +15,9 @@ def ones(count, width=2): return np.ones((count, width), np.float32)
 def until(name):
     while not os.path.exists(name): time.sleep(0.01)
 """
-# It made tests/fixtures/ps/format-1, and checks it once it is there.
+# It made the saves in tests/fixtures/ps, and checks one that is there. `extra` is $COPIES long.
 SAMPLE = """
+    extra = b"step 3" * int(os.environ.get("COPIES", 1))
     client = ps.Client()
     items = client.table("items", 2, optimizer=ps.Adam(lr=0.5), admit_after=2, max_age=3)
     users = client.table("users", 1, optimizer=SUBTRACT)
@@ -24,8 +25,8 @@ SAMPLE = """
         for ids in (range(8), range(6), [0, 1]):
             items.push(ids, ones(len(ids)))
         users.push([-1, 2**40], [[1], [2]])
-        client.save("state", extra=b"step 3")
-    assert client.load("state") == b"step 3"
+        client.save("state", extra=extra)
+    assert client.load("state") == extra
     saved = ps.read("state")
     assert list(saved) == ["items", "users"]
     for ids, rows in (saved["users"], users.export()):

@@ -313,6 +313,7 @@ def test_train_runs_on_the_builtin_servers(lab):
 
 
 @pytest.mark.parametrize("servers", [1, 2, 3])
-def test_a_save_of_format_1_loads(lab, servers):
-    shutil.copytree(ROOT / "tests/fixtures/ps/format-1", lab.dir / "state")
-    start(lab, SAMPLE, servers=servers).expect(0)
+@pytest.mark.parametrize(("sample", "copies"), [("format-1", "1"), ("format-1-long-extra", "3000")])
+def test_a_stored_save_loads(lab, sample, copies, servers):
+    shutil.copytree(ROOT / "tests/fixtures/ps" / sample, lab.dir / "state")
+    start(lab, SAMPLE, servers=servers, env={"COPIES": copies}).expect(0)

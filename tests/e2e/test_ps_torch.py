@@ -2,12 +2,13 @@
 
 import os
 import re
+import shutil
 import signal
 
 import pytest
 from dlrm_data import scores, write_clicks
 from frameworks import CONFIGS, JOBS, PREFIX
-from harness import BUILD, SHARED, client_python, status, wait_until
+from harness import BUILD, ROOT, SHARED, client_python, status, wait_until
 from training import DOWNLOAD
 
 pytestmark = pytest.mark.frameworks
@@ -39,6 +40,18 @@ def test_dlrm_on_two_hosts_resumes_after_a_kill_as_if_there_had_been_none(lab, c
     os.kill(status(lab)["processes"][1]["pid"], signal.SIGKILL)
     assert "resumed after step" in follower.expect(0, timeout=150).out
     assert scores(leader.expect(0).out) == scores(undisturbed.out) and scores(leader.out)[0] > 0.9
+
+
+def test_dlrm_resumes_from_a_released_checkpoint(lab, cluster):
+    write_clicks(lab)
+    sample = ROOT / "tests/fixtures/dlrm"
+    shutil.copytree(sample / "state", lab.dir / "dlrm-state")
+    (scored,) = cluster.run(1, *FLAGS, DLRM, "--train=train", "--test=test")
+    assert "resumed after step 50" in scored.out
+    recorded = scores((sample / "scores.txt").read_text())
+    assert scores(scored.out) == pytest.approx(recorded, abs=2e-4)
+    (trained,) = cluster.run(1, *FLAGS, DLRM, "--train=train", "--test=test", "--epochs=2")
+    assert "saved step 100" in trained.out and scores(trained.out)[0] > 0.99
 
 
 def test_dlrm_loses_no_step_to_an_arrival_and_a_notice(lab, cluster):
