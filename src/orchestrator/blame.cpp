@@ -11,6 +11,9 @@ namespace {
 
 constexpr Duration kLivedThrough = 100ms;
 
+/// What a client of the parameter server raises on reading that a peer is gone.
+constexpr std::string_view kToldOfDeparture = "is gone: connection closed";
+
 /// By last words, and then by Standing. The kernel outweighs words where it is clear. It is not
 /// after a reset, or in runtimes whose victims hang up on a peer that has closed some other
 /// channel.
@@ -28,6 +31,7 @@ std::string whereabouts(const Finding& finding) {
 
 /// The higher, the less the process looks as if it were waiting for a peer.
 int suspicion(const Finding& finding, const std::map<std::string, int>& crowds, bool any_crowd) {
+  if (finding.stuck_on_disk()) return 200;
   if (finding.frozen()) return 100;
   int score = 0;
   if (finding.state == "D") score += 20;
@@ -72,6 +76,9 @@ void assess(Cause& failure, const Bursts& output) {
   // What it printed before its last pause, it lived through.
   if (!explains_itself && !output.empty()) words = tail_of(output.back());
   const bool says_lost = looks_like_victim(failure.exit, words);
+  // Told so by psrun, it hangs up on servers that are well, and so may seem to have been first.
+  if (says_lost && contains(error_line(words), kToldOfDeparture))
+    failure.standing = Standing::kLostPeer;
   const bool forced = failure.exit && failure.exit->by_force() && !says_lost;
   const bool killed = forced && failure.exit->shell_status() == kExitSignalBase + SIGKILL;
   const Standing standing =

@@ -229,6 +229,11 @@ struct Prepare {
   int rank;
   int attempt;
   std::string name;
+  NodeId run;
+};
+/// For this node's trainers and servers to read. Answered only by Trouble.
+struct WriteDepartures {
+  std::vector<Departure> departures;
 };
 /// Answered by Started or StartFailed.
 struct Spawn {
@@ -279,10 +284,10 @@ struct Finish {
   bool agreed;  ///< The coordinator's verdict, and not only this node's view.
 };
 
-using Action =
-    std::variant<SendToLeader, SendToNode, SendToRole, Answer, Redial, OpenLogs, ClaimPorts,
-                 Prepare, Spawn, Signal, ReadOutput, Examine, Measure, ProbeListeners, Inspect,
-                 BootstrapReply, Sweep, JobEvent, Milestone, Finish, Call, Follow, Lead, KeepWill>;
+using Action = std::variant<SendToLeader, SendToNode, SendToRole, Answer, Redial, OpenLogs,
+                            ClaimPorts, Prepare, Spawn, Signal, ReadOutput, Examine, Measure,
+                            ProbeListeners, Inspect, BootstrapReply, Sweep, JobEvent, Milestone,
+                            Finish, Call, Follow, Lead, KeepWill, WriteDepartures>;
 
 }  // namespace action
 

@@ -72,6 +72,7 @@ struct Finding {
   bool serves = false;
 
   bool frozen() const { return state == "T" || state == "t"; }
+  bool stuck_on_disk() const { return std::holds_alternative<reason::StuckOnDisk>(cause.reason); }
 };
 
 struct ProcessRecord {

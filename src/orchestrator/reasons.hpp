@@ -25,12 +25,14 @@ namespace reason {
 // clang-format off
 // Of a process.
 struct NotStarted { std::string error; };
-struct Failed { std::optional<std::string> complaint; bool while_stopping = false; bool out_of_memory = false; };
+struct Failed { std::optional<std::string> complaint; bool while_stopping = false; bool out_of_memory = false;
+                bool is_final = false; };
 struct Aborted { std::string call; int code = 0; };
 struct Deserted { std::string missing_call; };
 struct NotReady { Duration limit{}; bool serves = false; };
 struct Stalled { Duration limit{}; Duration silent{}; bool beats = false; };
 struct Frozen {};
+struct StuckOnDisk { std::string operation; Duration lasted{}; };
 struct CutShort { Duration grace{}; };
 
 // Of the job.
@@ -68,7 +70,7 @@ using Reason = std::variant<Trouble, NotStarted, Failed, Aborted, Deserted, NotR
                             Stopped, Killed, NoTrainer, NoSuchProcess, TimedOut, Unresolved, NotJoined, NoAnswer,
                             NodeLost, LeaderHeldUp, Unkillable, LeaderLost, OtherProtocol, Disagreement,
                             OtherProgram, NoSuchRank, RankTaken, TooMany, Stranger, NodeLeaving, NodesArrived,
-                            LedElsewhere>;
+                            LedElsewhere, StuckOnDisk>;
 // clang-format on
 
 }  // namespace reason

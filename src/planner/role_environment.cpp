@@ -1,6 +1,7 @@
 #include "planner/role_environment.hpp"
 
 #include <algorithm>
+#include <sstream>
 
 #include "base/error.hpp"
 #include "planner/frameworks/framework.hpp"
@@ -23,6 +24,20 @@ bool is_inherited(const AttemptContext& context, const std::string& name) {
 
 void overlay(Environment& base, const Environment& top) {
   for (const auto& [name, value] : top) base[name] = value;
+}
+
+std::string run_id(const AttemptContext& context) {
+  std::ostringstream digits;
+  digits << std::hex << context.run;
+  return digits.str();
+}
+
+std::string local_servers(const AttemptContext& context) {
+  Strings indices;
+  for (const PlannedProcess& server : context.of_role(kServerRole)) {
+    if (server.node == context.rank) indices.push_back(cat(server.index));
+  }
+  return join(indices, ",");
 }
 
 /// A set-up comes last in the plan, and has ended before the others start.
@@ -67,6 +82,9 @@ Environment shared_variables(const AttemptContext& context, Environment platform
   variables["PSRUN_NODE_COUNT"] = cat(context.plan.roster.size());
   variables["PSRUN_RESTART"] = spec.recovery.restart;
   variables["PSRUN_JOB_ID"] = context.job_id;
+  variables["PSRUN_RUN_ID"] = run_id(context);
+  variables["PSRUN_ATTEMPT"] = cat(context.attempt);
+  variables["PSRUN_LOCAL_SERVERS"] = local_servers(context);
   variables["PSRUN_LOG_DIR"] = context.log_dir;
   variables["PSRUN_HEALTH"] = context.health_address;
   if (const std::string file = server_key_file(context); !file.empty())

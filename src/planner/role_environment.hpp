@@ -19,6 +19,7 @@ struct AttemptContext {
   std::string health_address;
   int attempt = 0;
   std::string attempt_name;  ///< The same on all nodes, and never used again.
+  std::uint64_t run = 0;     ///< The same on all nodes and in all attempts.
 
   std::span<const PlannedProcess> of_role(std::string_view role) const {
     return plan.of_role(spec, role);

@@ -77,6 +77,9 @@ struct ReasonWords {
   auto operator()(Frozen) const {
     return cat("is frozen (stopped by a signal or a debugger), and the job stalled");
   }
+  auto operator()(const StuckOnDisk& r) const {
+    return cat("is stuck on its disk, ", r.operation, " (for ", format_duration(r.lasted), ")");
+  }
 
   auto operator()(const Trouble& r) const { return around("on ", r.on, ": ") + r.error; }
   auto operator()(const Stopped& r) const {
@@ -298,6 +301,8 @@ std::string remedy_of(const Cause& cause) {
   }
   if (std::holds_alternative<NotReady>(cause.reason))
     return "a role is ready once it runs `psctl notify ready` or, as a server, listens";
+  if (std::holds_alternative<StuckOnDisk>(cause.reason))
+    return "check that disk or mount; if it is only slow, raise --stall_timeout or --ready_timeout";
   if (std::holds_alternative<CutShort>(cause.reason))
     return "raise --grace, or let the server end by itself within --server_wait";
   if (std::holds_alternative<OtherProgram>(cause.reason))

@@ -8,6 +8,7 @@
 #include "orchestrator/protocol/wire.hpp"
 #include "runtime/answers.hpp"
 #include "runtime/child_launcher.hpp"
+#include "runtime/departures_file.hpp"
 #include "runtime/inspection.hpp"
 #include "runtime/will.hpp"
 #include "spawner/port_claims.hpp"
@@ -197,6 +198,9 @@ class EventLoop {
   void act(const action::ProbeListeners& request) { host_.probe(request); }
   void act(const action::Inspect& request) { inspection_.emplace(request, host_); }
   void act(const action::BootstrapReply& reply) { host_.reply(reply); }
+  void act(const action::WriteDepartures& request) {
+    if (departures_) departures_->append(request.departures);
+  }
   void act(const action::Finish& finish) {
     if (launch_.in_fanout && finish.agreed) resources_.console.say(cat(kOutcomeMark));
     outcome_ = finish.outcome;
@@ -241,10 +245,20 @@ class EventLoop {
   }
 
   void act(const action::Prepare& request) {
-    AttemptContext context{
-        launch_.spec,    *request.plan,    launch_.machine,        request.rank,
-        node().job_id(), recorder_.path(), resources_.private_dir, resources_.health_address(),
-        request.attempt, request.name};
+    AttemptContext context{launch_.spec,
+                           *request.plan,
+                           launch_.machine,
+                           request.rank,
+                           node().job_id(),
+                           recorder_.path(),
+                           resources_.private_dir,
+                           resources_.health_address(),
+                           request.attempt,
+                           request.name,
+                           request.run};
+    departures_.reset();
+    if (!context.of_role(kServerRole).empty())
+      departures_.emplace(context.private_dir, context.plan);
     recorder_.claim_logs(context.plan, context.rank);
     if (launch_.spec.cluster.elastic() && !node().leads()) recorder_.follow();
     if (!std::exchange(introduced_, true) && speaks_for_job() && log::shows_info())
@@ -265,6 +279,7 @@ class EventLoop {
   PortClaims ports_;
   Answerer answerer_{launch_, poller_, host_, deliver_};
   std::optional<Inspection> inspection_;
+  std::optional<DeparturesFile> departures_;
   std::deque<Event> events_;
   std::shared_ptr<const Outcome> outcome_;
   Time live_line_at_ = launch_.console.live_line ? born_ + kLiveLineInterval : kNever;

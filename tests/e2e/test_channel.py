@@ -79,16 +79,16 @@ def test_another_protocol_version_is_refused_by_name(lab):
     with client(job, key_pair("follower", job)) as dealer:
         dealer.connect(f"tcp://127.0.0.1:{job.port}")
         dealer.send_json({"protocol": 1})
-        assert json.loads(dealer.recv())["protocol"] == 5
-    assert "protocol version is 5 on the leader but 1" in job.expect(125)[0]
+        assert json.loads(dealer.recv())["protocol"] == 6
+    assert "protocol version is 6 on the leader but 1" in job.expect(125)[0]
 
 
 def test_garbage_with_the_right_keys_harms_nothing(lab):
     job = Job(lab, 2).run_script(UNTIL_GO)
     rng = random.Random(1)
-    garbage = [b"", b"[" * 60_000, b'{"protocol":5,"state":[1]}', b'{"protocol":5,"relay":7}']
+    garbage = [b"", b"[" * 60_000, b'{"protocol":6,"state":[1]}', b'{"protocol":6,"relay":7}']
     relay = {"from": 1, "to": 0, "question": {"what": "stop"}}
-    garbage += [json.dumps({"protocol": 5, "relay": relay}).encode()]
+    garbage += [json.dumps({"protocol": 6, "relay": relay}).encode()]
     with client(job, key_pair("follower", job)) as dealer:
         dealer.connect(f"tcp://127.0.0.1:{job.port}")
         for message in garbage + [rng.randbytes(rng.randrange(500)) for _ in range(500)]:

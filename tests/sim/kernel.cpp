@@ -35,6 +35,7 @@ World::Answer World::act(int host, const action::Spawn& request) {
   referee_.started(host, id, request.restart_count, role);
   const Process& process =
       hosts_[host].processes[id] = {.pid = next_id_++,
+                                    .restart_count = request.restart_count,
                                     .trainer = trainer,
                                     .group_remains = random_.chance(10),
                                     .stubborn = random_.chance(scenario_.stubborn_percent)};
@@ -69,10 +70,13 @@ World::Answer World::act(int host, const action::Spawn& request) {
   if (id == scenario_.culprit) {
     later(500ms, host, id, [=, this](Process& self) {
       if (scenario_.story == Story::kCascade) return begin_cascade(host, id);
-      self.frozen = all_silent_ = true;
+      all_silent_ = true;
+      if (scenario_.stuck_on_disk) return say(host, id, {.word = Word::kDisk, .reason = "writing"});
+      self.frozen = true;
       deliver(host, event::Paused{id, SIGSTOP});
     });
   }
+  if (scenario_.story == Story::kHang && id == 0 && id != scenario_.culprit) keep_saving(host, id);
   if (scenario_.spec.debug && is_last) {
     later(300ms, host, id, [=, this](Process&) {
       silent_until_ = now_ + 4s;
@@ -87,8 +91,26 @@ World::Answer World::act(int host, const action::Spawn& request) {
   return event::Started{id, process.pid};
 }
 
-void World::say(int host, ProcessId id, Word word) {
-  deliver(host, event::RoleSent{"", {.name = hosts_[host].plan->processes[id].name, .word = word}});
+void World::say(int host, ProcessId id, RoleMessage message) {
+  message.name = hosts_[host].plan->processes[id].name;
+  deliver(host, event::RoleSent{"", std::move(message)});
+}
+
+/// Its disk is busy nearly all the time, and sound.
+void World::keep_saving(int host, ProcessId id) {
+  later(200ms, host, id, [=, this](Process&) {
+    keep_saving(host, id);
+    say(host, id, {.word = Word::kDisk});
+    say(host, id, {.word = Word::kDisk, .reason = "writing"});
+  });
+}
+
+/// A failure takes three round trips to be decided and told, and an exit with 0 takes one.
+void World::expect_departure(int host, ProcessId id, int restart_count) {
+  at(now_ + 8 * scenario_.delay + std::ssize(hosts_) * 1ms, kNoHost,
+     [=, this, attempt = hosts_[host].attempt] {
+       referee_.departure_is_due(attempt, id, restart_count);
+     });
 }
 
 /// By its status, by saying so, or by aborting. After the last two it may exit 0, or stay.
@@ -100,7 +122,11 @@ void World::fail(int host, ProcessId id, const char* output) {
   referee_.ready(id);
   if (random_.chance(50))
     later(random_.up_to(2s), host, id, [=, this](Process&) { exit(host, id, {}); });
-  if (!scenario_.spec.framework->needs_bootstrap) return say(host, id, Word::kFail);
+  if (!scenario_.spec.framework->needs_bootstrap) {
+    const bool is_final = scenario_.story == Story::kChaos && process.pid % 2 == 0;
+    if (is_final) referee_.gave_up(id);
+    return say(host, id, {.word = Word::kFail, .is_final = is_final});
+  }
   deliver(host, event::BootstrapRequest{id, "cmd=abort exitcode=3"});
 }
 
@@ -145,7 +171,7 @@ void World::keep_printing(int host, ProcessId id) {
     keep_printing(host, id);
     if (now_ < silent_until_) return;
     if (self.pid % 3 == 0) referee_.ready(id);
-    self.pid % 3 == 0 ? say(host, id, Word::kBeat) : deliver(host, event::Printed{id});
+    self.pid % 3 == 0 ? say(host, id, {.word = Word::kBeat}) : deliver(host, event::Printed{id});
   });
 }
 
@@ -190,6 +216,8 @@ void World::exit(int host, ProcessId id, ExitStatus status, const std::string& o
   if (process.exited) return;
   hosts_[host].processes.at(id).exited = true;
   referee_.exited(host, id, status);
+  if (!process.group_remains || !process.signalled)
+    expect_departure(host, id, process.restart_count);
   if (!process.group_remains) {
     hosts_[host].processes.erase(id);
     referee_.gone(host, id);
@@ -208,6 +236,7 @@ World::Answer World::act(int host, const action::Signal& request) {
   if (found == hosts_[host].processes.end() ||
       (request.signal != SIGTERM && request.signal != SIGKILL))
     return {};
+  found->second.signalled = true;
   const bool kill = request.signal == SIGKILL;
   if (!kill && found->second.stubborn) return {};
   ExitStatus status{.signal = request.signal};

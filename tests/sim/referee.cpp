@@ -59,7 +59,11 @@ void Referee::ranked(int host, int rank) {
   if (scenario_.story < Story::kChaos) expect(rank == host, "a host keeps its rank", host);
 }
 
-void Referee::prepared(int host, int attempt, const Plan& plan) {
+void Referee::prepared(int host, const action::Prepare& request) {
+  const int attempt = request.attempt;
+  const Plan& plan = *request.plan;
+  if (run_ == 0) run_ = request.run;
+  expect(request.run == run_ && run_ != 0, "a run has one id, under every leader", host);
   narrate(now_, host, cat("attempt ", attempt));
   const JobSpec& spec = scenario_.spec;
   expect(attempt > hosts_[host].attempt, "an attempt begins once", host);
@@ -72,6 +76,7 @@ void Referee::prepared(int host, int attempt, const Plan& plan) {
          "the plan has every process", host);
   expect(!elastic() || std::ranges::count(roster_, host) == 1, "a spare starts nothing", host);
   hosts_[host].attempt = attempt;
+  hosts_[host].departures.clear();
   hosts_[host].stopping = hosts_[host].suspended = false;
 }
 
@@ -140,6 +145,8 @@ void Referee::started(int host, ProcessId id, int restart_count, const RoleSpec&
   expect(!hosts_[host].suspended, "nothing starts under Ctrl-Z", host);
   expect(hosts_[host].alive.insert(id).second, "a process never runs twice at once", host);
   expect(restart_count > runs_[id].restart_count, "a process starts once an attempt", host);
+  expect(!runs_[id].departed, "nothing starts after its peers were told that it would not", host);
+  expect(!runs_[id].hopeless, "a final failure is not followed by a restart of its process", host);
   // One that is restarted alone has let others start for good.
   const bool was_ready = runs_[id].ready && scenario_.spec.recovery.restarts_alone(role);
   runs_[id] = {restart_count, trainer, role.sets_up};
@@ -361,8 +368,12 @@ void Referee::check_story(const Outcome& outcome) {
     case Story::kStop:
       return expect(outcome.exit_code() == 128 + SIGTERM, "a stop request is the cause");
     case Story::kHang:
+      expect(
+          outcome.cause && scenario_.stuck_on_disk ==
+                               std::holds_alternative<reason::StuckOnDisk>(outcome.cause->reason),
+          "a disk is blamed if, and only if, it is at fault");
       return expect(named == scenario_.culprit && outcome.exit_code() == kExitTimedOut,
-                    "the frozen process is named");
+                    "the process that the others wait for is named");
     case Story::kChaos:
     case Story::kResize:
     case Story::kFailover: return;

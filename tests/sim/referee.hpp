@@ -35,17 +35,21 @@ class Referee {
   }
   void saving(ProcessId id) { runs_[id].saving = true; }
   void complained(ProcessId id) { runs_[id].complained = true; }
+  void gave_up(ProcessId id) { runs_[id].hopeless = true; }
   void entered_barrier(ProcessId id) { runs_[id].at_barrier = true; }
   void passed_barrier();
   void booted(int host);
   void ranked(int host, int rank);
-  void prepared(int host, int attempt, const Plan& plan);
+  void prepared(int host, const action::Prepare& request);
   void started(int host, ProcessId id, int restart_count, const RoleSpec& role);
   void ready(ProcessId id) { runs_[id].ready = true; }
   void recorded(const Milestone& milestone) { ++milestones_[milestone.kind]; }
   void signalled(int host, const action::Signal& request);
   void exited(int host, ProcessId id, ExitStatus status);
   void gone(int host, ProcessId id);
+  void wrote(int host, const Departure& line);
+  /// That life ended a few messages ago.
+  void departure_is_due(int attempt, ProcessId id, int restart_count);
   void dispatched(int host, const Directive& directive);
   void lost_touch(int host, const reason::LeaderLost& loss);
   void struck(const Fault& fault);
@@ -66,6 +70,8 @@ class Referee {
     Time terminated_at = kNever;
     bool ready = false;
     bool at_barrier = false;
+    bool hopeless = false;  ///< It said that its failure is final.
+    bool departed = false;  ///< Some node has written that it will not run again.
     std::optional<ExitStatus> exit;
   };
   struct Host {
@@ -79,6 +85,7 @@ class Referee {
     Time thawed_at{};
     bool struck = false;
     std::set<ProcessId> alive;
+    std::map<ProcessId, Departure> departures;  ///< The last line about each.
   };
 
   /// One that froze may still have processes of an older attempt, which no longer count.
@@ -86,6 +93,7 @@ class Referee {
   bool elastic() const { return scenario_.spec.cluster.elastic(); }
   /// Whether the job must outlive its faults.
   bool must_go_on() const { return scenario_.story > Scenario::Story::kChaos && !quorum_lost_; }
+  bool may_lose_nodes() const;
   void check_term(int host, const Directive& directive);
   int planned(int role) const;
   void begin_attempt(int attempt, const Plan& plan);
@@ -102,6 +110,7 @@ class Referee {
   std::vector<Host> hosts_;
   std::map<ProcessId, Run> runs_;              ///< The latest of each.
   std::map<Milestone::Kind, int> milestones_;  ///< The leader's.
+  NodeId run_ = 0;
   int starts_ = 0;
   int setups_done_ = 0;
   int trainers_alive_ = 0;

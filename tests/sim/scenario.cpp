@@ -202,7 +202,10 @@ Scenario make_scenario(std::uint64_t seed, int nodes) {
   scenario.kernel_tells = random.chance(50);
   switch (scenario.story) {
     case Story::kHarmless: add_harmless_faults(scenario, random); break;
-    case Story::kHang: scenario.spec.timeouts.stall = 1500ms; [[fallthrough]];
+    case Story::kHang:
+      scenario.spec.timeouts.stall = 1500ms;
+      scenario.stuck_on_disk = seed % 20 >= 10;
+      [[fallthrough]];
     case Story::kCascade: scenario.culprit = random.below(processes); break;
     case Story::kStop:
       scenario.faults = {

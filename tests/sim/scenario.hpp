@@ -72,9 +72,10 @@ struct Scenario {
   Story story = Story::kHarmless;
   JobSpec spec;
   bool claim_ranks = true;
-  bool through_wire = false;  ///< Messages are encoded and decoded, as in a real job.
-  bool kernel_tells = false;  ///< Who closed first is known, and victims print nothing.
-  bool one_prints = false;    ///< The others compute in silence.
+  bool through_wire = false;   ///< Messages are encoded and decoded, as in a real job.
+  bool kernel_tells = false;   ///< Who closed first is known, and victims print nothing.
+  bool one_prints = false;     ///< The others compute in silence.
+  bool stuck_on_disk = false;  ///< In a hang: the culprit sleeps there, and is not frozen.
   std::vector<Time> arrivals;
   Duration delay = 1ms;
   int loss_percent = 0;

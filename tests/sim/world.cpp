@@ -136,7 +136,7 @@ World::Answer World::act(int host, const action::Prepare& request) {
   hosts_[host].plan = request.plan;
   hosts_[host].attempt = request.attempt;
   hosts_[host].closures.clear();
-  referee_.prepared(host, request.attempt, *request.plan);
+  referee_.prepared(host, request);
   if (request.attempt >= attempts_struck_ &&
       request.attempt < std::ssize(scenario_.fault_in_attempt)) {
     attempts_struck_ = request.attempt + 1;
@@ -150,6 +150,13 @@ World::Answer World::act(int host, const action::Prepare& request) {
     if (hosts_[host].id != id || hosts_[host].plan != request.plan) return;
     if (std::exchange(hosts_[host].awaits_sidecar, false)) deliver(host, event::SidecarReady{});
   });
+  return {};
+}
+
+World::Answer World::act(int host, const action::WriteDepartures& request) {
+  referee_.expect(hosts_[host].attempt == hosts_[host].launcher->node().attempt(),
+                  "departures go into their own attempt's file", host);
+  for (const Departure& line : request.departures) referee_.wrote(host, line);
   return {};
 }
 

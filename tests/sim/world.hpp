@@ -23,7 +23,9 @@ class World {
 
   struct Process {
     int pid = 0;
+    int restart_count = 0;
     bool trainer = false;
+    bool signalled = false;
     bool exited = false;
     bool group_remains = false;
     bool stubborn = false;
@@ -80,6 +82,7 @@ class World {
   Answer act(int host, const action::Answer& request);
   Answer act(int host, const action::ClaimPorts& request);
   Answer act(int host, const action::Prepare& request);
+  Answer act(int host, const action::WriteDepartures& request);
   Answer act(int host, const action::Finish& finish);
   Answer act(int host, const JobEvent& event);
   Answer act(int host, const Milestone& milestone);
@@ -97,7 +100,9 @@ class World {
   Answer act(int host, const action::ProbeListeners& request);
   Answer act(int host, const action::BootstrapReply& reply);
   void fail(int host, ProcessId id, const char* output);
-  void say(int host, ProcessId id, Word word);
+  void say(int host, ProcessId id, RoleMessage message);
+  void expect_departure(int host, ProcessId id, int restart_count);
+  void keep_saving(int host, ProcessId id);
   void later(Duration wait, int host, ProcessId id, const std::function<void(Process&)>& work);
   void exit(int host, ProcessId id, ExitStatus status, const std::string& output = "");
   void keep_printing(int host, ProcessId id);

@@ -42,8 +42,8 @@ bool Coordinator::spare_attempt(NodeRecord& node, const Cause& failure) {
   if (!attempt_.planned || !policy::is_one_exit(*plan_, failure)) return false;
   auto granted = std::ranges::find(node.respawns, failure.process, &Respawn::process);
   if (granted != node.respawns.end() && granted->life > failure.life) return true;
-  const bool restarts = spec_.recovery.restarts_alone(policy::role_of(spec_, *plan_, failure)) &&
-                        restart_left() && phase_ == Phase::kRunning;
+  const bool restarts = policy::lone_restart_can_cure(spec_, *plan_, failure) && restart_left() &&
+                        phase_ == Phase::kRunning;
   if (judging() && !attempt_.work_done) return false;
   if (!restarts && !policy::tolerates(spec_, *plan_, failure, attempt_.tolerated)) return false;
   ++(restarts ? common_.restarts_used : attempt_.tolerated);
@@ -51,6 +51,13 @@ bool Coordinator::spare_attempt(NodeRecord& node, const Cause& failure) {
   *granted = {failure.process, failure.life + 1, !restarts};
   queue_directive(node);
   return true;
+}
+
+/// Peers fail on hearing that a process is gone, so they hear it only after every node has had a
+/// first look at its own. They do not wait for the verdict, which may be waiting for them.
+bool Coordinator::failures_stand() const {
+  if (attempt_.work_done) return attempt_.tolerated >= spec_.recovery.tolerated;
+  return attempt_.judge.has_first_evidence();
 }
 
 void Coordinator::conclude(Cause cause) {
@@ -151,6 +158,7 @@ void Coordinator::gather() {
   last_call_ends_ = kNever;
   attempt_.planned = true;
   attempt_.began_at = now_;
+  attempt_.departures = std::make_unique<DepartureRelay>(spec_, plan_, attempt_.number);
   started_at_ = std::min(started_at_, now_);
   enter(Phase::kRunning, Order::kRun);
 }
@@ -192,6 +200,7 @@ void Coordinator::stop() {
     node.offer = {};
     node.progress = {};
     node.respawns.clear();
+    node.departures_heard = 0;
     node.closing = node.left_early = {};
   }
   enter(Phase::kGathering, Order::kWait, after(attempt_.not_before, spec_.timeouts.join));

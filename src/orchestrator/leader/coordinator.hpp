@@ -2,6 +2,7 @@
 
 #include "orchestrator/events.hpp"
 #include "orchestrator/failover/mandate.hpp"
+#include "orchestrator/leader/departure_relay.hpp"
 #include "orchestrator/leader/failure_judge.hpp"
 #include "orchestrator/leader/fence_collector.hpp"
 #include "orchestrator/node/identity.hpp"
@@ -73,6 +74,8 @@ class Coordinator {
     int tolerated = 0;
     bool debugging = false;
     std::vector<int> roles_up;
+    bool failures_stand = false;
+    std::unique_ptr<DepartureRelay> departures;  ///< Once it is planned.
   };
 
   // Dealing with the nodes: coordinator_messages.cpp.
@@ -85,6 +88,7 @@ class Coordinator {
   void absorb(NodeRecord& node, const Report& report);
   void absorb_attempt(NodeRecord& node, const Report& report);
   void share_news();
+  void share_departures();
   void note(Milestone::Kind kind, const std::string& host);
   void queue_directive(NodeRecord& node);
   void queue_directives();
@@ -125,6 +129,7 @@ class Coordinator {
   void announce();
   void enter(Phase phase, Order order, Time deadline = kNever);
   bool judging() const { return attempt_.judge.phase() != FailureJudge::Phase::kWatching; }
+  bool failures_stand() const;
   MissingNodes missing() const;
   Time phase_due() const;
   Time job_due() const;

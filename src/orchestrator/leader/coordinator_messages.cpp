@@ -13,6 +13,7 @@ void Coordinator::on(const event::Tick& /*tick*/) {
   advance();
   if (mandate_ != nullptr) tend_mandate(beat);
   if (phase_ == Phase::kRunning || phase_ == Phase::kLingering) share_news();
+  if (attempt_.departures && !common_.outcome) share_departures();
   if (beat) {
     beat_at_ = now_ + heartbeat_interval(spec_.timeouts);
     if (spec_.cluster.elastic()) note_those_set_aside();
@@ -51,6 +52,20 @@ void Coordinator::share_news() {
     news = true;
   }
   if (news) queue_directives();
+}
+
+void Coordinator::share_departures() {
+  if (!attempt_.failures_stand && failures_stand()) {
+    attempt_.failures_stand = true;
+    queue_directives();
+  }
+  DepartureRelay& relay = *attempt_.departures;
+  if (relay.publish(now_, nodes_)) {
+    for (NodeRecord& node : nodes_.records()) {
+      if (node.takes_part() && relay.news_for(node)) queue_directive(node);
+    }
+  }
+  wake_at_ = std::min(wake_at_, relay.next_deadline());
 }
 
 void Coordinator::resume(Time now) {
@@ -148,6 +163,7 @@ void Coordinator::absorb_attempt(NodeRecord& node, const Report& report) {
   if (node.state.inspected && !before.inspected && phase_ == Phase::kRunning)
     attempt_.judge.add(report.findings);
   if (node.state.gone && node.state.has_plan) node.records = report.records;
+  if (attempt_.departures) attempt_.departures->hear(node, report);
   node.progress = report.progress;
   node.closing = report.closing;
   node.left_early = report.left_early;
@@ -183,6 +199,10 @@ Directive Coordinator::directive_for(const NodeRecord& node) {
   directive.restarting = attempt_.restarting;
   if (!spec_.cluster.alone()) directive.quiet = now_ - last_sign_;
   directive.respawns = node.respawns;
+  if (attempt_.departures) directive.departures = attempt_.departures->news_for(node);
+  directive.departures_heard = node.state.departures;
+  directive.failures_stand = attempt_.failures_stand;
+  directive.hang_limit = attempt_.judge.hang_limit();
   directive.debugging = attempt_.debugging;
   directive.roles_up = attempt_.roles_up;
   directive.fence = attempt_.fences.news_for(node.state);

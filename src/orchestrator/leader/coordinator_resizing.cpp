@@ -10,6 +10,7 @@ void Coordinator::lose(const Loss& loss) {
   if (common_.outcome) return;
   NodeRecord& node = *loss.node;
   note(Milestone::Kind::kNodeLost, node.name);
+  if (attempt_.departures) attempt_.departures->give_up_on(node);
   if (spec_.cluster.elastic()) {
     if (!node.leaving && !node.cut_off) nodes_.strike(now_, node);
     if (attempt_.work_done && (node.state.all_exited || spec_.builtin_servers)) return;

@@ -101,6 +101,14 @@ Cause FailureJudge::verdict(const Membership& nodes) const {
   return cause;
 }
 
+Duration FailureJudge::hang_limit() const {
+  if (phase_ != Phase::kInspecting) return {};
+  const Reason& why = failures_.front().reason;
+  if (const auto* late = std::get_if<reason::NotReady>(&why)) return late->limit;
+  const auto* stalled = std::get_if<reason::Stalled>(&why);
+  return stalled != nullptr ? stalled->limit : Duration();
+}
+
 void FailureJudge::add(const std::vector<Finding>& findings) {
   if (phase_ == Phase::kInspecting)
     findings_.insert(findings_.end(), findings.begin(), findings.end());

@@ -30,6 +30,10 @@ class FailureJudge {
   Cause verdict(const Membership& nodes) const;
 
   Phase phase() const { return phase_; }
+  /// Something has failed, and every node has examined its processes or has had its time to.
+  bool has_first_evidence() const { return phase_ == Phase::kSettling && examined_by_ == kNever; }
+  /// While inspecting: the limit that the first process passed.
+  Duration hang_limit() const;
   bool knows(ProcessId process) const {
     return std::ranges::count(failures_, process, &Cause::process) > 0;
   }

@@ -42,6 +42,7 @@ struct NodeRecord {
   Strings closing;
   Strings left_early;
   std::vector<Respawn> respawns;
+  int departures_heard = 0;
   std::vector<ProcessRecord> records;
 
   bool takes_part() const { return present && !spare; }

@@ -27,6 +27,12 @@ inline const RoleSpec& role_of(const JobSpec& spec, const Plan& plan, const Caus
   return spec.roles[plan.processes[failure.process].role];
 }
 
+inline bool lone_restart_can_cure(const JobSpec& spec, const Plan& plan, const Cause& failure) {
+  const auto* failed = std::get_if<reason::Failed>(&failure.reason);
+  return spec.recovery.restarts_alone(role_of(spec, plan, failure)) &&
+         (failed == nullptr || !failed->is_final);
+}
+
 /// One trainer must be left to succeed.
 inline bool tolerates(const JobSpec& spec, const Plan& plan, const Cause& failure, int so_far) {
   const auto trains = [&](const PlannedProcess& process) {

@@ -79,7 +79,13 @@ Time HangWatch::next_deadline() const {
 
 void HangWatch::resume(Time now) {
   resumed_at_ = now;
-  for (LocalProcess& process : processes_) process.liveness.last_sign = now;
+  for (LocalProcess& process : processes_) process.liveness.last_sign = process.disk.since = now;
+}
+
+void HangWatch::hear_of_disk(Time now, LocalProcess& process, const std::string& operation) const {
+  if (inspecting()) return;
+  if (process.disk.operation.empty()) process.disk.since = now;
+  process.disk.operation = printable(operation, 1000);
 }
 
 /// Those who wait for a hung process fall silent a little after it, so half the limit is enough.
@@ -100,9 +106,10 @@ Cause HangWatch::hang_of(Time now, const LocalProcess& process) const {
   return process.cause(Cause::Kind::kHang, kExitTimedOut, std::move(why));
 }
 
-void HangWatch::inspect(Time now, Actions& out) {
+void HangWatch::inspect(Time now, Duration limit, Actions& out) {
   if (inspected_at_) return;
   inspected_at_ = now;
+  passed_limit_ = limit;
   action::Inspect request;
   for (LocalProcess& process : processes_) {
     if (!process.running()) continue;
@@ -126,11 +133,19 @@ void HangWatch::judge(const event::Inspected& event) {
                     .stack = parse_python_stack(seen.stack_dump),
                     .silent = std::max<Duration>(*inspected_at_ - process->liveness.last_sign, 0s),
                     .serves = process->role->serves};
-    if (!finding.frozen() && !suspect(*inspected_at_, *process)) continue;
+    // Its peers fell silent a little before they asked it for the work, so half the limit will do.
+    const Duration on_disk = *inspected_at_ - process->disk.since;
+    const bool stuck = !process->disk.operation.empty() && on_disk >= passed_limit_ / 2;
+    if (!finding.frozen() && !stuck && !suspect(*inspected_at_, *process)) continue;
     finding.cause = hang_of(*inspected_at_, *process);
     finding.cause.exit.reset();
     finding.cause.tail = tail_of(since_healthy(seen.output));
-    if (finding.frozen()) finding.cause.reason = reason::Frozen{};
+    if (finding.frozen()) {
+      finding.cause.reason = reason::Frozen{};
+    } else if (stuck) {
+      finding.cause.reason = reason::StuckOnDisk{process->disk.operation, on_disk};
+      finding.silent = on_disk;
+    }
     findings.push_back(std::move(finding));
   }
   rank_findings(findings);

@@ -23,10 +23,14 @@ class HangWatch {
   Time last_sign() const;
   void hear_of_sign(Time at) { sign_elsewhere_ = at; }
 
+  /// An empty `operation` ends the process's work on its disk.
+  void hear_of_disk(Time now, LocalProcess& process, const std::string& operation) const;
+
   /// Time in which the job was held up is nobody's fault.
   void resume(Time now);
 
-  void inspect(Time now, Actions& out);
+  /// `limit` is the one that some process of the job has passed.
+  void inspect(Time now, Duration limit, Actions& out);
   void judge(const event::Inspected& event);
   bool inspecting() const { return inspected_at_.has_value(); }
   const std::optional<std::vector<Finding>>& findings() const { return findings_; }
@@ -44,6 +48,7 @@ class HangWatch {
   Time sign_elsewhere_{};
   Time probe_at_{};
   std::optional<Time> inspected_at_;
+  Duration passed_limit_{};
   std::optional<std::vector<Finding>> findings_;
 };
 

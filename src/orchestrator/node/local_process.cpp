@@ -40,7 +40,7 @@ Cause LocalProcess::failure() const {
   const int status = record.exit && !record.exit->ok() ? record.exit->shell_status() : 1;
   Cause found = cause(Cause::Kind::kFailure, status,
                       reason::Failed{evidence.complaint, stop.must_end_well && record.exit,
-                                     evidence.out_of_memory});
+                                     evidence.out_of_memory, evidence.is_final});
   if (const auto& abort = evidence.abort) {
     found.status = std::max(abort->code, 1);
     found.reason = *abort;

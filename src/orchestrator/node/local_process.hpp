@@ -27,6 +27,12 @@ struct LocalProcess {
   Progress progress;
   std::optional<TableUsage> tables;
 
+  /// What it last said that it does on its disk, and since when it has been at that or the like.
+  struct DiskWork {
+    std::string operation;  ///< Empty: none.
+    Time since{};
+  } disk;
+
   struct Liveness {
     Time last_sign{};
     bool beats = false;
@@ -48,6 +54,8 @@ struct LocalProcess {
   struct Evidence {
     std::optional<std::string> complaint;  ///< What it said with `fail`.
     Time complaint_due = kNever;
+    bool said_fail = false;  ///< Even while it was being stopped, when that is no complaint.
+    bool is_final = false;
     std::optional<reason::Aborted> abort;
     bool out_of_memory = false;
     Bursts output;

@@ -154,7 +154,7 @@ void Node::obey() {
     case Order::kWait:
     case Order::kRun: break;
     case Order::kExamine: set.examine(); break;
-    case Order::kInspect: set.inspect(now_); break;
+    case Order::kInspect: set.inspect(now_, told_.hang_limit); break;
     case Order::kLinger: set.wind_down(); break;
     case Order::kStopTrainers:
     case Order::kStopAll: {
@@ -170,6 +170,8 @@ void Node::obey() {
     }
     case Order::kKill: set.kill(now_); break;
   }
+  attempt_.departures->observe(set, told_.failures_stand || order() >= Order::kStopTrainers);
+  if (attempt_.prepared) attempt_.departures->write(out_);
   set.advance(now_);
   if (const LocalProcess* left = set.unkillable()) rule_out_restart(left->record.pid);
   if (order() >= Order::kStopAll && attempt_.sweep == Attempt::Sweep::kNotYet &&
@@ -201,6 +203,7 @@ void Node::finish() {
               .records = processes() ? processes()->records() : std::vector<ProcessRecord>()});
   if (has_verdict() && told_.plan) {
     attempt_.processes.reset();
+    attempt_.departures.reset();
     plan_ = told_.plan;
   }
   out_.emplace_back(action::Finish{has_verdict() ? told_.outcome : own, has_verdict()});

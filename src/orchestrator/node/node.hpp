@@ -1,5 +1,6 @@
 #pragma once
 
+#include "orchestrator/node/departure_log.hpp"
 #include "orchestrator/node/identity.hpp"
 #include "orchestrator/node/leader_link.hpp"
 #include "orchestrator/node/milestone_queue.hpp"
@@ -78,6 +79,8 @@ class Node {
     std::optional<int> seating;  ///< The one that it has claimed ports for.
     std::optional<Offer> offer;
     std::unique_ptr<ProcessSet> processes;
+    std::unique_ptr<DepartureLog> departures;  ///< With the processes.
+    bool prepared = false;  ///< Not if the plan came when the attempt was already ending.
     std::optional<Cause> cut_off;
     Sweep sweep = Sweep::kNotYet;
   };

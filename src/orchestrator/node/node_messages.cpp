@@ -45,7 +45,10 @@ void Node::learn(const Directive& directive) {
     attempt_.processes = std::make_unique<ProcessSet>(spec_, *plan_, rank(), attempt(), out_, name);
     attempt_.processes->on(now_, event::Suspended{suspended_});
     if (setup_) attempt_.processes->skip_setup(*setup_);
-    if (order() == Order::kRun) out_.emplace_back(action::Prepare{plan_, rank(), attempt(), name});
+    attempt_.departures = std::make_unique<DepartureLog>(spec_, *plan_, rank(), attempt());
+    attempt_.prepared = order() == Order::kRun;
+    if (attempt_.prepared)
+      out_.emplace_back(action::Prepare{plan_, rank(), attempt(), name, told_.run});
   }
   if (!processes()) return;
   // It is up to a heartbeat old on each of its two legs.
@@ -53,6 +56,7 @@ void Node::learn(const Directive& directive) {
     attempt_.processes->hangs().hear_of_sign(now_ - *told_.quiet +
                                              2 * heartbeat_interval(spec_.timeouts));
   attempt_.processes->hear(now_, told_);
+  attempt_.departures->hear(told_);
   if (told_.fence) attempt_.processes->pass_fence(*told_.fence);
   for (const Respawn& respawn : told_.respawns) {
     if (order() == Order::kRun || respawn.tolerated) attempt_.processes->respawn(now_, respawn);
@@ -83,6 +87,7 @@ NodeState Node::state() const {
                   .has_plan = processes() != nullptr};
   if (processes()) {
     processes()->describe(state);
+    attempt_.departures->describe(state);
   } else if (order() >= Order::kStopTrainers) {
     state.all_exited = state.trainers_gone = true;
   }
@@ -109,6 +114,7 @@ void Node::send_report() {
   if (attempt_.cut_off) report.failures.push_back(*attempt_.cut_off);
   if (processes() && !has_verdict()) {
     processes()->describe(report);
+    attempt_.departures->describe(report);
     if (!spec_.cluster.alone()) report.quiet = now_ - attempt_.processes->hangs().last_sign();
     if (report.state.gone) report.records = processes()->records();
   }
@@ -155,6 +161,7 @@ void Node::lose_leader(std::optional<Duration> silence, bool replaced) {
       .kind = Kind::kNodeLost,
       .reason = reason::LeaderLost{spec_.cluster.leader_endpoint(), silence, replaced},
       .host = identity_.name};
+  if (processes()) attempt_.departures->lose_other_nodes();
   const Recovery& recovery = spec_.recovery;
   const bool restart_left = recovery.whole_job() &&
                             (attempt() < recovery.max_restarts || (attempt() > 0 && !processes()));
@@ -172,7 +179,10 @@ void Node::lose_leader(std::optional<Duration> silence, bool replaced) {
 /// The job may go on without this node.
 void Node::lose_lease(const reason::LeaderLost& loss, bool with_notice) {
   const Cause cause{.kind = Kind::kNodeLost, .reason = loss_ = loss, .host = identity_.name};
-  if (processes()) attempt_.cut_off = cause;
+  if (processes()) {
+    attempt_.cut_off = cause;
+    attempt_.departures->lose_other_nodes();
+  }
   phase_ = parting() ? Phase::kLeaving : Phase::kCutOff;
   rejoin_by_ = after(now_, std::min<Duration>(spec_.timeouts.join, 24h));
   // A request to stop the job is for the next leader, if one comes soon.

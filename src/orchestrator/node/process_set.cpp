@@ -229,6 +229,7 @@ void ProcessSet::on(Time now, const event::RoleSent& event) {
     process.tables = message.tables;
     return;
   }
+  if (message.word == Word::kDisk) return hangs_.hear_of_disk(now, process, message.reason);
   if (message.word == Word::kWarn) {
     out_.emplace_back(job_event::RoleWarns{message.name, printable(message.reason, 1000)});
     return;
@@ -236,9 +237,11 @@ void ProcessSet::on(Time now, const event::RoleSent& event) {
   on(now, event::Listening{process.id()});
   if (message.word == Word::kBeat || message.word == Word::kProgress) process.liveness.beats = true;
   if (message.word == Word::kProgress) process.progress = message.progress;
+  if (message.word != Word::kFail) return;
+  process.evidence.said_fail = true;
+  if (message.is_final) process.evidence.is_final = true;
   const bool stopped = process.stop.signal != 0 && !process.stop.must_end_well;
-  if (message.word != Word::kFail || process.evidence.complaint || process.blamed || stopped)
-    return;
+  if (process.evidence.complaint || process.blamed || stopped) return;
   process.evidence.complaint = printable(message.reason, 1000);
   process.evidence.complaint_due = now + kComplaintWait;
   out_.emplace_back(action::ReadOutput{process.id()});
@@ -249,6 +252,7 @@ void ProcessSet::on(Time /*now*/, const event::SidecarReady& /*event*/) { awaits
 void ProcessSet::on(Time /*now*/, const event::BootstrapRequest& event) {
   LocalProcess& process = at(event.process);
   auto abort = bootstrap_ ? bootstrap_->handle(event.process, event.line, out_) : std::nullopt;
+  if (abort) process.evidence.said_fail = true;
   if (!abort || process.blamed || process.stop.signal != 0) return;
   process.evidence.abort = std::move(abort);
   out_.emplace_back(action::ReadOutput{process.id()});
@@ -276,9 +280,9 @@ void ProcessSet::pass_fence(const Fence& fence) {
   if (bootstrap_) bootstrap_->pass(fence, out_);
 }
 
-void ProcessSet::inspect(Time now) {
+void ProcessSet::inspect(Time now, Duration hang_limit) {
   halted_ = true;
-  hangs_.inspect(now, out_);
+  hangs_.inspect(now, hang_limit, out_);
 }
 
 void ProcessSet::respawn(Time now, const Respawn& respawn) {

@@ -47,7 +47,7 @@ class ProcessSet {
 
   void respawn(Time now, const Respawn& respawn);
   void pass_fence(const Fence& fence);
-  void inspect(Time now);
+  void inspect(Time now, Duration hang_limit);
   HangWatch& hangs() { return hangs_; }
 
   /// Something has failed: from now on, it keeps the evidence on every process up to date.
@@ -67,6 +67,7 @@ class ProcessSet {
   void describe(NodeState& state) const;
   void describe(Report& report) const;
 
+  bool halted() const { return halted_; }
   bool anything_alive() const { return std::ranges::any_of(processes_, &LocalProcess::alive); }
   std::vector<ProcessRecord> records() const;
   Progress progress() const;

@@ -11,7 +11,7 @@
 
 namespace psrun {
 
-constexpr int kProtocolVersion = 5;
+constexpr int kProtocolVersion = 6;
 
 /// How long a dropped connection may stay down before the peer counts as killed.
 constexpr Duration kReconnectWait = 2s;
@@ -90,6 +90,23 @@ struct Fence {
   std::vector<std::pair<std::string, std::string>> entries;
 };
 
+/// The end of one life of a trainer or a server, of which their peers are told.
+struct Departure {
+  enum class How : std::uint8_t { kRestarting, kFinished, kGone };
+
+  ProcessId process = kNoProcess;
+  int restart_count = 0;
+  How how = How::kGone;
+
+  bool operator==(const Departure&) const = default;
+};
+
+/// The last of an attempt's departures, back to the first that some node is not known to have.
+struct DepartureNews {
+  int total = 0;
+  std::vector<Departure> latest;
+};
+
 /// The scripts and interpreters that a node would run, each with what tells its versions apart.
 struct Programs {
   JobDescription versions;
@@ -132,6 +149,7 @@ struct NodeState {
       roles_up;          ///< Of those that others wait for: its own are ready or have exited 0.
   int seating = 0;       ///< The one that its offer is for.
   bool cut_off = false;  ///< Its lease has run out.
+  int departures = 0;    ///< Of its own processes.
 
   bool operator==(const NodeState&) const = default;
 };
@@ -155,6 +173,8 @@ struct Report {
   std::int64_t first_milestone = 0;   ///< How many came before these.
   std::vector<Milestone> milestones;  ///< Those that the coordinator is not known to have.
   std::optional<Pledge> pledge;
+  std::vector<Departure> departures;  ///< Its own, unless the coordinator is known to have them.
+  int departures_heard = 0;           ///< Of the whole job's.
 };
 
 /// Within an attempt, orders only ever move down this list.
@@ -208,11 +228,15 @@ struct Directive {
   std::optional<Grant> grant;
   std::shared_ptr<const Handover> handover;
   std::shared_ptr<const History> annals;  ///< From the first attempt. They are seldom renewed.
+  std::shared_ptr<const DepartureNews> departures;
+  int departures_heard = 0;     ///< Of the node's own.
+  bool failures_stand = false;  ///< No more will be answered by a Respawn, and peers may know.
+  Duration hang_limit{};        ///< With kInspect: the one that was passed.
 };
 
 // What follows, up to Question, is the public format of PSRUN_HEALTH.
 
-enum class Word : std::uint8_t { kReady, kBeat, kProgress, kFail, kTables, kWarn };
+enum class Word : std::uint8_t { kReady, kBeat, kProgress, kFail, kTables, kWarn, kDisk };
 
 /// Of all of one server's tables.
 struct TableUsage {
@@ -229,6 +253,7 @@ struct RoleMessage {
   Progress progress;
   std::string reason;
   TableUsage tables;
+  bool is_final = false;  ///< Of a failure: a restart of this process alone cannot help.
 };
 
 /// From psctl.

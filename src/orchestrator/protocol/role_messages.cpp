@@ -36,15 +36,18 @@ TableUsage tables_in(const Json& message) {
 RoleMessage read_word(const Json& message) {
   static const std::map<std::string, Word> words = {
       {"ready", Word::kReady}, {"beat", Word::kBeat},     {"progress", Word::kProgress},
-      {"fail", Word::kFail},   {"tables", Word::kTables}, {"warn", Word::kWarn}};
+      {"fail", Word::kFail},   {"tables", Word::kTables}, {"warn", Word::kWarn},
+      {"disk", Word::kDisk}};
   const Word word = words.at(message.at("type"));
+  const bool has_reason = word == Word::kFail || word == Word::kWarn || word == Word::kDisk;
   return {.name = message.at("name"),
           .restart_count = whole_number<int>(message, "restart_count"),
           .wants_answer = word == Word::kFail || message.contains("ack"),
           .word = word,
           .progress = word == Word::kProgress ? progress_in(message) : Progress(),
-          .reason = word == Word::kFail || word == Word::kWarn ? message.value("reason", "") : "",
-          .tables = word == Word::kTables ? tables_in(message) : TableUsage()};
+          .reason = has_reason ? message.value("reason", "") : "",
+          .tables = word == Word::kTables ? tables_in(message) : TableUsage(),
+          .is_final = message.contains("final") && message["final"] == true};
 }
 
 Question read_question(const Json& message) {

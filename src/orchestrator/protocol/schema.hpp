@@ -20,11 +20,11 @@ using namespace reason;
 
 PSRUN_FIELDS(Report, protocol, node, sequence, state, hello, offer, ending, failures, closing,
              left_early, findings, records, fence, progress, quiet, first_milestone, milestones,
-             pledge)
+             pledge, departures, departures_heard)
 PSRUN_FIELDS(Directive, protocol, refusal, leader, run, job_id, sequence, heard, position, attempt,
              order, missing, plan, cause, restarting, respawns, fence, progress, quiet, outcome,
              milestones_heard, debugging, roles_up, restarts_used, seating, standby, grant,
-             handover, annals)
+             handover, annals, departures, departures_heard, failures_stand, hang_limit)
 PSRUN_FIELDS(Beacon, node, endpoint, run, edition, ballot, claim, stamp, backs, backed_endpoint,
              echo, leases_left, farewell, handover)
 PSRUN_FIELDS(Relay, from, to, asker, question, answer)
@@ -34,6 +34,8 @@ PSRUN_FIELDS(Cause, kind, status, reason, host, process, life, name, pid, exit, 
              standing, suspicion, candidates, left_early, note)
 PSRUN_FIELDS(Chronicle, attempts_begun, restarts_used, first_began, last_began, plan, planned_nodes,
              history_from, history, work_done, final_cause, outcome)
+PSRUN_FIELDS(Departure, process, restart_count, how)
+PSRUN_FIELDS(DepartureNews, total, latest)
 PSRUN_FIELDS(Edition, term, version)
 PSRUN_FIELDS(ExitStatus, code, signal)
 PSRUN_FIELDS(Fence, epoch, entries)
@@ -49,7 +51,7 @@ PSRUN_FIELDS(NodePosition, rank, of)
 PSRUN_FIELDS(NodeState, attempt, offered, has_plan, awaited_done, all_exited, trainers_gone, gone,
              examined, closing, closed_first, left_early, inspected, bootstrapped, knows_cause,
              wants_end, wants_kill, finished, failures_seen, fence_entered, fence_passed, debugging,
-             roles_up, seating, cut_off)
+             roles_up, seating, cut_off, departures)
 PSRUN_FIELDS(Offer, address, name, ports, meeting_port, log_dir)
 PSRUN_FIELDS(Outcome, job_id, cause, attempts, elapsed, records, stuck, history)
 PSRUN_FIELDS(Pledge, leader, edition, stamp, echo)
@@ -66,7 +68,7 @@ PSRUN_FIELDS(Aborted, call, code)
 PSRUN_FIELDS(CutShort, grace)
 PSRUN_FIELDS(Deserted, missing_call)
 PSRUN_FIELDS(Disagreement, node, setting, on_leader, on_node)
-PSRUN_FIELDS(Failed, complaint, while_stopping, out_of_memory)
+PSRUN_FIELDS(Failed, complaint, while_stopping, out_of_memory, is_final)
 PSRUN_FIELDS(Frozen)
 PSRUN_FIELDS(Killed)
 PSRUN_FIELDS(LeaderHeldUp, lasted)
@@ -88,6 +90,7 @@ PSRUN_FIELDS(RankTaken, node, rank, holder)
 PSRUN_FIELDS(Stalled, limit, silent, beats)
 PSRUN_FIELDS(Stopped, source, on)
 PSRUN_FIELDS(Stranger)
+PSRUN_FIELDS(StuckOnDisk, operation, lasted)
 PSRUN_FIELDS(TimedOut, limit, missing, still_running)
 PSRUN_FIELDS(TooMany, node, size)
 PSRUN_FIELDS(Trouble, error, on)
@@ -103,6 +106,9 @@ constexpr auto names(Order /*any*/) {
 }
 constexpr auto names(Claim /*any*/) { return std::array{"none", "candidate", "leader"}; }
 constexpr auto names(Standby /*any*/) { return std::array{"no", "spare", "set_aside"}; }
+constexpr auto names(Departure::How /*any*/) {
+  return std::array{"restarting", "finished", "gone"};
+}
 constexpr auto names(Standing /*any*/) {
   return std::array{"no_sign", "lost_peer",    "partly_lost",
                     "closed",  "partly_first", "closed_first"};

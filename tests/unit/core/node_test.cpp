@@ -99,13 +99,34 @@ TEST_F(ProcessSetTest, Status143IsAFailureOnlyBeforeTheWorkIsDone) {
 
 TEST_F(ProcessSetTest, AStackDumpIsNoSignOfLife) {
   spec_.timeouts.stall = 2s;
-  set_.inspect(3s);
+  set_.inspect(3s, 2s);
   set_.on(3s, event::Printed{kTrainer});
   set_.on(3s, event::Inspected{{{kServer, "S"}, {kTrainer, "S"}}});
   Report report;
   set_.describe(report);
   ASSERT_EQ(report.findings.size(), 1U);
   EXPECT_EQ(report.findings[0].silent, 3s);
+}
+
+TEST_F(ProcessSetTest, WorkOnADiskIsNoSignOfLifeAndCountsFromItsLastBreak) {
+  spec_.timeouts.stall = 4s;
+  const auto say = [&](Time now, const char* name, const char* operation) {
+    set_.on(now, event::RoleSent{"", {.name = name, .word = Word::kDisk, .reason = operation}});
+  };
+  say(1s, "pserver.0", "writing a");
+  say(3s, "pserver.0", "writing b");
+  say(0s, "trainer.0", "reading c");
+  say(3s, "trainer.0", "");
+  say(3s, "trainer.0", "reading d");
+  set_.inspect(4s, 4s);
+  set_.on(4s, event::Inspected{{{kTrainer, "D"}, {kServer, "S"}}});
+  Report report;
+  set_.describe(report);
+  ASSERT_EQ(report.findings.size(), 2U);
+  const auto stuck = std::get<reason::StuckOnDisk>(report.findings[0].cause.reason);
+  EXPECT_EQ(stuck.operation, "writing b");
+  EXPECT_EQ(stuck.lasted, 3s);
+  EXPECT_EQ(std::get<reason::Stalled>(report.findings[1].cause.reason).silent, 4s);
 }
 
 TEST_F(ProcessSetTest, AMessageFromAnEarlierLifeIsIgnored) {

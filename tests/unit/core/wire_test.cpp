@@ -35,7 +35,7 @@ TEST(Wire, KeepsCommandsExactAndMakesOtherTextHarmless) {
 
 TEST(Wire, NamesItsFields) {
   const std::string bytes = encode(full_report());
-  for (const char* piece : {R"("protocol":5)", R"("gone":true)", R"("kind":"trouble")",
+  for (const char* piece : {R"("protocol":6)", R"("gone":true)", R"("kind":"trouble")",
                             R"("reason":{"Failed":{"complaint":"why"}})"}) {
     EXPECT_TRUE(contains(bytes, piece)) << piece << " in " << bytes;
   }

@@ -1,0 +1,60 @@
+#include "orchestrator/node/departure_log.hpp"
+
+namespace psrun {
+namespace {
+
+using How = Departure::How;
+
+/// Nothing while it runs, may yet start, or has failed with the consequence still open.
+std::optional<How> departure_of(const LocalProcess& process, bool failures_stand, bool halted) {
+  // A wrapper dies of SIGTERM at once, while the program under it may still be saving.
+  const bool being_stopped =
+      process.alive() && process.stop.signal != 0 && !process.stop.main_ended;
+  if (process.running() || being_stopped) return std::nullopt;
+  if (process.record.tolerated) return How::kFinished;
+  const bool restart_due = process.granted_life > process.life;
+  if (restart_due || process.phase == LocalProcess::Phase::kPending) {
+    if (halted && failures_stand) return How::kGone;
+    return restart_due ? std::optional(How::kRestarting) : std::nullopt;
+  }
+  if (process.blamed) return failures_stand ? std::optional(How::kGone) : std::nullopt;
+  const bool well = process.record.exit == ExitStatus() && !process.evidence.said_fail;
+  return well ? How::kFinished : How::kGone;
+}
+
+}  // namespace
+
+void DepartureLog::observe(const ProcessSet& processes, bool failures_stand) {
+  for (const LocalProcess& process : processes.all()) {
+    const std::optional<How> how = departure_of(process, failures_stand, processes.halted());
+    if (!how) continue;
+    const Departure departure{process.id(), process.record.restarts, *how};
+    if (ledger_.add(departure) && nodes_ > 1) own_.push_back(departure);
+  }
+}
+
+void DepartureLog::hear(const Directive& directive) {
+  own_heard_ = std::clamp(directive.departures_heard, 0, static_cast<int>(own_.size()));
+  if (!directive.departures) return;
+  heard_ = directive.departures->total;
+  for (const Departure& departure : directive.departures->latest) ledger_.add(departure);
+}
+
+void DepartureLog::lose_other_nodes() {
+  for (int rank = 0; rank < nodes_; ++rank) {
+    if (rank != rank_) ledger_.give_up_on(rank);
+  }
+}
+
+void DepartureLog::write(Actions& out) {
+  if (written_ == ledger_.size()) return;
+  out.emplace_back(
+      action::WriteDepartures{ledger_.after_first(std::exchange(written_, ledger_.size()))});
+}
+
+void DepartureLog::describe(Report& report) const {
+  report.departures.assign(own_.begin() + own_heard_, own_.end());
+  report.departures_heard = heard_;
+}
+
+}  // namespace psrun

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "orchestrator/departure_ledger.hpp"
+#include "orchestrator/node/process_set.hpp"
+
+namespace psrun {
+
+/// What a node tells its processes of their peers' ends, during one attempt. It sees the ends of
+/// its own and reports them, and hears of the others from the leader.
+class DepartureLog {
+ public:
+  /// The plan must outlive it.
+  DepartureLog(const JobSpec& spec, const Plan& plan, int rank, int attempt)
+      : ledger_(spec, plan, attempt), rank_(rank), nodes_(static_cast<int>(plan.roster.size())) {}
+
+  /// Until `failures_stand`, a process that has failed may yet be restarted or tolerated.
+  void observe(const ProcessSet& processes, bool failures_stand);
+  void hear(const Directive& directive);
+  void lose_other_nodes();
+
+  /// Asks for the lines that the file lacks.
+  void write(Actions& out);
+
+  void describe(NodeState& state) const { state.departures = static_cast<int>(own_.size()); }
+  void describe(Report& report) const;
+
+ private:
+  DepartureLedger ledger_;
+  const int rank_;
+  const int nodes_;
+  std::vector<Departure> own_;  ///< Only if there are other nodes to tell.
+  int own_heard_ = 0;           ///< By the leader.
+  int heard_ = 0;               ///< From the leader.
+  int written_ = 0;
+};
+
+}  // namespace psrun
