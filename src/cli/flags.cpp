@@ -67,6 +67,7 @@ std::vector<FlagGroup> own_flags() {
     {"control_port", port(&ClusterSpec::control_port), "the leader's health channel (default 6169)"},
     {"interface", text("NAME", &ClusterSpec::interface), "the network interface whose address is advertised"},
     {"secret_file", {"FILE"}, "the job's secret; or set PSRUN_SECRET"},
+    {"trust_network", on_off(&ClusterSpec::trust_network), "for a closed network: admit any node without a secret, and give servers no key", {}, Flag::kNodesMustAgree},
     {"join_timeout", flag::time(&Timeouts::join, 1ms), "how long to wait for all nodes (default 5m, or the platform's)"},
     {"node_timeout", flag::time(&Timeouts::node, 100ms), "silence after which a node is lost (default 30)", {}, Flag::kNodesMustAgree},
   }}, {"Platforms", platform_flags()}, {"", {

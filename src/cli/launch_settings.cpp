@@ -11,7 +11,6 @@
 namespace psrun {
 namespace {
 
-constexpr std::size_t kMaxSecretBytes = 64 << 10;
 constexpr std::size_t kMaxJobIdBytes = 200;
 
 /// Enough for the names of the libraries that a program needs, which come before its code.
@@ -144,24 +143,6 @@ Strings read_launch(Settings settings, const JobFile& file, const Strings& progr
   launch.console = read_console(settings, launch);
   resolve_commands(settings, program.empty() ? file.command : program, launch);
   return warnings_about(settings, spec, launch.machine);
-}
-
-std::string read_secret(const Settings& settings, const Environment& environment) {
-  const std::string path = settings.text("secret_file");
-  if (!settings.has("secret_file")) return std::string(trim(value_or(environment, "PSRUN_SECRET")));
-  // Not read as text: random bytes make a good secret.
-  const std::optional<std::string> content = read_file(path, kMaxSecretBytes);
-  if (!content) {
-    const std::string why = errno_text(errno);
-    throw settings.error("secret_file", cat("cannot read ", shell_quote(path), ": ", why));
-  }
-  std::string_view secret = *content;
-  if (secret.starts_with("\xEF\xBB\xBF")) secret.remove_prefix(3);
-  if (trim(secret).empty()) {
-    throw settings.error("secret_file",
-                         shell_quote(path) + " is empty; fill it with `openssl rand -hex 32`");
-  }
-  return replace_all(trim(secret), "\r\n", "\n");
 }
 
 }  // namespace psrun

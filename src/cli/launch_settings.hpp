@@ -19,9 +19,6 @@ Strings read_launch(Settings settings, const JobFile& file, const Strings& progr
 /// Gives each role the words that start it. PROGRAM is for those that have no command yet.
 void resolve_commands(const Settings& settings, const Strings& program, LaunchConfig& launch);
 
-/// From --secret_file or PSRUN_SECRET. Empty if there is neither.
-std::string read_secret(const Settings& settings, const Environment& environment);
-
 /// Places the roles, and finds the cluster that they run on. Commands are left as they were typed.
 void read_roles(const Settings& settings, const JobFile& file, const Platform& platform,
                 const Machine& machine, JobSpec& spec);

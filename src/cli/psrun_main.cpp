@@ -4,6 +4,7 @@
 #include "cli/dry_run.hpp"
 #include "cli/flags.hpp"
 #include "cli/launch_settings.hpp"
+#include "cli/secret.hpp"
 #include "logging/messages.hpp"
 #include "report/report.hpp"
 #include "runtime/child_launcher.hpp"
@@ -93,7 +94,7 @@ class Psrun {
       if (launch_.trouble) throw Error(*launch_.trouble);
       return print(format_dry_run(launch_));
     }
-    if (!launch_.in_fanout) launch_.secret = read_secret(settings_, launch_.machine.environment);
+    if (!launch_.in_fanout) read_secret(settings_, launch_);
     run_node(launch_);
   }
 

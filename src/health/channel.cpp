@@ -42,6 +42,7 @@ struct Channel::Sockets {
   std::size_t max_from_leader = 0;
   ChannelKeys keys{};
   std::string leader_address;
+  std::string source;  ///< What ZeroMQ wants before an endpoint, to bind this side.
   std::unordered_map<int, std::string> route_by_fd;
   bool answered_role = false;
   bool has_led = false;
@@ -92,6 +93,8 @@ void Channel::lead() {
 
 void Channel::use_keys(const ChannelKeys& keys) { sockets_->keys = keys; }
 
+void Channel::dial_from(const std::string& address) { sockets_->source = address + ":0;"; }
+
 int Channel::listen(const std::string& address, int port) {
   Sockets& s = *sockets_;
   if (!s.zap_handler) {
@@ -118,7 +121,7 @@ std::unique_ptr<Watched> Channel::Sockets::dial(bool spare_line) {
       context, zmq::socket_type::dealer,
       ZMQ_EVENT_DISCONNECTED | ZMQ_EVENT_HANDSHAKE_SUCCEEDED | ZMQ_EVENT_HANDSHAKE_FAILED_AUTH |
           ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL | ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL);
-  connect(line->socket, leader_address, keys, spare_line ? 250 : 1000);
+  connect(line->socket, source + leader_address, keys, spare_line ? 250 : 1000);
   return line;
 }
 
@@ -219,7 +222,8 @@ void Channel::Sockets::read_nodes(std::vector<Arrival>& arrivals) {
     if (zap_handler) read_dropped_nodes(arrivals);
     if (!received) return;
     if (received->fd >= 0) route_by_fd[received->fd] = received->route;
-    arrivals.push_back({Kind::kFromNode, std::move(received->route), std::move(received->bytes)});
+    arrivals.push_back({Kind::kFromNode, std::move(received->route), std::move(received->bytes),
+                        std::move(received->peer)});
   }
 }
 

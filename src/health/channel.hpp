@@ -23,6 +23,7 @@ struct Arrival {
   Kind kind;
   std::string route;
   std::string bytes;
+  std::string peer;  ///< The address that a node's message came from. Empty: from this process.
 };
 
 /// The health channel: moves bytes between roles, nodes and the leader. Sending never blocks; what
@@ -39,6 +40,9 @@ class Channel {
 
   /// For all connections to other nodes.
   void use_keys(const ChannelKeys& keys);
+
+  /// Lines to the leader then come from this address, whichever the kernel would choose.
+  void dial_from(const std::string& address);
 
   /// Lets in those who have the keys. Gives the port, any free one for 0, or 0 if it is in use.
   int listen(const std::string& address, int port);

@@ -3,7 +3,10 @@
 #include <sodium.h>
 #include <zmq.h>
 
+#include <algorithm>
+
 #include "base/error.hpp"
+#include "base/files.hpp"
 #include "base/text.hpp"
 
 namespace psrun {
@@ -30,8 +33,9 @@ ChannelKeys derive_keys(std::string_view secret, std::string_view job) {
   return keys;
 }
 
-std::string derive_server_key(std::string_view secret, std::string_view job) {
-  const Key key = derive("psrun servers", secret, job);
+std::string random_server_key() {
+  Key key{};
+  std::ranges::copy(from_hex(random_hex(2 * key.size())), key.begin());
   std::array<char, 41> text{};
   return zmq_z85_encode(text.data(), key.data(), key.size());
 }

@@ -15,8 +15,7 @@ struct ChannelKeys {
 /// `job` keeps apart jobs that have the same secret, or none.
 ChannelKeys derive_keys(std::string_view secret, std::string_view job);
 
-/// The CURVE secret key that roles get, as Z85. Neither the secret nor the channel's keys follow
-/// from it.
-std::string derive_server_key(std::string_view secret, std::string_view job);
+/// A CURVE secret key for the roles, as Z85.
+std::string random_server_key();
 
 }  // namespace psrun

@@ -76,6 +76,7 @@ std::optional<Received> receive_frames(zmq::socket_t& socket, bool routed, std::
   } while (frame.more());
   if (size > limit) received.bytes.clear();
   received.fd = zmq_msg_get(frame.handle(), ZMQ_SRCFD);
+  if (const char* peer = zmq_msg_gets(frame.handle(), "Peer-Address")) received.peer = peer;
   return received;
 }
 

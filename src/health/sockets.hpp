@@ -29,6 +29,7 @@ struct Received {
   std::string route;
   std::string bytes;  ///< Empty if it was over the limit.
   int fd = -1;
+  std::string peer;  ///< The address that a TCP connection comes from.
 };
 
 std::optional<Received> receive_frames(zmq::socket_t& socket, bool routed, std::size_t limit);

@@ -26,6 +26,7 @@ struct Tick {};
 struct Reported {
   Route route;
   Report report;
+  std::string peer;  ///< The address that it really came from. Empty: from this process.
 };
 /// A follower's connection closed. It may be dead, or may be back in a moment.
 struct RouteDropped {
@@ -230,6 +231,7 @@ struct Prepare {
   int attempt;
   std::string name;
   NodeId run;
+  std::string server_key;
 };
 /// For this node's trainers and servers to read. Answered only by Trouble.
 struct WriteDepartures {

@@ -31,13 +31,14 @@ struct RoleWarns { std::string name; std::string text; };
 struct NewLeader { std::string endpoint; };  // Empty: this node.
 struct JobExists {};
 struct Spare {};
+struct TurnedAway { std::string address; };
 struct SetAside { std::string node; };
 
 using JobEvent = std::variant<Waiting, KeysRefused, CutOff, StopBegun, WorkDone, ServersLeft,
                               ProcessPaused, GraceOver, Unkillable, JobRestart, ProcessRestart,
                               ProgramDiffers, Tolerated, HeldBack, AtBreakpoint, Resizing, Resized,
                               LastCall, NodeCannotRun, Spare, SetAside, RoleWarns, NewLeader,
-                              JobExists>;
+                              JobExists, TurnedAway>;
 // clang-format on
 
 }  // namespace job_event

@@ -11,7 +11,7 @@ Launcher::Launcher(const JobSpec& spec, const NodeIdentity& identity, const std:
   if (spec.cluster.elastic()) {
     election_.emplace(spec, identity, id, now, out_);
   } else if (identity.leads) {
-    coordinator_.emplace(spec, identity.id, id, now, out_);
+    coordinator_.emplace(spec, identity, id, now, out_);
   }
 }
 

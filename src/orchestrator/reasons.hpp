@@ -44,7 +44,7 @@ struct NoSuchProcess { std::string name; };
 struct TimedOut { Duration limit{}; MissingNodes missing; Strings still_running; };
 struct Unresolved { Duration limit{}; Strings names; };
 struct NotJoined { Duration limit{}; MissingNodes missing; int port = 0; bool again = false; };
-struct NoAnswer { Duration limit{}; std::string leader; bool job_limit = false; };
+struct NoAnswer { Duration limit{}; std::string leader; bool job_limit = false; std::string home_secret; };
 struct NodeLost { std::optional<Duration> silence; };  // Without silence, its connection closed.
 struct LeaderHeldUp { Duration lasted{}; };
 struct Unkillable { int pid = 0; };
@@ -65,12 +65,13 @@ struct NoSuchRank { std::string node; int rank = 0; };
 struct RankTaken { std::string node; int rank = 0; std::string holder; };
 struct TooMany { std::string node; int size = 0; };
 struct Stranger {};
+struct Unlisted { std::string address; };
 
 using Reason = std::variant<Trouble, NotStarted, Failed, Aborted, Deserted, NotReady, Stalled, Frozen, CutShort,
                             Stopped, Killed, NoTrainer, NoSuchProcess, TimedOut, Unresolved, NotJoined, NoAnswer,
                             NodeLost, LeaderHeldUp, Unkillable, LeaderLost, OtherProtocol, Disagreement,
                             OtherProgram, NoSuchRank, RankTaken, TooMany, Stranger, NodeLeaving, NodesArrived,
-                            LedElsewhere, StuckOnDisk>;
+                            LedElsewhere, StuckOnDisk, Unlisted>;
 // clang-format on
 
 }  // namespace reason

@@ -82,6 +82,8 @@ struct ClusterSpec {
   std::optional<int> rank;              ///< This node's, when it was given.
   std::string own_host;                 ///< This node's name or address, when it was given.
   std::string interface;
+  bool trust_network = false;
+  std::string home_secret;  ///< The file that the secret came from, if the user gave none.
 
   bool alone() const { return node_count == 1; }
   bool elastic() const { return min_nodes > 0; }

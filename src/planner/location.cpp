@@ -32,7 +32,12 @@ class Locator {
                             " is not an address of this machine, which has ", own_addresses(),
                             "; correct --node_ip or --rank"));
     }
-    return complete(rank, rank == 0 ? Location::Leads::kYes : Location::Leads::kNo, address, name);
+    Location location =
+        complete(rank, rank == 0 ? Location::Leads::kYes : Location::Leads::kNo, address, name);
+    for (const std::string& host : cluster_.hosts)
+      location.listed_addresses.push_back(reachable(host));
+    if (is_local(reachable(name))) location.own_listed = reachable(name);
+    return location;
   }
 
   Location from_leader_address() const {

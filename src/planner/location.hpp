@@ -31,6 +31,10 @@ struct Location {
   std::string name;
   std::string interface;
   std::string leader_address;  ///< To bind or to connect to. Empty if it does not resolve.
+
+  // Only with a list of hosts.
+  Strings listed_addresses;  ///< By rank.
+  std::string own_listed;    ///< Empty if it is not on this machine, as behind NAT.
 };
 
 Strings hosts_to_resolve(const ClusterSpec& cluster);

@@ -122,7 +122,7 @@ Environment process_variables(const AttemptContext& context, const PlannedProces
 }
 
 std::string server_key_file(const AttemptContext& context) {
-  const bool needed = !context.spec.cluster.alone() && !context.of_role(kServerRole).empty();
+  const bool needed = !context.spec.cluster.trust_network && !context.of_role(kServerRole).empty();
   return needed ? context.private_dir + "/server.key" : "";
 }
 

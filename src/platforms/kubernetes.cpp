@@ -92,7 +92,7 @@ bool present(const PlatformQuery& query) {
 }
 
 Platform describe(const PlatformQuery& query) {
-  Platform platform{.name = "kubernetes", .grace_after_request = kGrace};
+  Platform platform{.name = "kubernetes", .grace_after_request = kGrace, .fresh_homes = true};
   const std::string path = query.flags.text("termination_log", "/dev/termination-log");
   const bool writes = !query.flags.boolean("dry_run");
   try {

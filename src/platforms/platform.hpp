@@ -42,6 +42,7 @@ struct Platform {
   std::optional<Duration> grace_after_request;  ///< Unless --grace is given.
   bool plain_console = false;                   ///< No colour and no live line, even on a terminal.
   bool stop_with_parent = false;  ///< What started psrun passes no signal on, but may die.
+  bool fresh_homes = false;       ///< Each node's home folder is its own, and goes with it.
 
   std::optional<Strings> gpus;  ///< Pretended ones, in place of the machine's.
   std::string log_links;        ///< A second log folder, of links, for psctl to find the job by.

@@ -46,6 +46,15 @@ std::string difference(const OtherProgram& r) {
              r.on_node, " on ", r.node);
 }
 
+constexpr std::string_view kAdmitOthers =
+    "give every node the same PSRUN_SECRET or, on a network that is closed to others, "
+    "--trust_network";
+
+std::string copy_secret(const std::string& home_secret) {
+  return around("; no secret was given, so copy ~/.config/psrun/secret from the leader's host to ",
+                home_secret, " here");
+}
+
 struct ReasonWords {
   const Cause& cause;
 
@@ -109,7 +118,8 @@ struct ReasonWords {
   auto operator()(const NoAnswer& r) const {
     return cat("the leader at ", r.leader, " did not answer within ",
                limit(r.job_limit ? "--timeout" : "--join_timeout", r.limit),
-               "; check that it runs with the same secret and --job_id, and that its port is open");
+               "; check that it runs with the same secret and --job_id, and that its port is open",
+               copy_secret(r.home_secret));
   }
   auto operator()(const NodeLost& r) const {
     return cat("lost the node ", cause.host, ": ", loss(r.silence));
@@ -167,6 +177,12 @@ struct ReasonWords {
     return cat(r.node, " is one node too many: the job already has its ", r.size);
   }
   auto operator()(Stranger) const { return cat("the leader does not know this node"); }
+  auto operator()(const Unlisted& r) const {
+    return cat(
+        "the leader has no secret, so it admits only its listed hosts, and this node's "
+        "connection comes from ",
+        r.address);
+  }
 };
 
 struct EventWords {
@@ -180,9 +196,16 @@ struct EventWords {
     return info("waiting for ", e.missing ? who(*e.missing) : leader);
   }
   Notice operator()(job_event::KeysRefused) const {
-    return warning(leader,
-                   " refuses this node's keys: its secret or --job_id differs, or another program "
-                   "has that port; still trying");
+    return warning(leader, " refuses this node's keys: its secret",
+                   spec.cluster.elastic() ? ", --trust_network" : "",
+                   " or --job_id differs, or another program has that port",
+                   copy_secret(spec.cluster.home_secret),
+                   spec.cluster.home_secret.empty() ? "" : " and start again", "; still trying");
+  }
+  Notice operator()(const job_event::TurnedAway& e) const {
+    return warning("turned away a node at ", e.address,
+                   ", which is no listed host; if it is yours, list it by that address, or ",
+                   kAdmitOthers);
   }
   Notice operator()(const job_event::ProgramDiffers& e) const {
     return warning(difference(e.difference));
@@ -308,6 +331,8 @@ std::string remedy_of(const Cause& cause) {
   if (std::holds_alternative<OtherProgram>(cause.reason))
     return "make it the same on every host (psrun copies nothing), or give "
            "--allow_different_programs";
+  if (std::holds_alternative<Unlisted>(cause.reason))
+    return cat("list this host by that address on every node, or ", kAdmitOthers);
   if (std::holds_alternative<Unresolved>(cause.reason))
     return "check the spelling and the DNS, or raise --join_timeout";
   return "";

@@ -115,12 +115,12 @@ class EventLoop {
   }
 
   void receive(const Arrival& arrival) {
-    const auto& [kind, route, bytes] = arrival;
+    const auto& [kind, route, bytes, peer] = arrival;
     switch (kind) {
       case Arrival::Kind::kFromNode: {
         auto message = decode_from_node(bytes, launch_.spec);
         if (auto* report = std::get_if<Report>(&message))
-          deliver(event::Reported{route, std::move(*report)});
+          deliver(event::Reported{route, std::move(*report), peer});
         if (auto* relay = std::get_if<Relay>(&message)) deliver(event::RelayPassing{route, *relay});
         if (auto* beacon = std::get_if<Beacon>(&message)) deliver(event::Beaconed{route, *beacon});
         return;
@@ -263,7 +263,7 @@ class EventLoop {
     if (launch_.spec.cluster.elastic() && !node().leads()) recorder_.follow();
     if (!std::exchange(introduced_, true) && speaks_for_job() && log::shows_info())
       resources_.console.say(introduction(context));
-    host_.prepare(std::move(context));
+    host_.prepare(std::move(context), request.server_key);
   }
 
   const LaunchConfig& launch_;

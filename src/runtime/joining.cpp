@@ -49,17 +49,25 @@ std::optional<Cause> await_names(const Resolver& resolver, const JobSpec& spec,
   return std::nullopt;
 }
 
+/// Without a secret, anyone can work out the channel's keys.
+Gate gate_of(const LaunchConfig& launch, const Location& location) {
+  if (!launch.secret.empty() || launch.spec.cluster.trust_network) return {};
+  return {true, {location.listed_addresses.begin(), location.listed_addresses.end()}};
+}
+
 /// Says whether this node has the leader's port.
-bool open_channel(LaunchConfig& launch, const Location& location, Channel& channel) {
+bool open_channel(LaunchConfig& launch, const Location& location, const Gate& gate,
+                  Channel& channel) {
   const ClusterSpec& cluster = launch.spec.cluster;
   if (cluster.alone()) {
     channel.lead();
     return true;
   }
-  if (launch.secret.empty()) {
-    log::info(
-        "no secret was given: the channel's keys come from the job's id and port, which "
-        "keeps stray jobs apart but is not a secret");
+  if (gate.keys_are_public) {
+    log::info(cat(
+        "no secret was given: the job's id and port are not a secret, so a free seat goes to ",
+        gate.addresses.empty() ? "whoever asks first" : "whoever asks first from a listed host"));
+    if (!location.own_listed.empty()) channel.dial_from(location.own_listed);
   }
   channel.use_keys(channel_keys(launch));
   const int port = cluster.control_port;
@@ -120,13 +128,16 @@ std::variant<NodeIdentity, Cause> join_job(LaunchConfig& launch, Channel& channe
   launch.machine.address = location.address;
   launch.machine.name = location.name;
   launch.machine.interface = location.interface;
-  const bool leads = open_channel(launch, location, channel);
+  const Gate gate = gate_of(launch, location);
+  const bool leads = open_channel(launch, location, gate, channel);
   NodeIdentity identity{.id = std::stoull("1" + random_hex(14), nullptr, 16),
                         .rank = leads && !cluster.elastic() ? 0 : location.rank,
                         .address = location.address,
                         .name = location.name,
                         .leads = leads,
-                        .programs = survey_programs(launch)};
+                        .programs = survey_programs(launch),
+                        .server_key = random_server_key(),
+                        .gate = gate};
   if (cluster.elastic()) {
     identity.endpoint =
         leads ? cat(location.leader_address, ":", cluster.control_port)

@@ -5,7 +5,6 @@
 
 #include <csignal>
 
-#include "health/keys.hpp"
 #include "logging/messages.hpp"
 #include "planner/frameworks/framework.hpp"
 #include "spawner/process_group.hpp"
@@ -21,11 +20,9 @@ constexpr Duration kGroupCheckInterval = 50ms;
 
 bool group_exists(pid_t leader) { return ::kill(-leader, 0) == 0; }
 
-void write_server_key(const AttemptContext& context, const std::string& secret) {
+void write_server_key(const AttemptContext& context, const std::string& key) {
   const std::string path = server_key_file(context);
   if (path.empty()) return;
-  const std::string key =
-      derive_server_key(secret, cat(context.spec.cluster.control_port, "/", context.job_id));
   const Fd file(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
   if (!file || write_all(file.get(), key) != key.size()) throw system_error("write " + path);
 }
@@ -71,14 +68,14 @@ Time ProcessHost::watch_ending_groups() {
   return group_check_at_;
 }
 
-void ProcessHost::prepare(AttemptContext context) {
+void ProcessHost::prepare(AttemptContext context, const std::string& server_key) {
   children_.clear();
   context_.emplace(std::move(context));
   no_input_ = Fd(::open("/dev/null", O_RDONLY | O_CLOEXEC));
   if (!no_input_) no_input_ = Pipe::open().read;
   connections_.reset(context_->plan.roster);
   memory_kills_seen_ = out_of_memory_kills();
-  write_server_key(*context_, launch_.secret);
+  write_server_key(*context_, server_key);
 
   Environment variables = shared_variables(
       *context_, launch_.platform.variables(context_->plan, context_->rank, context_->machine));

@@ -23,7 +23,7 @@ class ProcessHost {
               Deliver deliver);
 
   /// Begins an attempt. The context's plan must outlive it.
-  void prepare(AttemptContext context);
+  void prepare(AttemptContext context, const std::string& server_key);
 
   void spawn(const action::Spawn& request);
   void signal(const action::Signal& request);

@@ -126,9 +126,10 @@ class Lab:
         self.dir = folder
         self.runs = []
         self._mark = uuid.uuid4().hex
-        kept = ("HOME", "LANG", "ASAN_OPTIONS", "TSAN_OPTIONS", "UBSAN_OPTIONS")
+        kept = ("LANG", "ASAN_OPTIONS", "TSAN_OPTIONS", "UBSAN_OPTIONS")
         self.env = {name: os.environ[name] for name in kept if name in os.environ}
         self.env["PATH"] = f"{BUILD}/bin:{Path(sys.executable).parent}:/usr/sbin:/usr/bin:/bin"
+        self.env["HOME"] = str(folder)  # psrun may keep a secret there.
         self.env["PYTHONDONTWRITEBYTECODE"] = "1"
         self.env[MARK] = self._mark
 

@@ -1,6 +1,5 @@
-"""psrun's own servers: who is in the world, how they end, their key, and their figures."""
+"""psrun's own servers: who is in the world, how they end, and their figures."""
 
-import hashlib
 import json
 import os
 import signal
@@ -8,10 +7,9 @@ import sys
 
 import pytest
 from frameworks import JOBS, plan, refusal, variable
-from harness import BUILD, metrics, read, samples, status, wait_until
+from harness import BUILD, metrics, samples, status, wait_until
 from hosts import UNTIL_GO, Job
 from sagemaker_hosts import write_tree
-from zmq.utils import z85
 
 BUILTIN = "--builtin_servers"
 SERVER = [str(BUILD / "libexec/psrun/psrun-server")]
@@ -150,28 +148,6 @@ def test_a_killed_server_is_the_cause(lab, number):
     assert run.process.wait(60) != 0
     assert lab.result()["cause"]["process"] == "pserver.0"
     assert "victims   trainer.0, trainer.1" in run.err
-
-
-def test_all_nodes_get_one_key_that_is_written_nowhere_else(lab):
-    script = """
-        env; stat -c 'mode %a' $PSRUN_SERVER_KEY_FILE
-        cp $PSRUN_SERVER_KEY_FILE key.$PSRUN_NAME; echo $PSRUN_SERVER_KEY_FILE > path.$PSRUN_NAME
-    """
-    job = Job(lab, 2, "--job_id=j", "--log_level=debug")
-    job.start_all("sh", "-c", script, env={"PSRUN_SECRET": "hunter2"}).expect(0)
-    described = f"{job.port}/j"
-    text = f"psrun servers/{len(described)}/{described}hunter2"
-    key = z85.encode(hashlib.blake2b(text.encode(), digest_size=32).digest()).decode()
-    assert [read(path) for path in lab.dir.glob("key.*")] == [key] * 4
-    assert not any(os.path.exists(read(path).strip()) for path in lab.dir.glob("path.*"))
-    written = [read(path) for path in (*lab.dir.glob("logs*/*"), *lab.dir.glob("run*"))]
-    assert key not in "".join(written) and job.nodes[1].out.count("mode 600") == 2
-
-
-def test_one_node_or_no_server_needs_no_key(lab):
-    run = lab.psrun("env", env={"PSRUN_SERVER_KEY_FILE": "/outer/job"}).expect(0)
-    assert "PSRUN_NAME" in run.out and "PSRUN_SERVER_KEY_FILE" not in run.out
-    assert not variable(plan(lab, "--ips=a,b", "--server_num=0", "true"), "PSRUN_SERVER_KEY_FILE")
 
 
 def test_status_and_metrics_show_the_tables_of_all_nodes(lab):

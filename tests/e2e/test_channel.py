@@ -99,6 +99,21 @@ def test_garbage_with_the_right_keys_harms_nothing(lab):
     finish(lab, job)
 
 
+def test_a_full_job_takes_no_report_in_its_leaders_name(lab):
+    job = Job(lab, 2).run_script(f"echo $PSRUN_RUN_ID > id.$PSRUN_NAME; {UNTIL_GO}")
+    leader = int(wait_until(lambda: read(lab.dir / "id.trainer.1")), 16)
+    stop = {"kind": "stop_request", "status": 130}
+    messages = [{"node": node, "sequence": 1 << 60, "ending": stop} for node in (leader, 7)]
+    with client(job, key_pair("follower", job)) as dealer:
+        dealer.connect(f"tcp://127.0.0.1:{job.port}")
+        dealer.send_json({"protocol": 6, "beacon": {"node": leader, "farewell": stop}})
+        for message in messages:
+            dealer.send_json({"protocol": 6, **message})
+        answer = dealer.recv_json()
+    assert answer["refusal"] == {"Stranger": {}} and not answer["server_key"]
+    finish(lab, job)
+
+
 def test_garbage_oversize_frames_and_idle_connections_harm_nothing(lab):
     lab.let_freed_memory_go()
     job = Job(lab, 2).run_script(UNTIL_GO)

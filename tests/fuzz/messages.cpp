@@ -82,7 +82,7 @@ class Follower {
 bool reports(std::string_view input) {
   const JobSpec spec = job_on_two_nodes();
   Actions out;
-  Coordinator coordinator(spec, 1, "job", {}, out);
+  Coordinator coordinator(spec, {.id = 1}, "job", {}, out);
   DirectiveEncoder encoder;
   Time now{};
   const auto step = [&](const auto& event) {

@@ -4,6 +4,8 @@
 
 namespace psrun::sim {
 
+constexpr const char* kStranger = "stranger";
+
 Route World::route_of(int host) const { return cat(host, "/", hosts_[host].connection); }
 
 bool World::reaches(int from, int to) const {
@@ -43,9 +45,13 @@ World::Answer World::act(int host, const action::SendToLeader& send) {
             scenario_.through_wire
                 ? std::get<Message>(decode_from_node(encode(sent), scenario_.spec))
                 : sent;
-        using Arrival = std::conditional_t<std::is_same_v<Message, Report>, event::Reported,
-                                           event::RelayPassing>;
-        const auto arrival = std::make_shared<const Event>(Arrival{route_of(host), message});
+        const auto arrival = std::make_shared<Event>();
+        if constexpr (std::is_same_v<Message, Report>) {
+          *arrival =
+              event::Reported{route_of(host), message, host == leader ? "" : address_of(host)};
+        } else {
+          *arrival = event::RelayPassing{route_of(host), message};
+        }
         transmit(
             host, leader, [this, leader, arrival] { deliver(leader, *arrival); }, host);
       },
@@ -53,7 +59,30 @@ World::Answer World::act(int host, const action::SendToLeader& send) {
   return {};
 }
 
+/// It has the channel's keys and the run's id, and asks for a seat and for the job's end.
+void World::intrude() {
+  const Cause stop{Cause::Kind::kStopRequest, 130, reason::Stopped{kStranger}};
+  Report report{.node = ~0ULL,
+                .sequence = ~0ULL,
+                .hello = Hello{describe_job(scenario_.spec)},
+                .ending = stop};
+  deliver(0, event::Reported{kStranger, report, "10.9.9.9"});
+  const bool seats_taken = scenario_.story < Scenario::Story::kRecovery && hosts_[0].attempt >= 0;
+  if (seats_taken) deliver(0, event::Reported{kStranger, report, address_of(0)});
+  report.node = hosts_[0].id;
+  deliver(0, event::Reported{kStranger, report, address_of(0)});
+  deliver(0, event::RelayPassing{kStranger, {.question = Question{.what = "stop"}}});
+  deliver(0,
+          event::Beaconed{kStranger, {.node = report.node, .run = report.node, .farewell = stop}});
+}
+
 World::Answer World::act(int leader, const action::SendToNode& send) {
+  if (send.route == kStranger) {
+    const auto* answer = std::get_if<Directive>(&send.message);
+    referee_.expect(answer != nullptr && answer->refusal && answer->server_key.empty(),
+                    "a stranger hears nothing but a refusal");
+    return {};
+  }
   const int host = std::stoi(send.route);
   const bool on_call = send.route.ends_with("call");
   if (const auto* beacon = std::get_if<Beacon>(&send.message)) {

@@ -62,8 +62,10 @@ void Referee::ranked(int host, int rank) {
 void Referee::prepared(int host, const action::Prepare& request) {
   const int attempt = request.attempt;
   const Plan& plan = *request.plan;
-  if (run_ == 0) run_ = request.run;
+  if (run_ == 0) std::tie(run_, server_key_) = std::pair(request.run, request.server_key);
   expect(request.run == run_ && run_ != 0, "a run has one id, under every leader", host);
+  expect(request.server_key == server_key_ && !server_key_.empty(), "a run has one server key",
+         host);
   narrate(now_, host, cat("attempt ", attempt));
   const JobSpec& spec = scenario_.spec;
   expect(attempt > hosts_[host].attempt, "an attempt begins once", host);

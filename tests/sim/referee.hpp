@@ -111,6 +111,7 @@ class Referee {
   std::map<ProcessId, Run> runs_;              ///< The latest of each.
   std::map<Milestone::Kind, int> milestones_;  ///< The leader's.
   NodeId run_ = 0;
+  std::string server_key_;
   int starts_ = 0;
   int setups_done_ = 0;
   int trainers_alive_ = 0;

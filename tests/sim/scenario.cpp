@@ -199,6 +199,7 @@ Scenario make_scenario(std::uint64_t seed, int nodes) {
   const int drawn = 1 + random.below(5);
   const int processes = shape_job(scenario, random, nodes > 0 ? nodes : drawn);
   scenario.stubborn_percent = random.chance(30) ? 20 : 0;
+  scenario.has_stranger = seed % 3 == 0;
   scenario.kernel_tells = random.chance(50);
   switch (scenario.story) {
     case Story::kHarmless: add_harmless_faults(scenario, random); break;

@@ -76,6 +76,7 @@ struct Scenario {
   bool kernel_tells = false;   ///< Who closed first is known, and victims print nothing.
   bool one_prints = false;     ///< The others compute in silence.
   bool stuck_on_disk = false;  ///< In a hang: the culprit sleeps there, and is not frozen.
+  bool has_stranger = false;   ///< The job has no secret, and someone tries to get in.
   std::vector<Time> arrivals;
   Duration delay = 1ms;
   int loss_percent = 0;

@@ -22,6 +22,8 @@ const Referee& World::run() {
   }
   for (const Fault& fault : scenario_.faults)
     at(fault.at, kNoHost, [this, &fault] { strike(fault); });
+  for (Time time{}; scenario_.has_stranger && time < 6s; time += 700ms)
+    at(time, 0, [this] { intrude(); });
   // The count catches a loop in which no time passes.
   for (auto steps = 100'000 * hosts_.size(); !agenda_.empty() && now_ < 5min && steps > 0;
        --steps) {
@@ -52,13 +54,17 @@ void World::boot(int host) {
   self.will.reset();
   self.tick_at = kNever;
   const bool claims = host == 0 || scenario_.claim_ranks;
-  const NodeIdentity identity{self.id,
-                              claims ? std::optional(host) : std::nullopt,
-                              address_of(host),
-                              address_of(host),
-                              host == 0,
-                              {},
-                              address_of(host) + ":6169"};
+  NodeIdentity identity{self.id,
+                        claims ? std::optional(host) : std::nullopt,
+                        address_of(host),
+                        address_of(host),
+                        host == 0,
+                        {},
+                        address_of(host) + ":6169",
+                        cat("key of ", self.id)};
+  identity.gate.keys_are_public = scenario_.has_stranger;
+  for (int listed = 0; scenario_.has_stranger && host == 0 && listed < std::ssize(hosts_); ++listed)
+    identity.gate.addresses.insert(address_of(listed));
   self.launcher = std::make_unique<Launcher>(scenario_.spec, identity, "sim", now_);
   referee_.booted(host);
   deliver(host, event::Tick{});

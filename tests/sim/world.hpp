@@ -59,6 +59,7 @@ class World {
   bool reaches(int from, int to) const;
   void transmit(int from, int to, const std::function<void()>& arrive, int owner);
   void send_beacon(int from, int to, const Route& route, const Beacon& beacon);
+  void intrude();
   void close_line(int follower);
   void hang_up(int host);
 

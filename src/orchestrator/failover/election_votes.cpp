@@ -81,8 +81,10 @@ void Election::await_turn() {
 
 void Election::stand() {
   if (handover() == nullptr) {
-    handover_ = std::make_shared<Handover>(
-        Handover{.run = self_.id, .job_id = job_id_, .voters = {self_.as_voter()}});
+    handover_ = std::make_shared<Handover>(Handover{.run = self_.id,
+                                                    .job_id = job_id_,
+                                                    .server_key = self_.server_key,
+                                                    .voters = {self_.as_voter()}});
   }
   bond_ = {.node = self_.id, .endpoint = self_.endpoint, .ballot = ++ballot_};
   mandate_.emplace(self_.id, spec_.timeouts, handover_);

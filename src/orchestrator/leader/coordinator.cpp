@@ -6,14 +6,15 @@ namespace psrun {
 
 using Kind = Cause::Kind;
 
-Coordinator::Coordinator(const JobSpec& spec, NodeId leader, const std::string& job_id, Time now,
-                         Actions& out)
+Coordinator::Coordinator(const JobSpec& spec, const NodeIdentity& self, const std::string& job_id,
+                         Time now, Actions& out)
     : spec_(spec),
       born_(now),
       out_(out),
       now_(now),
-      nodes_(spec, leader),
-      common_{.leader = leader, .run = leader, .job_id = job_id},
+      gate_(self.gate),
+      nodes_(spec, self.id),
+      common_{.leader = self.id, .run = self.id, .job_id = job_id, .server_key = self.server_key},
       // A job on one machine has no link that could fail, and so never wakes up to test it.
       beat_at_(spec.cluster.alone() ? kNever : now),
       phase_deadline_(spec.cluster.alone() ? kNever : after(now, spec.timeouts.join)) {}

@@ -25,7 +25,7 @@ namespace psrun {
 class Coordinator {
  public:
   /// Directives go to `out`.
-  Coordinator(const JobSpec& spec, NodeId leader, const std::string& job_id, Time now,
+  Coordinator(const JobSpec& spec, const NodeIdentity& self, const std::string& job_id, Time now,
               Actions& out);
 
   /// With a range. It goes on from the mandate's handover.
@@ -84,6 +84,7 @@ class Coordinator {
   void on(const event::RouteDropped& event) { nodes_.dropped(now_, event.route); }
   void on(const event::Beaconed& event);
   void resume(Time now);
+  bool passes_gate(const event::Reported& event);
   NodeRecord* greet(const event::Reported& event);
   void absorb(NodeRecord& node, const Report& report);
   void absorb_attempt(NodeRecord& node, const Report& report);
@@ -142,6 +143,8 @@ class Coordinator {
   Time now_;
   Time wake_at_ = now_;
 
+  const Gate gate_;
+  std::set<std::string> turned_away_;  ///< Addresses that the user has been told of.
   Membership nodes_;
   Directive common_;  ///< What all nodes are told alike, whatever the attempt.
   std::vector<NodeRecord*> queued_;

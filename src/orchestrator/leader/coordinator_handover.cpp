@@ -8,10 +8,11 @@ using Kind = Cause::Kind;
 
 Coordinator::Coordinator(const JobSpec& spec, const NodeIdentity& self, Mandate& mandate,
                          const Vacancy& vacancy, Time now, Actions& out)
-    : Coordinator(spec, self.id, mandate.handover()->job_id, now, out) {
+    : Coordinator(spec, self, mandate.handover()->job_id, now, out) {
   const std::shared_ptr<const Handover> handover = mandate.handover();
   mandate_ = &mandate;
   common_.run = handover->run;
+  common_.server_key = handover->server_key;
   born_ = vacancy.job_born_at;
   if (vacancy.leader == 0) return;
   attempt_.number = handover->chronicle.attempts_begun;

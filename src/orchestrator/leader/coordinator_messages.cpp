@@ -78,7 +78,20 @@ void Coordinator::resume(Time now) {
   own_fault_until_ = after(now, after(silence_limit(spec_.timeouts), kReconnectWait));
 }
 
+/// A follower is known by its id, which only it and the leader ever see. The leader's own is
+/// public, as the name of the run, and so counts only from within this process.
+bool Coordinator::passes_gate(const event::Reported& event) {
+  if (event.peer.empty()) return true;
+  if (gate_.admits(event.peer)) return event.report.node != common_.leader;
+  out_.emplace_back(
+      action::SendToNode{event.route, Directive{.refusal = reason::Unlisted{event.peer}}});
+  if (turned_away_.size() < Membership::kMaxNames && turned_away_.insert(event.peer).second)
+    out_.emplace_back(job_event::TurnedAway{event.peer});
+  return false;
+}
+
 void Coordinator::on(const event::Reported& event) {
+  if (!passes_gate(event)) return;
   const Report& report = event.report;
   NodeRecord* node = report.protocol == kProtocolVersion ? nodes_.find(report.node) : nullptr;
   if (node == nullptr) node = greet(event);
@@ -115,9 +128,14 @@ NodeRecord* Coordinator::greet(const event::Reported& event) {
       out_.emplace_back(job_event::ProgramDiffers{*difference});
     return *node;
   }
-  const auto& refusal = std::get<Reason>(admission);
+  // Whoever comes now may be anybody. It learns none of the job's settings, and cannot fail it.
+  const bool closed = gate_.keys_are_public && nodes_.all_seats_taken();
+  Reason refusal = std::get<Reason>(admission);
+  if (closed && (std::holds_alternative<reason::Disagreement>(refusal) ||
+                 std::holds_alternative<reason::OtherProgram>(refusal)))
+    refusal = reason::TooMany{report.hello->name, nodes_.size()};
   out_.emplace_back(action::SendToNode{event.route, Directive{.refusal = refusal}});
-  if (never_began() && (report.hello || report.protocol != kProtocolVersion)) {
+  if (!closed && never_began() && (report.hello || report.protocol != kProtocolVersion)) {
     ++refused_;
     conclude({.reason = refusal});
   }

@@ -112,8 +112,7 @@ NodeRecord& Membership::seat(NodeRecord* vacated, NodeId id, const Hello& hello)
 }
 
 bool Membership::assign_ranks() {
-  if (ranked_ || !everyone_came() || !std::ranges::all_of(nodes_, &NodeRecord::present))
-    return false;
+  if (ranked_ || !all_seats_taken()) return false;
   ranked_ = true;
   std::vector<std::pair<std::int64_t, NodeRecord*>> unranked;
   for (NodeRecord& node : nodes_) {

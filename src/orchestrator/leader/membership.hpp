@@ -94,6 +94,9 @@ class Membership {
   /// The number of nodes that an attempt has.
   int size() const { return static_cast<int>(seats_.size()); }
   bool everyone_came() const { return nodes_.size() == seats_.size(); }
+  bool all_seats_taken() const {
+    return everyone_came() && std::ranges::all_of(nodes_, &NodeRecord::present);
+  }
   bool complete() const {
     return !seats_.empty() && std::ranges::none_of(seats_, [](const NodeRecord* node) {
       return node == nullptr || !node->takes_part();

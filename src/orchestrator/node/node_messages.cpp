@@ -48,7 +48,8 @@ void Node::learn(const Directive& directive) {
     attempt_.departures = std::make_unique<DepartureLog>(spec_, *plan_, rank(), attempt());
     attempt_.prepared = order() == Order::kRun;
     if (attempt_.prepared)
-      out_.emplace_back(action::Prepare{plan_, rank(), attempt(), name, told_.run});
+      out_.emplace_back(
+          action::Prepare{plan_, rank(), attempt(), name, told_.run, told_.server_key});
   }
   if (!processes()) return;
   // It is up to a heartbeat old on each of its two legs.
@@ -141,10 +142,10 @@ void Node::watch_leader() {
   if (now_ < leader_due()) return;
   const Timeouts& limits = spec_.timeouts;
   if (phase_ == Phase::kJoining) {
-    want_end(
-        Kind::kTimeLimit, kExitTimedOut,
-        reason::NoAnswer{std::min(limits.join, limits.job),
-                         join(spec_.cluster.master_endpoints(), " or "), limits.job < limits.join});
+    want_end(Kind::kTimeLimit, kExitTimedOut,
+             reason::NoAnswer{std::min(limits.join, limits.job),
+                              join(spec_.cluster.master_endpoints(), " or "),
+                              limits.job < limits.join, spec_.cluster.home_secret});
   } else if (!elastic) {
     return lose_leader(limits.node);
   } else if (phase_ == Phase::kWorking) {

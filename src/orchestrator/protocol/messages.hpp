@@ -205,6 +205,7 @@ struct Directive {
   NodeId leader = 0;
   NodeId run = 0;  ///< The job's first leader.
   std::string job_id;
+  std::string server_key;
   std::uint64_t sequence = 0;
   std::uint64_t heard = 0;  ///< The newest report that this answers.
   std::optional<NodePosition> position;

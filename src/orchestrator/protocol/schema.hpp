@@ -21,10 +21,10 @@ using namespace reason;
 PSRUN_FIELDS(Report, protocol, node, sequence, state, hello, offer, ending, failures, closing,
              left_early, findings, records, fence, progress, quiet, first_milestone, milestones,
              pledge, departures, departures_heard)
-PSRUN_FIELDS(Directive, protocol, refusal, leader, run, job_id, sequence, heard, position, attempt,
-             order, missing, plan, cause, restarting, respawns, fence, progress, quiet, outcome,
-             milestones_heard, debugging, roles_up, restarts_used, seating, standby, grant,
-             handover, annals, departures, departures_heard, failures_stand, hang_limit)
+PSRUN_FIELDS(Directive, protocol, refusal, leader, run, job_id, server_key, sequence, heard,
+             position, attempt, order, missing, plan, cause, restarting, respawns, fence, progress,
+             quiet, outcome, milestones_heard, debugging, roles_up, restarts_used, seating, standby,
+             grant, handover, annals, departures, departures_heard, failures_stand, hang_limit)
 PSRUN_FIELDS(Beacon, node, endpoint, run, edition, ballot, claim, stamp, backs, backed_endpoint,
              echo, leases_left, farewell, handover)
 PSRUN_FIELDS(Relay, from, to, asker, question, answer)
@@ -41,7 +41,7 @@ PSRUN_FIELDS(ExitStatus, code, signal)
 PSRUN_FIELDS(Fence, epoch, entries)
 PSRUN_FIELDS(Finding, cause, state, wait_point, stack, silent, serves)
 PSRUN_FIELDS(Grant, edition, stamp, lease_until, job_age)
-PSRUN_FIELDS(Handover, run, job_id, leader, edition, voters, outgoing, chronicle)
+PSRUN_FIELDS(Handover, run, job_id, server_key, leader, edition, voters, outgoing, chronicle)
 PSRUN_FIELDS(Hello, description, rank, address, name, programs, endpoint)
 PSRUN_FIELDS(JobDescription::value_type, name, text)
 PSRUN_FIELDS(Milestone, kind, attempt, host, process, pid, exit, stopped_by_psrun, cause, ago,
@@ -74,7 +74,7 @@ PSRUN_FIELDS(Killed)
 PSRUN_FIELDS(LeaderHeldUp, lasted)
 PSRUN_FIELDS(LeaderLost, leader, silence, replaced, unheard, waited)
 PSRUN_FIELDS(LedElsewhere, leader)
-PSRUN_FIELDS(NoAnswer, limit, leader, job_limit)
+PSRUN_FIELDS(NoAnswer, limit, leader, job_limit, home_secret)
 PSRUN_FIELDS(NodeLeaving, source)
 PSRUN_FIELDS(NodeLost, silence)
 PSRUN_FIELDS(NodesArrived, names, count)
@@ -95,6 +95,7 @@ PSRUN_FIELDS(TimedOut, limit, missing, still_running)
 PSRUN_FIELDS(TooMany, node, size)
 PSRUN_FIELDS(Trouble, error, on)
 PSRUN_FIELDS(Unkillable, pid)
+PSRUN_FIELDS(Unlisted, address)
 PSRUN_FIELDS(Unresolved, limit, names)
 
 /// Every node derives the rest of a plan.

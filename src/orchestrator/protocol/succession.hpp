@@ -43,6 +43,7 @@ struct Chronicle {
 struct Handover {
   NodeId run = 0;  ///< The job's first leader.
   std::string job_id;
+  std::string server_key;
   Voter leader;
   Edition edition;
   std::vector<Voter> voters;    ///< In order of succession. Every node with processes is one.

@@ -19,7 +19,7 @@ Report hello_from(NodeId node, const JobSpec& spec, int rank) {
 TEST(Coordinator, AReplayedReportDoesNotKeepANodeAlive) {
   const JobSpec spec = job_of(1, 1, 2);
   Actions out;
-  Coordinator coordinator(spec, 1, "job", 0s, out);
+  Coordinator coordinator(spec, {.id = 1}, "job", 0s, out);
   coordinator.step(0s, event::Reported{"own", hello_from(1, spec, 0)});
   Time now = 0s;
   for (; now == 0s || coordinator.route_to(1); now += 100ms) {
@@ -34,7 +34,7 @@ TEST(Coordinator, AFailureFromAnEarlierAttemptEndsNothing) {
   JobSpec spec = job_of(1, 1);
   spec.recovery.max_restarts = 1;
   Actions out;
-  Coordinator coordinator(spec, 1, "job", 0s, out);
+  Coordinator coordinator(spec, {.id = 1}, "job", 0s, out);
   Report report = hello_from(1, spec, 0);
   report.offer = imagine_roster(spec, {})[0];
   const auto latest = [&] {
@@ -55,6 +55,21 @@ TEST(Coordinator, AFailureFromAnEarlierAttemptEndsNothing) {
   ASSERT_EQ(latest().order, Order::kRun);
   tell(6s, {.offered = true, .has_plan = true, .gone = true}, {failure});
   EXPECT_EQ(latest().order, Order::kRun);
+}
+
+TEST(Coordinator, WithoutASecretANodeTooManyLearnsNothingAndFailsNothing) {
+  const JobSpec spec = job_of(1, 1, 2);
+  Actions out;
+  Coordinator coordinator(spec, {.id = 1, .gate = {.keys_are_public = true}}, "job", 0s, out);
+  coordinator.step(0s, event::Reported{"own", hello_from(1, spec, 0)});
+  coordinator.step(0s, event::Reported{"other", hello_from(2, spec, 1), "10.0.0.2"});
+  coordinator.step(0s, event::Reported{"third", hello_from(3, job_of(1, 5, 2), 1), "10.0.0.3"});
+  const auto latest = [&] {
+    return std::get<Directive>(std::get<action::SendToNode>(out.back()).message);
+  };
+  EXPECT_TRUE(std::holds_alternative<reason::TooMany>(latest().refusal.value_or(Reason())));
+  coordinator.step(0s, event::Tick{});
+  EXPECT_TRUE(latest().position && !latest().cause);
 }
 
 TEST(History, OnlyTheLastHundredCausesKeepTheirCommandAndTail) {
