@@ -18,4 +18,5 @@ endfunction()
 
 add_subdirectory(unit)
 add_subdirectory(sim)
+add_subdirectory(ps_sim)
 add_subdirectory(fuzz)

@@ -1,13 +1,11 @@
-// The parameter server beside raw libzmq. docs/performance.md has the method and results.
+// The parameter server beside raw libzmq. docs/training-performance.md has the method and results.
 //
-//   ps_bench [dense|wide|narrow|latency|memory]...
+//   ps_bench [dense|wide|narrow|latency]...
 #include <algorithm>
 #include <numeric>
 #include <zmq.hpp>
 
 #include "job.hpp"
-#include "ps/hash.hpp"
-#include "ps/shard.hpp"
 
 namespace psrun::bench {
 namespace {
@@ -71,6 +69,12 @@ double raw_round_trip_us() {
          crew.sum_of(1, [&](int) { return raw_rate(address, zmq::socket_type::dealer, ping); });
 }
 
+// Knuth's linear congruential generator, which costs next to nothing beside a request.
+ps::Key random_key(uint64_t& state) {
+  state = state * 6364136223846793005 + 1442695040888963407;
+  return (state >> 32) * kTableKeys >> 32;
+}
+
 double median(std::vector<double> values) {
   std::ranges::sort(values);
   return values[values.size() / 2];
@@ -128,9 +132,9 @@ void sparse(const char* name, uint32_t width) {
   const auto work = [&](ps::Client& client, int) {
     const ps::Table table = client.table("rows", {width, kSgd});
     std::vector<float> weights(gradients.size());
-    uint64_t stream = ps::mix(getpid());
+    uint64_t stream = getpid();
     return rate_of([&] {
-      for (ps::Key& key : keys) key = ps::pick(ps::mix(stream++), kTableKeys);
+      for (ps::Key& key : keys) key = random_key(stream);
       client.push(table, keys, gradients);
       client.pull(table, keys, weights);
     });
@@ -152,22 +156,6 @@ void latency() {
       "one-key pull", "us  ", [&] { return 1e6 / job.sum_of(work); }, raw_round_trip_us);
 }
 
-void memory() {
-  const double before = resident_bytes();
-  ps::Shard shard({1, kSgd});
-  std::vector<ps::Key> keys(kStepKeys);
-  const std::vector<float> gradients(kStepKeys, 1);
-  std::vector<double> overheads;
-  while (shard.size() < kTableKeys) {
-    std::iota(keys.begin(), keys.end(), shard.size());
-    shard.push(keys, gradients.data());
-    if (shard.size() < kTableKeys / 100) continue;
-    overheads.push_back((resident_bytes() - before) / shard.size() - sizeof(float));
-  }
-  std::printf("%-26s %.1f to %.1f bytes, from 100k to 10M keys\n", "a key beyond its values",
-              std::ranges::min(overheads), std::ranges::max(overheads));
-}
-
 }  // namespace
 }  // namespace psrun::bench
 
@@ -181,5 +169,4 @@ int main(int argc, char** argv) {
   if (wanted("wide")) sparse("10k keys of 10M, 16 floats", 16);
   if (wanted("narrow")) sparse("10k keys of 10M, 1 float", 1);
   if (wanted("latency")) latency();
-  if (wanted("memory")) memory();
 }

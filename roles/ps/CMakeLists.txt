@@ -1,25 +1,31 @@
 add_library(psrun_ps STATIC
-  barrier.cpp channel.cpp client.cpp client_impl.cpp client_saves.cpp loading.cpp local_table.cpp
-  optimizer.cpp save_folder.cpp server.cpp shard.cpp shard_file.cpp store.cpp store_journal.cpp)
+  client/client.cpp client/dealer.cpp client/requests.cpp client/turns.cpp
+  core/client_core.cpp core/journal.cpp core/meetings.cpp core/save_record.cpp core/server_core.cpp
+  core/sessions.cpp core/store.cpp
+  saves/fallback.cpp saves/file_steps.cpp saves/format1.cpp saves/loading.cpp saves/manifest.cpp
+  saves/offline.cpp saves/posix_disk.cpp saves/row_file.cpp saves/save_folder.cpp
+  saves/saved_rows.cpp
+  table/index.cpp table/local_table.cpp table/optimizer.cpp table/shard.cpp
+  transport/client.cpp transport/server.cpp transport/site.cpp transport/sockets.cpp)
 add_library(psrun::ps ALIAS psrun_ps)
 set_target_properties(psrun_ps PROPERTIES EXPORT_NAME ps POSITION_INDEPENDENT_CODE ON)
 target_include_directories(psrun_ps PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/roles>
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_link_libraries(psrun_ps PUBLIC psrun_sdk)
+target_link_libraries(psrun_ps PUBLIC psrun_sdk PRIVATE $<BUILD_INTERFACE:Boost::headers>)
 # Position-independent code is otherwise not inlined.
 target_compile_options(psrun_ps PRIVATE -fno-semantic-interposition)
 
 # -O2 does not vectorise these loops, and errno keeps square roots scalar.
-set_source_files_properties(optimizer.cpp python_api.cpp PROPERTIES
+set_source_files_properties(table/optimizer.cpp python/api.cpp PROPERTIES
   COMPILE_OPTIONS "-O3;-fno-math-errno;-fno-trapping-math")
 
 add_executable(psrun-server server_main.cpp)
 target_link_libraries(psrun-server PRIVATE psrun_ps)
 
 # Python's psrun.ps loads this with ctypes, so that one wheel serves every Python.
-add_library(psrun-client MODULE python_api.cpp)
+add_library(psrun-client MODULE python/api.cpp)
 target_link_libraries(psrun-client PRIVATE psrun_ps psrun_module)
 set_target_properties(psrun-client PROPERTIES PREFIX "")
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "ps/hash.hpp"
+#include "ps/table/hash.hpp"
 
 namespace psrun::train {
 

@@ -3,7 +3,7 @@
 #include <array>
 #include <cmath>
 
-#include "ps/hash.hpp"
+#include "ps/table/hash.hpp"
 
 namespace psrun::train {
 namespace {

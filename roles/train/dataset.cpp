@@ -2,7 +2,7 @@
 
 #include <psrun/sdk.hpp>
 
-#include "ps/hash.hpp"
+#include "ps/table/hash.hpp"
 #include "train/clicks.hpp"
 
 namespace psrun::train {

@@ -3,7 +3,7 @@
 #include <bit>
 #include <cmath>
 
-#include "ps/hash.hpp"
+#include "ps/table/hash.hpp"
 #include "train/words.hpp"
 
 namespace psrun::train {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <span>
 
-#include "ps/hash.hpp"
+#include "ps/table/hash.hpp"
 
 namespace psrun::train {
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "ps/hash.hpp"
+#include "ps/table/hash.hpp"
 
 namespace psrun::train {
 namespace {

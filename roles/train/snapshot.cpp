@@ -6,7 +6,7 @@
 #include <psrun/sdk.hpp>
 #include <system_error>
 
-#include "ps/wire.hpp"
+#include "ps/protocol/messages.hpp"
 #include "train/atomic_file.hpp"
 
 namespace psrun::train {

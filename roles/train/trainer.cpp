@@ -45,7 +45,11 @@ class Trainer {
 
   int run() {
     try {
-      return train_and_score();
+      try {
+        return train_and_score();
+      } catch (const ps::NotFinite&) {
+        throw divergence("a step overflowed");
+      }
     } catch (const Spoiled& fault) {
       if (model_) model_->condemn(fault.what());
       if (!stop_requested) fail(fault.what());
@@ -53,7 +57,7 @@ class Trainer {
     } catch (const ps::PeerLost&) {
       throw;
     } catch (const std::exception& error) {
-      fail(error.what());  // Before the client hangs up, which makes the other trainers fail.
+      fail(error.what());  // Before its exit, which makes the other trainers fail.
       throw;
     }
   }

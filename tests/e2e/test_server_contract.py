@@ -8,13 +8,14 @@ from harness import read, wait_until
 from hosts import NODES, ElasticJob, Job
 
 DEPARTURES = 'departures="$(dirname "${PSRUN_HEALTH#ipc://}")/departures"'
-# It outlives the trainers, and leaves a copy of what it was told.
+# A server stays until it has heard of both trainers' ends, and leaves a copy of what it was told.
 WITNESS = f"""
     {DEPARTURES}
     if [ $PSRUN_ROLE = pserver ]; then
-        trap 'cp "$departures" told.$PSRUN_INDEX; exit 0' TERM
+        trap '' TERM
         touch up.$PSRUN_INDEX
-        while true; do sleep 0.01; done
+        until [ $(grep -Ec 'trainer.* (finished|gone)' "$departures") = 2 ]; do sleep 0.01; done
+        exec cp "$departures" told.$PSRUN_INDEX
     fi
     until [ -e up.0 ] && [ -e up.1 ]; do sleep 0.01; done
     hear() {{ until grep -qx "$1" "$departures"; do sleep 0.01; done; }}

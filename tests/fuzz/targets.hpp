@@ -28,6 +28,7 @@ bool csv(std::string_view input);
 bool any_format(std::string_view input);
 bool checkpoint(std::string_view input);
 bool saved_rows(std::string_view input);
+bool manifest(std::string_view input);
 bool ps_requests(std::string_view input);
 
 /// By the name of the folder that holds its samples.
@@ -42,6 +43,7 @@ inline const std::map<std::string, bool (*)(std::string_view)> kTargets = {
     {"criteo", criteo},           {"csv", csv},
     {"any_format", any_format},   {"checkpoint", checkpoint},
     {"saved_rows", saved_rows},   {"ps_requests", ps_requests},
+    {"manifest", manifest},
 };
 
 inline void promise(bool kept, const char* what) {

@@ -8,7 +8,13 @@
 
 #include "fuzz/memory_file.hpp"
 #include "fuzz/targets.hpp"
-#include "ps/store.hpp"
+#include "ps/core/server_core.hpp"
+#include "ps/protocol/slot_map.hpp"
+#include "ps/saves/checksum.hpp"
+#include "ps/saves/format1.hpp"
+#include "ps/saves/manifest.hpp"
+#include "ps/saves/posix_disk.hpp"
+#include "ps/saves/row_file.hpp"
 #include "train/files.hpp"
 #include "train/snapshot.hpp"
 
@@ -34,15 +40,6 @@ ps::Client& client_for(uint32_t factors) {
   static int uses = 0;
   if (jobs.size() > 8 || ++uses % 1000 == 0) jobs.clear();
   return jobs[factors].client();
-}
-
-void serve(ps::Store& store, const ps::Request& request) {
-  switch (request.header.op) {
-    case ps::Op::kHold: store.add_to_step(request); break;
-    case ps::Op::kBarrier: store.apply_step(); break;
-    case ps::Op::kFiles: break;  // It would write wherever the input says.
-    default: store.serve(request);
-  }
 }
 
 bool rows(std::string_view input, const train::Layout& layout) {
@@ -98,15 +95,24 @@ bool checkpoint(std::string_view input) {
   return true;
 }
 
+/// In format 2 the manifest is made to agree with the input, which no search would get right.
 bool saved_rows(std::string_view input) {
   const MemoryFile file(input);
   try {
-    for (ps::ShardFileReader reader(file.path()); reader.next();) {
-      const ps::Section section = reader.section();
+    ps::Bytes header = ps::text_bytes(input);
+    ps::take<std::uint64_t>(header);
+    const bool is_old = ps::take<std::uint32_t>(header) == 1;
+    ps::take<std::uint32_t>(header);
+    const auto front = ps::text_bytes(input.substr(0, ps::take<std::uint64_t>(header)));
+    const ps::Manifest save{.rows = {{input.size(), ps::checksum_at(front, ps::mix(0))}}};
+    const auto saved = (is_old ? ps::read_format1 : ps::read_row_file)(
+        ps::PosixDisk().open(file.path()), file.path(), save, 0);
+    for (size_t index = 0; const ps::Section& section : saved->sections()) {
       ps::Shard shard({.width = section.width, .optimizer = {section.rule}, .max_rows = 2});
-      reader.read([&](auto records, auto ages) {
+      saved->read(index++, [&](auto records, auto stamps) {
         for (size_t i = 0; i * section.record_floats() < records.size(); ++i) {
-          shard.append(&records[i * section.record_floats()], ages.empty() ? 0 : ages[i]);
+          shard.append(&records[i * section.record_floats()],
+                       stamps.empty() ? ps::Stamp() : stamps[i]);
         }
       });
       shard.finish_appending();
@@ -118,26 +124,52 @@ bool saved_rows(std::string_view input) {
   return true;
 }
 
-/// Frames, each after a byte that gives its length: a head, a body, a head, and so on.
-bool ps_requests(std::string_view input) {
-  ps::Bytes rest = ps::text_bytes(input);
-  const auto next_frame = [&rest] {
-    const std::size_t length = ps::take<std::uint8_t>(rest);
-    zmq::message_t message = ps::frame(rest.first(std::min(length, rest.size())));
-    rest = rest.subspan(message.size());
-    return message;
-  };
+/// The input lacks the line with the checksum.
+bool manifest(std::string_view input) {
+  const std::string text =
+      cat(input, "checksum ", ps::token_text(ps::checksum_at(ps::text_bytes(input), 0)), "\n");
   try {
-    for (ps::Store store; !rest.empty();) {
-      ps::Request request{.head = next_frame(), .body = next_frame()};
-      ps::Bytes head = ps::contents(request.head);
-      request.header = ps::take<ps::Header>(head);
-      serve(store, request);
-    }
+    const ps::Manifest save = ps::parse_manifest(text, "manifest");
+    promise(save.format == 1 || ps::to_text(save) == text, "it is written as it was read");
   } catch (const ps::Error&) {
     return false;
   }
   return true;
+}
+
+/// Requests of two trainers. Each is a byte for the operation and one for the trainer, and then the
+/// keys and the body, each after a byte that gives its length. All are about the table "t".
+bool ps_requests(std::string_view input) {
+  ps::ServerCore core({.trainer_count = 2, .server_count = 1}, 0, true);
+  bool accepted = true;
+  const std::function<void(ps::ServerEvent)> step = [&](ps::ServerEvent event) {
+    for (const ps::ServerAction& action : core.step(std::move(event))) {
+      // The disk is left out, since it would be written wherever the input says.
+      if (std::holds_alternative<ps::DiskWork>(action)) step(ps::DiskResult{{ps::Status::kError}});
+      const auto* reply = std::get_if<ps::Reply>(&action);
+      const auto status = reply ? ps::unpacked<ps::Status>(reply->frame.bytes()) : ps::Status::kOk;
+      accepted &= status == ps::Status::kOk || status == ps::Status::kWelcome;
+    }
+  };
+  ps::Bytes rest = ps::text_bytes(input);
+  const auto next_byte = [&] { return ps::take<std::uint8_t>(rest); };
+  const auto next_part = [&] {
+    return std::string(ps::as_text(ps::take_bytes(rest, next_byte())));
+  };
+  try {
+    for (std::uint64_t sequence = 1; !rest.empty(); ++sequence) {
+      const ps::Header header{.op = ps::Op{next_byte()},
+                              .trainer = next_byte(),
+                              .session = 1,
+                              .sequence = sequence,
+                              .table = ps::table_id("t")};
+      const ps::Frame head(ps::packed(header) + next_part());
+      step(ps::Requested{cat(header.trainer), {head, ps::Frame(next_part())}});
+    }
+  } catch (const ps::Error&) {
+    return false;
+  }
+  return accepted;
 }
 
 }  // namespace psrun::fuzz

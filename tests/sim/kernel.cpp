@@ -107,7 +107,7 @@ void World::keep_saving(int host, ProcessId id) {
 
 /// A failure takes three round trips to be decided and told, and an exit with 0 takes one.
 void World::expect_departure(int host, ProcessId id, int restart_count) {
-  at(now_ + 8 * scenario_.delay + std::ssize(hosts_) * 1ms, kNoHost,
+  at(now_ + 8 * scenario_.delay + 2 * kDeparturePause + std::ssize(hosts_) * 1ms, kNoHost,
      [=, this, attempt = hosts_[host].attempt] {
        referee_.departure_is_due(attempt, id, restart_count);
      });

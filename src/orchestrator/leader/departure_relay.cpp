@@ -31,7 +31,7 @@ bool DepartureRelay::publish(Time now, Membership& nodes) {
   }
   news_ = std::make_shared<DepartureNews>(
       DepartureNews{ledger_.size(), ledger_.after_first(known_to_all)});
-  pause_until_ = now + nodes.size() * kPausePerNode;
+  pause_until_ = now + std::max(kDeparturePause, nodes.size() * kPausePerNode);
   return true;
 }
 

@@ -24,13 +24,16 @@ std::optional<How> departure_of(const LocalProcess& process, bool failures_stand
 
 }  // namespace
 
-void DepartureLog::observe(const ProcessSet& processes, bool failures_stand) {
+void DepartureLog::observe(Time now, const ProcessSet& processes, bool failures_stand) {
   for (const LocalProcess& process : processes.all()) {
     const std::optional<How> how = departure_of(process, failures_stand, processes.halted());
     if (!how) continue;
     const Departure departure{process.id(), process.record.restarts, *how};
     if (ledger_.add(departure) && nodes_ > 1) own_.push_back(departure);
   }
+  if (now < next_deadline()) return;
+  announced_ = static_cast<int>(own_.size());
+  pause_until_ = now + kDeparturePause;
 }
 
 void DepartureLog::hear(const Directive& directive) {

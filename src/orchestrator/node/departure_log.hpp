@@ -14,14 +14,15 @@ class DepartureLog {
       : ledger_(spec, plan, attempt), rank_(rank), nodes_(static_cast<int>(plan.roster.size())) {}
 
   /// Until `failures_stand`, a process that has failed may yet be restarted or tolerated.
-  void observe(const ProcessSet& processes, bool failures_stand);
+  void observe(Time now, const ProcessSet& processes, bool failures_stand);
+  Time next_deadline() const { return announced_ < std::ssize(own_) ? pause_until_ : kNever; }
   void hear(const Directive& directive);
   void lose_other_nodes();
 
   /// Asks for the lines that the file lacks.
   void write(Actions& out);
 
-  void describe(NodeState& state) const { state.departures = static_cast<int>(own_.size()); }
+  void describe(NodeState& state) const { state.departures = announced_; }
   void describe(Report& report) const;
 
  private:
@@ -29,8 +30,10 @@ class DepartureLog {
   const int rank_;
   const int nodes_;
   std::vector<Departure> own_;  ///< Only if there are other nodes to tell.
-  int own_heard_ = 0;           ///< By the leader.
-  int heard_ = 0;               ///< From the leader.
+  int announced_ = 0;  ///< A change in this is reported at once, so a burst changes it seldom.
+  Time pause_until_{};
+  int own_heard_ = 0;  ///< By the leader.
+  int heard_ = 0;      ///< From the leader.
   int written_ = 0;
 };
 

@@ -45,6 +45,7 @@ void Node::on(const event::Tick& /*tick*/) {
 
 Time Node::earliest_deadline() const {
   Time first = std::min(waiting_notice_due(), processes() ? processes()->next_deadline() : kNever);
+  if (processes()) first = std::min(first, attempt_.departures->next_deadline());
   if (!spec_.cluster.alone()) first = std::min(first, link_.beat_at());
   if (phase_ == Phase::kLeaving) return first;
   if (!leads_) first = std::min({first, link_.redial_at(), leader_due()});
@@ -170,7 +171,7 @@ void Node::obey() {
     }
     case Order::kKill: set.kill(now_); break;
   }
-  attempt_.departures->observe(set, told_.failures_stand || order() >= Order::kStopTrainers);
+  attempt_.departures->observe(now_, set, told_.failures_stand || order() >= Order::kStopTrainers);
   if (attempt_.prepared) attempt_.departures->write(out_);
   set.advance(now_);
   if (const LocalProcess* left = set.unkillable()) rule_out_restart(left->record.pid);

@@ -101,6 +101,9 @@ struct Departure {
   bool operator==(const Departure&) const = default;
 };
 
+/// Departures that follow another this closely travel together.
+constexpr Duration kDeparturePause = 20ms;
+
 /// The last of an attempt's departures, back to the first that some node is not known to have.
 struct DepartureNews {
   int total = 0;

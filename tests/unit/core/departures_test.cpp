@@ -29,7 +29,7 @@ class DepartureLogTest : public testing::Test {
 
   Lines new_lines(bool failures_stand = false) {
     Actions out;
-    log_.observe(set_, failures_stand);
+    log_.observe(0s, set_, failures_stand);
     log_.write(out);
     return out.empty() ? Lines() : std::get<action::WriteDepartures>(out.at(0)).departures;
   }

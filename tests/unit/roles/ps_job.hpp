@@ -8,6 +8,8 @@
 #include <psrun/ps/client.hpp>
 #include <psrun/ps/server.hpp>
 
+#include "ps/table/local_table.hpp"
+
 namespace psrun::ps {
 
 using Floats = std::vector<float>;
@@ -66,6 +68,20 @@ class Job {
   Identity self_;
   std::vector<std::future<void>> running_;
 };
+
+// As a server does it. Says whether the push was kept.
+inline bool push(LocalTable& table, const Keys& keys, const Floats& gradients) {
+  Update update(table, keys, gradients.data());
+  const bool finite = update.magnitude() != Magnitude::kNotFinite;
+  finite ? update.keep() : update.revert();
+  return finite;
+}
+
+inline Floats pulled(const LocalTable& table, const Keys& keys) {
+  Floats weights(keys.size() * table.declared.spec.width, NAN);
+  table.rows.pull(keys, weights.data());
+  return weights;
+}
 
 inline Floats pulled(Client& client, const Table& table, const Keys& keys) {
   Floats weights(keys.size() * table.spec.width, NAN);

@@ -4,6 +4,10 @@
 #include <set>
 #include <sstream>
 
+#include "ps/saves/checksum.hpp"
+#include "ps/saves/manifest.hpp"
+#include "ps/saves/posix_disk.hpp"
+#include "ps/saves/save_folder.hpp"
 #include "unit/roles/ps_job.hpp"
 #include "unit/support.hpp"
 
@@ -20,21 +24,14 @@ class Saves : public InFolder {
     return {fs::directory_iterator(folder), {}};
   }
 
+  static std::string content(const fs::path& file) {
+    return (std::ostringstream() << std::ifstream(file).rdbuf()).str();
+  }
+
   fs::path root = folder_;
   fs::path state = root / "state";
   Keys keys = Keys(60);
 };
-
-TEST_F(Saves, AServerThatComesBackKnowsTheSumsOfTheLatestBarrier) {
-  setenv("PSRUN_RESTART", "process", 1);
-  setenv("PSRUN_HEALTH", ("ipc://" + (root / "health").string()).c_str(), 1);
-  const Job first_life(1, 1);
-  Client(first_life.trainer(0)).barrier(Doubles{3, 4});
-  const Job second_life(1, 1);
-  unsetenv("PSRUN_RESTART");
-  unsetenv("PSRUN_HEALTH");
-  EXPECT_EQ(Client(second_life.trainer(0)).barrier_before_joining(), (Doubles{3, 4}));
-}
 
 // One trainer with every kind of table.
 struct Model {
@@ -95,7 +92,7 @@ TEST_F(Saves, TrainingGoesOnAsIfUninterruptedOnAnyNumberOfServers) {
     part.train(step, step + 2);
     step += 2;
     part.client.save(state, std::string(10'000 / step, '\xff'));
-    EXPECT_EQ(entries(state).size(), servers + 1) << "only the latest save stays";
+    EXPECT_EQ(entries(state).size(), 2) << "the two newest saves stay";
     if (step == 10) {
       EXPECT_TRUE(part.weights() == whole.weights());
     }
@@ -170,7 +167,7 @@ TEST_F(Saves, WhatAKilledSaveLeftIsIgnoredThenRemovedAndOtherFilesStay) {
   client.save(state.string() + "/");
   EXPECT_TRUE(client.load(state));
   EXPECT_EQ(entries(root), std::set{state});
-  EXPECT_EQ(entries(state).size(), 4);
+  EXPECT_EQ(entries(state).size(), 3);
   EXPECT_TRUE(fs::exists(state / "my.rows") && fs::exists(state / "dense.pt"));
 }
 
@@ -194,29 +191,133 @@ TEST_F(Saves, AnyDamageIsRefusedAndChangesNoServer) {
   Client client(job.trainer(0));
   const Table table = client.table("t", {.optimizer = kSubtract, .max_age = 9});
   client.push(table, keys, Floats(keys.size(), 1));
-  client.save(state);
+  client.save(state, "extra");
   client.push(table, keys, Floats(keys.size(), 1));
   const auto load = [&] { EXPECT_TRUE(client.load(state)); };
-  for (const fs::path& file : entries(state)) {
-    if (file.extension() != ".rows") continue;
-    const std::string whole = (std::ostringstream() << std::ifstream(file).rdbuf()).str();
-    for (size_t at = 0; at < whole.size(); at += at < 700 ? 1 : 101) {
+  const fs::path generation = *entries(state).begin();
+  ASSERT_EQ(entries(generation).size(), 4);
+  for (const fs::path& file : entries(generation)) {
+    const std::string whole = content(file);
+    for (size_t at = 0; at < whole.size(); ++at) {
       std::string damaged = whole;
       damaged[at] ^= 1 << at % 8;
       std::ofstream(file) << damaged;
-      ASSERT_TRUE(throws(file.filename().c_str(), load)) << "byte " << at;
+      ASSERT_TRUE(throws(file.c_str(), load)) << "byte " << at;
       std::ofstream(file) << whole.substr(0, at);
       ASSERT_TRUE(throws("cut short", load)) << at << " bytes";
     }
     fs::remove(file);
-    EXPECT_TRUE(throws("is missing; use a folder that all hosts share", load));
+    if (file.filename() == kManifestFile) {
+      EXPECT_FALSE(client.load(state));
+    } else {
+      EXPECT_TRUE(throws("is missing; use a folder that all hosts share", load));
+    }
     std::ofstream(file) << whole;
   }
-  std::ofstream(state / "tables.manifest") << "format 2\n";
+  const std::string later = "format 3\n";
+  std::ofstream(generation / kManifestFile)
+      << later << "checksum " << token_text(checksum_at(text_bytes(later), 0)) << "\n";
   EXPECT_TRUE(throws("needs a newer psrun", load));
-  std::ofstream(state / "tables.manifest") << "";
-  EXPECT_TRUE(throws("manifest is damaged", load));
+  EXPECT_TRUE(throws("needs a newer psrun", [&] { client.save(state); }));
   EXPECT_EQ(pulled(client, table, keys), Floats(keys.size(), -2));
+}
+
+TEST_F(Saves, OneOfFormat1IsCheckedAndStaysUntilTwoNewerExist) {
+  fs::copy(fs::path(PSRUN_SOURCE_DIR) / "tests/fixtures/ps/format-1", state);
+  const Job job(2, 1);
+  Client client(job.trainer(0));
+  client.table("items", {2, {Rule::kAdam}});
+  client.table("users", {1, kSubtract});
+  const fs::path second = state / "6a62d3cd358ba79c.1.rows";
+  const std::string whole = content(second);
+  std::ofstream(second) << content(state / "6a62d3cd358ba79c.0.rows");
+  EXPECT_TRUE(throws("1.rows is damaged", [&] { EXPECT_FALSE(client.load(state)); }));
+  std::ofstream(second) << whole;
+
+  client.save(state, "newer");
+  EXPECT_EQ(client.load(state), "newer");
+  fs::remove(*entries(state).begin() / "0.rows");
+  EXPECT_EQ(client.load(state), "step 3");
+  client.save(state);
+  EXPECT_TRUE(fs::exists(second));
+  client.save(state);
+  EXPECT_EQ(entries(state).size(), 2);
+}
+
+TEST_F(Saves, TheEarlierGenerationLoadsByItsOwnFolder) {
+  const Job job(2, 1);
+  Client client(job.trainer(0));
+  const std::string large(2 * kExtraPieceBytes + 1, 'x');
+  client.save(state, large);
+  client.save(state, "newer");
+  EXPECT_TRUE(client.load(*entries(state).begin()) == large);
+}
+
+TEST_F(Saves, ARateThatWasSetComesBackAndADeclaredOneMayChange) {
+  for (const float declared : {1.0F, 2.0F}) {
+    const Job job(declared, 1);
+    Client client(job.trainer(0));
+    const Table set = client.table("set", {1, {Rule::kSgd, declared}});
+    const Table unset = client.table("unset", set.spec);
+    if (!client.load(state)) client.set_learning_rate(set, 0.25F);
+    client.save(state);
+    for (const Table& table : {set, unset}) client.push(table, keys, Floats(keys.size(), 1));
+    EXPECT_EQ(pulled(client, set, keys), Floats(keys.size(), -0.25F));
+    EXPECT_EQ(pulled(client, unset, keys), Floats(keys.size(), -declared));
+  }
+}
+
+TEST_F(Saves, RowsOfOneStepKeepTheirOrderOfEviction) {
+  const Job job(1, 1);
+  Client client(job.trainer(0));
+  const Table table = client.table("t", {.optimizer = kSubtract, .max_rows = keys.size()});
+  client.push(table, keys, Floats(keys.size(), 1));
+  client.save(state);
+  ASSERT_TRUE(client.load(state));
+  client.push(table, Keys{100, 101, 102}, Floats(3, 1));
+  EXPECT_EQ(pulled(client, table, {0, 1, 2, 3}), (Floats{0, 0, 0, -1}));
+}
+
+// So that a key can be found in a file without reading it all.
+TEST_F(Saves, RecordsAreSortedByTheirKeysHashes) {
+  const Job job(1, 1);
+  Client client(job.trainer(0));
+  keys.resize(300'000);  // Some hashes then agree in their high halves.
+  std::iota(keys.begin(), keys.end(), 0);
+  client.push(client.table("t", {1, kSubtract}), keys, Floats(keys.size(), 1));
+  client.save(state);
+  PosixDisk disk;
+  const Manifest save = SaveFolder(disk, state).survey().generations.at(0).manifest.value();
+  Keys hashes;
+  open_rows(disk, state / save.name, save, 0)->read(0, [&](auto records, auto) {
+    for (size_t at = 0; at < records.size(); at += 3) hashes.push_back(mix(key_of(&records[at])));
+  });
+  EXPECT_EQ(hashes.size(), keys.size());
+  EXPECT_TRUE(std::ranges::is_sorted(hashes));
+}
+
+TEST_F(Saves, TheMostTablesOfTheLongestNamesAndTheWidestRowCanBeSavedAndLoaded) {
+  for (const int servers : {1, 2}) {
+    const Job job(servers, 1);
+    Client client(job.trainer(0), {Mode::kSync});
+    std::vector<Table> tables;
+    while (tables.size() < kMaxTables) {
+      std::string name = std::to_string(tables.size());
+      name.resize(kMaxNameBytes, '.');
+      tables.push_back(client.table(name, {.width = tables.empty() ? kMaxWidth : 1,
+                                           .optimizer = {Rule::kAdam},
+                                           .admit_after = 2,
+                                           .max_age = 1'000'000'000}));
+    }
+    EXPECT_TRUE(throws("4096 tables at most", [&] { client.table("more", {}); }));
+    EXPECT_EQ(client.load(state).has_value(), servers == 2);
+    for (const Table& table : tables) client.push(table, Keys{1}, Floats(table.spec.width, 1));
+    client.save(state, "extra");
+    EXPECT_EQ(client.load(state), "extra");
+    EXPECT_EQ(client.row_count(tables.front()) + client.row_count(tables.back()),
+              2 * (servers - 1));
+    EXPECT_TRUE(client.barrier(Doubles(1 << 20, 2)) == Doubles(1 << 20, 2));
+  }
 }
 
 }  // namespace

@@ -1,20 +1,18 @@
 #include <map>
 #include <numeric>
 
-#include "ps/hash.hpp"
-#include "ps/shard.hpp"
-#include "ps/wire.hpp"
+#include "ps/protocol/slot_map.hpp"
+#include "ps/transport/site.hpp"
+#include "ps/transport/sockets.hpp"
 #include "unit/roles/ps_job.hpp"
 
 namespace psrun::ps {
 namespace {
 
 Floats after_pushes(const TableSpec& spec, const Floats& gradients, Key key = 7) {
-  Shard shard(spec);
-  for (const float gradient : gradients) shard.push({&key, 1}, Floats(spec.width, gradient).data());
-  Floats weights(spec.width);
-  shard.pull({&key, 1}, weights.data());
-  return weights;
+  LocalTable table("t", {spec}, {});
+  for (const float gradient : gradients) push(table, {key}, Floats(spec.width, gradient));
+  return pulled(table, {key});
 }
 
 TEST(Optimizer, FollowsTheTextbookInEveryLane) {
@@ -33,11 +31,9 @@ TEST(Optimizer, FollowsTheTextbookInEveryLane) {
 }
 
 TEST(Optimizer, RowWiseAdaGradScalesARowByItsMeanSquare) {
-  Shard shard({2, {Rule::kRowWiseAdaGrad, 1, 0, 0, 3}});
-  Floats weights{1, 7};
-  shard.push(Keys{1}, weights.data());
-  shard.pull(Keys{1}, weights.data());
-  EXPECT_EQ(weights, (Floats{-1.0 / 8, -7.0 / 8}));
+  LocalTable table("t", {{2, {Rule::kRowWiseAdaGrad, 1, 0, 0, 3}}}, {});
+  push(table, {1}, {1, 7});
+  EXPECT_EQ(pulled(table, {1}), (Floats{-1.0 / 8, -7.0 / 8}));
 }
 
 TEST(Optimizer, FirstValuesDependOnKeyAndSeedAndSurviveAZeroGradient) {
@@ -53,28 +49,57 @@ TEST(Optimizer, FirstValuesDependOnKeyAndSeedAndSurviveAZeroGradient) {
   }
 }
 
-TEST(Shard, TellsApartKeysWithTheSameSlotAndTag) {
+TEST(Index, TellsApartKeysWithTheSamePlaceAndTag) {
   std::map<uint64_t, Key> seen;
   Keys twins;
   for (Key key = 0; twins.empty(); ++key) {
     const auto [other, fresh] = seen.emplace(mix(key) & 0xffffffff, key);
     if (!fresh) twins = {other->second, key};
   }
-  Shard shard({1, kSubtract});
-  Floats weights(2);
-  shard.push({twins.data(), 1}, Floats{1}.data());
-  shard.pull(twins, weights.data());
-  EXPECT_EQ(weights, (Floats{-1, 0}));
-  shard.push({&twins[1], 1}, Floats{2}.data());
-  shard.pull(twins, weights.data());
-  EXPECT_EQ(weights, (Floats{-1, -2}));
+  LocalTable table("t", {{1, kSubtract}}, {});
+  push(table, {twins[0]}, {1});
+  EXPECT_EQ(pulled(table, twins), (Floats{-1, 0}));
+  push(table, {twins[1]}, {2});
+  EXPECT_EQ(pulled(table, twins), (Floats{-1, -2}));
 }
 
-TEST(Sharding, SpreadsSmallAndStridedKeysEvenly) {
-  for (const Key stride : {Key{1}, Key{4}, Key{1} << 32, Key{1} << 50}) {
-    std::array<int, 4> counts{};
-    for (Key i = 0; i < 10'000; ++i) ++counts[pick(mix(i * stride), counts.size())];
-    for (const int count : counts) EXPECT_NEAR(count, 2500, 150) << stride;
+TEST(Index, FindsEveryRowWhileSegmentsAreSplitAndRowsAreErased) {
+  LocalTable table("t", {{1, kSubtract}}, {});
+  Keys keys;
+  Floats expected;
+  while (keys.size() < 400'000) {
+    Keys fresh(25'000);
+    std::iota(fresh.begin(), fresh.end(), keys.size());
+    push(table, fresh, Floats(fresh.begin(), fresh.end()));
+    for (const Key key : fresh) expected.push_back(-static_cast<float>(keys.emplace_back(key)));
+    for (int i = 0; i < 3000; ++i) {
+      const Key key = mix(keys.size() + i) % keys.size();
+      table.rows.erase(key);
+      expected[key] = 0;
+    }
+    ASSERT_TRUE(pulled(table, keys) == expected) << keys.size();
+    EXPECT_LT(table.rows.bytes(), table.rows.size() * (12 + 13)) << keys.size();
+  }
+}
+
+// Format 1 had no slots, and its files must belong to one server each.
+TEST(SlotMap, SpreadsSmallAndStridedKeysEvenlyAndAsFormat1Did) {
+  for (const uint32_t servers : {3, 4, 2000}) {
+    const SlotMap slots(servers);
+    for (const Key stride : {Key{1}, Key{4}, Key{1} << 32, Key{1} << 50}) {
+      std::vector<int> counts(servers);
+      for (Key i = 0; i < 10'000; ++i) {
+        const uint32_t server = slots.server_of({0, 0, 1}, i * stride);
+        ASSERT_EQ(server, pick(mix(i * stride), servers));
+        ++counts[server];
+      }
+      for (const int count : counts) EXPECT_NEAR(count, 10'000.0 / servers, 150) << stride;
+    }
+    const Spread block(table_id("block"), 77, 1);
+    for (Key row = 0; row < 77; ++row) {
+      ASSERT_EQ(slots.server_of(block, row),
+                (pick(block.table, servers) + row * servers / 77) % servers);
+    }
   }
 }
 
@@ -180,6 +205,38 @@ TEST(Client, AReaderReadsBesideItsTrainerAndHoldsUpNoBarrier) {
   EXPECT_EQ(trainer.barrier(Doubles{1}), Doubles{1});
 }
 
+TEST(Client, AnotherRoleOnlyReads) {
+  const Job job(2, 1);
+  Identity evaluator = job.trainer(0);
+  evaluator.role = "evaluator";
+  Client trainer(job.trainer(0));
+  Client reader(evaluator);
+  const Table table = reader.table("t", {1, kSubtract});
+  EXPECT_TRUE(throws("only read", [&] { reader.push(table, Keys{1}, Floats{1}); }));
+  trainer.push(table, Keys{1}, Floats{1});
+  EXPECT_EQ(pulled(reader, table, {1}), Floats{-1});
+}
+
+TEST(Client, EachThreadMayHaveOneAndGetsItsOwnErrors) {
+  const Job job(2, 1);
+  Client first(job.trainer(0));
+  const Table table = first.table("t", {1, kSubtract});
+  std::vector<std::future<void>> threads;
+  for (int i = 0; i < 4; ++i) {
+    threads.push_back(meanwhile([&, i] {
+      Client client(job.trainer(0));
+      for (int step = 0; step < 100; ++step) {
+        client.push(table, Keys{1, 2, 3}, Floats(3, 1));
+        if (i > 0) continue;
+        ASSERT_TRUE(throws("no such table", [&] { client.row_count({}); }));
+      }
+    }));
+  }
+  for (auto& thread : threads) thread.get();
+  EXPECT_EQ(pulled(first, table, {1, 2, 3}), Floats(3, -400));
+  EXPECT_TRUE(throws("other mode", [&] { Client(job.trainer(0), {Mode::kSync}); }));
+}
+
 TEST(Client, ABarrierDoesNotWaitForAFinishedTrainer) {
   const Job job(2, 2);
   Client stayer(job.trainer(0), {Mode::kSync});
@@ -211,9 +268,7 @@ TEST(Client, ALostOrAbsentServerIsAnError) {
     EXPECT_TRUE(throws<PeerLost>("connection closed", [&] { pulled(client, table, {1}); }));
   }
 
-  Identity self = job.trainer(0);
-  const Server never_run(self);
-  self.servers = {never_run.endpoint()};
+  const Identity self = job.trainer(0);
   const ClientOptions impatient{.connect_timeout = std::chrono::milliseconds(1)};
   EXPECT_TRUE(throws<PeerLost>("connection refused", [&] { Client(self, impatient); }));
 }
@@ -235,6 +290,9 @@ TEST(Server, TurnsAwayAnotherJobAndAnotherLayout) {
   Identity stranger = job.trainer(0);
   stranger.job_id = "other";
   EXPECT_TRUE(throws("belongs to another job", [&] { Client{stranger}; }));
+  Identity later = job.trainer(0);
+  later.attempt = 1;
+  EXPECT_TRUE(throws("belongs to another attempt", [&] { Client{later}; }));
   Identity confused = job.trainer(0);
   std::swap(confused.servers[0], confused.servers[1]);
   EXPECT_TRUE(throws("other lists", [&] { Client{confused}; }));
@@ -271,46 +329,52 @@ TEST(Server, MalformedAndOversizeRequestsHarmNothing) {
   client.push(table, Keys{0}, Floats{1, 2, 3, 4});
 
   zmq::context_t context;
-  zmq::socket_t raw(context, zmq::socket_type::dealer);
-  raw.set(zmq::sockopt::linger, 0);
-  raw.connect("tcp://" + job.trainer(1).servers[0]);
-  const auto ask = [&](Bytes head, size_t key_bytes, const std::vector<std::string>& bodies = {}) {
-    raw.send(frame(head, text_bytes(std::string(key_bytes, 0))),
-             bodies.empty() ? zmq::send_flags::none : zmq::send_flags::sndmore);
-    for (const std::string& body : bodies) {
-      raw.send(zmq::buffer(body),
-               &body == &bodies.back() ? zmq::send_flags::none : zmq::send_flags::sndmore);
-    }
-    zmq::message_t answer;
-    Bytes bytes = raw.recv(answer) ? contents(answer) : Bytes();
-    return take<Status>(bytes);
+  Line raw(context, "tcp://" + job.trainer(1).servers[0], "");
+  uint64_t sequence = 0;
+  const auto send = [&](Header header, size_t key_bytes, const std::vector<std::string>& bodies) {
+    header.trainer = header.session = 1;
+    header.job = shape_of(job.trainer(1)).id;
+    header.sequence = ++sequence;
+    send_frame(raw.socket, Frame(packed(header) + std::string(key_bytes, 0)), !bodies.empty());
+    for (const auto& body : bodies) send_frame(raw.socket, Frame(body), &body != &bodies.back());
   };
-  const auto op = [](Op which) { return Header{.op = which}; };
+  const auto answer = [&] {
+    std::optional<Part> part;
+    while (!part) part = receive_frame(raw.socket, true);
+    return unpacked<Status>(part->frame.bytes());
+  };
+  const auto ask = [&](Header header, size_t key_bytes,
+                       const std::vector<std::string>& bodies = {}) {
+    send(header, key_bytes, bodies);
+    return answer();
+  };
+  const auto op = [&](Op which) { return Header{.op = which, .table = table.id}; };
   const std::string row(16, 'A');
-  EXPECT_EQ(ask(bytes_of(op(Op::kPush)), 8, {row}), Status::kError) << "before its hello";
-  const std::string hello = std::string(as_text(bytes_of(Hello{1, 2, 0, 1}))) + "job";
-  ASSERT_EQ(ask(bytes_of(op(Op::kHello)), 0, {hello}), Status::kOk);
+  EXPECT_EQ(ask(op(Op::kPush), 8, {row}), Status::kError) << "before its hello";
+  EXPECT_EQ(ask(op(Op::kHello), 0, {"odd"}), Status::kRefused);
+  ASSERT_EQ(ask(op(Op::kHello), 0, {packed(Hello{2, 1})}), Status::kWelcome);
 
-  EXPECT_EQ(ask({}, 3), Status::kError);
-  EXPECT_EQ(ask(bytes_of(Header{kProtocol - 1, Op::kPush}), 8, {row}), Status::kError);
-  EXPECT_EQ(ask(bytes_of(Header{kProtocol, Op::kPush, 9}), 8, {row}), Status::kError);
-  EXPECT_EQ(ask(bytes_of(op(Op{99})), 0), Status::kError);
-  EXPECT_EQ(ask(bytes_of(op(Op::kPush)), 8, {row, row}), Status::kError);
-  EXPECT_EQ(ask(bytes_of(op(Op::kPull)), kMaxFrameBytes / 2), Status::kError);
-  for (const Op which : {Op::kHello, Op::kDeclare, Op::kScan, Op::kBarrier, Op::kFiles}) {
-    EXPECT_EQ(ask(bytes_of(op(which)), 0, {"odd"}), Status::kError);
+  send_frame(raw.socket, Frame(packed(kProtocol) + "x"));
+  EXPECT_EQ(answer(), Status::kRefused);
+  EXPECT_EQ(ask({kProtocol - 1, Op::kPush}, 8, {row}), Status::kRefused);
+  EXPECT_EQ(ask(op(Op::kPush), 8, {row, row}), Status::kRefused);
+  EXPECT_EQ(ask({.op = Op::kPush, .table = 9}, 8, {row}), Status::kError);
+  EXPECT_EQ(ask(op(Op{99}), 0), Status::kError);
+  EXPECT_EQ(ask(op(Op::kPull), kMaxFrameBytes / 2), Status::kError);
+  for (const Op which : {Op::kDeclare, Op::kScan, Op::kArrive, Op::kFiles, Op::kReadExtra,
+                         Op::kAwait, Op::kConclude, Op::kSetRate}) {
+    EXPECT_EQ(ask(op(which), 0, {"odd"}), Status::kError);
   }
-  for (const Op which : {Op::kPush, Op::kHold, Op::kAssign}) {
+  for (const Op which : {Op::kPush, Op::kTry, Op::kHold, Op::kAssign}) {
     for (const size_t key_bytes : {0, 7, 9, 16}) {
-      EXPECT_EQ(ask(bytes_of(op(which)), key_bytes, {row}), Status::kError);
+      EXPECT_EQ(ask(op(which), key_bytes, {row}), Status::kError);
     }
-    EXPECT_EQ(ask(bytes_of(op(which)), 8, {row + "A"}), Status::kError);
+    EXPECT_EQ(ask(op(which), 8, {row + "A"}), Status::kError);
   }
 
   // ZeroMQ drops the connection of an oversize frame.
-  raw.send(frame(bytes_of(op(Op::kPull)), text_bytes(std::string(kMaxFrameBytes, 0))),
-           zmq::send_flags::none);
-  EXPECT_TRUE(throws<TrainerLost>("trainer 1", [&] { client.barrier(); }));
+  send(op(Op::kPull), kMaxFrameBytes, {});
+  while (raw.next_event() != false) std::this_thread::yield();
   EXPECT_EQ(pulled(client, table, {0}), (Floats{-1, -2, -3, -4}));
 }
 

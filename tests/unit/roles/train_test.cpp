@@ -5,7 +5,7 @@
 #include <fstream>
 #include <set>
 
-#include "ps/hash.hpp"
+#include "ps/table/hash.hpp"
 #include "train/clicks.hpp"
 #include "train/continuity.hpp"
 #include "train/dataset.hpp"

@@ -26,6 +26,8 @@ struct Identity {
   std::vector<std::string> servers;
   std::vector<std::string> trainers;
   std::string server_key;  // If not empty, psrun::ps serves only those who have it.
+  std::string run_id;      // Unlike the job's id, never the same for two runs.
+  int attempt = 0;         // Unlike the restart count, the same for all processes.
 };
 
 namespace sdk_detail {
@@ -75,6 +77,8 @@ inline std::optional<Identity> identity() {
       .servers = list("ENDPOINTS"),
       .trainers = list("PSRUN_TRAINER_ENDPOINTS"),
       .server_key = variable("PSRUN_SERVER_KEY"),
+      .run_id = variable("PSRUN_RUN_ID"),
+      .attempt = number("PSRUN_ATTEMPT", 0),
   };
 }
 

@@ -95,8 +95,17 @@ class Health {
                        ",\"requests\":" + std::to_string(requests));
   }
 
-  void fail(std::string_view reason) {
-    take_connection().deliver(address_, message("fail", ",\"reason\":" + json_string(reason)));
+  // What the process is about to do on its disk. Empty when it is done.
+  void disk(std::string_view operation) {
+    const std::lock_guard lock(mutex_);
+    send("disk", ",\"reason\":" + json_string(operation));
+  }
+
+  // `is_final` says that restarting this process alone cannot help.
+  void fail(std::string_view reason, bool is_final = false) {
+    const std::string fields = ",\"reason\":" + json_string(reason);
+    take_connection().deliver(address_,
+                              message("fail", is_final ? fields + ",\"final\":true" : fields));
   }
 
  private:

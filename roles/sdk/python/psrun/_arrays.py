@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Tuple
 
 import numpy as np
 
-from ._native import TakeRows
+from ._native import StartOver, TakeRows
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -48,12 +48,12 @@ def as_rows(given: Any, shape: tuple[int, ...], what: str) -> Floats:
 
 
 class Gatherer:
-    """`take` is the callback, and `tables()` what it has got."""
+    """`take` and `start_over` are callbacks, and `tables()` what it has got."""
 
     def __init__(self) -> None:
         self._pieces: dict[bytes, list[Export]] = {}
         self._error: BaseException | None = None
-        self.take = TakeRows(self._take)
+        self.take, self.start_over = TakeRows(self._take), StartOver(self._pieces.clear)
 
     def tables(self) -> dict[str, Export]:
         if self._error:

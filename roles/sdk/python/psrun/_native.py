@@ -1,4 +1,4 @@
-"""The C++ client's functions (roles/ps/python_api.cpp), and the thread that calls them."""
+"""The C++ client's functions (roles/ps/python/api.cpp), and the thread that calls them."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class Error(RuntimeError):
 
 
 class PeerLost(Error):
-    """A peer is gone. If it is a server, every later call raises this too."""
+    """A peer is gone, and what was sent to it may not have taken effect."""
 
 
 class TrainerLost(PeerLost):
@@ -40,6 +40,7 @@ class TableSpec(ctypes.Structure):
     ]
 
 
+StartOver = ctypes.CFUNCTYPE(None)
 TakeBytes = ctypes.CFUNCTYPE(None, c_void_p, c_size_t)
 TakeRows = ctypes.CFUNCTYPE(
     None, c_char_p, c_size_t, c_size_t, c_void_p, c_size_t, c_void_p, c_size_t
@@ -61,7 +62,7 @@ _ARGUMENTS: dict[str, tuple[Any, ...]] = {
     "veto": (c_void_p, c_char_p),
     "save": (c_void_p, c_char_p, c_char_p, c_size_t),
     "load": (c_void_p, c_char_p, TakeBytes),
-    "read_save": (c_char_p, TakeRows),
+    "read_save": (c_char_p, StartOver, TakeRows, TakeBytes),
 }
 
 

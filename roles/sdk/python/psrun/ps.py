@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import ctypes
+import multiprocessing
 import operator
 import os
+import threading
+import warnings
 from concurrent.futures import Future
 from dataclasses import asdict
 from functools import partial
@@ -27,8 +30,6 @@ __all__ += ["Optimizer", "SGD", "Adagrad", "RowWiseAdagrad", "Adam", "FTRL"]
 
 T = TypeVar("T")
 
-# Holds the pid of the trainer itself. Its children, such as data loaders, must not take its place.
-_TRAINER = "PSRUN_CLIENT_PID"
 _USAGE = "psrun --builtin_servers --server_num 2 --worker_num 4 PROGRAM"
 
 
@@ -38,20 +39,23 @@ class Client:
     mode: str
     trainer_count: int
     _open: Client | None = None
+    _opening = threading.RLock()
 
     def __new__(cls, mode: str | None = None, *, connect_timeout: float = 120) -> Client:
         if mode not in (None, "async", "sync"):
             raise ValueError(f"mode must be 'async' or 'sync', not {mode!r}")
-        if Client._open is None:
-            client = super().__new__(cls)
-            client._connect(mode or "async", connect_timeout)
-            Client._open = client
-        if mode not in (None, Client._open.mode):
+        with Client._opening:
+            client = Client._open
+            if client is None:
+                client = super().__new__(cls)
+                client._connect(mode or "async", connect_timeout, _made_by_multiprocessing())
+                Client._open = client
+        if mode not in (None, client.mode):
             raise Error(
-                f"this process's client is open in {Client._open.mode} mode; "
+                f"this process's client is open in {client.mode} mode; "
                 f"call Client(mode={mode!r}) before making any table or embedding"
             )
-        return Client._open
+        return client
 
     def table(
         self,
@@ -106,8 +110,6 @@ class Client:
             self._call(library.psrun_finish)
         finally:
             self._caller.stop()
-            if os.environ.get(_TRAINER) == str(os.getpid()):
-                del os.environ[_TRAINER]
 
     def __enter__(self) -> Client:
         return self
@@ -119,21 +121,23 @@ class Client:
     def __reduce__(self) -> tuple[object, ...]:
         return Client, (self.mode,)
 
-    def _connect(self, mode: str, timeout: float) -> None:
+    def _connect(self, mode: str, timeout: float, read_only: bool) -> None:
         me = identity()
         if me is None or me.is_server:
             where = f"{me.name} is a server" if me else "this process is not in a psrun job"
             raise Error(f"{where}; start trainers with: {_USAGE}")
         self.mode, self.trainer_count, self._timeout = mode, me.trainer_count, timeout
         self._version = 0  # Goes up when rows that were fetched ahead no longer hold.
-        self._pid = os.getpid()
         self._handle, self._caller = library.psrun_new(), Caller()
-        read_only = os.environ.setdefault(_TRAINER, str(self._pid)) != str(self._pid)
-        self._call(library.psrun_open, mode == "sync", read_only, min(timeout, 1e9))
+        settings = (mode == "sync", read_only, min(timeout, 1e9))
+        result(self._caller.submit(partial(library.psrun_open, self._handle, *settings)))
+        self._pid = os.getpid()
 
     def _submit(self, call: Callable[[], T]) -> Future[T]:
         if self._pid != os.getpid():  # No thread survives a fork.
-            self._connect(self.mode, self._timeout)
+            with Client._opening:
+                if self._pid != os.getpid():
+                    self._connect(self.mode, self._timeout, read_only=True)
         return self._caller.submit(call)
 
     def _run(self, call: Callable[[], T]) -> T:
@@ -152,8 +156,13 @@ class Client:
         """All in one round trip."""
 
         def push() -> None:
-            for table, ids, gradients in pushes:
-                table._on_rows(library.psrun_start_push, ids, gradients)
+            try:
+                for table, ids, gradients in pushes:
+                    table._on_rows(library.psrun_start_push, ids, gradients)
+            except Error as error:
+                if end_step:  # The other trainers wait for this step, and must not take it either.
+                    library.psrun_veto(self._handle, str(error).encode())
+                raise
             self._barrier(np.empty(0)) if end_step else library.psrun_wait(self._handle)
 
         self._run(push)
@@ -228,8 +237,21 @@ class Table:
 def read(folder: str | os.PathLike[str]) -> dict[str, Export]:
     """The ids and rows of each table of a save, as Table.export() gives them. It needs no job."""
     rows = Gatherer()
-    library.psrun_read_save(_text(folder), rows.take)
+    notes: list[bytes] = []
+    library.psrun_read_save(_text(folder), rows.start_over, rows.take, _appender(notes))
+    for note in notes:
+        warnings.warn(f"ps.read {os.fsdecode(note)}", stacklevel=2)
     return rows.tables()
+
+
+def _made_by_multiprocessing() -> bool:
+    """Such a child may open a client while it imports the main module, before it has a parent."""
+    importing = getattr(multiprocessing.current_process(), "_inheriting", False)
+    return importing or multiprocessing.parent_process() is not None
+
+
+# A thread that held the lock does not exist in the child.
+os.register_at_fork(after_in_child=lambda: setattr(Client, "_opening", threading.RLock()))
 
 
 def _whole(name: str, value: int, least: int, end: int) -> int:

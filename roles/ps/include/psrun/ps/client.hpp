@@ -22,18 +22,22 @@ enum class Mode {
 struct ClientOptions {
   Mode mode = Mode::kAsync;
   std::chrono::milliseconds connect_timeout = std::chrono::minutes(2);
-  bool read_only = false;  // For a trainer's helper process, which barriers do not wait for.
+  // Also true of any client of another role, and of a process whose trainer has a client elsewhere.
+  bool read_only = false;
 };
 
 // A handle that Client::table() or Client::dense() returns.
 struct Table {
-  uint32_t id = 0;
+  uint64_t id = 0;
   TableSpec spec;
   size_t dense_size = 0;  // Floats in a dense block; 0 for a table of keyed rows.
   uint32_t first_server = 0;
 };
 
-// A trainer's connection to all of the job's servers, for one thread at a time. Calls throw Error.
+class Driver;
+
+// A connection to all of the job's servers, for one thread at a time. The clients of one process
+// are one trainer to the servers. Calls throw Error.
 // Keys may come in any order and repeat; `spec.width` floats belong to each.
 class Client {
  public:
@@ -41,6 +45,7 @@ class Client {
   using Floats = std::span<const float>;
 
   explicit Client(const Identity& self, const ClientOptions& options = {});
+  explicit Client(std::shared_ptr<Driver> driver);  // For the simulator.
   ~Client();
 
   // Each creates what it names, or opens it if a trainer has declared the same before.
@@ -79,14 +84,15 @@ class Client {
 
   uint64_t row_count(const Table& table);
 
-  // For all trainers' updates from now on. Saves do not hold it.
+  // For all trainers' updates from now on. A save holds it, and a load restores it.
   void set_learning_rate(const Table& table, float rate);
 
   // Every trainer calls these, and the first one's arguments count. The servers write all tables
-  // into `folder`, in place of an earlier save there. `extra` is for the trainers' own state.
+  // into `folder`, which keeps the two newest saves. `extra` is for the trainers' own state.
   void save(const std::string& folder, std::string_view extra = {});
 
   // Replaces the rows of all tables and returns `extra`, or nothing if `folder` holds no save.
+  // The first load of a trainer that was restarted alone leaves tables that are in use as they are.
   [[nodiscard]] std::optional<std::string> load(const std::string& folder);
 
   // This trainer is done. The servers end once all are.

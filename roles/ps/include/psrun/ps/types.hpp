@@ -55,7 +55,13 @@ struct Error : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// A peer is gone. If it is a server, every later call of the client throws this too.
+// A push or a step was turned down, since it would have made a row NaN or infinite.
+struct NotFinite : Error {
+  using Error::Error;
+};
+
+// A peer is gone, and what was sent to it may not have taken effect. If it is a server, every later
+// call of the client throws this too.
 struct PeerLost : Error {
   using Error::Error;
 };

@@ -1,0 +1,90 @@
+#include "ps/client/requests.hpp"
+
+#include <utility>
+
+#include "ps/saves/disk.hpp"
+
+namespace psrun::ps {
+namespace {
+
+[[noreturn]] void throw_as(Status status, const std::string& server, const std::string& text) {
+  switch (status) {
+    case Status::kTrainerLost: throw TrainerLost(text);
+    case Status::kVetoed: throw Error(text);
+    case Status::kAgain: throw StartOver(text);
+    case Status::kNotFinite: throw NotFinite(server + ": " + text);
+    case Status::kDamaged: throw Damaged(server + ": " + text);
+    default: throw Error(server + ": " + text);
+  }
+}
+
+}  // namespace
+
+Requests::Requests(std::shared_ptr<Driver> driver) : driver_(std::move(driver)) { wait(); }
+
+Requests::~Requests() {
+  const std::lock_guard lock(driver_->in_use);
+  outcome_->abandoned = true;
+}
+
+OnAnswer Requests::answer_to(OnResult on_result) const {
+  return [&setup = setup(), outcome = outcome_, on_result = std::move(on_result)](
+             uint32_t server, Status status, Bytes result) {
+    if (outcome->abandoned) return;
+    try {
+      if (status != Status::kOk) {
+        throw_as(status, describe_server(setup, server), std::string(as_text(result)));
+      }
+      if (on_result) on_result(server, result);
+    } catch (const Error&) {
+      if (!outcome->first_error) outcome->first_error = std::current_exception();
+    }
+  };
+}
+
+void Requests::send(uint32_t server, Request request, OnResult on_result) {
+  const std::lock_guard lock(driver_->in_use);
+  driver_->step(Submitted{server, std::move(request), answer_to(std::move(on_result))});
+  if (!driver_->core().loss().empty()) wait();
+}
+
+void Requests::send_to_all(Op op, uint64_t table, const Frame& body, const OnResult& on_result) {
+  for (uint32_t server = 0; server < server_count(); ++server) {
+    send(server, Request::of(op, table, body), on_result);
+  }
+}
+
+void Requests::wait() {
+  const std::lock_guard lock(driver_->in_use);
+  driver_->wait();
+  const std::exception_ptr error = std::exchange(outcome_->first_error, nullptr);
+  if (!driver_->core().loss().empty()) throw PeerLost(driver_->core().loss());
+  if (error) std::rethrow_exception(error);
+}
+
+std::string Requests::ask_first_server(Op op, std::string_view body) {
+  std::string answer;
+  send(0, Request::of(op, 0, Frame(body)),
+       [&](uint32_t, Bytes result) { answer = as_text(result); });
+  wait();
+  return answer;
+}
+
+std::string Requests::meet(Arrival arrival) {
+  // Whoever passes the barrier must see this trainer's pushes, on servers that take no part too.
+  if (!arrival.everywhere) wait();
+  std::string answer;
+  driver_->step(Arrived{std::move(arrival), answer_to([&](uint32_t server, Bytes result) {
+                          if (server == 0) answer = as_text(result);
+                        })});
+  wait();
+  return answer;
+}
+
+Requests::Call::Call(Requests& requests, const char* name)
+    : driver_(requests.driver()), lock_(driver_.in_use) {
+  if (requests.setup().trainer == kReader) throw Error("this client may only read");
+  driver_.step(Calling{name});
+}
+
+}  // namespace psrun::ps

@@ -1,0 +1,131 @@
+#include "ps/core/sessions.hpp"
+
+#include <utility>
+
+namespace psrun::ps {
+namespace {
+
+using State = Trainer::State;
+
+std::string trainer_key(size_t index) { return "trainer " + std::to_string(index); }
+
+}  // namespace
+
+void Sessions::recall() {
+  for (Trainer& trainer : trainers_) {
+    trainer = journal_.get<Trainer>(trainer_key(index_of(trainer))).value_or(Trainer());
+    trainer.held_up_to = trainer.stepped;
+    finished_ += trainer.state == State::kFinished;
+  }
+}
+
+void Sessions::greet(const Route& route, const Header& header, const Hello& hello) {
+  Trainer& trainer = trainers_[header.trainer];
+  if (header.session < trainer.session || hello.life <= trainer.ended_life) return;
+  if (header.session > trainer.session) {
+    if (hello.resumes) throw Error("it has been restarted, and has lost its tables");
+    // What a finished trainer has left still counts. A lost one's step is incomplete.
+    auto held =
+        trainer.state == State::kFinished ? std::move(trainer.held) : std::vector<Request>();
+    trainer = {.state = trainer.state,
+               .session = header.session,
+               .life = hello.life,
+               .synchronous = hello.synchronous,
+               .ended_life = trainer.ended_life,
+               .held = std::move(held)};
+    enter(trainer, State::kWorking);
+  }
+  if (header.connection < trainer.connection) return;
+  trainer.connection = header.connection;
+  trainer.route = route;
+}
+
+void Sessions::depart(const Departure& departure) {
+  Trainer& trainer = trainers_.at(departure.index);
+  trainer.ended_life = std::max(trainer.ended_life, departure.life);
+  if (!trainer.has_ended()) return;
+  if (departure.how == Departure::How::kFinished) return finish(trainer);
+  // One that is restarted before it has connected is merely late.
+  if (trainer.state != State::kExpected || departure.how == Departure::How::kGone) lose(trainer);
+}
+
+void Sessions::lose(Trainer& trainer) {
+  trainer.wait.reset();
+  if (trainer.state != State::kFinished) enter(trainer, State::kLost);
+}
+
+void Sessions::finish(Trainer& trainer) {
+  trainer.wait.reset();
+  enter(trainer, State::kFinished);
+}
+
+Trainer* Sessions::sender_of(const Header& header) {
+  if (header.trainer >= trainers_.size()) return nullptr;
+  Trainer& trainer = trainers_[header.trainer];
+  return trainer.session == header.session && !trainer.has_ended() ? &trainer : nullptr;
+}
+
+bool Sessions::repeat_answer(Trainer& trainer, const Header& header) {
+  std::erase_if(trainer.answers,
+                [&](const auto& kept) { return kept.sequence <= header.answered; });
+  const auto kept =
+      std::ranges::find(trainer.answers, header.sequence, &Trainer::KeptAnswer::sequence);
+  if (kept == trainer.answers.end()) return false;
+  answer(trainer, header.sequence, kept->answer);
+  return true;
+}
+
+void Sessions::answer(Trainer& trainer, uint64_t sequence, const Answer& answer) {
+  out_.emplace_back(Reply{trainer.route, reply_frame(sequence, answer)});
+}
+
+void Sessions::answer_once(Trainer& trainer, uint64_t sequence, const Answer& first) {
+  trainer.done = sequence;
+  if (first.status != Status::kOk || !first.result.empty()) {
+    trainer.answers.push_back({sequence, first});
+  }
+  note(trainer);
+  answer(trainer, sequence, first);
+}
+
+// A loss is the one outcome that may not hold any more when the request is repeated.
+void Sessions::release(Trainer& trainer, const Answer& outcome) {
+  const uint64_t sequence = std::exchange(trainer.wait, std::nullopt)->sequence;
+  if (outcome.status == Status::kTrainerLost) return answer_once(trainer, sequence, outcome);
+  answer(trainer, sequence, outcome);
+}
+
+void Sessions::hold(Trainer& trainer, Request push) {
+  const uint64_t sequence = push.header().sequence;
+  if (sequence > trainer.held_up_to) {
+    trainer.held_up_to = sequence;
+    trainer.last_hold = std::max(trainer.last_hold, sequence);
+    trainer.held.push_back(std::move(push));
+    note(trainer);
+  }
+  answer(trainer, sequence, {});
+}
+
+std::vector<Request> Sessions::take_held() {
+  std::vector<Request> pushes;
+  for (Trainer& trainer : trainers_) {
+    if (trainer.held.empty()) continue;
+    std::ranges::move(trainer.held, std::back_inserter(pushes));
+    trainer.held.clear();
+    trainer.stepped = trainer.held_up_to;
+    note(trainer);
+  }
+  return pushes;
+}
+
+void Sessions::enter(Trainer& trainer, State state) {
+  finished_ += (state == State::kFinished) - (trainer.state == State::kFinished);
+  trainer.state = state;
+  note(trainer);
+}
+
+void Sessions::note(const Trainer& trainer) {
+  if (journal_.kept()) journal_.put(trainer_key(index_of(trainer)), trainer);
+}
+
+}  // namespace psrun::ps

@@ -1,0 +1,213 @@
+#include "ps/core/store.hpp"
+
+#include <deque>
+#include <set>
+
+#include "ps/protocol/slot_map.hpp"
+
+namespace psrun::ps {
+namespace {
+
+struct TableNote {
+  std::string name;
+  Declaration declaration;
+  std::optional<float> rate;
+
+  auto fields() { return std::tie(name, declaration, rate); }
+};
+
+std::string note_key(size_t position) { return "table " + std::to_string(position); }
+
+std::span<const float> values(const Request& request, size_t width) {
+  const auto floats = as_array<float>(request.body.bytes());
+  if (floats.size() != request.keys().size() * width) {
+    throw Error("malformed message: the values do not match the keys");
+  }
+  return floats;
+}
+
+std::string overflow_in(const LocalTable& table) {
+  return " would make a row of table '" + table.name + "' NaN or infinite; ";
+}
+
+}  // namespace
+
+void Store::recall() {
+  while (const auto note = journal_.get<TableNote>(note_key(tables_.size()))) {
+    add_table(note->name, note->declaration);
+    tables_.back()->set_rate(note->rate);
+  }
+  tally_ = journal_.get<Tally>("tally").value_or(Tally());
+  updated_ = journal_.get<bool>("updated").has_value();
+}
+
+Frame Store::read(const Request& request) {
+  Answer answer;
+  switch (request.header().op) {
+    case Op::kPull: return pull(request);
+    case Op::kScan: return scan(request);
+    case Op::kDeclare: declare(request); break;
+    case Op::kCount: answer.result = packed(uint64_t{table(request).rows.size()}); break;
+    case Op::kTry: push(request, true); break;
+    default: throw Error("malformed message: unknown operation");
+  }
+  return reply_frame(request.header().sequence, answer);
+}
+
+Answer Store::change(const Request& request) {
+  switch (request.header().op) {
+    case Op::kPush: return {.result = push(request, false) == Magnitude::kLarge ? "!" : ""};
+    case Op::kAssign: assign(request); break;
+    case Op::kAge: table(request).end_step(); break;
+    case Op::kSetRate: set_rate(request); break;
+    default: throw Error("malformed message: unknown operation");
+  }
+  return {};
+}
+
+void Store::declare(const Request& request) {
+  Bytes body = request.body.bytes();
+  const auto declaration = take<Declaration>(body);
+  const std::string name(as_text(body));
+  check(declaration.spec);
+  if (name.size() > kMaxNameBytes) throw Error("a table's name may have 255 bytes at most");
+  if (!positions_.contains(table_id(name))) {
+    if (tables_.size() == kMaxTables) {
+      throw Error("a job may have " + std::to_string(kMaxTables) + " tables at most");
+    }
+    add_table(name, declaration);
+    note_table(tables_.size() - 1);
+  }
+  const LocalTable& known = *tables_[positions_[table_id(name)]];
+  if (known.name != name) throw Error("'" + name + "' has the hash of another table; rename it");
+  if (known.declared != declaration) {
+    throw Error("table '" + name + "' was declared before with other settings");
+  }
+}
+
+void Store::add_table(const std::string& name, const Declaration& declaration) {
+  tables_.push_back(std::make_unique<LocalTable>(name, declaration, seat_));
+  positions_[table_id(name)] = tables_.size() - 1;
+}
+
+void Store::note_table(size_t position) {
+  const LocalTable& noted = *tables_[position];
+  journal_.put(note_key(position), TableNote{noted.name, noted.declared, noted.rate});
+}
+
+Frame Store::pull(const Request& request) {
+  const Shard& shard = table(request).rows;
+  const size_t size = request.keys().size() * shard.spec().width * sizeof(float);
+  if (sizeof(ReplyHeader) + size > kMaxFrameBytes) throw Error("too many keys in one request");
+  Frame reply = reply_frame({.sequence = request.header().sequence}, size);
+  shard.pull(request.keys(), reply.at<float>(sizeof(ReplyHeader)));
+  return reply;
+}
+
+Frame Store::scan(const Request& request) {
+  const Shard& shard = table(request).rows;
+  const size_t first = std::min<uint64_t>(unpacked<uint64_t>(request.body.bytes()), shard.size());
+  const size_t width = shard.spec().stored_width();
+  const size_t count = std::min(shard.size() - first, rows_per_piece(width));
+  Frame reply = reply_frame({.sequence = request.header().sequence}, count * row_bytes(width));
+  shard.read(first, {reply.at<Key>(sizeof(ReplyHeader)), count},
+             reply.at<float>(sizeof(ReplyHeader) + count * sizeof(Key)));
+  return reply;
+}
+
+Magnitude Store::push(const Request& request, bool only_try) {
+  LocalTable& target = table(request);
+  Update update(target, request.keys(), values(request, target.declared.spec.width).data());
+  if (update.magnitude() == Magnitude::kNotFinite) {
+    update.revert();
+    throw NotFinite("the push" + overflow_in(target) +
+                    (only_try ? "nothing was changed" : "this part of it was dropped"));
+  }
+  if (only_try) {
+    update.revert();
+  } else {
+    update.keep();
+    count(request.keys().size());
+  }
+  return update.magnitude();
+}
+
+void Store::assign(const Request& request) {
+  Shard& shard = table(request).rows;
+  shard.assign(request.keys(), values(request, shard.spec().stored_width()).data());
+  count(request.keys().size());
+}
+
+void Store::set_rate(const Request& request) {
+  const auto rate = unpacked<float>(request.body.bytes());
+  check({.optimizer = {.learning_rate = rate}});
+  table(request).set_rate(rate);
+  note_table(position_of(request));
+}
+
+void Store::check_push(const Request& request) {
+  values(request, table(request).declared.spec.width);
+}
+
+void Store::apply_step(const std::vector<Request>& pushes) {
+  if (pushes.empty()) return;
+  std::set<size_t> stepping;
+  uint64_t row_updates = 0;
+  for (const Request& request : pushes) {
+    table(request).sums.add(request.keys(), request.body.at<float>(0));
+    stepping.insert(position_of(request));
+    row_updates += request.keys().size();
+  }
+  std::deque<Update> updates;
+  const LocalTable* overflowing = nullptr;
+  for (const size_t position : stepping) {
+    LocalTable& each = *tables_[position];
+    std::vector<Key> keys(each.sums.size());
+    std::vector<float> sums(keys.size() * each.declared.spec.width);
+    each.sums.read(0, keys, sums.data());
+    each.sums.clear();
+    const Update& update = updates.emplace_back(each, keys, sums.data());
+    if (update.magnitude() == Magnitude::kNotFinite) overflowing = &each;
+  }
+  if (overflowing != nullptr) {
+    for (Update& update : updates) update.revert();
+    throw NotFinite("the step" + overflow_in(*overflowing) +
+                    "this server's part of it was dropped");
+  }
+  for (Update& update : updates) update.keep();
+  for (const size_t position : stepping) tables_[position]->end_step();
+  count(row_updates);
+}
+
+void Store::replace(LocalTables loaded) {
+  std::ranges::move(loaded, tables_.begin());
+  for (size_t position = 0; position < loaded.size(); ++position) note_table(position);
+}
+
+void Store::count(uint64_t row_updates) {
+  tally_ = {tally_.row_updates + row_updates, tally_.changes + 1};
+  journal_.put("tally", tally_);
+  if (!updated_) journal_.put("updated", updated_ = true);
+}
+
+void Store::roll_back(const Tally& earlier) { journal_.put("tally", tally_ = earlier); }
+
+uint64_t Store::rows() const {
+  uint64_t sum = 0;
+  for (const auto& each : tables_) sum += each->rows.size();
+  return sum;
+}
+
+uint64_t Store::bytes() const {
+  uint64_t sum = 0;
+  for (const auto& each : tables_) sum += each->rows.bytes() + each->counts.bytes();
+  return sum;
+}
+
+size_t Store::position_of(const Request& request) const {
+  const auto found = positions_.find(request.header().table);
+  if (found == positions_.end()) throw Error("no such table");
+  return found->second;
+}
+
+}  // namespace psrun::ps

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "ps/core/journal.hpp"
+#include "ps/protocol/messages.hpp"
+
+namespace psrun::ps {
+
+// Counts what has been done to the rows.
+struct Tally {
+  uint64_t row_updates = 0;
+  uint64_t changes = 0;  // Also those that only make rows older.
+};
+
+// A server's tables, and the requests on them. One that throws has changed nothing.
+class Store {
+ public:
+  Store(Seat seat, Journal& journal) : seat_(seat), journal_(journal) {}
+
+  // Declares the tables of the last life again, without rows.
+  void recall();
+
+  Frame read(const Request& request);
+  Answer change(const Request& request);
+
+  // A synchronous step: each push is checked as it comes, and then all are added up in this order.
+  void check_push(const Request& request);
+  void apply_step(const std::vector<Request>& pushes);
+
+  // `loaded` takes the place of as many tables, from the first.
+  void replace(LocalTables loaded);
+
+  const LocalTables& tables() const { return tables_; }
+  const Tally& tally() const { return tally_; }
+  void count(uint64_t row_updates);
+  void roll_back(const Tally& earlier);
+  bool updated() const { return updated_; }
+
+  uint64_t rows() const;
+  uint64_t bytes() const;
+
+ private:
+  void declare(const Request& request);
+  void add_table(const std::string& name, const Declaration& declaration);
+  void note_table(size_t position);
+  Frame pull(const Request& request);
+  Frame scan(const Request& request);
+  Magnitude push(const Request& request, bool only_try);
+  void assign(const Request& request);
+  void set_rate(const Request& request);
+  size_t position_of(const Request& request) const;
+  LocalTable& table(const Request& request) { return *tables_[position_of(request)]; }
+
+  Seat seat_;
+  Journal& journal_;
+  LocalTables tables_;
+  std::unordered_map<uint64_t, size_t> positions_;  // By id.
+  Tally tally_;
+  bool updated_ = false;
+};
+
+}  // namespace psrun::ps

@@ -1,0 +1,259 @@
+#include "ps/saves/row_file.hpp"
+
+#include <array>
+#include <boost/sort/spreadsort/integer_sort.hpp>
+
+#include "ps/saves/checksum.hpp"
+#include "ps/saves/manifest.hpp"
+
+namespace psrun::ps {
+namespace {
+
+constexpr size_t kBlockBytes = 4096;
+constexpr size_t kTransferBytes = 1 << 20;
+
+struct FileHeader {
+  std::array<char, 8> magic{'P', 'S', 'R', 'U', 'N', 'R', 'O', 'W'};
+  uint32_t format = kSaveFormat;
+  uint32_t sections = 0;
+  uint64_t blocks_offset = 0;
+};
+
+// kRemovedRows and kRemovedCounts are kept for incremental saves, and have keys alone.
+enum class Content : uint8_t { kRows, kCounts, kRemovedRows, kRemovedCounts };
+
+// Of the weights. The 16-bit kinds are kept for tables that store those.
+enum class ValueType : uint8_t { kFloat32, kFloat16, kBfloat16 };
+
+struct SectionHead {
+  uint64_t rows = 0;
+  uint64_t dense_size = 0;
+  uint64_t digest = 0;  // The sum of the blocks' checksums.
+  uint32_t width = 0;
+  Rule rule = Rule::kSgd;
+  float rate = 0;      // 0 unless one was set.
+  uint32_t steps = 0;  // The table's count of them, from which ages are reckoned.
+  Content content = Content::kRows;
+  ValueType value_type = ValueType::kFloat32;
+  uint16_t has_stamps = 0;
+  uint32_t name_bytes = 0;
+};
+static_assert(sizeof(FileHeader) == 24 && sizeof(SectionHead) == 48, "they have no padding");
+
+constexpr size_t kMaxSections = 4 * kMaxTables;
+
+// The sizes of a section's blocks.
+struct Blocks {
+  Blocks(size_t record_floats, bool has_stamps)
+      : record_bytes(record_floats * sizeof(float)),
+        stamp_bytes(has_stamps ? sizeof(Stamp) : 0),
+        rows_each(std::max<size_t>(1, kBlockBytes / record_bytes)) {}
+
+  uint64_t bytes(uint64_t rows) const {
+    const uint64_t count = (rows + rows_each - 1) / rows_each;
+    return rows * (record_bytes + stamp_bytes) + count * sizeof(uint64_t);
+  }
+
+  // So many whole blocks are read or written at once.
+  size_t rows_per_transfer() const {
+    return rows_each * std::max<size_t>(1, kTransferBytes / bytes(rows_each));
+  }
+
+  size_t record_bytes;
+  size_t stamp_bytes;
+  size_t rows_each;
+};
+
+uint64_t seed_of(uint64_t token, uint32_t server) { return mix(token) + server; }
+
+// Record numbers in the low halves, in the order of their keys' hashes.
+std::vector<uint64_t> sorted_by_hash(const Records& records) {
+  const auto hash_of = [&](uint32_t number) { return mix(records.key(number)); };
+  std::vector<uint64_t> order(records.size());
+  for (size_t i = 0; i < order.size(); ++i) order[i] = (hash_of(i + 1) >> 32 << 32) | (i + 1);
+  boost::sort::spreadsort::integer_sort(order.begin(), order.end());
+  // The few whose hashes agree in their high halves.
+  for (auto first = order.begin(), end = first; first != order.end(); first = end) {
+    end = std::find_if(first, order.end(), [&](uint64_t each) { return (each ^ *first) >> 32; });
+    if (end - first > 1) std::ranges::sort(first, end, {}, hash_of);
+  }
+  return order;
+}
+
+class RowWriter {
+ public:
+  RowWriter(File& file, uint64_t seed, uint64_t offset)
+      : file_(file), seed_(seed), offset_(offset) {}
+
+  uint64_t offset() const { return offset_; }
+
+  // Returns the digest.
+  uint64_t write(const Shard& shard) {
+    const Records& records = shard.records();
+    const Blocks blocks(records.stride(), shard.evicts());
+    const std::vector<uint64_t> order = sorted_by_hash(records);
+    const auto ranks = shard.recency().ranks(shard.evicts() ? shard.size() : 0);
+    uint64_t digest = 0;
+    for (size_t first = 0; first < order.size(); first += blocks.rows_each) {
+      const size_t end = std::min(first + blocks.rows_each, order.size());
+      const size_t start = buffer_.size();
+      for (size_t i = first; i < end; ++i) {
+        records.prefetch(order[std::min(i + 32, order.size() - 1)]);
+        buffer_ += as_text(std::as_bytes(std::span(records[order[i]], records.stride())));
+      }
+      for (size_t i = first; i < end && shard.evicts(); ++i) {
+        const auto number = static_cast<uint32_t>(order[i]);
+        pack(buffer_, Stamp{shard.recency().age(number), ranks[number]});
+      }
+      const uint64_t sum = checksum_at(text_bytes(buffer_).subspan(start), seed_, offset_ + start);
+      pack(buffer_, sum);
+      digest += sum;
+      if (buffer_.size() >= kTransferBytes) flush();
+    }
+    return digest;
+  }
+
+  void flush() {
+    file_.write(offset_, text_bytes(buffer_));
+    offset_ += buffer_.size();
+    buffer_.clear();
+  }
+
+ private:
+  File& file_;
+  uint64_t seed_;
+  uint64_t offset_;  // Of the buffer in the file.
+  std::string buffer_;
+};
+
+class RowReader : public SavedRows {
+ public:
+  RowReader(std::unique_ptr<File> file, Path path, uint64_t seed, FileEntry listed)
+      : file_(std::move(file)), path_(std::move(path)), seed_(seed) {
+    require(file_->size() == listed.size);
+    const auto header = unpacked<FileHeader>(fetch(0, sizeof(FileHeader)));
+    require(header.blocks_offset <= kMaxSections * (sizeof(SectionHead) + kMaxNameBytes));
+    Bytes front = fetch(0, header.blocks_offset);
+    require(checksum_at(front, seed_) == listed.checksum);
+    next_in(front, sizeof header);
+    uint64_t offset = header.blocks_offset;
+    for (uint32_t i = 0; i < header.sections; ++i) offset += add_section(front, offset);
+    require(offset == listed.size);
+  }
+
+  void read(size_t index, const Take& take) override {
+    const Section& section = sections_[index];
+    const Blocks blocks(section.record_floats(), section.has_stamps);
+    auto [offset, digest] = places_[index];
+    std::vector<float> records;
+    std::vector<Stamp> stamps;
+    for (uint64_t left = section.rows; left > 0;) {
+      const size_t count = std::min(left, blocks.rows_per_transfer());
+      records.resize(count * section.record_floats());
+      stamps.resize(section.has_stamps ? count : 0);
+      Bytes rest = fetch(offset, blocks.bytes(count));
+      for (size_t first = 0; first < count; first += blocks.rows_each) {
+        const size_t rows = std::min(blocks.rows_each, count - first);
+        const uint64_t sum =
+            checksum_at(rest.first(blocks.bytes(rows) - sizeof sum), seed_, offset);
+        copy(rest, rows * blocks.record_bytes, &records[first * section.record_floats()]);
+        if (section.has_stamps) copy(rest, rows * blocks.stamp_bytes, &stamps[first]);
+        require(ps::take<uint64_t>(rest) == sum);
+        digest -= sum;
+        offset += blocks.bytes(rows);
+      }
+      take(records, stamps);
+      left -= count;
+    }
+    require(digest == 0);
+  }
+
+ private:
+  struct Place {
+    uint64_t offset;
+    uint64_t digest;
+  };
+
+  static void copy(Bytes& from, size_t count, void* to) {
+    std::memcpy(to, take_bytes(from, count).data(), count);
+  }
+
+  // Returns the size of its blocks.
+  uint64_t add_section(Bytes& front, uint64_t offset) {
+    const auto head = unpacked<SectionHead>(next_in(front, sizeof(SectionHead)));
+    if (head.content > Content::kCounts || head.value_type != ValueType::kFloat32) {
+      throw Error(path_.string() + " needs a newer psrun, which saved it");
+    }
+    sections_.push_back({std::string(as_text(next_in(front, head.name_bytes))),
+                         head.content == Content::kCounts, head.rows, head.dense_size, head.width,
+                         head.rule, head.has_stamps != 0,
+                         head.rate > 0 ? std::optional(head.rate) : std::nullopt});
+    const Section& section = sections_.back();
+    require(section.plausible());
+    places_.push_back({offset, head.digest});
+    return Blocks(section.record_floats(), section.has_stamps).bytes(section.rows);
+  }
+
+  Bytes next_in(Bytes& front, size_t count) const {
+    require(count <= front.size());
+    return take_bytes(front, count);
+  }
+
+  // Valid until the next call.
+  Bytes fetch(uint64_t offset, size_t count) {
+    buffer_.resize(count);
+    require(file_->read(offset, buffer_));
+    return buffer_;
+  }
+
+  void require(bool holds) const {
+    if (!holds) throw_damaged(path_);
+  }
+
+  std::unique_ptr<File> file_;
+  Path path_;
+  uint64_t seed_;
+  std::vector<Place> places_;
+  std::vector<std::byte> buffer_;
+};
+
+}  // namespace
+
+FileEntry write_row_file(File& file, uint64_t token, uint32_t server,
+                         const std::vector<const LocalTable*>& tables) {
+  FileHeader header{.sections = static_cast<uint32_t>(2 * tables.size()),
+                    .blocks_offset = sizeof(FileHeader)};
+  for (const LocalTable* table : tables) {
+    header.blocks_offset += 2 * (sizeof(SectionHead) + table->name.size());
+  }
+  const uint64_t seed = seed_of(token, server);
+  RowWriter writer(file, seed, header.blocks_offset);
+  std::string front = packed(header);
+  for (const LocalTable* table : tables) {
+    for (const Shard* shard : {&table->rows, &table->counts}) {
+      pack(front, SectionHead{.rows = shard->size(),
+                              .dense_size = table->declared.dense_size,
+                              .digest = writer.write(*shard),
+                              .width = shard->spec().width,
+                              .rule = shard->spec().optimizer.rule,
+                              .rate = table->rate.value_or(0),
+                              .steps = shard->recency().steps(),
+                              .content = shard == &table->rows ? Content::kRows : Content::kCounts,
+                              .has_stamps = shard->evicts(),
+                              .name_bytes = static_cast<uint32_t>(table->name.size())});
+      front += table->name;
+    }
+  }
+  writer.flush();
+  file.write(0, text_bytes(front));
+  file.sync();
+  return {writer.offset(), checksum_at(text_bytes(front), seed)};
+}
+
+std::unique_ptr<SavedRows> read_row_file(std::unique_ptr<File> file, const Path& path,
+                                         const Manifest& save, uint32_t server) {
+  return std::make_unique<RowReader>(std::move(file), path, seed_of(save.token, server),
+                                     save.rows[server]);
+}
+
+}  // namespace psrun::ps

@@ -1,0 +1,231 @@
+#include "ps/saves/save_folder.hpp"
+
+#include <charconv>
+
+#include "ps/saves/manifest.hpp"
+#include "ps/saves/row_file.hpp"
+
+namespace psrun::ps {
+namespace {
+
+constexpr std::string_view kDraftMark = ".unfinished-";
+constexpr std::string_view kDoomedMark = ".removed";
+constexpr const char* kOvertaken = "another job, or another attempt, has begun to save there";
+
+// "000007-TOKEN"
+std::optional<uint64_t> generation_number(std::string_view name) {
+  uint64_t number = 0;
+  const char* end = std::from_chars(name.begin(), name.end(), number).ptr;
+  const std::string_view rest(end, name.end());
+  if (number == 0 || !rest.starts_with('-') || !is_token(rest.substr(1))) return std::nullopt;
+  return number;
+}
+
+// "TOKEN.3.rows" or "TOKEN.draft"
+bool is_format1_file(std::string_view name) {
+  return (name.ends_with(".rows") || name.ends_with(".draft")) &&
+         is_token(name.substr(0, name.find('.')));
+}
+
+std::string run_mark(const Manifest& save) { return "-" + save.run_id + "-"; }
+
+std::string draft_name(const Manifest& save) {
+  return std::string(kDraftMark) + token_text(save.token) + run_mark(save) +
+         std::to_string(save.attempt);
+}
+
+bool is_of_later_attempt(const Path& draft, const Manifest& save) {
+  const std::string name = draft.filename();
+  const size_t mark = name.rfind(run_mark(save));
+  return mark != name.npos &&
+         std::strtoull(&name[mark + run_mark(save).size()], nullptr, 10) > save.attempt;
+}
+
+}  // namespace
+
+SaveFolder::SaveFolder(Disk& disk, const Path& path, Seat seat)
+    : disk_(disk), path_(disk.resolve(path)), seat_(seat) {}
+
+// The first draft lies beside the folder, so that a folder that exists has a save.
+std::string SaveFolder::outside_prefix() const {
+  return path_.parent_path() / ("." + path_.filename().string());
+}
+
+Path SaveFolder::draft(const Manifest& save) const {
+  const Path outside = outside_prefix() + draft_name(save);
+  return disk_.exists(outside) || !disk_.exists(path_) ? outside : path_ / draft_name(save);
+}
+
+Path SaveFolder::live_draft(const Manifest& save) const {
+  Path path = draft(save);
+  if (!disk_.exists(path)) refuse(kOvertaken);
+  return path;
+}
+
+std::vector<std::string> SaveFolder::drafts() const {
+  std::vector<std::string> paths;
+  const auto gather = [&](const Path& folder, const std::string& prefix) {
+    for (const std::string& name : disk_.list(folder)) {
+      if ((folder / name).native().starts_with(prefix)) paths.push_back(folder / name);
+    }
+  };
+  try {
+    gather(path_.parent_path(), outside_prefix().append(kDraftMark));
+  } catch (const Error&) {
+    // One may have the right to use a folder, and none to list its parent.
+  }
+  gather(path_, path_ / kDraftMark);
+  return paths;
+}
+
+// Drafts come first, so that one that is committed meanwhile is not missed.
+Survey SaveFolder::survey() const {
+  Survey found{.drafts = drafts()};
+  found.generations = generations();
+  return found;
+}
+
+std::vector<Generation> SaveFolder::generations() const {
+  std::vector<Generation> found;
+  bool has_own_files = false;
+  for (const std::string& name : disk_.list(path_)) {
+    if (const auto number = generation_number(name)) found.push_back(examine(name, *number));
+    has_own_files |= name == kManifestFile || is_format1_file(name);
+  }
+  if (has_own_files) found.push_back(examine("", 0));
+  std::ranges::sort(found, std::greater(),
+                    [](const Generation& each) { return std::tie(each.number, each.name); });
+  return found;
+}
+
+Generation SaveFolder::examine(const std::string& name, uint64_t number) const {
+  Generation generation{name, number};
+  const Path path = path_ / name / kManifestFile;
+  try {
+    generation.manifest = parse_manifest(read_small(path), path);
+    generation.manifest->name = name;
+    generation.files_found = count_files(*generation.manifest);
+  } catch (const Damaged& damage) {
+    generation.damaged = disk_.exists(path);
+    generation.problem = generation.damaged ? damage.what() : path.string() + " is missing";
+  }
+  return generation;
+}
+
+// Empty if the file is missing or too large.
+std::string SaveFolder::read_small(const Path& path) const {
+  const auto file = disk_.open(path);
+  if (!file || file->size() > kMaxManifestBytes) return "";
+  std::string text(file->size(), 0);
+  return file->read(0, std::as_writable_bytes(std::span(text))) ? text : "";
+}
+
+uint64_t SaveFolder::count_files(const Manifest& save) const {
+  const auto is_there = [&](const std::string& name, FileEntry listed) {
+    const auto file = disk_.open(path_ / save.name / name);
+    return file && (save.format == 1 || file->size() == listed.size);
+  };
+  uint64_t count = seat_.server == 0 && save.format > 1 && is_there(kExtraFile, save.extra);
+  for (size_t i = seat_.server; i < save.rows.size(); i += seat_.server_count) {
+    count += is_there(row_file_name(save, i), save.rows[i]);
+  }
+  return count;
+}
+
+// The own draft is made before the others are looked for, so of two rivals one sees the other.
+Survey SaveFolder::prepare(const Manifest& save, const Visit* visit) const {
+  disk_.make_folders(draft(save));
+  const Survey before = survey();
+  check_right_to_save(before, save, visit);
+  for (const std::string& other : before.drafts) {
+    if (other.ends_with(draft_name(save))) continue;
+    // Its owner must find it whole or gone.
+    const std::string doomed = other + std::string(other.ends_with(kDoomedMark) ? "" : kDoomedMark);
+    disk_.rename(other, doomed);
+    disk_.remove_all(doomed);
+  }
+  Survey after{generations()};
+  check_right_to_save(after, save, visit);
+  return after;
+}
+
+void SaveFolder::check_right_to_save(const Survey& found, const Manifest& save,
+                                     const Visit* visit) const {
+  bool by_later_attempt = std::ranges::any_of(
+      found.drafts, [&](const std::string& other) { return is_of_later_attempt(other, save); });
+  bool by_other_job = false;
+  bool newer_is_foreign = false;
+  for (const Generation& generation : found.generations) {
+    if (!generation.manifest) continue;
+    const Manifest& other = *generation.manifest;
+    if (other.run_id == save.run_id) {
+      by_later_attempt |= other.attempt > save.attempt;
+      by_other_job |= visit == nullptr && newer_is_foreign;
+    } else {
+      by_other_job |= visit != nullptr && std::ranges::count(visit->seen, other.token) == 0;
+      newer_is_foreign = true;
+    }
+  }
+  if (by_later_attempt) refuse("a later attempt of this job has saved there");
+  if (by_other_job) {
+    refuse(
+        "another job has saved there since this one last loaded or saved; give each job a folder "
+        "of its own");
+  }
+}
+
+// What is listed while the draft still exists cannot be a rival's newer save.
+void SaveFolder::remove_all_but(const Manifest& save,
+                                const std::optional<std::string>& keep) const {
+  const std::vector<std::string> names = disk_.list(path_);
+  live_draft(save);
+  if (keep != "") disk_.remove_all(path_ / kManifestFile);
+  for (const std::string& name : names) {
+    if (generation_number(name) && name != keep) {
+      disk_.remove_all(path_ / name / kManifestFile);
+      disk_.remove_all(path_ / name);
+    } else if (is_format1_file(name) && keep != "") {
+      disk_.remove_all(path_ / name);
+    }
+  }
+}
+
+FileEntry SaveFolder::write_rows(const Manifest& save,
+                                 const std::vector<const LocalTable*>& tables) const {
+  const Path path = live_draft(save) / row_file_name(save, seat_.server);
+  return write_row_file(*disk_.open_to_write(path, true), save.token, seat_.server, tables);
+}
+
+void SaveFolder::write_extra(const Manifest& save, uint64_t offset, std::string_view piece) const {
+  const auto file = disk_.open_to_write(live_draft(save) / kExtraFile, false);
+  file->write(offset, text_bytes(piece));
+  if (offset + piece.size() == save.extra.size) file->sync();
+}
+
+// Another server that shares the folder may have done it all, and NFS may not show that yet.
+void SaveFolder::commit(const Manifest& save) const {
+  const Path from = draft(save);
+  const Path to = path_ / save.name;
+  if (!generation_number(save.name)) throw Error("malformed message: no generation's name");
+  if (disk_.exists(from)) {
+    const std::string text = to_text(save);
+    const bool written = read_small(from / kManifestFile) == text;
+    const auto manifest = disk_.open_to_write(from / kManifestFile, !written);
+    manifest->write(0, text_bytes(text));
+    manifest->sync();
+    disk_.sync_folder(from);
+    disk_.make_folders(path_);
+    disk_.rename(from, to);
+  }
+  if (!disk_.exists(to)) refuse(kOvertaken);
+  disk_.sync_folder(path_);
+  disk_.sync_folder(path_.parent_path());
+}
+
+void SaveFolder::discard(const Manifest& save) const { disk_.remove_all(draft(save)); }
+
+void SaveFolder::refuse(const std::string& why) const {
+  throw Error("cannot save in " + path_.string() + ": " + why);
+}
+
+}  // namespace psrun::ps

@@ -1,0 +1,127 @@
+#include "ps/table/index.hpp"
+
+#include <array>
+#include <string>
+
+#include "ps/table/hash.hpp"
+
+namespace psrun::ps {
+namespace {
+
+constexpr size_t kLargestSegment = 1 << 16;
+constexpr size_t kPrefetchDistance = 16;
+
+}  // namespace
+
+Index::Index(const Records& records) : records_(records), used_(1) { entries_.grow(size_); }
+
+// The first entry from `at` on that is free or has the hash's tag.
+size_t Index::probe(size_t at, uint64_t hash, uint64_t mask) const {
+  const auto tag_bits = static_cast<Entry>(~mask);
+  while (((entries_[at] ^ hash) & tag_bits) != 0 && entries_[at] != 0) at = after(at);
+  return at;
+}
+
+// The key's entry, or the free one where it belongs.
+size_t Index::locate(Key key) const {
+  const uint64_t hash = mix(key);
+  const uint64_t mask = mask_of(hash);
+  size_t at = probe(hash & mask, hash, mask);
+  while (entries_[at] != 0 && records_.key(entries_[at] & mask) != key) {
+    at = probe(after(at), hash, mask);
+  }
+  return at;
+}
+
+uint32_t Index::find(Key key) const { return entries_[locate(key)] & mask_of(mix(key)); }
+
+// Three passes, each using what the one before has prefetched.
+void Index::find(std::span<const Key> keys, uint32_t* numbers) const {
+  std::array<uint64_t, kGroup> hashes;
+  std::array<uint64_t, kGroup> masks;
+  for (size_t i = 0; i < keys.size(); ++i) {
+    hashes[i] = mix(keys[i]);
+    masks[i] = mask_of(hashes[i]);
+    __builtin_prefetch(&entries_[hashes[i] & masks[i]]);
+  }
+  for (size_t i = 0; i < keys.size(); ++i) {
+    numbers[i] = entries_[probe(hashes[i] & masks[i], hashes[i], masks[i])] & masks[i];
+    if (numbers[i] != 0) records_.prefetch(numbers[i]);
+  }
+  for (size_t i = 0; i < keys.size(); ++i) {
+    if (numbers[i] != 0 && records_.key(numbers[i]) != keys[i]) numbers[i] = find(keys[i]);
+  }
+}
+
+void Index::reserve(size_t count) {
+  while (count > capacity()) split();
+}
+
+void Index::insert(uint32_t number) {
+  const uint64_t hash = mix(records_.key(number));
+  const uint64_t mask = mask_of(hash);
+  size_t at = hash & mask;
+  // A probe ends at a free entry. Only keys that were chosen to collide can use up a segment's.
+  if (++used_[at / kLargestSegment] == segment_) throw std::length_error("too many keys collide");
+  while (entries_[at] != 0) at = after(at);
+  entries_[at] = (hash & ~mask) | number;
+}
+
+// A probe stops at a free entry, so later keys that had passed over this one move back.
+void Index::erase(Key key) {
+  const uint64_t mask = mask_of(mix(key));
+  size_t gap = locate(key);
+  --used_[gap / kLargestSegment];
+  for (size_t at = after(gap); entries_[at] != 0; at = after(at)) {
+    const size_t home = mix(records_.key(entries_[at] & mask));
+    if (((at - home) & (segment_ - 1)) < ((at - gap) & (segment_ - 1))) continue;
+    entries_[gap] = entries_[at];
+    gap = at;
+  }
+  entries_[gap] = 0;
+}
+
+void Index::renumber(Key key, uint32_t number) {
+  Entry& entry = entries_[locate(key)];
+  entry = (entry & ~mask_of(mix(key))) | number;
+}
+
+void Index::rebuild() {
+  std::fill_n(&entries_[0], size_, Entry{});
+  std::ranges::fill(used_, 0);
+  const size_t count = records_.size();
+  while (count > capacity()) add_segment();
+  for (size_t number = 1; number <= count; ++number) {
+    const uint64_t later = mix(records_.key(std::min(number + kPrefetchDistance, count)));
+    __builtin_prefetch(&entries_[later & mask_of(later)]);
+    const Key key = records_.key(number);
+    if (find(key) != 0) throw Error("key " + std::to_string(key) + " has two rows");
+    insert(number);
+  }
+}
+
+void Index::add_segment() {
+  size_ += segment_;
+  if (size_ > entries_.size()) entries_.grow(2 * base_);
+  if (size_ == 2 * base_) base_ = size_;
+  segment_ = std::min(base_, kLargestSegment);
+  used_.resize(size_ / segment_);
+}
+
+void Index::split() {
+  const size_t first = size_ - base_;
+  std::vector<uint32_t> numbers;
+  numbers.reserve(segment_);
+  for (Entry& entry : std::span(&entries_[first], segment_)) {
+    if (entry != 0) numbers.push_back(entry & (base_ - 1));
+    entry = 0;
+  }
+  used_[first / kLargestSegment] = 0;
+  add_segment();
+  for (size_t i = 0; i < numbers.size(); ++i) {
+    __builtin_prefetch(records_[numbers[std::min(i + kPrefetchDistance, numbers.size() - 1)]]);
+    insert(numbers[i]);
+  }
+}
+
+}  // namespace psrun::ps

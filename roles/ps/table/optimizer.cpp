@@ -1,0 +1,127 @@
+#include "ps/table/optimizer.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cfloat>
+#include <cmath>
+
+namespace psrun::ps {
+namespace {
+
+void sgd(Optimizer by, size_t width, float* __restrict row, const float* __restrict gradient) {
+  for (size_t i = 0; i < width; ++i) row[i] -= by.learning_rate * (gradient[i] + by.l2 * row[i]);
+}
+
+void adagrad(Optimizer by, size_t width, float* __restrict row, const float* __restrict gradient) {
+  float* squares = row + width;
+  for (size_t i = 0; i < width; ++i) {
+    const float g = gradient[i] + by.l2 * row[i];
+    squares[i] += g * g;
+    row[i] -= by.learning_rate * g / (std::sqrt(squares[i]) + by.epsilon);
+  }
+}
+
+// FTRL-Proximal: McMahan et al., "Ad Click Prediction: a View from the Trenches", algorithm 1.
+void ftrl(Optimizer by, size_t width, float* __restrict row, const float* __restrict gradient) {
+  float* squares = row + width;
+  float* z = row + 2 * width;
+  const auto stiffness = [&](float root) { return (by.epsilon + root) / by.learning_rate + by.l2; };
+  for (size_t i = 0; i < width; ++i) {
+    // The paper's weights start at zero; this keeps a first value that is not.
+    const float old_z = squares[i] == 0 ? -row[i] * stiffness(0) : z[i];
+    const float old_root = std::sqrt(squares[i]);
+    squares[i] += gradient[i] * gradient[i];
+    const float root = std::sqrt(squares[i]);
+    z[i] = old_z + gradient[i] - (root - old_root) / by.learning_rate * row[i];
+    row[i] = (std::min(std::max(z[i], -by.l1), by.l1) - z[i]) / stiffness(root);
+  }
+}
+
+// The bias is corrected by the row's own updates, so that a rare row starts as a common one did.
+void adam(Optimizer by, size_t width, float* __restrict row, const float* __restrict gradient) {
+  float* means = row + width;
+  float* squares = row + 2 * width;
+  float* corrections = row + 3 * width;  // 1 - beta^t, for each beta.
+  corrections[0] += (1 - by.beta1) * (1 - corrections[0]);
+  corrections[1] += (1 - by.beta2) * (1 - corrections[1]);
+  const float rate = by.learning_rate / corrections[0];
+  const float scale = 1 / corrections[1];
+  for (size_t i = 0; i < width; ++i) {
+    const float g = gradient[i] + by.l2 * row[i];
+    means[i] += (1 - by.beta1) * (g - means[i]);
+    squares[i] += (1 - by.beta2) * (g * g - squares[i]);
+    row[i] -= rate * means[i] / (std::sqrt(squares[i] * scale) + by.epsilon);
+  }
+}
+
+void row_wise_adagrad(Optimizer by, size_t width, float* __restrict row,
+                      const float* __restrict gradient) {
+  float squares = 0;
+  for (size_t i = 0; i < width; ++i) {
+    const float g = gradient[i] + by.l2 * row[i];
+    squares += g * g;
+  }
+  row[width] += squares / width;
+  by.learning_rate /= std::sqrt(row[width]) + by.epsilon;
+  sgd(by, width, row, gradient);
+}
+
+// Compared as integers, which order magnitudes alike, put NaN last and vectorise well.
+inline bool any_beyond(const float* values, size_t count, float limit) {
+  int32_t found = 0;
+  for (size_t i = 0; i < count; ++i) {
+    found |= std::bit_cast<int32_t>(limit) - (std::bit_cast<int32_t>(values[i]) & INT32_MAX);
+  }
+  return found < 0;
+}
+
+inline Magnitude judge(const float* values, size_t count) {
+  if (!any_beyond(values, count, kLargeValue)) [[likely]] {
+    return Magnitude::kOrdinary;
+  }
+  return any_beyond(values, count, FLT_MAX) ? Magnitude::kNotFinite : Magnitude::kLarge;
+}
+
+template <auto kRule>
+Magnitude apply_each(const TableSpec spec, const Records& records,
+                     std::span<const uint32_t> numbers, const float* gradients, float* backups) {
+  const size_t stored_width = spec.stored_width();
+  Magnitude worst = Magnitude::kOrdinary;
+  for (const uint32_t number : numbers) {
+    if (number != 0) {
+      float* row = records.row(number);
+      copy_row(row, stored_width, backups);
+      kRule(spec.optimizer, spec.width, row, gradients);
+      worst = std::max(worst, judge(row, stored_width));
+    }
+    gradients += spec.width;
+    backups += stored_width;
+  }
+  return worst;
+}
+
+}  // namespace
+
+Magnitude apply_gradients(const TableSpec& spec, const Records& records,
+                          std::span<const uint32_t> numbers, const float* gradients,
+                          float* backups) {
+  constexpr std::array kByRule{apply_each<sgd>, apply_each<adagrad>, apply_each<ftrl>,
+                               apply_each<adam>, apply_each<row_wise_adagrad>};
+  const auto apply = kByRule.at(static_cast<size_t>(spec.optimizer.rule));
+  return apply(spec, records, numbers, gradients, backups);
+}
+
+void add_to_rows(size_t width, const Records& records, std::span<const uint32_t> numbers,
+                 const float* __restrict terms) {
+  for (const uint32_t number : numbers) {
+    float* __restrict row = records.row(number);
+    for (size_t i = 0; i < width; ++i) row[i] += terms[i];
+    terms += width;
+  }
+}
+
+Magnitude magnitude_of(std::span<const float> values) {
+  return judge(values.data(), values.size());
+}
+
+}  // namespace psrun::ps

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+
+#include "ps/table/index.hpp"
+#include "ps/table/optimizer.hpp"
+#include "ps/table/recency.hpp"
+
+namespace psrun::ps {
+
+// One server's rows of one table. A key costs 8 bytes in its record, 8 to 11 in the index, and 12
+// more if rows are evicted.
+class Shard {
+ public:
+  using Keys = std::span<const Key>;
+  using Admit = std::function<bool(Key)>;
+
+  // What updates of up to `count` rows have overwritten. It ends in keep() or revert().
+  struct Undo {
+    Undo(const Shard& shard, size_t count);
+
+    size_t size_before;
+    std::vector<uint32_t> numbers;  // 0 for a key that was not admitted.
+    std::unique_ptr<float[]> rows;
+  };
+
+  // `spec.max_rows` is this shard's own limit.
+  explicit Shard(const TableSpec& spec);
+
+  const TableSpec& spec() const { return spec_; }
+  const Records& records() const { return records_; }
+  const Recency& recency() const { return recency_; }
+  size_t size() const { return records_.size(); }
+  size_t bytes() const;
+  bool evicts() const { return spec_.max_rows != 0 || spec_.max_age != 0; }
+
+  void pull(Keys keys, float* weights) const;
+
+  // Judges the new rows. `admit` says whether a key without a row gets one.
+  Magnitude update(Keys keys, const float* gradients, Undo& undo, const Admit& admit = nullptr);
+  void keep(const Undo& undo);
+  void revert(const Undo& undo);
+
+  void add(Keys keys, const float* rows);
+  void assign(Keys keys, const float* stored_rows);
+  void erase(Key key);
+  void evict();
+  void end_step();
+  void set_learning_rate(float rate) { spec_.optimizer.learning_rate = rate; }
+
+  // Copies out the rows from the `first`, as many as `keys` holds.
+  void read(size_t first, std::span<Key> keys, float* stored_rows) const;
+
+  // For a shard that does not evict.
+  void clear();
+
+  // Loading. After append(), only more of it or finish_appending() may follow.
+  void append(const float* record, Stamp stamp);
+  void finish_appending();
+
+ private:
+  void find_or_create(Keys keys, uint32_t* numbers, const Admit& admit);
+  uint32_t create(Key key, const Admit& admit);
+  void touch(uint32_t number);
+
+  TableSpec spec_;
+  Records records_;
+  Index index_{records_};
+  Recency recency_;  // Used only if evicts().
+};
+
+}  // namespace psrun::ps

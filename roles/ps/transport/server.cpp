@@ -1,0 +1,149 @@
+// A server's core on ZeroMQ and the real disk.
+#include <psrun/ps/server.hpp>
+
+#include <fstream>
+#include <psrun/sdk.hpp>
+#include <sstream>
+
+#include "ps/core/server_core.hpp"
+#include "ps/saves/file_steps.hpp"
+#include "ps/saves/posix_disk.hpp"
+#include "ps/transport/site.hpp"
+#include "ps/transport/sockets.hpp"
+
+namespace psrun::ps {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+using sdk_detail::Health;
+
+constexpr int kLastRepliesMs = 1000;
+constexpr auto kReportInterval = 1000ms;
+constexpr auto kDeparturesInterval = 10ms;
+constexpr auto kForever = -1ms;
+
+}  // namespace
+
+class Server::Impl {
+ public:
+  explicit Impl(const Identity& self)
+      : self_(self), site_(self), core_(shape_of(self), self.index, site_.servers_come_back()) {
+    socket_.set(zmq::sockopt::linger, kLastRepliesMs);
+    socket_.set(zmq::sockopt::backlog, 4096);
+    // The folder's rights guard this one, so it is bound before the key is asked for.
+    if (const auto local = site_.local_address(self.index); !local.empty()) bind(local, local);
+    require_key(socket_, self.server_key);
+    bind("tcp://" + self.endpoint, self.endpoint);
+    if (!site_.servers_come_back() || self.restart_count == self.attempt) return;
+    step(CameBack{(std::ostringstream() << std::ifstream(site_.journal_path()).rdbuf()).str()});
+  }
+
+  std::string endpoint() {
+    return socket_.get(zmq::sockopt::last_endpoint).substr(std::strlen("tcp://"));
+  }
+
+  bool all_finished() const { return core_.all_finished(); }
+
+  // `idle_wait` is how long it may sleep when nobody waits and psrun has its latest figures.
+  void serve_next(std::chrono::milliseconds idle_wait) {
+    auto route = receive_frame(socket_, true);
+    if (!route) {
+      std::vector<zmq_pollitem_t> items{{socket_.handle(), 0, ZMQ_POLLIN, 0}};
+      poll_sockets(items, site_.exists() && core_.anyone_waits() ? kDeparturesInterval
+                          : reported_ != requests_               ? kReportInterval
+                                                                 : idle_wait);
+    }
+    const auto now = Clock::now();
+    if (now >= next_departures_) {
+      for (const Departure& departure : site_.new_departures("trainer")) step(departure);
+      next_departures_ = now + kDeparturesInterval;
+    }
+    if (route) serve(Route(as_text(route->frame.bytes())));
+    if (reported_ == requests_ || now < next_report_) return;
+    Health::instance().tables(core_.store().rows(), core_.store().bytes(), requests_);
+    reported_ = requests_;
+    next_report_ = now + kReportInterval;
+  }
+
+ private:
+  void bind(const std::string& address, const std::string& name) {
+    try {
+      socket_.bind(address);
+    } catch (const zmq::error_t& error) {
+      throw Error("cannot listen on " + name + ": " + error.what());
+    }
+  }
+
+  // A message of more than two frames is taken for one without any.
+  void serve(Route route) {
+    ++requests_;
+    Request request;
+    for (int count = 0; auto part = receive_frame(socket_, false); ++count) {
+      (count == 0 ? request.head : request.body) = std::move(part->frame);
+      if (count > 1) request = {};
+      if (!part->more) break;
+    }
+    step(Requested{std::move(route), std::move(request)});
+  }
+
+  void step(ServerEvent event) {
+    for (const ServerAction& action : core_.step(std::move(event))) {
+      std::visit([this](const auto& request) { act(request); }, action);
+    }
+  }
+
+  void act(const Reply& reply) {
+    send_frame(socket_, Frame(reply.route), true);
+    send_frame(socket_, reply.frame);
+  }
+
+  // It need only outlive this process, so it is not synced.
+  void act(const Remember& batch) {
+    const auto path = site_.journal_path();
+    const std::string draft = path.string() + ".new";
+    if (batch.afresh) journal_ = std::ofstream(draft);
+    if (!(journal_ << batch.bytes).flush()) act(Fail{"cannot write " + path.string()});
+    if (batch.afresh) std::filesystem::rename(draft, path);
+  }
+
+  void act(const DiskWork& work) {
+    DiskResult result = perform(disk_, work);
+    Health::instance().disk("");
+    step(std::move(result));
+  }
+
+  void act(const Say& say) { tell_user(self_, say.text); }
+
+  [[noreturn]] void act(const Fail& failure) {
+    Health::instance().fail(failure.text, true);
+    throw std::runtime_error(failure.text);
+  }
+
+  const Identity self_;
+  Site site_;
+  ServerCore core_;
+  PosixDisk disk_{[](const std::string& what) { Health::instance().disk(what); }};
+  std::ofstream journal_;
+  zmq::context_t context_;
+  zmq::socket_t socket_ = open_socket(context_, zmq::socket_type::router);
+  uint64_t requests_ = 0;
+  uint64_t reported_ = 0;
+  Clock::time_point next_report_;
+  Clock::time_point next_departures_;
+};
+
+Server::Server(const Identity& self) : impl_(std::make_unique<Impl>(self)) {}
+Server::~Server() = default;
+std::string Server::endpoint() const { return impl_->endpoint(); }
+
+// The last trainer may end without a word.
+void Server::run() {
+  while (!impl_->all_finished()) impl_->serve_next(250ms);
+}
+
+void Server::run_forever() {
+  for (;;) impl_->serve_next(kForever);
+}
+
+}  // namespace psrun::ps
