@@ -1,6 +1,7 @@
 #include "ps_sim/job.hpp"
 
 #include <gtest/gtest.h>
+#include <sched.h>
 
 #include "ps/protocol/slot_map.hpp"
 
@@ -143,7 +144,15 @@ void Job::check_that_waits_were_named() const {
   }
 }
 
+// Threads that take turns are several times faster on one core.
+void stay_on_this_core() {
+  cpu_set_t cores{};
+  CPU_SET(sched_getcpu(), &cores);
+  sched_setaffinity(0, sizeof cores, &cores);
+}
+
 void for_each_seed(const std::function<void(World&, uint64_t seed)>& scenario) {
+  stay_on_this_core();
   const bool replays = std::getenv("PSRUN_SIM_SEED") != nullptr;
   const uint64_t first = setting("PSRUN_SIM_SEED", setting("PSRUN_SIM_FIRST", 0));
   const uint64_t end = replays ? first + 1 : setting("PSRUN_SIM_SEEDS", first + 300);

@@ -129,14 +129,14 @@ class Folder {
                 std::to_string(ours.attempt));
     for (const Save& other : saves_) {
       if (!other.acknowledged || other.ended >= ours.began) continue;
-      // Another job's saves may have removed all trace of the later attempt.
+      // Saves of another run than its own may have removed all trace of it.
       const auto replaces = [&](const Save& third) {
-        return third.run_id != other.run_id && third.ended > other.began;
+        return &third != &ours && third.run_id != other.run_id && third.ended > other.began &&
+               (other.run_id == ours.run_id || third.attempt != ours.attempt);
       };
-      if (other.run_id != ours.run_id) {
-        if (other.began > visited_at) world_.object("a save was made over another job's");
-      } else if (other.attempt > ours.attempt && std::ranges::none_of(saves_, replaces)) {
-        world_.object("a save was made over a later attempt's");
+      if (std::ranges::any_of(saves_, replaces)) continue;
+      if (other.run_id == ours.run_id ? other.attempt > ours.attempt : other.began > visited_at) {
+        world_.object("a save was made over a later attempt's, or another job's");
       }
     }
     ours.ended = world_.now();
