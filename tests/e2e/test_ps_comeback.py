@@ -27,10 +27,9 @@ def restarts(lab, folder="logs"):
     return {each["name"]: each["restarts"] for each in lab.result(folder)["processes"]}
 
 
-@pytest.mark.parametrize("mode", ["async", "sync"])
-def test_it_has_its_last_save_and_psrun_says_what_is_lost(lab, mode):
-    code = f"""
-        client = ps.Client(mode={mode!r})
+def test_an_asynchronous_one_has_its_last_save_and_psrun_says_what_is_lost(lab):
+    code = """
+        client = ps.Client()
         table = client.table("t", 2, optimizer=SUBTRACT)
         table.push(range(100), ones(100))
         client.save("state")
@@ -38,12 +37,10 @@ def test_it_has_its_last_save_and_psrun_says_what_is_lost(lab, mode):
         table.set_lr(2)
         table.push(range(30), ones(30))
         later.push(range(5), ones(5))
-        client.barrier()
         print("up")
         until("go")
         assert len(later) == 0 and (table.pull(range(100)) == -1).all()
         table.push([0], ones(1))
-        client.barrier()
         assert table.pull([0]).tolist() == [[-3, -3]]
     """
     run = start(lab, code, *ALONE, servers=1).wait_for("] up")
@@ -54,20 +51,41 @@ def test_it_has_its_last_save_and_psrun_says_what_is_lost(lab, mode):
     assert restarts(lab) == {"pserver.0": 1, "trainer.0": 0}
 
 
-def test_without_a_save_it_is_empty_and_a_finished_trainer_is_not_awaited(lab):
-    code = """
-        client = ps.Client()
+@pytest.mark.parametrize(
+    ("mode", "saves", "reason"),
+    [("async", False, ", since nothing was saved"), ("sync", True, " of a synchronous job")],
+)
+def test_one_that_would_lose_too_much_fails_the_job_at_once(lab, mode, saves, reason):
+    code = f"""
+        client = ps.Client(mode={mode!r})
         table = client.table("t", 2)
+        if {saves}:
+            client.save("state")
+        table.push(range(7), ones(7))
+        client.barrier()
+        print("up")
+        until("go")
+    """
+    run = start(lab, code, *ALONE, servers=1).wait_for("] up")
+    kill(lab, "pserver.0")
+    assert f"cannot come back without losing 7 row updates{reason}" in run.expect(1).err
+    assert restarts(lab)["pserver.0"] == 1
+
+
+def test_held_pushes_and_a_finished_trainer_outlive_it(lab):
+    code = """
+        client = ps.Client(mode="sync")
+        table = client.table("t", 2, optimizer=SUBTRACT)
+        client.barrier()
         if me.index == 0:
             table.push(range(7), ones(7))
-            client.barrier()
             print("up")
             until("go")
-            assert client.barrier([1]) == [1] and len(table) == 0
+            assert client.barrier([1]) == [1] and (table.pull(range(7)) == -1).all()
     """
     run = start(lab, code, *ALONE, servers=1, trainers=2).wait_for("] up")
     kill(lab, "pserver.0")
-    run.wait_for("is back with no rows, since nothing was saved; 7 row updates are lost")
+    run.wait_for("is back, and had no rows yet")
     lab.write("go", "")
     run.expect(0)
 
@@ -80,14 +98,14 @@ def test_a_save_that_is_gone_fails_the_job(lab):
         print("up")
         until("go")
     """
-    run = start(lab, code, "--restart=process", "--max_restart=1").wait_for("] up")
+    run = start(lab, code, *ALONE).wait_for("] up")
     kill(lab, "pserver.1")
-    assert re.search(r"job failed: pserver.1 .*\.1\.rows is missing", run.expect(1).err)
+    assert re.search(r"job failed: pserver.1 .*/1\.rows is missing", run.expect(1).err)
 
 
 def test_barriers_and_saves_stay_in_step_whenever_servers_are_killed(lab):
     code = """
-        client = ps.Client(mode="sync")
+        client = ps.Client()
         table = client.table("t", 2, optimizer=SUBTRACT)
         client.save("state")
         print("up")
@@ -100,7 +118,9 @@ def test_barriers_and_saves_stay_in_step_whenever_servers_are_killed(lab):
             if step % 5 == 0:
                 client.save("state", extra=b"%d" % step)
             if step % 15 == 0:
-                client.load("state")
+                assert client.load("state") == b"%d" % step
+        if me.index == 0:
+            print("missing", int(2 * 50 * step + table.pull(range(50))[:, 0].sum()))
     """
     job = Job(lab, 2, "--builtin_servers", *ALONE).start_all(*role(lab, code), env=PYTHON)
     job.nodes[0].wait_for("] up")
@@ -108,15 +128,41 @@ def test_barriers_and_saves_stay_in_step_whenever_servers_are_killed(lab):
     random.Random(0).shuffle(order)
     for turn, server in enumerate(order):
         kill(lab, f"pserver.{server}", "logs0")
-        job.nodes[server].wait_for("is back", order[: turn + 1].count(server))
+        job.nodes[server].wait_for(
+            f"warning: pserver.{server} is back", order[: turn + 1].count(server)
+        )
     lab.write("go", "")
     job.expect(0)
+    said = "".join(node.err for node in job.nodes.values())
+    lost = sum(map(int, re.findall(r"warning: .*; (\d+) row updates", said)))
+    assert f"missing {lost}\n" in job.nodes[0].out
     assert restarts(lab, "logs0") == {
         "pserver.0": 2,
         "pserver.1": 2,
         "trainer.0": 0,
         "trainer.1": 0,
     }
+
+
+@pytest.mark.parametrize("mode", ["async", "sync"])
+def test_the_first_load_of_a_restarted_trainer_changes_nothing(lab, mode):
+    code = f"""
+        client = ps.Client(mode={mode!r})
+        table = client.table("t", 2, optimizer=SUBTRACT)
+        extra = client.load("state", missing_ok=True)
+        if me.restart_count == 0:
+            client.save("state", b"saved")
+            table.push([1], ones(1))
+            client.barrier()
+            if me.index == 0:
+                sys.exit(1)
+            until("go")
+        else:
+            assert extra == b"saved" and table.pull([1]).tolist() == [[-2, -2]]
+            open("go", "w")
+        assert client.load("state") == b"saved" and len(table) == 0
+    """
+    start(lab, code, "--restart=trainer", "--max_restart=1", trainers=2).expect(0)
 
 
 def test_any_role_is_restarted_alone_until_the_restarts_are_used(lab):

@@ -1,11 +1,12 @@
 """psrun.ps on the built-in servers."""
 
 import os
+import re
 import shutil
 import signal
 
 import pytest
-from harness import ROOT, setting, status, wait_until
+from harness import ROOT, status, wait_until
 from hosts import Job
 from tables import PYTHON, SAMPLE, role, start
 
@@ -53,8 +54,9 @@ def test_each_setting_reaches_the_servers(lab):
                 table.push(range(first, first + 100), ones(100))
         assert (len(few), len(young)) == (10, 200)
         tuned = client.table("tuned", 2, optimizer=SUBTRACT)
-        client.save("state")
         tuned.set_lr(0.25)
+        client.save("state")
+        tuned.set_lr(0.5)
         client.load("state")
         pytest.raises(ps.Error, tuned.set_lr, -1).match("learning_rate")
         tuned.push(range(9), ones(9))
@@ -81,6 +83,7 @@ def test_mistakes_raise_and_change_nothing(lab):
             (TypeError, "floats", lambda: table.push(ids, ones(9).astype(int))),
             (ValueError, "finite", lambda: table.push(ids, [*ones(8), [0, np.nan]])),
             (ValueError, "finite", lambda: table.push(ids, np.full((9, 2), 1e300))),
+            (ps.Error, "infinite", lambda: table.push([1, 2, 2], np.full((3, 2), 3e38))),
             (ValueError, "width", lambda: client.table("u", -1)),
             (ValueError, "max_rows", lambda: client.table("u", 1, max_rows=0)),
             (ValueError, "null", lambda: client.table("t\\0", 2)),
@@ -106,25 +109,6 @@ def test_without_builtin_servers_the_remedy_is_given(lab):
         assert "start trainers with: psrun --builtin_servers" in run.expect(1).err
 
 
-@pytest.mark.parametrize(
-    ("ending", "outcome"),
-    [("pass", "went on"), ("sys.exit(3)", "trainer 1 is gone"), ("1 / 0", "trainer 1 is gone")],
-)
-def test_only_a_trainer_that_exits_0_has_finished(lab, ending, outcome):
-    code = f"""
-        client = ps.Client()
-        if me.index == 1:
-            {ending}
-        else:
-            try:
-                client.barrier()
-                print("went on")
-            except ps.TrainerLost as error:
-                print(error)
-    """
-    assert outcome in start(lab, code, "--tolerate=1", trainers=2).expect(0).out
-
-
 def test_a_wait_frees_the_gil_and_can_be_interrupted(lab):
     code = """
         client = ps.Client()
@@ -139,43 +123,6 @@ def test_a_wait_frees_the_gil_and_can_be_interrupted(lab):
         pytest.raises(KeyboardInterrupt, client.barrier)
         open("go", "w")
         assert client.barrier([5]) == [5]
-    """
-    start(lab, code, trainers=2).expect(0)
-
-
-def test_threads_share_the_client(lab):
-    code = """
-        table = ps.Client().table("t", 2, optimizer=SUBTRACT)
-        def work():
-            for _ in range(100):
-                table.push(range(50), ones(50))
-        threads = [threading.Thread(target=work) for _ in range(4)]
-        [thread.start() for thread in threads], [thread.join() for thread in threads]
-        assert (table.pull(range(50)) == -400).all()
-    """
-    start(lab, code).expect(0)
-
-
-@pytest.mark.parametrize("method", ["fork", "spawn"])
-def test_a_trainers_children_read_and_leave_it_alone(lab, method):
-    if method == "fork" and "thread" in setting("PSRUN_SANITIZE"):
-        pytest.skip("ThreadSanitizer allows no thread after a fork with threads")
-    code = f"""
-        import multiprocessing
-        client = ps.Client(mode="sync")
-        table = client.table("t", 2, optimizer=SUBTRACT)
-        def child(given):
-            pytest.raises(ps.Error, table.push, [1], ones(1)).match("only read")
-            return given.pull([1]).tolist()
-        if __name__ == "__main__":
-            for step in (1, 2):
-                table.push([1], ones(1))
-                assert client.barrier([1]) == [2]
-                with multiprocessing.get_context({method!r}).Pool(1) as pool:
-                    assert pool.map(child, [table]) == [[[-2 * step] * 2]]
-                if os.fork() == 0:
-                    sys.exit()
-                assert os.wait()[1] == 0
     """
     start(lab, code, trainers=2).expect(0)
 
@@ -235,6 +182,67 @@ def test_psrun_warns_when_a_later_attempt_finds_no_save(lab):
     assert start(lab, code, "--max_restart=1").expect(0).err.count(said) == 1
 
 
+def test_a_load_and_a_read_fall_back_with_a_warning(lab):
+    code = """
+        from pathlib import Path
+        client = ps.Client()
+        table = client.table("t", 2, optimizer=SUBTRACT)
+        for extra in (b"first", b"second"):
+            table.push(range(9), ones(9))
+            client.save("state", extra)
+        older, newer = sorted(Path("state").iterdir())
+        (newer / "1.rows").write_bytes((newer / "0.rows").read_bytes())
+        assert client.load("state") == b"first" and (table.pull(range(9)) == -1).all()
+        with pytest.warns(UserWarning, match="1.rows is damaged"):
+            assert (ps.read("state")["t"][1] == -1).all()
+        for generation in (older, newer):
+            (generation / "tables.manifest").unlink()
+        assert client.load("state", missing_ok=True) is None
+    """
+    said = start(lab, code).expect(0).err
+    assert re.search(
+        "warning: trainer.0 falls back to an earlier save, since .*1.rows is dam", said
+    )
+    assert "warning: trainer.0 finds row files without a manifest" in said
+
+
+def test_a_job_may_not_save_over_anothers_but_a_fresh_run_may(lab):
+    code = """
+        client = ps.Client()
+        client.save("state", b"ours")
+        print("up")
+        until("go")
+        pytest.raises(ps.Error, client.save, "state/").match("another job has saved there")
+        assert client.load("state") == b"theirs"
+        client.save("state")
+    """
+    run = start(lab, code, "--job_id=same").wait_for("] up")
+    start(lab, 'ps.Client().save("state", b"theirs")', "--job_id=same", "--log_dir=b").expect(0)
+    lab.write("go", "")
+    run.expect(0)
+
+
+def test_a_read_succeeds_while_saves_go_on(lab):
+    code = """
+        client = ps.Client()
+        table = client.table("t", 2, optimizer=SUBTRACT)
+        def step():
+            table.push(range(20_000), ones(20_000))
+            client.save("state")
+        step()
+        def read():
+            for _ in range(100):
+                ids, rows = ps.read("state")["t"]
+                assert len(ids) == 20_000 and np.ptp(rows) == 0
+        from concurrent.futures import ThreadPoolExecutor
+        reading = ThreadPoolExecutor().submit(read)
+        while not reading.done():
+            step()
+        reading.result()
+    """
+    start(lab, code, servers=3).expect(0)
+
+
 def test_a_full_disk_fails_the_save_and_keeps_the_last_one(lab, network):
     code = """
         client = ps.Client()
@@ -276,19 +284,6 @@ def test_hosts_with_disks_of_their_own_resume_but_cannot_deal_the_rows_anew(lab,
     assert "use a folder that all hosts share" in verdict
 
 
-def test_between_hosts_a_process_without_the_key_is_kept_out(lab):
-    code = """
-        import subprocess
-        table = ps.Client().table("t", 2)
-        stranger = [sys.executable, "-c", "from psrun import ps; ps.Client()"]
-        subprocess.run(stranger, check=True)
-        del os.environ["PSRUN_SERVER_KEY_FILE"]
-        assert b"another PSRUN_SERVER_KEY" in subprocess.run(stranger, capture_output=True).stderr
-        assert len(table) == 0
-    """
-    Job(lab, 2, "--builtin_servers").start_all(*role(lab, code), env=PYTHON).expect(0)
-
-
 def test_status_shows_what_the_servers_hold_once_they_are_idle(lab):
     code = """
         client = ps.Client()
@@ -313,7 +308,9 @@ def test_train_runs_on_the_builtin_servers(lab):
 
 
 @pytest.mark.parametrize("servers", [1, 2, 3])
-@pytest.mark.parametrize(("sample", "copies"), [("format-1", "1"), ("format-1-long-extra", "3000")])
+@pytest.mark.parametrize(
+    ("sample", "copies"), [("format-1", "1"), ("format-1-long-extra", "3000"), ("format-2", "1")]
+)
 def test_a_stored_save_loads(lab, sample, copies, servers):
     shutil.copytree(ROOT / "tests/fixtures/ps" / sample, lab.dir / "state")
     start(lab, SAMPLE, servers=servers, env={"COPIES": copies}).expect(0)

@@ -62,6 +62,7 @@ SAFEGUARDS = {
         "return finish(trainer);",
         "return;",
     ),
+    "a failed barrier is left everywhere": ("core/client_core.cpp", ") withdraw();", ") {}"),
     "a turn ends with its leader": ("core/meetings.cpp", "if (!state_.outcome) {", "if (false) {"),
     "a suspended server is not given up": (
         "core/client_core.cpp",
@@ -85,7 +86,12 @@ SAFEGUARDS = {
     "an overtaken save removes nothing": ("saves/save_folder.cpp", "  live_draft(save);", ""),
     "room is made first": ("saves/file_steps.cpp", "folder.remove_all_but(save, order.keep);", ""),
     "the newest save is kept": ("saves/save_folder.cpp", "name != keep", "true"),
-    "a sound save is kept over a damaged one": ("saves/fallback.cpp", "&& !generation.rejected", ""),
+    "a sound save is kept over a damaged one": (
+        "saves/fallback.cpp",
+        "&& !generation.rejected",
+        "",
+    ),
+    "a commit that was cut short is finished": ("client/turns.cpp", "!generation.looks_whole()", "0"),
     "rows reach the disk": ("saves/row_file.cpp", "file.sync();", ""),
     "the manifest reaches the disk": ("saves/save_folder.cpp", "manifest->sync();", ""),
     "blocks are checked": ("saves/row_file.cpp", "if (!holds) throw_damaged(path_);", ""),
@@ -105,6 +111,7 @@ def test_each_safeguard_can_be_found():
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(1800)
 @pytest.mark.parametrize("name", SAFEGUARDS)
 def test_the_simulator_objects_without_it(tmp_path, name):
     if setting("PSRUN_SANITIZE") or setting("PSRUN_TESTS") != "ON":
@@ -118,7 +125,9 @@ def test_the_simulator_objects_without_it(tmp_path, name):
     # The mutant comes before the library, so the linker leaves the original out.
     libraries = [BUILD / "roles/ps/libpsrun_ps.a", "-lgtest_main", "-lgtest", "-pthread"]
     program = tmp_path / "simulator"
-    subprocess.run([compiler, *flags, "-w", mutant, *objects, *libraries, "-o", program], check=True)
+    subprocess.run(
+        [compiler, *flags, "-w", mutant, *objects, *libraries, "-o", program], check=True
+    )
 
     # In rounds, since most are missed within a few seeds.
     for first in range(0, 6000, 100):

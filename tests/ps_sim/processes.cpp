@@ -67,6 +67,12 @@ ServerProcess::ServerProcess(Job& job, uint32_t server, int its_life)
       core_(job.shape(), server, job.setup.restarts_servers) {}
 
 void ServerProcess::step(ServerEvent event) {
+  if (const auto* asked = std::get_if<Requested>(&event); asked && world_.tells_story()) {
+    const Header& header = asked->request.header();
+    std::printf("         %s gets op %d, number %d, on %s\n", name.c_str(),
+                static_cast<int>(header.op), static_cast<int>(header.sequence),
+                asked->route.c_str());
+  }
   for (const ServerAction& action : core_.step(std::move(event))) {
     if (world_.dice.one_in(job_.setup.faults.server_kill)) {
       job_.kill(*this);

@@ -215,10 +215,8 @@ TEST(PsSimulator, KilledSavesAndFullDisksCostNoSaveAndNoRoom) {
       folder.finish();
       if (!full && !folder.refusals.empty()) world.object(folder.refusals[0]);
       if (world.dice.one_in(2)) std::ranges::for_each(volumes, &Volume::cut_power);
-      // On disks of their own, the very first save may be committed on some hosts only.
       const Time time = world.now() + 1;
-      const int version = folder.audit(setup.volumes, setup.servers);
-      folder.require_newest(volumes.size() > 1 ? std::max(version, 0) : version, time);
+      folder.require_newest(folder.audit(setup.volumes, setup.servers), time);
     }
   });
 }

@@ -54,6 +54,9 @@ class World {
     if (tells_story_) std::printf("%8.3f %s\n", now_ / 1e3, text.c_str());
   }
 
+  // For what happens too often to be part of the trace.
+  bool tells_story() const { return tells_story_; }
+
   void object(const std::string& broken_rule) {
     tell("OBJECTION: " + broken_rule);
     if (objection.empty()) objection = broken_rule;

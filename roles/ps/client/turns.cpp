@@ -35,7 +35,7 @@ class Orders {
     requests_.wait();
   }
 
-  // Clears up after an error, which is the one to tell.
+  // For a step whose failure would show in another's.
   void give_quietly(FileStep step) {
     try {
       give(step);
@@ -121,7 +121,7 @@ std::string take_turn(Requests& requests, Meeting meeting,
   return outcome.result;
 }
 
-void write_and_commit(Orders& orders, std::string_view extra) {
+void write_draft(Orders& orders, std::string_view extra) {
   FileOrder& order = orders.order;
   const Survey found = orders.survey(FileStep::kPrepare);
   const uint64_t newest = found.generations.empty() ? 0 : found.generations.front().number;
@@ -133,9 +133,7 @@ void write_and_commit(Orders& orders, std::string_view extra) {
     order.save.rows[server] = unpacked<FileEntry>(result);
   });
   orders.put_extra(extra);
-  for (uint32_t server = 0; server < order.save.rows.size(); ++server) {
-    orders.give_to(server, FileStep::kCommit);
-  }
+  orders.give(FileStep::kSeal);
 }
 
 void lead_save(Requests& requests, Orders orders, std::string_view extra) {
@@ -146,18 +144,23 @@ void lead_save(Requests& requests, Orders orders, std::string_view extra) {
                        .rows = std::vector<FileEntry>(requests.server_count()),
                        .extra = {extra.size(), checksum_at(text_bytes(extra), token)}};
   try {
-    write_and_commit(orders, extra);
+    write_draft(orders, extra);
   } catch (const Error&) {
     orders.give_quietly(FileStep::kDiscard);
     throw;
   }
+  orders.give(FileStep::kCommit);
 }
 
 std::optional<Manifest> lead_load(Requests& requests, Orders orders, std::string& extra) {
   Choice choice;
   try {
-    choice = choose_save(orders.survey(FileStep::kSurvey), [&](const Generation& generation) {
+    const Survey found = orders.survey(FileStep::kSurvey);
+    orders.order.visit = {tokens_in(found)};
+    choice = choose_save(found, [&](const Generation& generation) {
       orders.order.save = *generation.manifest;
+      // On disks of their own, some servers may have been stopped before they had committed.
+      if (!generation.looks_whole()) orders.give_quietly(FileStep::kCommit);
       orders.give(FileStep::kStage);
       extra = orders.get_extra();
     });
@@ -180,9 +183,7 @@ std::optional<Manifest> lead_load(Requests& requests, Orders orders, std::string
 std::optional<std::string> load_alone(Orders orders) {
   std::optional<std::string> extra;
   choose_save(orders.survey(FileStep::kSurvey), [&](const Generation& generation) {
-    if (generation.rejected || !generation.looks_whole()) {
-      throw_damaged(Path(orders.order.folder) / generation.name);
-    }
+    if (generation.rejected) throw_damaged(Path(orders.order.folder) / generation.name);
     orders.order.save = *generation.manifest;
     extra = orders.get_extra();
   });

@@ -93,17 +93,28 @@ void ClientCore::on(Arrived& event) {
   const auto on_answer = [this, everywhere, round, tell = std::move(event.on_answer)](
                              uint32_t server, Status status, Bytes result) {
     Link& link = links_[server];
-    const bool completed = status != Status::kTrainerLost && status != Status::kError;
-    if (completed && link.rounds.of(everywhere) < round) {
+    if (completes_barrier(status) && link.rounds.of(everywhere) < round) {
       link.rounds.of(everywhere) = round;
       if (everywhere) link.holds.clear();
     }
     tell(server, status, result);
+    if (!completes_barrier(status)) withdraw();
   };
   for (uint32_t server = 0; server < servers && loss_.empty(); ++server) {
     Submitted submitted{server, Request::of(Op::kArrive, 0, Frame(packed(arrival))), on_answer};
     on(submitted);
     arrival.values.clear();  // Server 0 adds them up.
+  }
+}
+
+// Servers hear of a loss at different times. Two trainers that were turned away by one each would
+// otherwise wait for each other at the other.
+void ClientCore::withdraw() {
+  for (uint32_t server = 0; server < links_.size(); ++server) {
+    const std::deque<Pending>& pending = links_[server].pending;
+    if (pending.empty() || pending.back().request.header().op != Op::kArrive) continue;
+    Submitted submitted{server, Request::of(Op::kWithdraw), [](uint32_t, Status, Bytes) {}};
+    on(submitted);
   }
 }
 

@@ -134,6 +134,7 @@ class ClientCore {
   void dial(uint32_t server);
   void take_welcome(uint32_t server, Bytes result);
   void take_answer(uint32_t server, Status status, Bytes result);
+  void withdraw();
   void send_pending(uint32_t server);
   void watch_connection(uint32_t server, Milliseconds time);
   void probe();

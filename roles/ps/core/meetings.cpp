@@ -11,7 +11,7 @@ using Wait = Trainer::Wait;
 constexpr size_t kMostNamed = 8;
 
 // A leader that waits for a server probes as often as those who wait for it.
-constexpr int kProbesUntilLeaderIsSilent = 3;
+constexpr int kProbesUntilLeaderIsSilent = 5;
 
 bool waits_in(const Trainer& trainer, Op op) { return trainer.wait && trainer.wait->op == op; }
 
@@ -36,6 +36,11 @@ void Meetings::arrive(Trainer& trainer, const Request& request) {
   }
   if (leads(trainer)) end_turn({Status::kAgain});
   trainer.wait = Wait{sequence, Op::kArrive, std::move(arrival)};
+  settle();
+}
+
+void Meetings::withdraw(Trainer& trainer) {
+  if (trainer.wait) sessions_.release(trainer, loss_of("a trainer"));
   settle();
 }
 
@@ -109,23 +114,36 @@ void Meetings::settle_barrier() {
     if (waits_in(trainer, Op::kArrive)) present.push_back(&trainer);
   }
   if (present.empty()) return;
-  if (lost == all.end()) {
-    for (const Trainer* trainer : present) {
-      state_.rounds.of(trainer->wait->arrival.everywhere) = trainer->wait->arrival.round;
-    }
-    state_.last_answer = complete(present);
-    journal_.put("meetings", state_);
+  if (lost != all.end()) {
+    for (Trainer* trainer : present) sessions_.release(*trainer, loss_of(name_of(*lost)));
+    return;
   }
-  const Answer answer = lost == all.end() ? state_.last_answer : loss_of(name_of(*lost));
-  for (Trainer* trainer : present) sessions_.release(*trainer, answer);
+  if (turn_away_those_out_of_step(present)) return;
+  const Arrival& first = present.front()->wait->arrival;
+  state_.rounds.of(first.everywhere) = first.round;
+  state_.last_answer = complete(present);
+  journal_.put("meetings", state_);
+  for (Trainer* trainer : present) sessions_.release(*trainer, state_.last_answer);
+}
+
+// Those who wait on all servers go on waiting, since the other servers cannot know.
+bool Meetings::turn_away_those_out_of_step(const std::vector<Trainer*>& present) {
+  const auto everywhere = [](const Trainer* each) { return each->wait->arrival.everywhere; };
+  const auto waiting = std::ranges::find_if(present, everywhere);
+  if (waiting == present.end() || std::ranges::all_of(present, everywhere)) return false;
+  const Answer error{Status::kError, name_of(**waiting) +
+                                         " is at a synchronous step; all trainers must use the "
+                                         "same mode, and make the same calls"};
+  for (Trainer* trainer : present) {
+    if (!everywhere(trainer)) sessions_.release(*trainer, error);
+  }
+  return true;
 }
 
 // Float addition depends on order, so it follows the trainers' indices and not their arrival.
 Answer Meetings::complete(const std::vector<Trainer*>& present) {
   const Arrival& first = present.front()->wait->arrival;
-  const auto everywhere = [](const Trainer* each) { return each->wait->arrival.everywhere; };
-  const auto pushes =
-      std::ranges::any_of(present, everywhere) ? sessions_.take_held() : std::vector<Request>();
+  const auto pushes = first.everywhere ? sessions_.take_held() : std::vector<Request>();
   if (const auto text = objection(present)) return {Status::kVetoed, *text};
   try {
     store_.apply_step(pushes);
@@ -161,10 +179,6 @@ std::optional<std::string> Meetings::objection(const std::vector<Trainer*>& pres
     if (arrival.veto) return name_of(*other) + ": " + *arrival.veto;
     if (arrival.meeting != first->wait->arrival.meeting) {
       return doing(first) + " but " + doing(other) + "; all trainers must make the same calls";
-    }
-    if (arrival.everywhere != first->wait->arrival.everywhere) {
-      return name_of(*first) + " and " + name_of(*other) +
-             " are not in step; all trainers must use the same mode";
     }
   }
   return std::nullopt;

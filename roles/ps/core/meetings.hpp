@@ -15,6 +15,7 @@ class Meetings {
   void recall();
 
   void arrive(Trainer& trainer, const Request& request);
+  void withdraw(Trainer& trainer);
   void await(Trainer& trainer, const Request& request);
   void rejoin(Trainer& trainer, const Request& request);
   void conclude(const Trainer& trainer, const Request& request);
@@ -49,6 +50,7 @@ class Meetings {
 
   void settle_barrier();
   void settle_turn();
+  bool turn_away_those_out_of_step(const std::vector<Trainer*>& present);
   Answer complete(const std::vector<Trainer*>& present);
   std::optional<std::string> objection(const std::vector<Trainer*>& present) const;
   void end_turn(Answer outcome);

@@ -49,7 +49,7 @@ void SaveRecord::take_effect(DiskResult& result) {
   if (!result.loaded.empty()) staged_ = std::move(result.loaded);
   switch (order_.step) {
     case FileStep::kWrite:
-      state_.written = {result.folder, save, store_.tally()};
+      state_.written = {result.folder, save, store_.tally(), result.seconds};
       state_.written->save.rows[seat_.server] =
           unpacked<FileEntry>(text_bytes(result.answer.result));
       return;
@@ -62,7 +62,7 @@ void SaveRecord::take_effect(DiskResult& result) {
       note_visit(result.folder);
       if (save.rows.empty()) return;
       store_.replace(std::move(staged_));
-      state_.base = {result.folder, save, store_.tally()};
+      state_.base = {result.folder, save, store_.tally(), result.seconds};
       state_.written.reset();
       [[fallthrough]];
     case FileStep::kUnstage:
@@ -122,7 +122,8 @@ ServerAction SaveRecord::restored(DiskResult result) {
   const uint64_t lost = store_.tally().row_updates - copy.tally.row_updates;
   store_.roll_back(copy.tally);
   return Say{"is back with " + std::to_string(store_.rows()) + " rows, as saved in " + copy.folder +
-             "; " + std::to_string(lost) + " row updates are lost"};
+             "; " + std::to_string(lost) + " row updates of the last " +
+             std::to_string(result.seconds - copy.seconds) + " s are lost"};
 }
 
 }  // namespace psrun::ps

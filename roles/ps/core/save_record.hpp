@@ -26,8 +26,9 @@ class SaveRecord {
     std::string folder;
     Manifest save;
     Tally tally;
+    int64_t seconds = 0;
 
-    auto fields() { return std::tie(folder, save, tally); }
+    auto fields() { return std::tie(folder, save, tally, seconds); }
   };
 
   struct State {

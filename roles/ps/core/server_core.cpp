@@ -85,6 +85,7 @@ void ServerCore::greet(const Route& route, const Request& request) {
     throw Error("it was given other lists of servers and trainers than this client");
   }
   if (header.trainer != kReader) sessions_.greet(route, header, hello);
+  if (const Trainer* trainer = sessions_.sender_of(header)) meetings_.hear_from(*trainer);
   out_.emplace_back(Reply{route, reply_frame(0, {Status::kWelcome, packed(meetings_.welcome())})});
   meetings_.settle();
 }
@@ -140,6 +141,7 @@ void ServerCore::change(Trainer& trainer, const Request& request) {
     switch (header.op) {
       case Op::kFiles: return use_disk(trainer, request);
       case Op::kConclude: meetings_.conclude(trainer, request); break;
+      case Op::kWithdraw: meetings_.withdraw(trainer); break;
       case Op::kFinish:
         sessions_.finish(trainer);
         look_after_pushes_of(trainer);

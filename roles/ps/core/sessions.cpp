@@ -88,10 +88,10 @@ void Sessions::answer_once(Trainer& trainer, uint64_t sequence, const Answer& fi
   answer(trainer, sequence, first);
 }
 
-// A loss is the one outcome that may not hold any more when the request is repeated.
+// What has kept a barrier from completing may not hold any more when the request is repeated.
 void Sessions::release(Trainer& trainer, const Answer& outcome) {
   const uint64_t sequence = std::exchange(trainer.wait, std::nullopt)->sequence;
-  if (outcome.status == Status::kTrainerLost) return answer_once(trainer, sequence, outcome);
+  if (!completes_barrier(outcome.status)) return answer_once(trainer, sequence, outcome);
   answer(trainer, sequence, outcome);
 }
 

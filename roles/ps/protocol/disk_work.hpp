@@ -24,6 +24,7 @@ struct DiskResult {
   Answer answer;
   std::string folder;  // Resolved.
   LocalTables loaded;
+  int64_t seconds = 0;  // When the work ended, on a clock that all of a server's lives share.
 };
 
 }  // namespace psrun::ps

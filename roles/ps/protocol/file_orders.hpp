@@ -67,6 +67,7 @@ enum class FileStep : uint32_t {
   kPrepare,   // Makes the save's draft, if the job may save there       Survey
   kWrite,     // Removes all but one generation, and writes the rows     FileEntry
   kPutExtra,  // Writes a piece of `extra`                               -
+  kSeal,      // Writes the manifest                                      -
   kCommit,    // Makes the draft a generation                            -
   kDiscard,   // Removes the draft                                       -
   kSurvey,    // Lists the generations                                   Survey

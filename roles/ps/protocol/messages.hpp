@@ -40,6 +40,7 @@ enum class Op : uint16_t {
   kSetRate,   // -     a float             -
   kFiles,     // -     FileOrder           see FileStep
   kConclude,  // -     ticket, Answer      - (ends the turn that this trainer leads)
+  kWithdraw,  // -     -                   - (ends its wait at a barrier that has failed elsewhere)
   kFinish,    // -     -                   -
 
   // These have to do with the other trainers.
@@ -64,6 +65,11 @@ enum class Status : uint64_t {
   kTrainerLost,
   kAgain,  // A turn's leader has left, and the others start over.
 };
+
+// A barrier that is vetoed or whose step is refused still counts as a round.
+constexpr bool completes_barrier(Status status) {
+  return status != Status::kTrainerLost && status != Status::kError;
+}
 
 struct Header {
   uint16_t protocol = kProtocol;

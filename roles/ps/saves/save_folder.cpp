@@ -88,11 +88,15 @@ Survey SaveFolder::survey() const {
 std::vector<Generation> SaveFolder::generations() const {
   std::vector<Generation> found;
   bool has_own_files = false;
-  for (const std::string& name : disk_.list(path_)) {
+  const std::vector<std::string> names = disk_.list(path_);
+  for (const std::string& name : names) {
     if (const auto number = generation_number(name)) found.push_back(examine(name, *number));
     has_own_files |= name == kManifestFile || is_format1_file(name);
   }
   if (has_own_files) found.push_back(examine("", 0));
+  // Another job may have replaced them all meanwhile.
+  const auto has_manifest = [](const Generation& each) { return each.manifest.has_value(); };
+  if (!std::ranges::all_of(found, has_manifest) && disk_.list(path_) != names) return generations();
   std::ranges::sort(found, std::greater(),
                     [](const Generation& each) { return std::tie(each.number, each.name); });
   return found;
@@ -202,18 +206,21 @@ void SaveFolder::write_extra(const Manifest& save, uint64_t offset, std::string_
   if (offset + piece.size() == save.extra.size) file->sync();
 }
 
-// Another server that shares the folder may have done it all, and NFS may not show that yet.
+// Servers that share the folder all write the same bytes.
+void SaveFolder::seal(const Manifest& save) const {
+  const Path folder = live_draft(save);
+  const auto manifest = disk_.open_to_write(folder / kManifestFile, false);
+  manifest->write(0, text_bytes(to_text(save)));
+  manifest->sync();
+  disk_.sync_folder(folder);
+}
+
+// Another server that shares the folder may have done it.
 void SaveFolder::commit(const Manifest& save) const {
+  if (!generation_number(save.name)) throw Error("malformed message: no generation's name");
   const Path from = draft(save);
   const Path to = path_ / save.name;
-  if (!generation_number(save.name)) throw Error("malformed message: no generation's name");
   if (disk_.exists(from)) {
-    const std::string text = to_text(save);
-    const bool written = read_small(from / kManifestFile) == text;
-    const auto manifest = disk_.open_to_write(from / kManifestFile, !written);
-    manifest->write(0, text_bytes(text));
-    manifest->sync();
-    disk_.sync_folder(from);
     disk_.make_folders(path_);
     disk_.rename(from, to);
   }

@@ -24,7 +24,8 @@ class SaveFolder {
   void remove_all_but(const Manifest& save, const std::optional<std::string>& keep) const;
   FileEntry write_rows(const Manifest& save, const std::vector<const LocalTable*>& tables) const;
   void write_extra(const Manifest& save, uint64_t offset, std::string_view piece) const;
-  void commit(const Manifest& save) const;  // One server at a time.
+  void seal(const Manifest& save) const;
+  void commit(const Manifest& save) const;
   void discard(const Manifest& save) const;
 
  private:

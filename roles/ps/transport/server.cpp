@@ -62,6 +62,7 @@ class Server::Impl {
     if (route) serve(Route(as_text(route->frame.bytes())));
     if (reported_ == requests_ || now < next_report_) return;
     Health::instance().tables(core_.store().rows(), core_.store().bytes(), requests_);
+    Health::instance().disk("");  // psrun may have dropped the last of a burst.
     reported_ = requests_;
     next_report_ = now + kReportInterval;
   }
@@ -109,6 +110,7 @@ class Server::Impl {
 
   void act(const DiskWork& work) {
     DiskResult result = perform(disk_, work);
+    result.seconds = Clock::now().time_since_epoch() / 1s;
     Health::instance().disk("");
     step(std::move(result));
   }
