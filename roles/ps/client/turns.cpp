@@ -43,9 +43,10 @@ class Orders {
     }
   }
 
-  Survey survey(FileStep step) {
+  Survey survey() {
     std::vector<Survey> surveys(requests_.server_count());
-    give(step, [&](uint32_t server, Bytes result) { surveys[server] = unpacked<Survey>(result); });
+    give(FileStep::kSurvey,
+         [&](uint32_t server, Bytes result) { surveys[server] = unpacked<Survey>(result); });
     return merge(surveys);
   }
 
@@ -123,7 +124,9 @@ std::string take_turn(Requests& requests, Meeting meeting,
 
 void write_draft(Orders& orders, std::string_view extra) {
   FileOrder& order = orders.order;
-  const Survey found = orders.survey(FileStep::kPrepare);
+  orders.give(FileStep::kPrepare);
+  // Only now does the folder stand still: a slow server may have won the draft back from a rival.
+  const Survey found = orders.survey();
   const uint64_t newest = found.generations.empty() ? 0 : found.generations.front().number;
   order.save.name = generation_name(newest + 1, order.save.token);
   order.keep = generation_to_keep(found);
@@ -155,7 +158,7 @@ void lead_save(Requests& requests, Orders orders, std::string_view extra) {
 std::optional<Manifest> lead_load(Requests& requests, Orders orders, std::string& extra) {
   Choice choice;
   try {
-    const Survey found = orders.survey(FileStep::kSurvey);
+    const Survey found = orders.survey();
     orders.order.visit = {tokens_in(found)};
     choice = choose_save(found, [&](const Generation& generation) {
       orders.order.save = *generation.manifest;
@@ -182,7 +185,7 @@ std::optional<Manifest> lead_load(Requests& requests, Orders orders, std::string
 // The `extra` of the save that the other trainers have loaded, or have made since.
 std::optional<std::string> load_alone(Orders orders) {
   std::optional<std::string> extra;
-  choose_save(orders.survey(FileStep::kSurvey), [&](const Generation& generation) {
+  choose_save(orders.survey(), [&](const Generation& generation) {
     if (generation.rejected) throw_damaged(Path(orders.order.folder) / generation.name);
     orders.order.save = *generation.manifest;
     extra = orders.get_extra();

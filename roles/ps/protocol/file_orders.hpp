@@ -64,7 +64,7 @@ struct Visit {
 // Nothing that counts changes before all servers have done the steps up to kCommit or kAdopt.
 enum class FileStep : uint32_t {
   //            What it does                                             Result
-  kPrepare,   // Makes the save's draft, if the job may save there       Survey
+  kPrepare,   // Makes the save's draft, if the job may save there       -
   kWrite,     // Removes all but one generation, and writes the rows     FileEntry
   kPutExtra,  // Writes a piece of `extra`                               -
   kSeal,      // Writes the manifest                                      -

@@ -25,14 +25,14 @@ std::vector<const LocalTable*> chosen(const LocalTables& tables, const std::vect
   return found;
 }
 
-// The save may still be a draft, or become a generation at this moment.
+// A draft may become a generation at this moment.
 LocalTables restore(Disk& disk, const SaveFolder& folder, const DiskWork& work) {
   const Manifest& save = work.order.save;
   const auto from = [&](const Path& path) {
     return load_tables(disk, path, save, work.seat, *work.tables, Match::kAllowNew);
   };
   try {
-    return from(folder.draft(save));
+    return from(folder.place_of(save));
   } catch (const Damaged&) {
     return from(folder.path() / save.name);
   }
@@ -44,14 +44,11 @@ DiskResult do_step(Disk& disk, const DiskWork& work) {
   const SaveFolder folder(disk, order.folder, work.seat);
   const auto known = work.visits->find(folder.path());
   const Visit* visit = known != work.visits->end() ? &known->second : nullptr;
-  const Path generation = folder.path() / save.name;
 
   DiskResult done{.folder = folder.path()};
   std::string& result = done.answer.result;
   switch (order.step) {
-    case FileStep::kPrepare:
-      result = report(folder.prepare(save, visit), visit, *work.tables);
-      break;
+    case FileStep::kPrepare: folder.prepare(save, visit); break;
     case FileStep::kWrite:
       folder.remove_all_but(save, order.keep);
       result = packed(folder.write_rows(save, chosen(*work.tables, order.tables)));
@@ -62,10 +59,11 @@ DiskResult do_step(Disk& disk, const DiskWork& work) {
     case FileStep::kDiscard: folder.discard(save); break;
     case FileStep::kSurvey: result = report(folder.survey(), visit, *work.tables); break;
     case FileStep::kGetExtra:
-      result = read_extra(disk, generation, save, work.seat, order.offset);
+      result = read_extra(disk, folder.place_of(save), save, work.seat, order.offset);
       break;
     case FileStep::kStage:
-      done.loaded = load_tables(disk, generation, save, work.seat, *work.tables, Match::kExactly);
+      done.loaded = load_tables(disk, folder.path() / save.name, save, work.seat, *work.tables,
+                                Match::kExactly);
       break;
     case FileStep::kRestore: done.loaded = restore(disk, folder, work); break;
     case FileStep::kAdopt:

@@ -56,6 +56,11 @@ Path SaveFolder::draft(const Manifest& save) const {
   return disk_.exists(outside) || !disk_.exists(path_) ? outside : path_ / draft_name(save);
 }
 
+Path SaveFolder::place_of(const Manifest& save) const {
+  const Path uncommitted = draft(save);
+  return disk_.exists(uncommitted) ? uncommitted : path_ / save.name;
+}
+
 Path SaveFolder::live_draft(const Manifest& save) const {
   Path path = draft(save);
   if (!disk_.exists(path)) refuse(kOvertaken);
@@ -137,7 +142,7 @@ uint64_t SaveFolder::count_files(const Manifest& save) const {
 }
 
 // The own draft is made before the others are looked for, so of two rivals one sees the other.
-Survey SaveFolder::prepare(const Manifest& save, const Visit* visit) const {
+void SaveFolder::prepare(const Manifest& save, const Visit* visit) const {
   disk_.make_folders(draft(save));
   const Survey before = survey();
   check_right_to_save(before, save, visit);
@@ -148,9 +153,7 @@ Survey SaveFolder::prepare(const Manifest& save, const Visit* visit) const {
     disk_.rename(other, doomed);
     disk_.remove_all(doomed);
   }
-  Survey after{generations()};
-  check_right_to_save(after, save, visit);
-  return after;
+  check_right_to_save({generations()}, save, visit);
 }
 
 void SaveFolder::check_right_to_save(const Survey& found, const Manifest& save,

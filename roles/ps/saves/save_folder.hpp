@@ -14,12 +14,13 @@ class SaveFolder {
   SaveFolder(Disk& disk, const Path& path, Seat seat = {});
 
   const Path& path() const { return path_; }
-  Path draft(const Manifest& save) const;
+  // Where a save's files are. On disks of their own, some servers may have yet to commit it.
+  Path place_of(const Manifest& save) const;
   Survey survey() const;
 
   // Refuses, and removes nothing, if the folder has since become a later attempt's or another
   // job's. `visit` is null if this attempt has neither loaded nor saved here.
-  Survey prepare(const Manifest& save, const Visit* visit) const;
+  void prepare(const Manifest& save, const Visit* visit) const;
 
   void remove_all_but(const Manifest& save, const std::optional<std::string>& keep) const;
   FileEntry write_rows(const Manifest& save, const std::vector<const LocalTable*>& tables) const;
@@ -34,6 +35,7 @@ class SaveFolder {
   uint64_t count_files(const Manifest& save) const;
   std::string read_small(const Path& path) const;
   std::string outside_prefix() const;
+  Path draft(const Manifest& save) const;
   std::vector<std::string> drafts() const;
   void check_right_to_save(const Survey& found, const Manifest& save, const Visit* visit) const;
   Path live_draft(const Manifest& save) const;
