@@ -47,6 +47,7 @@ void Job::start_trainer(uint32_t index, int life) {
   if (ended()) return;
   auto trainer = std::make_unique<TrainerProcess>(*this, index, life);
   trainers_[index] = trainer.get();
+  for (const Departure& departure : server_departures_) trainer->hear_of(departure);
   processes_.push_back(std::move(trainer));
 }
 
@@ -73,7 +74,8 @@ void Job::kill(ServerProcess& server) {
     return world.after(500, [this, &server] { start_server(server.index, server.life + 1); });
   }
   // The job is doomed, but its trainers must find that out by themselves.
-  for (TrainerProcess* trainer : trainers_) trainer->hear_of({server.index, server.life});
+  server_departures_.push_back({server.index, server.life});
+  for (TrainerProcess* trainer : trainers_) trainer->hear_of(server_departures_.back());
 }
 
 void Job::exit(TrainerProcess& trainer, bool well) {

@@ -192,6 +192,7 @@ class Job {
   std::vector<std::unique_ptr<Process>> processes_;  // Of all lives.
   std::vector<TrainerProcess*> trainers_;
   std::vector<Departure> departures_;
+  std::vector<Departure> server_departures_;
   uint32_t finished_ = 0;
 };
 

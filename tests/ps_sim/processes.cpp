@@ -73,6 +73,7 @@ void ServerProcess::step(ServerEvent event) {
                 static_cast<int>(header.op), static_cast<int>(header.sequence),
                 asked->route.c_str());
   }
+  const uint64_t reported = job_.reported_loss;
   for (const ServerAction& action : core_.step(std::move(event))) {
     if (world_.dice.one_in(job_.setup.faults.server_kill)) {
       job_.kill(*this);
@@ -81,7 +82,10 @@ void ServerProcess::step(ServerEvent event) {
         job_.journals[index] += batch->bytes.substr(0, world_.dice.number() % batch->bytes.size());
       }
     }
-    if (!alive) return;
+    if (!alive) {
+      job_.reported_loss = reported;  // Its next life tells of the same loss again.
+      return;
+    }
     std::visit([this](const auto& request) { act(request); }, action);
   }
 }

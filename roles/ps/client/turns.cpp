@@ -50,6 +50,16 @@ class Orders {
     return merge(surveys);
   }
 
+  // On disks of their own, some servers may have been stopped before they had committed.
+  void finish_last_commit() {
+    const Survey found = survey();
+    if (found.generations.empty()) return;
+    const Generation& newest = found.generations.front();
+    if (!newest.manifest || newest.looks_whole()) return;
+    order.save = *newest.manifest;
+    give_quietly(FileStep::kCatchUp);
+  }
+
   void put_extra(std::string_view extra) {
     do {
       order.piece = extra.substr(order.offset, kExtraPieceBytes);
@@ -140,6 +150,7 @@ void write_draft(Orders& orders, std::string_view extra) {
 }
 
 void lead_save(Requests& requests, Orders orders, std::string_view extra) {
+  orders.finish_last_commit();
   const uint64_t token = requests.driver().random_number();
   orders.order.save = {.token = token,
                        .run_id = requests.driver().run_id,
@@ -158,12 +169,9 @@ void lead_save(Requests& requests, Orders orders, std::string_view extra) {
 std::optional<Manifest> lead_load(Requests& requests, Orders orders, std::string& extra) {
   Choice choice;
   try {
-    const Survey found = orders.survey();
-    orders.order.visit = {tokens_in(found)};
-    choice = choose_save(found, [&](const Generation& generation) {
+    orders.finish_last_commit();
+    choice = choose_save(orders.survey(), [&](const Generation& generation) {
       orders.order.save = *generation.manifest;
-      // On disks of their own, some servers may have been stopped before they had committed.
-      if (!generation.looks_whole()) orders.give_quietly(FileStep::kCommit);
       orders.give(FileStep::kStage);
       extra = orders.get_extra();
     });

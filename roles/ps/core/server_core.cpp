@@ -17,7 +17,11 @@ ServerCore::ServerCore(const JobShape& job, uint32_t server, bool comes_back)
 
 ServerActions ServerCore::step(ServerEvent event) {
   std::visit([this](auto& happening) { on(happening); }, event);
-  if (auto batch = journal_.take_batch()) out_.insert(out_.begin(), std::move(*batch));
+  if (auto batch = journal_.take_batch()) {
+    // A loss is told before it is struck off, and all else is on record before anyone hears of it.
+    const auto is_told = [](const ServerAction& each) { return std::holds_alternative<Say>(each); };
+    out_.insert(std::ranges::find_if_not(out_, is_told), std::move(*batch));
+  }
   return std::exchange(out_, {});
 }
 

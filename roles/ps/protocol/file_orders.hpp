@@ -69,6 +69,7 @@ enum class FileStep : uint32_t {
   kPutExtra,  // Writes a piece of `extra`                               -
   kSeal,      // Writes the manifest                                      -
   kCommit,    // Makes the draft a generation                            -
+  kCatchUp,   // The same, for a save that other servers have committed   -
   kDiscard,   // Removes the draft                                       -
   kSurvey,    // Lists the generations                                   Survey
   kGetExtra,  // Reads a piece of `extra`                                the piece

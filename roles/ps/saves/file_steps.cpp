@@ -55,7 +55,8 @@ DiskResult do_step(Disk& disk, const DiskWork& work) {
       break;
     case FileStep::kPutExtra: folder.write_extra(save, order.offset, order.piece); break;
     case FileStep::kSeal: folder.seal(save); break;
-    case FileStep::kCommit: folder.commit(save); break;
+    case FileStep::kCommit:
+    case FileStep::kCatchUp: folder.commit(save); break;
     case FileStep::kDiscard: folder.discard(save); break;
     case FileStep::kSurvey: result = report(folder.survey(), visit, *work.tables); break;
     case FileStep::kGetExtra:
