@@ -58,6 +58,8 @@ class Crew {
     }
     double sum = 0;
     for (const int pipe : pipes) sum += std::stod(answer(pipe));
+    // A trainer's next process may train only once the last has ended.
+    for (; workers > 0; --workers, pids_.pop_back()) waitpid(pids_.back(), nullptr, 0);
     return sum;
   }
 

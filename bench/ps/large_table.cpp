@@ -39,7 +39,7 @@ void fill(const Job& job, ps::Client& client, const ps::TableSpec& spec, size_t 
     if (done < rows / 2 || done % kRowsBetweenLooks != 0) continue;
     most_bytes = std::max(most_bytes, (job.servers_resident_bytes() - empty_bytes) / done);
   }
-  std::printf("  filling                  %6.1f s\n", std::reduce(waits.begin(), waits.end()));
+  std::printf("  filling                  %6.2f s\n", std::reduce(waits.begin(), waits.end()));
   std::printf("  the longest push         %6.1f ms\n", 1e3 * std::ranges::max(waits));
   std::printf("  a row beyond its values  %6.1f bytes at most\n",
               most_bytes - spec.stored_width() * sizeof(float));
@@ -54,7 +54,7 @@ void fill_and_save(const fs::path& folder, size_t rows) {
   Job job(2, 1);
   job.sum_of([&](ps::Client& client, int) {
     fill(job, client, kSpec, rows);
-    std::printf("  save from 2 servers      %6.1f s\n", seconds_of([&] { client.save(folder); }));
+    std::printf("  save from 2 servers      %6.2f s\n", seconds_of([&] { client.save(folder); }));
     return 0;
   });
 }
@@ -64,7 +64,7 @@ void load(const fs::path& folder, size_t rows, int servers) {
     const ps::Table table = client.table("rows", kSpec);
     const double seconds = seconds_of([&] { client.load(folder).value(); });
     if (client.row_count(table) != rows) throw std::runtime_error("rows were lost");
-    std::printf("  load on %d servers        %6.1f s\n", servers, seconds);
+    std::printf("  load on %d servers        %6.2f s\n", servers, seconds);
     return 0;
   });
 }
@@ -81,7 +81,7 @@ void copy(const fs::path& folder) {
     return fsync(open(target.c_str(), O_RDONLY));
   };
   const double seconds = seconds_of([&] { Crew().sum_of(files.size(), copy_one); });
-  std::printf("  copy of the files        %6.1f s\n", seconds);
+  std::printf("  copy of the files        %6.2f s\n", seconds);
 }
 
 }  // namespace

@@ -10,7 +10,7 @@
 namespace psrun::bench {
 namespace {
 
-constexpr int kRuns = 5;
+constexpr int kRuns = 3;
 constexpr size_t kDenseFloats = 1'000'000;
 constexpr size_t kTableKeys = 10'000'000;
 constexpr size_t kStepKeys = 10'000;
@@ -91,7 +91,7 @@ void compare(const char* work, const char* unit, const std::function<double()>& 
     our_runs.push_back(ours());
     ratios.push_back(our_runs.back() / raw_runs.back());
   }
-  std::printf("%-26s %7.1f %s   libzmq %7.1f %s   ratio %.3f (%.3f to %.3f)\n", work,
+  std::printf("%-26s  %7.1f %s   libzmq %7.1f %s   ratio %.3f (%.3f to %.3f)\n", work,
               median(our_runs), unit, median(raw_runs), unit, median(ratios),
               std::ranges::min(ratios), std::ranges::max(ratios));
 }

@@ -13,6 +13,6 @@ for mode in sync async; do
     "$psrun" --server_num 2 --worker_num "$trainers" --log_dir "$logs" --console none \
       --print_config false --log_level error train --mode "$mode" --epochs 5 "${@:---rows=300000}"
     median=$(sed -n 's|.* rows/s=||p' "$logs/workerlog.0" | sort -n | sed -n 3p)
-    echo "$mode, $trainers trainers: $median rows/s"
+    echo "$mode, $trainers trainers  $median rows/s"
   done
 done

@@ -19,7 +19,7 @@ target_compile_options(psrun_ps PRIVATE -fno-semantic-interposition)
 
 # -O2 does not vectorise these loops, and errno keeps square roots scalar.
 set_source_files_properties(table/optimizer.cpp python/api.cpp PROPERTIES
-  COMPILE_OPTIONS "-O3;-fno-math-errno;-fno-trapping-math")
+  COMPILE_OPTIONS "-O3;-funroll-loops;-fno-math-errno;-fno-trapping-math")
 
 add_executable(psrun-server server_main.cpp)
 target_link_libraries(psrun-server PRIVATE psrun_ps)

@@ -48,12 +48,12 @@ void Meetings::await(Trainer& trainer, const Request& request) {
   if (unpacked<uint64_t>(request.body.bytes()) != state_.turn.ticket) {
     throw Error("malformed message: no such turn");
   }
-  trainer.wait = Wait{request.header().sequence, Op::kAwait};
+  if (!trainer.wait) trainer.wait = Wait{request.header().sequence, Op::kAwait};
   settle();
 }
 
 void Meetings::rejoin(Trainer& trainer, const Request& request) {
-  trainer.wait = Wait{.sequence = request.header().sequence,
+  if (!trainer.wait) trainer.wait = Wait{.sequence = request.header().sequence,
                       .op = Op::kRejoin,
                       .saw_updates = unpacked<bool>(request.body.bytes())};
   settle();

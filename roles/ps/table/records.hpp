@@ -52,8 +52,9 @@ class Records {
 
   void truncate(size_t size) { size_ = size; }
 
-  // Of a wide record only the start, since the processor fetches the rest by itself.
-  void prefetch(uint32_t number) const {
+  // Of a wide record only the start, since the processor fetches the rest by itself. GCC
+  // would drop a call to it, as one without effect.
+  [[gnu::always_inline]] void prefetch(uint32_t number) const {
     const size_t ahead = std::min(stride_, 4 * kLineFloats);
     const float* start = (*this)[number];
     for (size_t at = 0; at < ahead; at += kLineFloats) __builtin_prefetch(start + at);
