@@ -2,6 +2,7 @@
 
 #include <array>
 #include <string>
+#include <utility>
 
 #include "ps/table/hash.hpp"
 
@@ -57,8 +58,9 @@ void Index::reserve(size_t count) {
   while (count > capacity()) split();
 }
 
-void Index::insert(uint32_t number) {
-  const uint64_t hash = mix(records_.key(number));
+void Index::insert(uint32_t number) { place(number, mix(records_.key(number))); }
+
+inline void Index::place(uint32_t number, uint64_t hash) {
   const uint64_t mask = mask_of(hash);
   size_t at = hash & mask;
   // A probe ends at a free entry. Only keys that were chosen to collide can use up a segment's.
@@ -108,20 +110,20 @@ void Index::add_segment() {
   used_.resize(size_ / segment_);
 }
 
+// In three loops without a branch in the first two, so that the records' cache misses overlap.
 void Index::split() {
   const size_t first = size_ - base_;
-  std::vector<uint32_t> numbers;
-  numbers.reserve(segment_);
+  std::vector<uint32_t> numbers(segment_);
+  size_t count = 0;
   for (Entry& entry : std::span(&entries_[first], segment_)) {
-    if (entry != 0) numbers.push_back(entry & (base_ - 1));
-    entry = 0;
+    numbers[count] = entry & (base_ - 1);
+    count += std::exchange(entry, 0) != 0;
   }
+  std::vector<Key> keys(count);
+  for (size_t i = 0; i < count; ++i) keys[i] = records_.key(numbers[i]);
   used_[first / kLargestSegment] = 0;
   add_segment();
-  for (size_t i = 0; i < numbers.size(); ++i) {
-    __builtin_prefetch(records_[numbers[std::min(i + kPrefetchDistance, numbers.size() - 1)]]);
-    insert(numbers[i]);
-  }
+  for (size_t i = 0; i < count; ++i) place(numbers[i], mix(keys[i]));
 }
 
 }  // namespace psrun::ps

@@ -47,6 +47,7 @@ class Index {
 
   size_t probe(size_t at, uint64_t hash, uint64_t mask) const;
   size_t locate(Key key) const;
+  void place(uint32_t number, uint64_t hash);
   void add_segment();
   void split();
 
