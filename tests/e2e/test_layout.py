@@ -71,6 +71,20 @@ def test_only_its_own_files_and_a_table_name_a_framework_or_platform(words, owne
     assert naming and [name for name in naming if not re.match(allowed, name)] == []
 
 
+SERVER_LAYERS = ["table", "protocol", "core", "saves", "client", "transport"]
+
+
+@pytest.mark.parametrize("layer", SERVER_LAYERS[:-1])
+def test_the_parameter_server_includes_one_way_and_only_its_transport_has_sockets(layer):
+    for path, name in includes(ROOT / "roles/ps" / layer):
+        if name.startswith("ps/"):
+            assert name.split("/")[1] in SERVER_LAYERS[: SERVER_LAYERS.index(layer) + 1], path
+        assert not name.startswith(("zmq", "psrun/sdk")), path
+        if layer == "core":
+            assert not name.endswith(".h") and name not in ("filesystem", "fstream"), path
+            assert "_clock" not in path.read_text(), path
+
+
 def test_roles_see_nothing_of_the_launcher():
     for path, name in includes(ROOT / "roles"):
         assert name.split("/")[0] not in MAY_INCLUDE, f"{path}: {name}"

@@ -32,7 +32,11 @@ SAFEGUARDS = {
         "header.connection < trainer.connection",
         "false",
     ),
-    "the journal comes before the replies": ("core/server_core.cpp", "std::ranges::find_if_not(out_, is_told)", "out_.end()"),
+    "the journal comes before the replies": (
+        "core/server_core.cpp",
+        "std::ranges::find_if_not(out_, is_told)",
+        "out_.end()",
+    ),
     "a torn batch of the journal is dropped": (
         "core/journal.cpp",
         "if (size > record.size()) return;",
@@ -91,7 +95,11 @@ SAFEGUARDS = {
         "&& !generation.rejected",
         "",
     ),
-    "a commit that was cut short is finished": ("client/turns.cpp", "give_quietly(FileStep::kCatchUp);", ""),
+    "a commit that was cut short is finished": (
+        "client/turns.cpp",
+        "give_quietly(FileStep::kCatchUp);",
+        "",
+    ),
     "rows reach the disk": ("saves/row_file.cpp", "file.sync();", ""),
     "the manifest reaches the disk": ("saves/save_folder.cpp", "manifest->sync();", ""),
     "blocks are checked": ("saves/row_file.cpp", "if (!holds) throw_damaged(path_);", ""),

@@ -62,7 +62,7 @@ class SocketDriver : public Driver {
       if (receive(*server, true)) continue;
       attend_to_all(ticked_at + kTick);
       const auto waited = std::chrono::floor<Milliseconds>(Clock::now() - ticked_at);
-      if (waited < kTick && core_.setup().connect_timeout > kTick) continue;
+      if (waited < kTick) continue;
       ticked_at += waited;
       for (const Departure& departure : site_.new_departures("pserver")) step(departure);
       // After a much longer time this process was suspended, and perhaps its servers too.
