@@ -108,10 +108,15 @@ bool saved_rows(std::string_view input) {
     const auto saved = (is_old ? ps::read_format1 : ps::read_row_file)(
         ps::PosixDisk().open(file.path()), file.path(), save, 0);
     for (size_t index = 0; const ps::Section& section : saved->sections()) {
+      if (section.rows > 0) saved->find(index, section.rows);
+      if (section.are_removals) {
+        saved->read(index++, [](auto, auto) {});
+        continue;
+      }
       ps::Shard shard({.width = section.width, .optimizer = {section.rule}, .max_rows = 2});
       saved->read(index++, [&](auto records, auto stamps) {
         for (size_t i = 0; i * section.record_floats() < records.size(); ++i) {
-          shard.append(&records[i * section.record_floats()],
+          shard.append(&records[i * section.record_floats()], section.spec(),
                        stamps.empty() ? ps::Stamp() : stamps[i]);
         }
       });

@@ -25,9 +25,12 @@ class Client::Impl {
   explicit Impl(std::shared_ptr<Driver> driver) : requests(std::move(driver)) {}
 
   Table declare(std::string_view name, const Declaration& declaration) {
-    requests.send_to_all(Op::kDeclare, 0, Frame(packed(declaration).append(name)));
+    std::set<uint64_t> ids;
+    requests.send_to_all(Op::kDeclare, 0, Frame(packed(declaration).append(name)),
+                         [&](uint32_t, Bytes result) { ids.insert(unpacked<uint64_t>(result)); });
     requests.wait();
-    const uint64_t id = table_id(name);
+    if (ids.size() > 1) throw Error("table '" + std::string(name) + "' is just being dropped");
+    const uint64_t id = *ids.begin();
     return {id, declaration.spec, declaration.dense_size, dealer.slots().first_server(id)};
   }
 
@@ -65,6 +68,37 @@ void Client::start_push(const Table& dense, Floats gradients) {
   impl_->dealer.push(dense, gradients);
 }
 
+void Client::start_foreseeing(const Table& table, Keys keys, std::span<float> weights) {
+  impl_->dealer.pull(table, keys, weights, Op::kForesee);
+}
+
+void Client::start_set_optimizer(const Table& table, const Optimizer& optimizer) {
+  impl_->requests.send_to_all(Op::kSetOptimizer, table.id, Frame(packed(optimizer)));
+  impl_->dealer.mind_rate(table, optimizer.learning_rate);
+}
+
+Table Client::as_it_is_now(Table table) {
+  const std::string answer = impl_->requests.ask_first_server(Op::kCount, "", table.id);
+  table.spec.optimizer.rule = unpacked<Rule>(text_bytes(answer).subspan(sizeof(uint64_t)));
+  return table;
+}
+
+void Client::end_step() {
+  Requests& requests = impl_->requests;
+  const Requests::Call call(requests, "a synchronous step");
+  requests.meet({Meeting::kStep, requests.synchronous()});
+}
+
+void Client::set_mode(Mode mode) {
+  const std::lock_guard lock(impl_->requests.driver().in_use);
+  impl_->requests.driver().synchronous = mode == Mode::kSync;
+}
+
+void Client::drop(const Table& table) {
+  impl_->requests.send_to_all(Op::kDrop, table.id);
+  wait();
+}
+
 void Client::wait() { impl_->requests.wait(); }
 
 void Client::pull(const Table& table, Keys keys, std::span<float> weights) {
@@ -92,14 +126,14 @@ std::vector<double> Client::barrier(std::span<const double> values) {
   Requests& requests = impl_->requests;
   const Requests::Call call(requests, "barrier()");
   const std::string sums = requests.meet(
-      {.everywhere = requests.setup().synchronous, .values = {values.begin(), values.end()}});
+      {.everywhere = requests.synchronous(), .values = {values.begin(), values.end()}});
   return unpacked<std::vector<double>>(text_bytes(sums));
 }
 
 void Client::veto(std::string_view reason) {
   Requests& requests = impl_->requests;
   const Requests::Call call(requests, "barrier()");
-  requests.meet({.everywhere = requests.setup().synchronous,
+  requests.meet({.everywhere = requests.synchronous(),
                  .veto = std::string(reason.substr(0, kMaxReasonBytes))});
   throw Error("malformed message: a veto was passed over");
 }
@@ -143,12 +177,12 @@ uint64_t Client::row_count(const Table& table) {
   return sum;
 }
 
-void Client::save(const std::string& folder, std::string_view extra) {
-  save_tables(impl_->requests, absolute(folder), extra);
+void Client::save(const std::string& folder, std::string_view extra, bool incremental) {
+  save_tables(impl_->requests, absolute(folder), extra, incremental);
 }
 
-std::optional<std::string> Client::load(const std::string& folder) {
-  return load_tables(impl_->requests, absolute(folder));
+std::optional<std::string> Client::load(const std::string& folder, bool strict) {
+  return load_tables(impl_->requests, absolute(folder), strict);
 }
 
 void Client::finish() {

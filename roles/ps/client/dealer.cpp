@@ -15,6 +15,19 @@ void check_size(size_t given, size_t needed) {
 
 Spread spread_of(const Table& table) { return {table.id, table.dense_size, table.spec.width}; }
 
+Magnitude magnitude_as_stored(const TableSpec& spec, Client::Floats rows) {
+  Magnitude worst = magnitude_of(rows);
+  if (spec.precision == Precision::kFloat32) return worst;
+  std::vector<float> packed(packed_width(spec));
+  std::vector<float> weights(spec.width);
+  for (size_t at = 0; at < rows.size(); at += spec.stored_width()) {
+    pack_row(spec, &rows[at], packed.data());
+    unpack_weights(spec, packed.data(), weights.data());
+    worst = std::max(worst, magnitude_of(weights, large_weight(spec)));
+  }
+  return worst;
+}
+
 // A block's last row may need it.
 Frame padded(Client::Floats part, size_t width) {
   const size_t floats = divide_up(part.size(), width) * width;
@@ -63,10 +76,10 @@ void Dealer::deal_dense(Op op, const Table& table, std::span<Float> block, Visit
   }
 }
 
-void Dealer::pull(const Table& table, Keys keys, std::span<float> weights) {
+void Dealer::pull(const Table& table, Keys keys, std::span<float> weights, Op op) {
   const size_t width = table.spec.width;
   check_size(weights.size(), keys.size() * width);
-  deal(Op::kPull, table, keys, width, [&](uint32_t server, Request request, Positions piece) {
+  deal(op, table, keys, width, [&](uint32_t server, Request request, Positions piece) {
     requests_.send(
         server, std::move(request),
         [=, positions = std::vector(piece.begin(), piece.end())](uint32_t, Bytes result) {
@@ -94,8 +107,8 @@ void Dealer::push(const Table& table, Keys keys, Floats gradients) {
   push_with(table, gradients,
             [&](Op op) { send_rows(op, table, keys, gradients, table.spec.width); });
   // Every server counts the step, also one that got none of its keys.
-  if (table.spec.max_age != 0 || table.spec.max_rows != 0) {
-    requests_.send_to_all(requests_.setup().synchronous ? Op::kHold : Op::kAge, table.id);
+  if (counts_steps(table.spec)) {
+    requests_.send_to_all(requests_.synchronous() ? Op::kHold : Op::kAge, table.id);
   }
 }
 
@@ -116,7 +129,7 @@ void Dealer::push(const Table& dense, Floats gradients) {
 // could overflow at all is first tried on every server.
 void Dealer::push_with(const Table& table, Floats gradients, const std::function<void(Op)>& send) {
   const Magnitude magnitude = magnitude_of(gradients);
-  const bool synchronous = requests_.setup().synchronous;
+  const bool synchronous = requests_.synchronous();
   if (magnitude == Magnitude::kNotFinite) {
     throw NotFinite("the gradients are not all finite; nothing was changed");
   }
@@ -126,7 +139,11 @@ void Dealer::push_with(const Table& table, Floats gradients, const std::function
   }
   mind_rate(table, table.spec.optimizer.learning_rate);
   const std::lock_guard lock(requests_.driver().in_use);
-  if (magnitude == Magnitude::kLarge || near_overflow_.contains(table.id)) {
+  const bool is_narrow = table.spec.precision == Precision::kFloat16;
+  const bool is_large = magnitude == Magnitude::kLarge ||
+                        (is_narrow && !synchronous &&
+                         magnitude_of(gradients, large_weight(table.spec)) != Magnitude::kOrdinary);
+  if (is_large || near_overflow_.contains(table.id)) {
     send(Op::kTry);
     requests_.wait();
   }
@@ -134,9 +151,10 @@ void Dealer::push_with(const Table& table, Floats gradients, const std::function
 }
 
 void Dealer::assign(const Table& table, Keys keys, Floats rows) {
-  const Magnitude magnitude = magnitude_of(rows);
+  check_size(rows.size(), keys.size() * table.spec.stored_width());
+  const Magnitude magnitude = magnitude_as_stored(table.spec, rows);
   if (magnitude == Magnitude::kNotFinite) {
-    throw NotFinite("the rows are not all finite; nothing was changed");
+    throw NotFinite("the rows are not all finite in the table's precision; nothing was changed");
   }
   const std::lock_guard lock(requests_.driver().in_use);
   if (magnitude == Magnitude::kLarge) near_overflow_.insert(table.id);
@@ -144,7 +162,7 @@ void Dealer::assign(const Table& table, Keys keys, Floats rows) {
 }
 
 void Dealer::mind_rate(const Table& table, float rate) {
-  if (rate < kLargeRate) return;
+  if (rate < std::min(kLargeRate, large_weight(table.spec))) return;
   const std::lock_guard lock(requests_.driver().in_use);
   near_overflow_.insert(table.id);
 }

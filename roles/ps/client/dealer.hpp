@@ -18,7 +18,7 @@ class Dealer {
 
   const SlotMap& slots() const { return slots_; }
 
-  void pull(const Table& table, Keys keys, std::span<float> weights);
+  void pull(const Table& table, Keys keys, std::span<float> weights, Op op = Op::kPull);
   void push(const Table& table, Keys keys, Floats gradients);
   void assign(const Table& table, Keys keys, Floats rows);
 

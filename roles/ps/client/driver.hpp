@@ -10,7 +10,7 @@ namespace psrun::ps {
 // process's threads share one.
 class Driver {
  public:
-  explicit Driver(ClientSetup setup) : core_(std::move(setup)) {}
+  explicit Driver(ClientSetup setup) : synchronous(setup.synchronous), core_(std::move(setup)) {}
   virtual ~Driver() = default;
 
   const ClientCore& core() const { return core_; }
@@ -29,6 +29,7 @@ class Driver {
 
   std::recursive_mutex in_use;
   std::string run_id;
+  bool synchronous = false;
   bool may_rejoin = false;  // The trainer was restarted alone, and has not called load() since.
 
  protected:

@@ -62,9 +62,9 @@ void Requests::wait() {
   if (error) std::rethrow_exception(error);
 }
 
-std::string Requests::ask_first_server(Op op, std::string_view body) {
+std::string Requests::ask_first_server(Op op, std::string_view body, uint64_t table) {
   std::string answer;
-  send(0, Request::of(op, 0, Frame(body)),
+  send(0, Request::of(op, table, Frame(body)),
        [&](uint32_t, Bytes result) { answer = as_text(result); });
   wait();
   return answer;

@@ -20,6 +20,7 @@ class Requests {
 
   Driver& driver() const { return *driver_; }
   const ClientSetup& setup() const { return driver_->core().setup(); }
+  bool synchronous() const { return driver_->synchronous; }
   uint32_t server_count() const { return setup().job.server_count; }
 
   void send(uint32_t server, Request request, OnResult on_result = nullptr);
@@ -29,7 +30,7 @@ class Requests {
   void wait();
 
   // Both wait, and return server 0's result.
-  std::string ask_first_server(Op op, std::string_view body);
+  std::string ask_first_server(Op op, std::string_view body, uint64_t table = 0);
   std::string meet(Arrival arrival);
 
   // Keeps other threads out during a call of several steps, and names it in warnings.

@@ -4,6 +4,7 @@
 
 #include "ps/saves/checksum.hpp"
 #include "ps/saves/fallback.hpp"
+#include "ps/saves/loading.hpp"
 #include "ps/saves/manifest.hpp"
 
 namespace psrun::ps {
@@ -70,20 +71,8 @@ class Orders {
   }
 
   std::string get_extra() {
-    const Manifest& save = order.save;
-    std::string extra = get_piece(0);
-    const bool has_length = save.format == 1 && extra.size() >= sizeof(uint64_t);
-    const uint64_t start = save.format == 1 ? sizeof(uint64_t) : 0;
-    const uint64_t size = has_length ? unpacked<uint64_t>(text_bytes(extra)) : save.extra.size;
-    while (extra.size() < start + size) {
-      const std::string piece = get_piece(extra.size());
-      if (piece.empty()) throw_damaged(Path(order.folder) / save.name);
-      extra += piece;
-    }
-    if (save.format > 1 && checksum_at(text_bytes(extra), save.token) != save.extra.checksum) {
-      throw_damaged(Path(order.folder) / save.name / kExtraFile);
-    }
-    return extra.erase(0, start).substr(0, size);
+    return whole_extra(Path(order.folder) / order.save.name, order.save,
+                       [this](uint64_t offset) { return get_piece(offset); });
   }
 
   FileOrder order;
@@ -110,7 +99,7 @@ class Orders {
 // Runs `lead` on the first trainer that has not finished. All get its result, or its error.
 std::string take_turn(Requests& requests, Meeting meeting,
                       const std::function<std::string(uint64_t ticket)>& lead) {
-  if (requests.setup().synchronous) requests.meet({meeting, true});  // It applies held pushes.
+  if (requests.synchronous()) requests.meet({meeting, true});  // It applies held pushes.
   const auto turn = unpacked<Turn>(text_bytes(requests.meet({meeting})));
   if (turn.leader != requests.setup().trainer) {
     try {
@@ -132,14 +121,16 @@ std::string take_turn(Requests& requests, Meeting meeting,
   return outcome.result;
 }
 
-void write_draft(Orders& orders, std::string_view extra) {
+void write_draft(Orders& orders, std::string_view extra, bool incremental) {
   FileOrder& order = orders.order;
   orders.give(FileStep::kPrepare);
   // Only now does the folder stand still: a slow server may have won the draft back from a rival.
   const Survey found = orders.survey();
   const uint64_t newest = found.generations.empty() ? 0 : found.generations.front().number;
   order.save.name = generation_name(newest + 1, order.save.token);
-  order.keep = generation_to_keep(found);
+  const auto chain = chain_to_keep(found);
+  for (const Generation* each : chain) order.keep.push_back(each->name);
+  if (incremental && may_extend(chain, order.save.rows.size())) order.save.parent = order.keep[0];
   order.tables = found.tables;
   order.visit = {tokens_in(found)};
   orders.give(FileStep::kWrite, [&](uint32_t server, Bytes result) {
@@ -149,7 +140,7 @@ void write_draft(Orders& orders, std::string_view extra) {
   orders.give(FileStep::kSeal);
 }
 
-void lead_save(Requests& requests, Orders orders, std::string_view extra) {
+void lead_save(Requests& requests, Orders orders, std::string_view extra, bool incremental) {
   orders.finish_last_commit();
   const uint64_t token = requests.driver().random_number();
   orders.order.save = {.token = token,
@@ -158,7 +149,7 @@ void lead_save(Requests& requests, Orders orders, std::string_view extra) {
                        .rows = std::vector<FileEntry>(requests.server_count()),
                        .extra = {extra.size(), checksum_at(text_bytes(extra), token)}};
   try {
-    write_draft(orders, extra);
+    write_draft(orders, extra, incremental);
   } catch (const Error&) {
     orders.give_quietly(FileStep::kDiscard);
     throw;
@@ -166,7 +157,9 @@ void lead_save(Requests& requests, Orders orders, std::string_view extra) {
   orders.give(FileStep::kCommit);
 }
 
-std::optional<Manifest> lead_load(Requests& requests, Orders orders, std::string& extra) {
+std::optional<Manifest> lead_load(Requests& requests, Orders orders, bool strict,
+                                  std::string& extra) {
+  orders.order.strict = strict;
   Choice choice;
   try {
     orders.finish_last_commit();
@@ -208,22 +201,24 @@ bool tables_are_in_use(Requests& requests) {
 
 }  // namespace
 
-void save_tables(Requests& requests, const std::string& folder, std::string_view extra) {
+void save_tables(Requests& requests, const std::string& folder, std::string_view extra,
+                 bool incremental) {
   const Requests::Call call(requests, "save()");
   take_turn(requests, Meeting::kSave, [&](uint64_t ticket) {
-    lead_save(requests, Orders(requests, folder, ticket), extra);
+    lead_save(requests, Orders(requests, folder, ticket), extra, incremental);
     return "";
   });
 }
 
-std::optional<std::string> load_tables(Requests& requests, const std::string& folder) {
+std::optional<std::string> load_tables(Requests& requests, const std::string& folder, bool strict) {
   const Requests::Call call(requests, "load()");
   if (std::exchange(requests.driver().may_rejoin, false) && tables_are_in_use(requests)) {
     return load_alone(Orders(requests, folder));
   }
   std::optional<std::string> extra;
   const std::string result = take_turn(requests, Meeting::kLoad, [&](uint64_t ticket) {
-    return packed(Loaded{folder, lead_load(requests, {requests, folder, ticket}, extra.emplace())});
+    return packed(
+        Loaded{folder, lead_load(requests, {requests, folder, ticket}, strict, extra.emplace())});
   });
   const auto loaded = unpacked<Loaded>(text_bytes(result));
   if (!loaded.save) return std::nullopt;

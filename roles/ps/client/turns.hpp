@@ -7,7 +7,8 @@
 namespace psrun::ps {
 
 // `folder` is absolute, since the servers may have another working directory.
-void save_tables(Requests& requests, const std::string& folder, std::string_view extra);
-std::optional<std::string> load_tables(Requests& requests, const std::string& folder);
+void save_tables(Requests& requests, const std::string& folder, std::string_view extra,
+                 bool incremental);
+std::optional<std::string> load_tables(Requests& requests, const std::string& folder, bool strict);
 
 }  // namespace psrun::ps

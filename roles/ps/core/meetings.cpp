@@ -53,9 +53,10 @@ void Meetings::await(Trainer& trainer, const Request& request) {
 }
 
 void Meetings::rejoin(Trainer& trainer, const Request& request) {
-  if (!trainer.wait) trainer.wait = Wait{.sequence = request.header().sequence,
-                      .op = Op::kRejoin,
-                      .saw_updates = unpacked<bool>(request.body.bytes())};
+  if (!trainer.wait)
+    trainer.wait = Wait{.sequence = request.header().sequence,
+                        .op = Op::kRejoin,
+                        .saw_updates = unpacked<bool>(request.body.bytes())};
   settle();
 }
 
@@ -159,7 +160,8 @@ Answer Meetings::complete(const std::vector<Trainer*>& present) {
     }
     return {.result = packed(state_.sums)};
   }
-  if (first.everywhere) return {.result = packed(std::vector<double>())};
+  if (first.everywhere || first.meeting == Meeting::kStep)
+    return {.result = packed(std::vector<double>())};
   state_.turn = {state_.turn.ticket + 1, sessions_.index_of(*present.front())};
   state_.leader_session = present.front()->session;
   state_.turn_is_for = first.meeting;
@@ -169,7 +171,7 @@ Answer Meetings::complete(const std::vector<Trainer*>& present) {
 
 // Why the barrier fails, if it does.
 std::optional<std::string> Meetings::objection(const std::vector<Trainer*>& present) const {
-  constexpr std::array kCalls{"barrier() or backward()", "save()", "load()"};
+  constexpr std::array kCalls{"barrier()", "backward() or step()", "save()", "load()"};
   const auto doing = [&](const Trainer* each) {
     return name_of(*each) + " called " + kCalls.at(size_t(each->wait->arrival.meeting));
   };

@@ -5,6 +5,9 @@
 namespace psrun::ps {
 namespace {
 
+// An incremental save in one of the last so many folders need not write all rows.
+constexpr size_t kFoldersTracked = 4;
+
 std::string visit_key(size_t number) { return "visit " + std::to_string(number); }
 
 }  // namespace
@@ -19,7 +22,8 @@ DiskWork SaveRecord::begin(FileOrder order) {
   if (order.step == FileStep::kWrite) {
     if (order.save.rows.size() != seat_.server_count) throw Error("malformed message: no manifest");
     // Its leader was lost before it told this server to commit, and now the base is to go.
-    if (state_.written && state_.written->save.name == order.keep) state_.base = state_.written;
+    if (state_.written && std::ranges::count(order.keep, state_.written->save.name) > 0)
+      state_.base = state_.written;
   }
   if (order.step == FileStep::kStage) {
     staged_.clear();
@@ -49,7 +53,8 @@ void SaveRecord::take_effect(DiskResult& result) {
   if (!result.loaded.empty()) staged_ = std::move(result.loaded);
   switch (order_.step) {
     case FileStep::kWrite:
-      state_.written = {result.folder, save, store_.tally(), result.seconds};
+      track_changes();
+      state_.written = {result.folder, save, store_.tally(), result.seconds, order_.tables};
       state_.written->save.rows[seat_.server] =
           unpacked<FileEntry>(text_bytes(result.answer.result));
       return;
@@ -61,9 +66,7 @@ void SaveRecord::take_effect(DiskResult& result) {
     case FileStep::kAdopt:
       note_visit(result.folder);
       if (save.rows.empty()) return;
-      store_.replace(std::move(staged_));
-      state_.base = {result.folder, save, store_.tally(), result.seconds};
-      state_.written.reset();
+      adopt(result);
       [[fallthrough]];
     case FileStep::kUnstage:
       staged_.clear();
@@ -73,7 +76,30 @@ void SaveRecord::take_effect(DiskResult& result) {
   }
 }
 
+void SaveRecord::adopt(const DiskResult& result) {
+  std::vector<uint64_t> ids;
+  for (const auto& table : staged_) ids.push_back(table->id);
+  std::ranges::sort(ids);
+  store_.replace(std::move(staged_));
+  state_.base = {result.folder, order_.save, store_.tally(), result.seconds, ids};
+  state_.written.reset();
+  // A warm start leaves new tables as they are, and no save has their rows.
+  for (const auto& table : store_.tables()) {
+    const size_t rows = table->rows.size();
+    if (rows > 0 && !std::ranges::binary_search(ids, table->id)) store_.count(rows);
+  }
+}
+
+void SaveRecord::track_changes() {
+  std::vector<uint64_t> kept;
+  for (const auto& [folder, token] : latest_) kept.push_back(token);
+  store_.track(order_.save.token, kept);
+}
+
 void SaveRecord::note_visit(const std::string& folder) {
+  std::erase_if(latest_, [&](const auto& each) { return each.first == folder; });
+  latest_.emplace_front(folder, order_.save.token);
+  if (latest_.size() > kFoldersTracked) latest_.pop_back();
   visits_[folder] = order_.visit;
   const size_t number = visit_numbers_.try_emplace(folder, visit_numbers_.size()).first->second;
   journal_.put(visit_key(number), VisitNote{folder, order_.visit});
@@ -103,7 +129,10 @@ ServerAction SaveRecord::restore_next() {
                 " of a synchronous job; use --restart job, which takes all back to the last save"};
   }
   if (!copy) return Say{"is back, and had no rows yet"};
-  return work_for({.step = FileStep::kRestore, .folder = copy->folder, .save = copy->save});
+  return work_for({.step = FileStep::kRestore,
+                   .folder = copy->folder,
+                   .save = copy->save,
+                   .tables = copy->tables});
 }
 
 ServerAction SaveRecord::restored(DiskResult result) {
@@ -113,9 +142,13 @@ ServerAction SaveRecord::restored(DiskResult result) {
     journal_.put("saves", state_);
     return restore_next();
   }
-  // A rate that was set since the save still holds.
-  for (size_t i = 0; i < result.loaded.size(); ++i) {
-    result.loaded[i]->set_rate(store_.tables()[i]->rate);
+  // An optimiser that was set since the save still holds.
+  std::map<uint64_t, Optimizer> optimizers;
+  for (const auto& table : store_.tables()) {
+    if (table->optimizer) optimizers[table->id] = *table->optimizer;
+  }
+  for (auto& table : result.loaded) {
+    if (optimizers.contains(table->id)) set_optimizer(table, optimizers[table->id], seat_);
   }
   store_.replace(std::move(result.loaded));
   const Copy& copy = state_.written ? *state_.written : *state_.base;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <deque>
+
 #include "ps/core/server_actions.hpp"
 #include "ps/core/store.hpp"
 
@@ -27,8 +29,9 @@ class SaveRecord {
     Manifest save;
     Tally tally;
     int64_t seconds = 0;
+    std::vector<uint64_t> tables;  // The ids of those that it stands for, in order.
 
-    auto fields() { return std::tie(folder, save, tally, seconds); }
+    auto fields() { return std::tie(folder, save, tally, seconds, tables); }
   };
 
   struct State {
@@ -48,6 +51,8 @@ class SaveRecord {
 
   DiskWork work_for(FileOrder order) const;
   void take_effect(DiskResult& result);
+  void adopt(const DiskResult& result);
+  void track_changes();
   void note_visit(const std::string& folder);
   ServerAction restore_next();
 
@@ -57,7 +62,8 @@ class SaveRecord {
   State state_;
   Visits visits_;
   std::map<std::string, size_t> visit_numbers_;
-  FileOrder order_;  // The one that the disk is working on.
+  std::deque<std::pair<std::string, uint64_t>> latest_;  // A few folders' latest saves, as tokens.
+  FileOrder order_;                                      // The one that the disk is working on.
   std::optional<uint64_t> staged_token_;
   LocalTables staged_;  // Loaded, and waiting until the other servers have loaded theirs.
   bool synchronous_ = false;

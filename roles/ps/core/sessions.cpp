@@ -98,6 +98,7 @@ void Sessions::release(Trainer& trainer, const Answer& outcome) {
 void Sessions::hold(Trainer& trainer, Request push) {
   const uint64_t sequence = push.header().sequence;
   if (sequence > trainer.held_up_to) {
+    trainer.synchronous = true;
     trainer.held_up_to = sequence;
     trainer.last_hold = std::max(trainer.last_hold, sequence);
     trainer.held.push_back(std::move(push));

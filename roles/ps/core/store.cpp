@@ -11,9 +11,14 @@ namespace {
 struct TableNote {
   std::string name;
   Declaration declaration;
-  std::optional<float> rate;
+  std::optional<Optimizer> optimizer;
 
-  auto fields() { return std::tie(name, declaration, rate); }
+  auto fields() { return std::tie(name, declaration, optimizer); }
+};
+
+struct Drops {
+  uint64_t name_hash;
+  uint64_t count;
 };
 
 std::string note_key(size_t position) { return "table " + std::to_string(position); }
@@ -33,9 +38,13 @@ std::string overflow_in(const LocalTable& table) {
 }  // namespace
 
 void Store::recall() {
-  while (const auto note = journal_.get<TableNote>(note_key(tables_.size()))) {
-    add_table(note->name, note->declaration);
-    tables_.back()->set_rate(note->rate);
+  for (const Drops& each :
+       journal_.get<std::vector<Drops>>("drops").value_or(std::vector<Drops>())) {
+    drops_[each.name_hash] = each.count;
+  }
+  while (tables_.size() < journal_.get<size_t>("tables").value_or(0)) {
+    const TableNote note = journal_.get<TableNote>(note_key(tables_.size())).value_or(TableNote());
+    add_table(note.name, note.declaration, note.optimizer);
   }
   tally_ = journal_.get<Tally>("tally").value_or(Tally());
   updated_ = journal_.get<bool>("updated").has_value();
@@ -44,10 +53,14 @@ void Store::recall() {
 Frame Store::read(const Request& request) {
   Answer answer;
   switch (request.header().op) {
-    case Op::kPull: return pull(request);
+    case Op::kPull:
+    case Op::kForesee: return pull(request);
     case Op::kScan: return scan(request);
-    case Op::kDeclare: declare(request); break;
-    case Op::kCount: answer.result = packed(uint64_t{table(request).rows.size()}); break;
+    case Op::kDeclare: answer.result = packed(declare(request)); break;
+    case Op::kCount:
+      answer.result =
+          packed(uint64_t{table(request).rows.size()}, table(request).rows.spec().optimizer.rule);
+      break;
     case Op::kTry: push(request, true); break;
     default: throw Error("malformed message: unknown operation");
   }
@@ -59,40 +72,77 @@ Answer Store::change(const Request& request) {
     case Op::kPush: return {.result = push(request, false) == Magnitude::kLarge ? "!" : ""};
     case Op::kAssign: assign(request); break;
     case Op::kAge: table(request).end_step(); break;
-    case Op::kSetRate: set_rate(request); break;
+    case Op::kSetRate: {
+      Optimizer optimizer = table(request).rows.spec().optimizer;
+      optimizer.learning_rate = unpacked<float>(request.body.bytes());
+      set_optimizer(request, optimizer);
+      break;
+    }
+    case Op::kSetOptimizer:
+      set_optimizer(request, unpacked<Optimizer>(request.body.bytes()));
+      break;
+    case Op::kDrop: drop(request); break;
     default: throw Error("malformed message: unknown operation");
   }
   return {};
 }
 
-void Store::declare(const Request& request) {
+uint64_t Store::declare(const Request& request) {
   Bytes body = request.body.bytes();
   const auto declaration = take<Declaration>(body);
   const std::string name(as_text(body));
   check(declaration.spec);
   if (name.size() > kMaxNameBytes) throw Error("a table's name may have 255 bytes at most");
-  if (!positions_.contains(table_id(name))) {
+  if (!positions_.contains(id_of(name))) {
     if (tables_.size() == kMaxTables) {
       throw Error("a job may have " + std::to_string(kMaxTables) + " tables at most");
     }
     add_table(name, declaration);
     note_table(tables_.size() - 1);
   }
-  const LocalTable& known = *tables_[positions_[table_id(name)]];
+  const LocalTable& known = *tables_[positions_[id_of(name)]];
   if (known.name != name) throw Error("'" + name + "' has the hash of another table; rename it");
   if (known.declared != declaration) {
     throw Error("table '" + name + "' was declared before with other settings");
   }
+  return known.id;
 }
 
-void Store::add_table(const std::string& name, const Declaration& declaration) {
-  tables_.push_back(std::make_unique<LocalTable>(name, declaration, seat_));
-  positions_[table_id(name)] = tables_.size() - 1;
+// A table that is declared again after a drop has another id, so no old handle reaches it.
+uint64_t Store::id_of(const std::string& name) const {
+  const auto drops = drops_.find(table_id(name));
+  return table_id(name) ^ (drops != drops_.end() ? drops->second : 0);
+}
+
+void Store::add_table(const std::string& name, const Declaration& declaration,
+                      std::optional<Optimizer> optimizer) {
+  tables_.push_back(std::make_unique<LocalTable>(name, declaration, seat_, optimizer));
+  tables_.back()->id = id_of(name);
+  positions_[id_of(name)] = tables_.size() - 1;
+}
+
+// Every trainer may ask for it. The last table fills the gap.
+void Store::drop(const Request& request) {
+  const auto dropped = positions_.extract(request.header().table);
+  if (!dropped) return;
+  const size_t position = dropped.mapped();
+  ++drops_[table_id(tables_[position]->name)];
+  std::swap(tables_[position], tables_.back());
+  tables_.pop_back();
+  if (position < tables_.size()) {
+    positions_[tables_[position]->id] = position;
+    note_table(position);
+  }
+  std::vector<Drops> drops;
+  for (const auto& [name_hash, times] : drops_) drops.push_back({name_hash, times});
+  journal_.put("drops", drops);
+  journal_.put("tables", tables_.size());
 }
 
 void Store::note_table(size_t position) {
   const LocalTable& noted = *tables_[position];
-  journal_.put(note_key(position), TableNote{noted.name, noted.declared, noted.rate});
+  journal_.put(note_key(position), TableNote{noted.name, noted.declared, noted.optimizer});
+  journal_.put("tables", tables_.size());
 }
 
 Frame Store::pull(const Request& request) {
@@ -100,7 +150,8 @@ Frame Store::pull(const Request& request) {
   const size_t size = request.keys().size() * shard.spec().width * sizeof(float);
   if (sizeof(ReplyHeader) + size > kMaxFrameBytes) throw Error("too many keys in one request");
   Frame reply = reply_frame({.sequence = request.header().sequence}, size);
-  shard.pull(request.keys(), reply.at<float>(sizeof(ReplyHeader)));
+  shard.pull(request.keys(), reply.at<float>(sizeof(ReplyHeader)),
+             request.header().op == Op::kForesee);
   return reply;
 }
 
@@ -138,11 +189,15 @@ void Store::assign(const Request& request) {
   count(request.keys().size());
 }
 
-void Store::set_rate(const Request& request) {
-  const auto rate = unpacked<float>(request.body.bytes());
-  check({.optimizer = {.learning_rate = rate}});
-  table(request).set_rate(rate);
-  note_table(position_of(request));
+void Store::set_optimizer(const Request& request, const Optimizer& optimizer) {
+  check(optimizer);
+  const size_t position = position_of(request);
+  const TableSpec& declared = tables_[position]->declared.spec;
+  if (optimizer.rule != declared.optimizer.rule && declared.any_rule == 0) {
+    throw Error("table '" + tables_[position]->name + "' was declared with another rule");
+  }
+  ps::set_optimizer(tables_[position], optimizer, seat_);
+  note_table(position);
 }
 
 void Store::check_push(const Request& request) {
@@ -154,6 +209,7 @@ void Store::apply_step(const std::vector<Request>& pushes) {
   std::set<size_t> stepping;
   uint64_t row_updates = 0;
   for (const Request& request : pushes) {
+    if (!positions_.contains(request.header().table)) continue;  // It has been dropped since.
     table(request).sums.add(request.keys(), request.body.at<float>(0));
     stepping.insert(position_of(request));
     row_updates += request.keys().size();
@@ -166,7 +222,7 @@ void Store::apply_step(const std::vector<Request>& pushes) {
     std::vector<float> sums(keys.size() * each.declared.spec.width);
     each.sums.read(0, keys, sums.data());
     each.sums.clear();
-    const Update& update = updates.emplace_back(each, keys, sums.data());
+    const Update& update = updates.emplace_back(each, keys, sums.data(), false);
     if (update.magnitude() == Magnitude::kNotFinite) overflowing = &each;
   }
   if (overflowing != nullptr) {
@@ -180,8 +236,16 @@ void Store::apply_step(const std::vector<Request>& pushes) {
 }
 
 void Store::replace(LocalTables loaded) {
-  std::ranges::move(loaded, tables_.begin());
-  for (size_t position = 0; position < loaded.size(); ++position) note_table(position);
+  for (auto& each : loaded) {
+    const auto found = positions_.find(each->id);
+    if (found == positions_.end()) continue;
+    tables_[found->second] = std::move(each);
+    note_table(found->second);
+  }
+}
+
+void Store::track(uint64_t token, std::span<const uint64_t> kept) {
+  for (const auto& each : tables_) each->track(token, kept);
 }
 
 void Store::count(uint64_t row_updates) {
@@ -206,7 +270,7 @@ uint64_t Store::bytes() const {
 
 size_t Store::position_of(const Request& request) const {
   const auto found = positions_.find(request.header().table);
-  if (found == positions_.end()) throw Error("no such table");
+  if (found == positions_.end()) throw Error("no such table; it may have been dropped");
   return found->second;
 }
 

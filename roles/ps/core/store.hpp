@@ -28,8 +28,9 @@ class Store {
   void check_push(const Request& request);
   void apply_step(const std::vector<Request>& pushes);
 
-  // `loaded` takes the place of as many tables, from the first.
+  // Each takes the place of the table with its id, if that has not been dropped.
   void replace(LocalTables loaded);
+  void track(uint64_t token, std::span<const uint64_t> kept);
 
   const LocalTables& tables() const { return tables_; }
   const Tally& tally() const { return tally_; }
@@ -41,14 +42,17 @@ class Store {
   uint64_t bytes() const;
 
  private:
-  void declare(const Request& request);
-  void add_table(const std::string& name, const Declaration& declaration);
+  uint64_t declare(const Request& request);
+  uint64_t id_of(const std::string& name) const;
+  void add_table(const std::string& name, const Declaration& declaration,
+                 std::optional<Optimizer> optimizer = std::nullopt);
+  void drop(const Request& request);
   void note_table(size_t position);
   Frame pull(const Request& request);
   Frame scan(const Request& request);
   Magnitude push(const Request& request, bool only_try);
   void assign(const Request& request);
-  void set_rate(const Request& request);
+  void set_optimizer(const Request& request, const Optimizer& optimizer);
   size_t position_of(const Request& request) const;
   LocalTable& table(const Request& request) { return *tables_[position_of(request)]; }
 
@@ -56,6 +60,7 @@ class Store {
   Journal& journal_;
   LocalTables tables_;
   std::unordered_map<uint64_t, size_t> positions_;  // By id.
+  std::map<uint64_t, uint64_t> drops_;              // How often, by the hash of the name.
   Tally tally_;
   bool updated_ = false;
 };

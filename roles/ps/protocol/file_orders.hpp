@@ -6,6 +6,7 @@
 namespace psrun::ps {
 
 constexpr uint32_t kSaveFormat = 2;
+constexpr size_t kLongestChain = 32;  // Of a full save and the incremental ones on top of it.
 constexpr size_t kExtraPieceBytes = 8 << 20;
 
 struct FileEntry {
@@ -22,11 +23,12 @@ struct Manifest {
   uint64_t token = 0;  // Random.
   std::string run_id;
   uint32_t attempt = 0;
+  std::string parent;  // Of an incremental save: the name of the generation that it changes.
   std::vector<FileEntry> rows;  // By server.
   FileEntry extra;
 
   size_t file_count() const { return rows.size() + (format > 1 ? 1 : 0); }
-  auto fields() { return std::tie(format, name, token, run_id, attempt, rows, extra); }
+  auto fields() { return std::tie(format, name, token, run_id, attempt, parent, rows, extra); }
 };
 
 // What a folder holds of one save.
@@ -38,10 +40,11 @@ struct Generation {
   bool damaged = false;
   uint64_t files_found = 0;  // With the right size. Each server counts its share of them.
   bool rejected = false;     // This job's last load passed over it.
+  bool tracked = false;      // The server knows what has changed since.
 
   bool looks_whole() const { return manifest && files_found == manifest->file_count(); }
   auto fields() {
-    return std::tie(name, number, manifest, problem, damaged, files_found, rejected);
+    return std::tie(name, number, manifest, problem, damaged, files_found, rejected, tracked);
   }
 };
 
@@ -83,14 +86,17 @@ struct FileOrder {
   FileStep step = FileStep::kSurvey;
   uint64_t ticket = 0;
   std::string folder;
-  Manifest save;                    // For kAdopt, one without files if the folder has no save.
-  std::optional<std::string> keep;  // kWrite: the generation that stays.
-  std::vector<uint64_t> tables;     // kWrite
-  Visit visit;                      // kCommit and kAdopt
-  uint64_t offset = 0;              // Of the piece.
+  Manifest save;                  // For kAdopt, one without files if the folder has no save.
+  std::vector<std::string> keep;  // kWrite: the generations that stay.
+  std::vector<uint64_t> tables;   // kWrite and kRestore: those that the save is to have, in order.
+  bool strict = true;             // kStage and kAdopt: the declared tables must be the save's.
+  Visit visit;                    // kCommit and kAdopt
+  uint64_t offset = 0;            // Of the piece.
   std::string piece;
 
-  auto fields() { return std::tie(step, ticket, folder, save, keep, tables, visit, offset, piece); }
+  auto fields() {
+    return std::tie(step, ticket, folder, save, keep, tables, strict, visit, offset, piece);
+  }
 };
 
 }  // namespace psrun::ps

@@ -26,20 +26,23 @@ enum class Op : uint16_t {
   kProbe,  // -     overdue: bool       who holds up this trainer, as text
 
   // A repeat of these is carried out again.
-  kDeclare,    // -     Declaration, name   -
+  kDeclare,    // -     Declaration, name   the table's id
   kPull,       // yes   -                   weights
+  kForesee,    // yes   -                   the same, with first values where there is no row
   kScan,       // -     first row's index   keys, then stored rows; nothing at the end
-  kCount,      // -     -                   the number of rows
+  kCount,      // -     -                   the number of rows, and the rule
   kReadExtra,  // -     FileOrder           a piece of a save's `extra`
   kTry,        // yes   gradients           - (fails as a push would, and changes nothing)
 
   // A repeat of these gets the first answer.
-  kPush,      // yes   gradients           a byte if rows have grown large, or nothing
-  kAssign,    // yes   stored rows         -
-  kAge,       // -     -                   - (ends an asynchronous step)
-  kSetRate,   // -     a float             -
-  kFiles,     // -     FileOrder           see FileStep
-  kConclude,  // -     ticket, Answer      - (ends the turn that this trainer leads)
+  kPush,          // yes   gradients           a byte if rows have grown large, or nothing
+  kAssign,        // yes   stored rows         -
+  kAge,           // -     -                   - (ends an asynchronous step)
+  kSetRate,       // -     a float             -
+  kSetOptimizer,  // -  an Optimizer        -
+  kDrop,          // -     -                   -
+  kFiles,         // -     FileOrder           see FileStep
+  kConclude,      // -     ticket, Answer      - (ends the turn that this trainer leads)
   kWithdraw,  // -     -                   - (ends its wait at a barrier that has failed elsewhere)
   kFinish,    // -     -                   -
 
@@ -151,7 +154,7 @@ struct Welcome {
 };
 
 // What a barrier is for. All trainers must agree.
-enum class Meeting : uint32_t { kBarrier, kSave, kLoad };
+enum class Meeting : uint32_t { kBarrier, kStep, kSave, kLoad };
 
 struct Arrival {
   Meeting meeting = Meeting::kBarrier;

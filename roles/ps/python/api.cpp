@@ -96,6 +96,33 @@ int psrun_pull(Handle* handle, size_t number, size_t count, const Key* keys, flo
   });
 }
 
+int psrun_foresee(Handle* handle, size_t number, size_t count, const Key* keys, float* weights) {
+  return with_client(handle, [&](Client& client) {
+    const Table& table = handle->tables[number];
+    client.start_foreseeing(table, {keys, count}, {weights, count * table.spec.width});
+    client.wait();
+  });
+}
+
+int psrun_start_set_optimizer(Handle* handle, size_t number, const Optimizer* optimizer) {
+  return with_client(handle, [&](Client& client) {
+    client.start_set_optimizer(handle->tables[number], *optimizer);
+  });
+}
+
+int psrun_end_step(Handle* handle) {
+  return with_client(handle, [](Client& client) { client.end_step(); });
+}
+
+int psrun_set_mode(Handle* handle, bool synchronous) {
+  return with_client(
+      handle, [&](Client& client) { client.set_mode(synchronous ? Mode::kSync : Mode::kAsync); });
+}
+
+int psrun_drop(Handle* handle, size_t number) {
+  return with_client(handle, [&](Client& client) { client.drop(handle->tables[number]); });
+}
+
 // It has copied the gradients when it returns.
 int psrun_start_push(Handle* handle, size_t number, size_t count, const Key* keys,
                      const float* gradients) {
@@ -109,16 +136,17 @@ int psrun_wait(Handle* handle) {
   return with_client(handle, [](Client& client) { client.wait(); });
 }
 
-// The optimiser's state starts afresh.
-int psrun_assign(Handle* handle, size_t number, size_t count, const Key* keys,
-                 const float* weights) {
+// `given` floats belong to each row: the weights, with a state that starts afresh, or all.
+int psrun_assign(Handle* handle, size_t number, size_t count, const Key* keys, const float* floats,
+                 size_t given) {
   return with_client(handle, [&](Client& client) {
-    const Table& table = handle->tables[number];
-    const size_t width = table.spec.width;
+    const Table table = client.as_it_is_now(handle->tables[number]);
     const size_t stored_width = table.spec.stored_width();
+    if (given != table.spec.width && given != stored_width) {
+      throw Error("a stored row of this table has " + std::to_string(stored_width) + " floats");
+    }
     std::vector<float> rows(count * stored_width);
-    for (size_t i = 0; i < count; ++i)
-      copy_row(weights + i * width, width, &rows[i * stored_width]);
+    for (size_t i = 0; i < count; ++i) copy_row(floats + i * given, given, &rows[i * stored_width]);
     client.assign(table, {keys, count}, rows);
   });
 }
@@ -133,12 +161,13 @@ int psrun_set_learning_rate(Handle* handle, size_t number, float rate) {
       handle, [&](Client& client) { client.set_learning_rate(handle->tables[number], rate); });
 }
 
-int psrun_scan(Handle* handle, size_t number, TakeRows take_rows) {
+int psrun_scan(Handle* handle, size_t number, bool with_state, TakeRows take_rows) {
   return with_client(handle, [&](Client& client) {
-    const Table& table = handle->tables[number];
-    take_rows("", table.spec.width, 0, nullptr, 0, nullptr, 0);
+    const Table table = client.as_it_is_now(handle->tables[number]);
+    const size_t width = with_state ? table.spec.stored_width() : table.spec.width;
+    take_rows("", width, 0, nullptr, 0, nullptr, 0);
     client.scan(table, [&](Client::Keys keys, Client::Floats rows) {
-      take_rows("", table.spec.width, keys.size(), keys.data(), sizeof(Key), rows.data(),
+      take_rows("", width, keys.size(), keys.data(), sizeof(Key), rows.data(),
                 table.spec.stored_width() * sizeof(float));
     });
   });
@@ -155,13 +184,16 @@ int psrun_veto(Handle* handle, const char* reason) {
   return with_client(handle, [&](Client& client) { client.veto(reason); });
 }
 
-int psrun_save(Handle* handle, const char* folder, const char* extra, size_t size) {
-  return with_client(handle, [&](Client& client) { client.save(folder, {extra, size}); });
+int psrun_save(Handle* handle, const char* folder, const char* extra, size_t size,
+               bool incremental) {
+  return with_client(handle, [&](Client& client) {
+    client.save(folder, {extra, size}, incremental);
+  });
 }
 
-int psrun_load(Handle* handle, const char* folder, TakeBytes take_extra) {
+int psrun_load(Handle* handle, const char* folder, bool strict, TakeBytes take_extra) {
   return with_client(handle, [&](Client& client) {
-    if (const auto extra = client.load(folder)) take_extra(extra->data(), extra->size());
+    if (const auto extra = client.load(folder, strict)) take_extra(extra->data(), extra->size());
   });
 }
 
@@ -178,6 +210,29 @@ int psrun_read_save(const char* path, void (*start_over)(), TakeRows take_rows, 
               {start_over, take, [&](const std::string& text) { warn(text.data(), text.size()); }});
   });
 }
+
+// Gives null in `opened` if `known`, which may be null too, is still the newest. Otherwise it
+// describes the save: its `extra`, and its tables, with no rows.
+int psrun_open_save(const char* path, const OpenSave* known, OpenSave** opened,
+                    TakeBytes take_extra, TakeRows take_table, TakeBytes warn) {
+  return guarded([&] {
+    PosixDisk disk;
+    auto save = open_newest(disk, path, known ? std::optional(known->token()) : std::nullopt,
+                            [&](const std::string& text) { warn(text.data(), text.size()); });
+    if (!save) return;
+    take_extra(save->extra().data(), save->extra().size());
+    for (const auto& [name, width] : save->widths())
+      take_table(name.c_str(), width, 0, nullptr, 0, nullptr, 0);
+    *opened = save.release();
+  });
+}
+
+int psrun_look_up(OpenSave* save, const char* table, size_t width, size_t count, const Key* keys,
+                  float* weights) {
+  return guarded([&] { save->look_up(table, width, {keys, count}, weights); });
+}
+
+void psrun_close_save(OpenSave* save) { delete save; }
 
 // sums[places[i]] += rows[i]. torch's own ways to do this take ten times as long.
 void psrun_add_rows(size_t count, size_t width, const int64_t* places, const float* __restrict rows,

@@ -6,6 +6,30 @@
 #include "ps/saves/disk.hpp"
 
 namespace psrun::ps {
+namespace {
+
+// As far as it has manifests. Parents are older, so they come later in the survey.
+std::vector<const Generation*> chain_from(const Survey& survey, const Generation& newest) {
+  std::vector<const Generation*> chain{&newest};
+  for (const Generation& each : survey.generations) {
+    const std::string& parent = chain.back()->manifest->parent;
+    if (!parent.empty() && each.name == parent && each.manifest) chain.push_back(&each);
+  }
+  return chain;
+}
+
+bool is_whole(const std::vector<const Generation*>& chain) {
+  return !chain.empty() && chain.back()->manifest->parent.empty() &&
+         std::ranges::all_of(chain, &Generation::looks_whole);
+}
+
+uint64_t row_bytes_of(const Manifest& save) {
+  uint64_t sum = 0;
+  for (const FileEntry& file : save.rows) sum += file.size;
+  return sum;
+}
+
+}  // namespace
 
 Survey merge(const std::vector<Survey>& surveys) {
   Survey all{.tables = surveys.front().tables};
@@ -18,6 +42,7 @@ Survey merge(const std::vector<Survey>& surveys) {
       const uint64_t files_found = known.files_found + seen.files_found;
       if (!known.manifest && (seen.manifest || seen.damaged)) known = seen;
       known.files_found = files_found;
+      known.tracked |= seen.tracked;
     }
     if (all.drafts.empty()) all.drafts = survey.drafts;
     std::erase_if(all.tables,
@@ -52,14 +77,26 @@ Choice choose_save(const Survey& survey, const std::function<void(const Generati
   return choice;
 }
 
-std::optional<std::string> generation_to_keep(const Survey& survey) {
-  std::optional<std::string> newest;
+std::vector<const Generation*> chain_to_keep(const Survey& survey) {
+  std::vector<const Generation*> newest;
   for (const Generation& generation : survey.generations) {
-    if (generation.looks_whole() && !generation.rejected) return generation.name;
+    if (!generation.manifest) continue;
+    auto chain = chain_from(survey, generation);
+    if (is_whole(chain) && !generation.rejected) return chain;
     // Its other files may be on hosts that this job does not have.
-    if (generation.manifest && !newest) newest = generation.name;
+    if (newest.empty()) newest = std::move(chain);
   }
   return newest;
+}
+
+// Loading a chain then takes at most half as long again as loading its full save.
+bool may_extend(const std::vector<const Generation*>& chain, size_t server_count) {
+  if (!is_whole(chain) || chain.size() >= kLongestChain) return false;
+  const Manifest& last = *chain.front()->manifest;
+  uint64_t bytes = 0;
+  for (const Generation* each : chain) bytes += row_bytes_of(*each->manifest);
+  return chain.front()->tracked && last.format > 1 && !last.name.empty() &&
+         last.rows.size() == server_count && 2 * bytes <= 3 * row_bytes_of(*chain.back()->manifest);
 }
 
 std::vector<uint64_t> tokens_in(const Survey& survey) {

@@ -20,8 +20,12 @@ struct Choice {
 // throw Damaged. Throws if there are manifests, but none of a whole save.
 Choice choose_save(const Survey& survey, const std::function<void(const Generation&)>& open);
 
-// The newest that looks whole, which stays while the next is written.
-std::optional<std::string> generation_to_keep(const Survey& survey);
+// The newest save that looks whole, and then the ones that it builds on. They stay while the next
+// is written.
+std::vector<const Generation*> chain_to_keep(const Survey& survey);
+
+// Whether an incremental save may go on top of these. If not, it is folded into a full one.
+bool may_extend(const std::vector<const Generation*>& chain, size_t server_count);
 
 std::vector<uint64_t> tokens_in(const Survey& survey);
 

@@ -1,6 +1,5 @@
 #include "ps/saves/file_steps.hpp"
 
-#include "ps/protocol/slot_map.hpp"
 #include "ps/saves/loading.hpp"
 #include "ps/saves/save_folder.hpp"
 
@@ -11,8 +10,12 @@ std::string report(Survey survey, const Visit* visit, const LocalTables& tables)
   for (Generation& generation : survey.generations) {
     generation.rejected = visit != nullptr && generation.manifest &&
                           std::ranges::count(visit->rejected, generation.manifest->token) > 0;
+    generation.tracked =
+        generation.manifest && std::ranges::any_of(tables, [&](const auto& table) {
+          return table->rows.changes().since(generation.manifest->token) != nullptr;
+        });
   }
-  for (const auto& table : tables) survey.tables.push_back(table_id(table->name));
+  for (const auto& table : tables) survey.tables.push_back(table->id);
   std::ranges::sort(survey.tables);
   return packed(survey);
 }
@@ -20,16 +23,22 @@ std::string report(Survey survey, const Visit* visit, const LocalTables& tables)
 std::vector<const LocalTable*> chosen(const LocalTables& tables, const std::vector<uint64_t>& ids) {
   std::vector<const LocalTable*> found;
   for (const auto& table : tables) {
-    if (std::ranges::binary_search(ids, table_id(table->name))) found.push_back(table.get());
+    if (std::ranges::binary_search(ids, table->id)) found.push_back(table.get());
   }
   return found;
+}
+
+std::vector<const LocalTable*> all_of(const LocalTables& tables) {
+  std::vector<const LocalTable*> all;
+  for (const auto& table : tables) all.push_back(table.get());
+  return all;
 }
 
 // A draft may become a generation at this moment.
 LocalTables restore(Disk& disk, const SaveFolder& folder, const DiskWork& work) {
   const Manifest& save = work.order.save;
   const auto from = [&](const Path& path) {
-    return load_tables(disk, path, save, work.seat, *work.tables, Match::kAllowNew);
+    return load_tables(disk, path, save, work.seat, chosen(*work.tables, work.order.tables), false);
   };
   try {
     return from(folder.place_of(save));
@@ -63,8 +72,8 @@ DiskResult do_step(Disk& disk, const DiskWork& work) {
       result = read_extra(disk, folder.place_of(save), save, work.seat, order.offset);
       break;
     case FileStep::kStage:
-      done.loaded = load_tables(disk, folder.path() / save.name, save, work.seat, *work.tables,
-                                Match::kExactly);
+      done.loaded = load_tables(disk, folder.path() / save.name, save, work.seat,
+                                all_of(*work.tables), order.strict);
       break;
     case FileStep::kRestore: done.loaded = restore(disk, folder, work); break;
     case FileStep::kAdopt:

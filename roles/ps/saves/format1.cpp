@@ -1,6 +1,7 @@
 #include "ps/saves/format1.hpp"
 
 #include <array>
+#include <map>
 
 #include "ps/protocol/slot_map.hpp"
 #include "ps/saves/checksum.hpp"
@@ -59,6 +60,22 @@ class Format1Reader : public SavedRows {
     verify(cursor);
   }
 
+  // This format has no order, so a section is read into memory at the first look.
+  const float* find(size_t index, Key key) override {
+    if (!in_memory_.contains(index)) {
+      const TableSpec spec = sections_[index].spec();
+      auto shard = std::make_unique<Shard>(spec);
+      read(index, [&](std::span<const float> records, auto /*stamps*/) {
+        for (size_t at = 0; at < records.size(); at += shard->records().stride()) {
+          shard->append(&records[at], spec, {});
+        }
+      });
+      shard->finish_appending();
+      in_memory_[index] = std::move(shard);
+    }
+    return in_memory_[index]->find(key);
+  }
+
  private:
   struct Cursor {
     uint64_t offset = 0;
@@ -112,6 +129,7 @@ class Format1Reader : public SavedRows {
   Path path_;
   SlotMap slots_;
   uint32_t server_;
+  std::map<size_t, std::unique_ptr<Shard>> in_memory_;
   std::vector<Cursor> starts_;  // Of each section's records.
 };
 

@@ -2,9 +2,9 @@
 
 #include <array>
 #include <map>
-#include <set>
 
 #include "ps/protocol/slot_map.hpp"
+#include "ps/saves/checksum.hpp"
 #include "ps/saves/format1.hpp"
 #include "ps/saves/manifest.hpp"
 
@@ -12,80 +12,115 @@ namespace psrun::ps {
 namespace {
 
 std::string describe(const TableSpec& spec, uint64_t dense_size) {
-  constexpr std::array kRules{"SGD", "AdaGrad", "FTRL", "Adam", "row-wise AdaGrad"};
+  constexpr std::array kRules{"SGD",      "AdaGrad",         "FTRL", "Adam", "row-wise AdaGrad",
+                              "momentum", "uncorrected Adam"};
   return (dense_size != 0 ? "size " + std::to_string(dense_size)
                           : "width " + std::to_string(spec.width)) +
          " and " + kRules.at(static_cast<size_t>(spec.optimizer.rule));
 }
 
-Shard& shard_for(const Section& section, LocalTable& table) {
-  Shard& shard = section.are_counts ? table.counts : table.rows;
+void check_fit(const Section& section, const Shard& shard, const LocalTable& table) {
   const TableSpec& spec = shard.spec();
-  if (section.width == spec.width && section.rule == spec.optimizer.rule &&
-      section.dense_size == table.declared.dense_size) {
-    return shard;
+  const bool rule_fits = section.rule == spec.optimizer.rule || spec.any_rule != 0;
+  if (section.width == spec.width && rule_fits && section.dense_size == table.declared.dense_size) {
+    return;
   }
   throw Error("table '" + table.name + "' was saved with " +
               describe(section.spec(), section.dense_size) + ", but is declared with " +
               describe(spec, table.declared.dense_size));
 }
 
+// A table whose rule is open is given its optimiser again and again, so it keeps what it has.
+std::optional<Optimizer> optimizer_after_load(const LocalTable& table, const Section& saved) {
+  Optimizer optimizer = table.rows.spec().optimizer;
+  if (table.declared.spec.any_rule != 0 && !table.optimizer) {
+    optimizer.rule = saved.rule;
+    return optimizer.rule != table.declared.spec.optimizer.rule ? std::optional(optimizer)
+                                                                : std::nullopt;
+  }
+  if (table.declared.spec.any_rule != 0 || !saved.rate) return table.optimizer;
+  optimizer.learning_rate = *saved.rate;
+  return optimizer;
+}
+
 class Loader {
  public:
-  Loader(const Manifest& save, Seat seat, const LocalTables& declared)
-      : save_(save), seat_(seat), slots_(seat.server_count) {
-    for (const auto& table : declared) {
-      tables_.push_back(std::make_unique<LocalTable>(table->name, table->declared, seat));
-      tables_.back()->set_rate(table->rate);
-      by_name_[table->name] = tables_.back().get();
-    }
+  Loader(const Manifest& save, Seat seat, const std::vector<const LocalTable*>& declared,
+         bool strict)
+      : save_(save), seat_(seat), strict_(strict), slots_(seat.server_count) {
+    for (const LocalTable* table : declared) entries_[table->name].declared = table;
   }
 
   void read(SavedRows& file, uint32_t old_server) {
     for (size_t i = 0; i < file.sections().size(); ++i) {
       const Section& section = file.sections()[i];
-      if (holds_extra(save_, section)) continue;
-      LocalTable& table = table_named(section.table);
-      Shard& shard = shard_for(section, table);
-      if (section.rate) table.set_rate(section.rate);
-      saved_.insert(&table);
-      const Spread spread(table_id(table.name), section.dense_size, section.width);
+      LocalTable* table = holds_extra(save_, section) ? nullptr : table_for(section);
+      if (table == nullptr) continue;
+      Shard& shard = section.are_counts ? table->counts : table->rows;
+      check_fit(section, shard, *table);
+      const Spread spread(table_id(table->name), section.dense_size, section.width);
       if (!slots_.may_inherit(spread, seat_.server, old_server, save_.rows.size())) continue;
       const size_t floats = section.record_floats();
+      const TableSpec saved_spec = section.spec();
       file.read(i, [&](std::span<const float> records, std::span<const Stamp> stamps) {
         for (size_t row = 0; row * floats < records.size(); ++row) {
           const float* record = &records[row * floats];
           if (slots_.server_of(spread, key_of(record)) != seat_.server) continue;
-          shard.append(record, stamps.empty() ? Stamp() : stamps[row]);
+          shard.append(record, saved_spec, stamps.empty() ? Stamp() : stamps[row]);
         }
       });
     }
   }
 
-  LocalTables finish(Match match) {
-    for (const auto& table : tables_) {
-      if (match == Match::kExactly && !saved_.contains(table.get())) {
-        throw Error("the save has no table '" + table->name + "'; declare a new one after loading");
+  LocalTables finish() {
+    LocalTables tables;
+    for (auto& [name, entry] : entries_) {
+      if (!entry.loaded && strict_) {
+        throw Error("the save has no table '" + name +
+                    "'; declare a new one after loading, or load with strict off");
       }
-      table->rows.finish_appending();
-      table->counts.finish_appending();
+      if (!entry.loaded) continue;
+      entry.loaded->rows.finish_appending();
+      entry.loaded->counts.finish_appending();
+      tables.push_back(std::move(entry.loaded));
     }
-    return std::move(tables_);
+    return tables;
   }
 
  private:
-  LocalTable& table_named(const std::string& name) const {
-    const auto found = by_name_.find(name);
-    if (found != by_name_.end()) return *found->second;
-    throw Error("the save has a table '" + name + "'; declare it before loading");
+  struct Entry {
+    const LocalTable* declared = nullptr;
+    std::unique_ptr<LocalTable> loaded;
+  };
+
+  // Null if the table is to be passed over. Its rows come before its counts.
+  LocalTable* table_for(const Section& section) {
+    const auto found = entries_.find(section.table);
+    if (found == entries_.end()) {
+      if (!strict_) return nullptr;
+      throw Error("the save has a table '" + section.table +
+                  "'; declare it before loading, or load with strict off");
+    }
+    auto& [declared, loaded] = found->second;
+    if (loaded) return loaded.get();
+    loaded = std::make_unique<LocalTable>(declared->name, declared->declared, seat_,
+                                          optimizer_after_load(*declared, section));
+    loaded->id = declared->id;
+    loaded->rows.begin_appending(section.steps);
+    loaded->counts.begin_appending(section.steps);
+    const TableSpec& spec = loaded->rows.spec();
+    if (save_.rows.size() == seat_.server_count && section.precision == spec.precision &&
+        section.rule == spec.optimizer.rule && section.has_stamps == loaded->rows.evicts()) {
+      loaded->track(save_.token);
+    }
+    return loaded.get();
   }
 
   const Manifest& save_;
   const Seat seat_;
+  const bool strict_;
   const SlotMap slots_;
-  LocalTables tables_;
-  std::map<std::string, LocalTable*> by_name_;
-  std::set<const LocalTable*> saved_;
+  std::map<std::string, Entry> entries_;
 };
 
 void copy_extra_rows(SavedRows& file, size_t index, uint64_t offset, std::string& piece) {
@@ -104,14 +139,14 @@ void copy_extra_rows(SavedRows& file, size_t index, uint64_t offset, std::string
 }  // namespace
 
 LocalTables load_tables(Disk& disk, const Path& folder, const Manifest& save, Seat seat,
-                        const LocalTables& declared, Match match) {
-  Loader loader(save, seat, declared);
+                        const std::vector<const LocalTable*>& declared, bool strict) {
+  Loader loader(save, seat, declared, strict);
   for (uint32_t old = 0; old < save.rows.size(); ++old) {
     // With as many servers as before, the hosts need not share the folder.
     if (save.rows.size() == seat.server_count && old != seat.server) continue;
     loader.read(*open_rows(disk, folder, save, old), old);
   }
-  return loader.finish(match);
+  return loader.finish();
 }
 
 std::string read_extra(Disk& disk, const Path& folder, const Manifest& save, Seat seat,
@@ -133,6 +168,23 @@ std::string read_extra(Disk& disk, const Path& folder, const Manifest& save, Sea
     }
   }
   return piece;
+}
+
+std::string whole_extra(const Path& folder, const Manifest& save,
+                        const std::function<std::string(uint64_t offset)>& get_piece) {
+  std::string extra = get_piece(0);
+  const uint64_t start = save.format == 1 ? sizeof(uint64_t) : 0;
+  const bool has_length = start > 0 && extra.size() >= start;
+  const uint64_t size = has_length ? unpacked<uint64_t>(text_bytes(extra)) : save.extra.size;
+  while (extra.size() < start + size) {
+    const std::string piece = get_piece(extra.size());
+    if (piece.empty()) throw_damaged(folder);
+    extra += piece;
+  }
+  if (save.format > 1 && checksum_at(text_bytes(extra), save.token) != save.extra.checksum) {
+    throw_damaged(folder / kExtraFile);
+  }
+  return extra.erase(0, start).substr(0, size);
 }
 
 }  // namespace psrun::ps

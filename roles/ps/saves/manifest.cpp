@@ -1,5 +1,6 @@
 #include "ps/saves/manifest.hpp"
 
+#include <charconv>
 #include <iomanip>
 #include <sstream>
 
@@ -49,6 +50,19 @@ std::string generation_name(uint64_t number, uint64_t token) {
   return padded(number, 6, std::dec) + "-" + token_text(token);
 }
 
+// "000007-TOKEN"
+std::optional<uint64_t> generation_number(std::string_view name) {
+  uint64_t number = 0;
+  const char* end = std::from_chars(name.begin(), name.end(), number).ptr;
+  const std::string_view rest(end, name.end());
+  if (number == 0 || !rest.starts_with('-') || !is_token(rest.substr(1))) return std::nullopt;
+  return number;
+}
+
+uint64_t generation_token(std::string_view name) {
+  return std::stoull(std::string(name.substr(name.find('-') + 1)), nullptr, 16);
+}
+
 std::string row_file_name(const Manifest& save, size_t server) {
   return (save.format == 1 ? token_text(save.token) + "." : "") + std::to_string(server) + ".rows";
 }
@@ -57,6 +71,7 @@ std::string to_text(const Manifest& save) {
   std::string text = "format " + std::to_string(save.format) + "\nsave " + token_text(save.token) +
                      "\nservers " + std::to_string(save.rows.size()) + "\nrun " + save.run_id +
                      "\nattempt " + std::to_string(save.attempt) + "\n";
+  if (!save.parent.empty()) text += "parent " + save.parent + "\n";
   for (size_t i = 0; i < save.rows.size(); ++i) {
     text += file_line(row_file_name(save, i), save.rows[i]);
   }
@@ -84,10 +99,22 @@ Manifest parse_manifest(const std::string& text, const Path& path) {
   if (save.format == 1) return save;
   read_field(in, "run", save.run_id);
   read_field(in, "attempt", save.attempt);
+  if ((in >> std::ws).peek() == 'p') read_field(in, "parent", save.parent);
+  if (!save.parent.empty() && !generation_number(save.parent)) throw_damaged(path);
   for (FileEntry& file : save.rows) read_file_line(in, file);
   read_file_line(in, save.extra);
   if (save.format != kSaveFormat || to_text(save) != text) throw_damaged(path);
   return save;
+}
+
+Manifest read_manifest(Disk& disk, const Path& generation) {
+  const Path path = generation / kManifestFile;
+  const auto file = disk.open(path);
+  if (!file) throw Damaged(path.string() + " is missing");
+  if (file->size() > kMaxManifestBytes) throw_damaged(path);
+  std::string text(file->size(), 0);
+  if (!file->read(0, std::as_writable_bytes(std::span(text)))) throw_damaged(path);
+  return parse_manifest(text, path);
 }
 
 void throw_damaged(const Path& path) {

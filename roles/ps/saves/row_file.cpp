@@ -2,6 +2,7 @@
 
 #include <array>
 #include <boost/sort/spreadsort/integer_sort.hpp>
+#include <set>
 
 #include "ps/saves/checksum.hpp"
 #include "ps/saves/manifest.hpp"
@@ -19,11 +20,9 @@ struct FileHeader {
   uint64_t blocks_offset = 0;
 };
 
-// kRemovedRows and kRemovedCounts are kept for incremental saves, and have keys alone.
 enum class Content : uint8_t { kRows, kCounts, kRemovedRows, kRemovedCounts };
 
-// Of the weights. The 16-bit kinds are kept for tables that store those.
-enum class ValueType : uint8_t { kFloat32, kFloat16, kBfloat16 };
+enum Flag : uint16_t { kHasStamps = 1, kHasRate = 2, kPartial = 4 };
 
 struct SectionHead {
   uint64_t rows = 0;
@@ -31,11 +30,11 @@ struct SectionHead {
   uint64_t digest = 0;  // The sum of the blocks' checksums.
   uint32_t width = 0;
   Rule rule = Rule::kSgd;
-  float rate = 0;      // 0 unless one was set.
+  float rate = 0;
   uint32_t steps = 0;  // The table's count of them, from which ages are reckoned.
   Content content = Content::kRows;
-  ValueType value_type = ValueType::kFloat32;
-  uint16_t has_stamps = 0;
+  uint8_t precision = 0;
+  uint16_t flags = 0;
   uint32_t name_bytes = 0;
 };
 static_assert(sizeof(FileHeader) == 24 && sizeof(SectionHead) == 48, "they have no padding");
@@ -67,10 +66,14 @@ struct Blocks {
 uint64_t seed_of(uint64_t token, uint32_t server) { return mix(token) + server; }
 
 // Record numbers in the low halves, in the order of their keys' hashes.
-std::vector<uint64_t> sorted_by_hash(const Records& records) {
+std::vector<uint64_t> sorted_by_hash(const Records& records, const Changes* only) {
   const auto hash_of = [&](uint32_t number) { return mix(records.key(number)); };
-  std::vector<uint64_t> order(records.size());
-  for (size_t i = 0; i < order.size(); ++i) order[i] = (hash_of(i + 1) >> 32 << 32) | (i + 1);
+  std::vector<uint64_t> order;
+  order.reserve(only != nullptr ? 0 : records.size());
+  for (size_t number = 1; number <= records.size(); ++number) {
+    if (only != nullptr && !only->has_changed(number)) continue;
+    order.push_back((hash_of(number) >> 32 << 32) | number);
+  }
   boost::sort::spreadsort::integer_sort(order.begin(), order.end());
   // The few whose hashes agree in their high halves.
   for (auto first = order.begin(), end = first; first != order.end(); first = end) {
@@ -87,13 +90,15 @@ class RowWriter {
 
   uint64_t offset() const { return offset_; }
 
-  // Returns the digest.
-  uint64_t write(const Shard& shard) {
-    const Records& records = shard.records();
-    const Blocks blocks(records.stride(), shard.evicts());
-    const std::vector<uint64_t> order = sorted_by_hash(records);
-    const auto ranks = shard.recency().ranks(shard.evicts() ? shard.size() : 0);
-    uint64_t digest = 0;
+  // Fills in the head's rows and digest. `recency` is null if there are no stamps.
+  void write(const Records& records, const Changes* only, const Recency* recency,
+             SectionHead& head) {
+    const Blocks blocks(records.stride(), recency != nullptr);
+    const std::vector<uint64_t> order = sorted_by_hash(records, only);
+    const auto ranks =
+        recency != nullptr ? recency->ranks(records.size()) : std::vector<uint32_t>();
+    head.rows = order.size();
+    head.digest = 0;
     for (size_t first = 0; first < order.size(); first += blocks.rows_each) {
       const size_t end = std::min(first + blocks.rows_each, order.size());
       const size_t start = buffer_.size();
@@ -101,16 +106,15 @@ class RowWriter {
         records.prefetch(order[std::min(i + 32, order.size() - 1)]);
         buffer_ += as_text(std::as_bytes(std::span(records[order[i]], records.stride())));
       }
-      for (size_t i = first; i < end && shard.evicts(); ++i) {
+      for (size_t i = first; i < end && recency != nullptr; ++i) {
         const auto number = static_cast<uint32_t>(order[i]);
-        pack(buffer_, Stamp{shard.recency().age(number), ranks[number]});
+        pack(buffer_, Stamp{recency->age(number), ranks[number]});
       }
       const uint64_t sum = checksum_at(text_bytes(buffer_).subspan(start), seed_, offset_ + start);
       pack(buffer_, sum);
-      digest += sum;
+      head.digest += sum;
       if (buffer_.size() >= kTransferBytes) flush();
     }
-    return digest;
   }
 
   void flush() {
@@ -168,7 +172,47 @@ class RowReader : public SavedRows {
     require(digest == 0);
   }
 
+  // Hashes are spread evenly, so a block's neighbours tell well how far away the key is.
+  const float* find(size_t index, Key key) override {
+    const Section& section = sections_[index];
+    const Blocks blocks(section.record_floats(), section.has_stamps);
+    const uint64_t hash = mix(key);
+    uint64_t first = 0;
+    uint64_t end = (section.rows + blocks.rows_each - 1) / blocks.rows_each;
+    uint64_t low = 0;
+    uint64_t high = UINT64_MAX;
+    for (int probes = 0; first < end; ++probes) {
+      const double share = probes < 8 ? double(hash - low) / (double(high - low) + 1) : 0.5;
+      const uint64_t block = std::min(first + uint64_t(share * double(end - first)), end - 1);
+      const auto records = fetch_block(index, blocks, block);
+      const uint64_t least = mix(key_of(records.data()));
+      const uint64_t most = mix(key_of(records.last(section.record_floats()).data()));
+      if (hash < least) {
+        std::tie(end, high) = std::pair(block, least);
+      } else if (hash > most) {
+        std::tie(first, low) = std::pair(block + 1, most);
+      } else {
+        for (size_t at = 0; at < records.size(); at += section.record_floats()) {
+          if (key_of(&records[at]) == key) return &records[at];
+        }
+        break;
+      }
+    }
+    return nullptr;
+  }
+
  private:
+  std::span<const float> fetch_block(size_t index, const Blocks& blocks, uint64_t block) {
+    const uint64_t first = block * blocks.rows_each;
+    const size_t rows = std::min(blocks.rows_each, sections_[index].rows - first);
+    const uint64_t offset = places_[index].offset + blocks.bytes(first);
+    const Bytes bytes = fetch(offset, blocks.bytes(rows));
+    const Bytes content = bytes.first(bytes.size() - sizeof(uint64_t));
+    require(unpacked<uint64_t>(bytes.last(sizeof(uint64_t))) ==
+            checksum_at(content, seed_, offset));
+    return as_array<float>(bytes.first(rows * blocks.record_bytes));
+  }
+
   struct Place {
     uint64_t offset;
     uint64_t digest;
@@ -181,13 +225,20 @@ class RowReader : public SavedRows {
   // Returns the size of its blocks.
   uint64_t add_section(Bytes& front, uint64_t offset) {
     const auto head = unpacked<SectionHead>(next_in(front, sizeof(SectionHead)));
-    if (head.content > Content::kCounts || head.value_type != ValueType::kFloat32) {
-      throw Error(path_.string() + " needs a newer psrun, which saved it");
-    }
-    sections_.push_back({std::string(as_text(next_in(front, head.name_bytes))),
-                         head.content == Content::kCounts, head.rows, head.dense_size, head.width,
-                         head.rule, head.has_stamps != 0,
-                         head.rate > 0 ? std::optional(head.rate) : std::nullopt});
+    require(head.content <= Content::kRemovedCounts);
+    sections_.push_back(
+        {.table = std::string(as_text(next_in(front, head.name_bytes))),
+         .are_counts = head.content == Content::kCounts || head.content == Content::kRemovedCounts,
+         .rows = head.rows,
+         .dense_size = head.dense_size,
+         .width = head.width,
+         .rule = head.rule,
+         .has_stamps = (head.flags & kHasStamps) != 0,
+         .rate = (head.flags & kHasRate) != 0 ? std::optional(head.rate) : std::nullopt,
+         .precision = static_cast<Precision>(head.precision),
+         .steps = head.steps,
+         .partial = (head.flags & kPartial) != 0,
+         .are_removals = head.content >= Content::kRemovedRows});
     const Section& section = sections_.back();
     require(section.plausible());
     places_.push_back({offset, head.digest});
@@ -217,31 +268,55 @@ class RowReader : public SavedRows {
   std::vector<std::byte> buffer_;
 };
 
+// Returns the heads of its sections, each with the table's name.
+std::string write_shard(RowWriter& writer, const LocalTable& table, const Shard& shard,
+                        const Changes* changes) {
+  const bool are_counts = &shard == &table.counts;
+  const TableSpec& spec = shard.spec();
+  SectionHead head{.dense_size = table.declared.dense_size,
+                   .width = spec.width,
+                   .rule = spec.optimizer.rule,
+                   .rate = spec.optimizer.learning_rate,
+                   .steps = shard.recency().steps(),
+                   .content = are_counts ? Content::kCounts : Content::kRows,
+                   .precision = static_cast<uint8_t>(spec.precision),
+                   .name_bytes = static_cast<uint32_t>(table.name.size())};
+  if (shard.evicts()) head.flags |= kHasStamps;
+  if (table.optimizer && !are_counts) head.flags |= kHasRate;
+  if (changes != nullptr) head.flags |= kPartial;
+  writer.write(shard.records(), changes, shard.evicts() ? &shard.recency() : nullptr, head);
+  std::string heads = packed(head) + table.name;
+  if (changes == nullptr) return heads;
+  Records removed(0);
+  removed.reserve(changes->removed.size());
+  for (const Key key : std::set(changes->removed.begin(), changes->removed.end())) removed.add(key);
+  head.content = are_counts ? Content::kRemovedCounts : Content::kRemovedRows;
+  head.flags = 0;
+  writer.write(removed, nullptr, nullptr, head);
+  return heads + packed(head) + table.name;
+}
+
 }  // namespace
 
-FileEntry write_row_file(File& file, uint64_t token, uint32_t server,
+FileEntry write_row_file(File& file, const Manifest& save, uint32_t server,
                          const std::vector<const LocalTable*>& tables) {
-  FileHeader header{.sections = static_cast<uint32_t>(2 * tables.size()),
-                    .blocks_offset = sizeof(FileHeader)};
+  const auto changes_in = [&](const Shard* shard) {
+    return save.parent.empty() ? nullptr : shard->changes().since(generation_token(save.parent));
+  };
+  FileHeader header{.blocks_offset = sizeof(FileHeader)};
   for (const LocalTable* table : tables) {
-    header.blocks_offset += 2 * (sizeof(SectionHead) + table->name.size());
+    for (const Shard* shard : {&table->rows, &table->counts}) {
+      const uint32_t sections = changes_in(shard) != nullptr ? 2 : 1;
+      header.sections += sections;
+      header.blocks_offset += sections * (sizeof(SectionHead) + table->name.size());
+    }
   }
-  const uint64_t seed = seed_of(token, server);
+  const uint64_t seed = seed_of(save.token, server);
   RowWriter writer(file, seed, header.blocks_offset);
   std::string front = packed(header);
   for (const LocalTable* table : tables) {
     for (const Shard* shard : {&table->rows, &table->counts}) {
-      pack(front, SectionHead{.rows = shard->size(),
-                              .dense_size = table->declared.dense_size,
-                              .digest = writer.write(*shard),
-                              .width = shard->spec().width,
-                              .rule = shard->spec().optimizer.rule,
-                              .rate = table->rate.value_or(0),
-                              .steps = shard->recency().steps(),
-                              .content = shard == &table->rows ? Content::kRows : Content::kCounts,
-                              .has_stamps = shard->evicts(),
-                              .name_bytes = static_cast<uint32_t>(table->name.size())});
-      front += table->name;
+      front += write_shard(writer, *table, *shard, changes_in(shard));
     }
   }
   writer.flush();

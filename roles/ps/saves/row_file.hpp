@@ -8,6 +8,9 @@
 //
 // A section's records are sorted by their keys' hashes, and all blocks but the last are full. So a
 // key can be found by bisection without reading the rest, and a slot's records are together.
+//
+// In an incremental save, a section may have only the rows that have changed since the parent. It
+// is then followed by one with the keys that were removed.
 #pragma once
 
 #include "ps/saves/saved_rows.hpp"
@@ -15,7 +18,7 @@
 namespace psrun::ps {
 
 // Returns once the file is on the disk.
-FileEntry write_row_file(File& file, uint64_t token, uint32_t server,
+FileEntry write_row_file(File& file, const Manifest& save, uint32_t server,
                          const std::vector<const LocalTable*>& tables);
 
 std::unique_ptr<SavedRows> read_row_file(std::unique_ptr<File> file, const Path& path,

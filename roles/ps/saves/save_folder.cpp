@@ -1,7 +1,5 @@
 #include "ps/saves/save_folder.hpp"
 
-#include <charconv>
-
 #include "ps/saves/manifest.hpp"
 #include "ps/saves/row_file.hpp"
 
@@ -11,15 +9,6 @@ namespace {
 constexpr std::string_view kDraftMark = ".unfinished-";
 constexpr std::string_view kDoomedMark = ".removed";
 constexpr const char* kOvertaken = "another job, or another attempt, has begun to save there";
-
-// "000007-TOKEN"
-std::optional<uint64_t> generation_number(std::string_view name) {
-  uint64_t number = 0;
-  const char* end = std::from_chars(name.begin(), name.end(), number).ptr;
-  const std::string_view rest(end, name.end());
-  if (number == 0 || !rest.starts_with('-') || !is_token(rest.substr(1))) return std::nullopt;
-  return number;
-}
 
 // "TOKEN.3.rows" or "TOKEN.draft"
 bool is_format1_file(std::string_view name) {
@@ -109,24 +98,15 @@ std::vector<Generation> SaveFolder::generations() const {
 
 Generation SaveFolder::examine(const std::string& name, uint64_t number) const {
   Generation generation{name, number};
-  const Path path = path_ / name / kManifestFile;
   try {
-    generation.manifest = parse_manifest(read_small(path), path);
+    generation.manifest = read_manifest(disk_, path_ / name);
     generation.manifest->name = name;
     generation.files_found = count_files(*generation.manifest);
   } catch (const Damaged& damage) {
-    generation.damaged = disk_.exists(path);
-    generation.problem = generation.damaged ? damage.what() : path.string() + " is missing";
+    generation.damaged = disk_.exists(path_ / name / kManifestFile);
+    generation.problem = damage.what();
   }
   return generation;
-}
-
-// Empty if the file is missing or too large.
-std::string SaveFolder::read_small(const Path& path) const {
-  const auto file = disk_.open(path);
-  if (!file || file->size() > kMaxManifestBytes) return "";
-  std::string text(file->size(), 0);
-  return file->read(0, std::as_writable_bytes(std::span(text))) ? text : "";
 }
 
 uint64_t SaveFolder::count_files(const Manifest& save) const {
@@ -182,16 +162,16 @@ void SaveFolder::check_right_to_save(const Survey& found, const Manifest& save,
 }
 
 // What is listed while the draft still exists cannot be a rival's newer save.
-void SaveFolder::remove_all_but(const Manifest& save,
-                                const std::optional<std::string>& keep) const {
+void SaveFolder::remove_all_but(const Manifest& save, const std::vector<std::string>& keep) const {
   const std::vector<std::string> names = disk_.list(path_);
   live_draft(save);
-  if (keep != "") disk_.remove_all(path_ / kManifestFile);
+  const auto goes = [&](const std::string& name) { return std::ranges::count(keep, name) == 0; };
+  if (goes("")) disk_.remove_all(path_ / kManifestFile);
   for (const std::string& name : names) {
-    if (generation_number(name) && name != keep) {
+    if (generation_number(name) && goes(name)) {
       disk_.remove_all(path_ / name / kManifestFile);
       disk_.remove_all(path_ / name);
-    } else if (is_format1_file(name) && keep != "") {
+    } else if (is_format1_file(name) && goes("")) {
       disk_.remove_all(path_ / name);
     }
   }
@@ -200,7 +180,7 @@ void SaveFolder::remove_all_but(const Manifest& save,
 FileEntry SaveFolder::write_rows(const Manifest& save,
                                  const std::vector<const LocalTable*>& tables) const {
   const Path path = live_draft(save) / row_file_name(save, seat_.server);
-  return write_row_file(*disk_.open_to_write(path, true), save.token, seat_.server, tables);
+  return write_row_file(*disk_.open_to_write(path, true), save, seat_.server, tables);
 }
 
 void SaveFolder::write_extra(const Manifest& save, uint64_t offset, std::string_view piece) const {

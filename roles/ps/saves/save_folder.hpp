@@ -22,7 +22,7 @@ class SaveFolder {
   // job's. `visit` is null if this attempt has neither loaded nor saved here.
   void prepare(const Manifest& save, const Visit* visit) const;
 
-  void remove_all_but(const Manifest& save, const std::optional<std::string>& keep) const;
+  void remove_all_but(const Manifest& save, const std::vector<std::string>& keep) const;
   FileEntry write_rows(const Manifest& save, const std::vector<const LocalTable*>& tables) const;
   void write_extra(const Manifest& save, uint64_t offset, std::string_view piece) const;
   void seal(const Manifest& save) const;
@@ -33,7 +33,6 @@ class SaveFolder {
   std::vector<Generation> generations() const;
   Generation examine(const std::string& name, uint64_t number) const;
   uint64_t count_files(const Manifest& save) const;
-  std::string read_small(const Path& path) const;
   std::string outside_prefix() const;
   Path draft(const Manifest& save) const;
   std::vector<std::string> drafts() const;

@@ -19,13 +19,17 @@ struct Section {
   Rule rule = Rule::kSgd;
   bool has_stamps = false;
   std::optional<float> rate;
+  Precision precision = Precision::kFloat32;
+  uint32_t steps = 0;
+  bool partial = false;       // Only what has changed since the parent. Its removals follow it.
+  bool are_removals = false;  // Keys alone.
 
-  TableSpec spec() const { return {width, {rule}}; }
-  size_t record_floats() const { return kKeyFloats + spec().stored_width(); }
+  TableSpec spec() const { return {.width = width, .optimizer = {rule}, .precision = precision}; }
+  size_t record_floats() const { return kKeyFloats + (are_removals ? 0 : packed_width(spec())); }
 
   bool plausible() const {
     return table.size() <= kMaxNameBytes && rows <= UINT32_MAX && width > 0 && width <= kMaxWidth &&
-           rule <= Rule::kRowWiseAdaGrad;
+           rule <= Rule::kUncorrectedAdam && precision <= Precision::kBfloat16;
   }
 };
 
@@ -41,6 +45,9 @@ class SavedRows {
 
   // Damage may be found only at the end, so what `take` got counts once this has returned.
   virtual void read(size_t section, const Take& take) = 0;
+
+  // The key's record, until the next call, or null.
+  virtual const float* find(size_t section, Key key) = 0;
 
  protected:
   std::vector<Section> sections_;

@@ -26,21 +26,34 @@ struct Declaration {
 
 // Throws unless a table can be made so.
 void check(const TableSpec& spec);
+// For one that is set later, whose rate may be 0.
+void check(Optimizer optimizer);
+
+// Whether every server must hear of each push, also one that gets none of its keys.
+inline bool counts_steps(const TableSpec& spec) {
+  return spec.max_age != 0 || spec.max_rows != 0 || spec.precision != Precision::kFloat32;
+}
 
 // What one server holds of one table.
 struct LocalTable {
-  LocalTable(std::string_view table_name, const Declaration& declaration, Seat seat);
+  LocalTable(std::string_view table_name, const Declaration& declaration, Seat seat,
+             std::optional<Optimizer> set_optimizer = std::nullopt);
 
-  void set_rate(std::optional<float> new_rate);
+  // Begins to note what changes from the save `token` on.
+  void track(uint64_t token, std::span<const uint64_t> kept = {});
   void end_step();
 
   std::string name;
   Declaration declared;
-  std::optional<float> rate;  // If one has been set in place of the declared one.
+  uint64_t id = 0;
+  std::optional<Optimizer> optimizer;  // If one has been set in place of the declared one.
   Shard rows;
   Shard counts;  // How often each key that awaits admission was pushed.
   Shard sums;    // Of the gradients of a synchronous step.
 };
+
+// A new rule takes a new table, with the same weights and no state.
+void set_optimizer(std::unique_ptr<LocalTable>& table, const Optimizer& optimizer, Seat seat);
 
 // In the order in which they were declared.
 using LocalTables = std::vector<std::unique_ptr<LocalTable>>;
@@ -48,7 +61,7 @@ using LocalTables = std::vector<std::unique_ptr<LocalTable>>;
 // Applies a push on trial. Nothing else may happen to the table before keep() or revert().
 class Update {
  public:
-  Update(LocalTable& table, Shard::Keys keys, const float* gradients);
+  Update(LocalTable& table, Shard::Keys keys, const float* gradients, bool keys_repeat = true);
 
   Magnitude magnitude() const { return magnitude_; }
   void keep();

@@ -4,6 +4,11 @@
 #include <array>
 #include <cfloat>
 #include <cmath>
+#include <numbers>
+#include <vector>
+
+#include "ps/table/hash.hpp"
+#include "ps/table/packing.hpp"
 
 namespace psrun::ps {
 namespace {
@@ -66,6 +71,30 @@ void row_wise_adagrad(Optimizer by, size_t width, float* __restrict row,
   sgd(by, width, row, gradient);
 }
 
+// torch's, with Nesterov's form if l1 is set.
+void momentum(Optimizer by, size_t width, float* __restrict row, const float* __restrict gradient) {
+  float* velocity = row + width;
+  for (size_t i = 0; i < width; ++i) {
+    const float g = gradient[i] + by.l2 * row[i];
+    velocity[i] = by.beta1 * velocity[i] + g;
+    row[i] -= by.learning_rate * (by.l1 > 0 ? g + by.beta1 * velocity[i] : velocity[i]);
+  }
+}
+
+// The caller folds the bias correction into the rate and epsilon. l1 is AdamW's decay in one step.
+void uncorrected_adam(Optimizer by, size_t width, float* __restrict row,
+                      const float* __restrict gradient) {
+  float* means = row + width;
+  float* squares = row + 2 * width;
+  for (size_t i = 0; i < width; ++i) {
+    row[i] *= 1 - by.l1;
+    const float g = gradient[i] + by.l2 * row[i];
+    means[i] += (1 - by.beta1) * (g - means[i]);
+    squares[i] += (1 - by.beta2) * (g * g - squares[i]);
+    row[i] -= by.learning_rate * means[i] / (std::sqrt(squares[i]) + by.epsilon);
+  }
+}
+
 // Compared as integers, which order magnitudes alike, put NaN last and vectorise well.
 inline bool any_beyond(const float* values, size_t count, float limit) {
   int32_t found = 0;
@@ -75,16 +104,41 @@ inline bool any_beyond(const float* values, size_t count, float limit) {
   return found < 0;
 }
 
-inline Magnitude judge(const float* values, size_t count) {
-  if (!any_beyond(values, count, kLargeValue)) [[likely]] {
+inline Magnitude judge(const float* values, size_t count, float large = kLargeValue) {
+  if (!any_beyond(values, count, large)) [[likely]] {
     return Magnitude::kOrdinary;
   }
   return any_beyond(values, count, FLT_MAX) ? Magnitude::kNotFinite : Magnitude::kLarge;
 }
 
 template <auto kRule>
+Magnitude apply_to_packed(const TableSpec spec, const Records& records,
+                          std::span<const uint32_t> numbers, const float* gradients, float* backups,
+                          Noise noise) {
+  std::vector<float> row(spec.stored_width());
+  Magnitude worst = Magnitude::kOrdinary;
+  for (size_t i = 0; i < numbers.size(); ++i) {
+    if (numbers[i] == 0) continue;
+    float* packed = records.row(numbers[i]);
+    copy_row(packed, packed_width(spec), backups + i * packed_width(spec));
+    unpack_row(spec, packed, row.data());
+    kRule(spec.optimizer, spec.width, row.data(), gradients + i * spec.width);
+    pack_row(spec, row.data(), packed,
+             mix(mix(records.key(numbers[i])) + noise.first + i * noise.step));
+    unpack_weights(spec, packed, row.data());
+    worst = std::max(
+        {worst, judge(row.data(), row.size()), judge(row.data(), spec.width, large_weight(spec))});
+  }
+  return worst;
+}
+
+template <auto kRule>
 Magnitude apply_each(const TableSpec spec, const Records& records,
-                     std::span<const uint32_t> numbers, const float* gradients, float* backups) {
+                     std::span<const uint32_t> numbers, const float* gradients, float* backups,
+                     Noise noise) {
+  if (spec.precision != Precision::kFloat32) {
+    return apply_to_packed<kRule>(spec, records, numbers, gradients, backups, noise);
+  }
   const size_t stored_width = spec.stored_width();
   Magnitude worst = Magnitude::kOrdinary;
   for (const uint32_t number : numbers) {
@@ -103,12 +157,30 @@ Magnitude apply_each(const TableSpec spec, const Records& records,
 }  // namespace
 
 Magnitude apply_gradients(const TableSpec& spec, const Records& records,
-                          std::span<const uint32_t> numbers, const float* gradients,
-                          float* backups) {
-  constexpr std::array kByRule{apply_each<sgd>, apply_each<adagrad>, apply_each<ftrl>,
-                               apply_each<adam>, apply_each<row_wise_adagrad>};
+                          std::span<const uint32_t> numbers, const float* gradients, float* backups,
+                          Noise noise) {
+  constexpr std::array kByRule{apply_each<sgd>,
+                               apply_each<adagrad>,
+                               apply_each<ftrl>,
+                               apply_each<adam>,
+                               apply_each<row_wise_adagrad>,
+                               apply_each<momentum>,
+                               apply_each<uncorrected_adam>};
   const auto apply = kByRule.at(static_cast<size_t>(spec.optimizer.rule));
-  return apply(spec, records, numbers, gradients, backups);
+  return apply(spec, records, numbers, gradients, backups, noise);
+}
+
+void first_values(const TableSpec& spec, Key key, float* weights) {
+  const uint64_t stream = mix(mix(key) + spec.seed);
+  for (size_t i = 0; i < spec.width; ++i) {
+    const uint64_t hash = mix(stream + i);
+    float value = signed_unit(hash);
+    if (spec.normal_init != 0) {  // Box and Muller's method.
+      const float radius = std::sqrt(-2 * std::log((1 - signed_unit(mix(hash))) / 2));
+      value = radius * std::cos(std::numbers::pi_v<float> * value);
+    }
+    weights[i] = spec.init_range * value;
+  }
 }
 
 void add_to_rows(size_t width, const Records& records, std::span<const uint32_t> numbers,
@@ -120,8 +192,8 @@ void add_to_rows(size_t width, const Records& records, std::span<const uint32_t>
   }
 }
 
-Magnitude magnitude_of(std::span<const float> values) {
-  return judge(values.data(), values.size());
+Magnitude magnitude_of(std::span<const float> values, float large) {
+  return judge(values.data(), values.size(), large);
 }
 
 }  // namespace psrun::ps

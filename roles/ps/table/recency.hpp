@@ -32,6 +32,7 @@ class Recency {
 
   void end_step() { ++now_; }
   uint32_t steps() const { return now_; }
+  void set_steps(uint32_t steps) { now_ = steps; }  // Before any row is added.
   uint32_t oldest() const { return entries_[0].newer; }
   uint32_t age(uint32_t row) const { return now_ - entries_[row].step; }
 

@@ -16,26 +16,41 @@ void for_each_group(Shard::Keys keys, Visit visit) {
   }
 }
 
+void start_row(const TableSpec& spec, Key key, float* packed) {
+  std::fill_n(packed, packed_width(spec), 0.0F);
+  if (spec.init_range == 0) return;
+  if (spec.precision == Precision::kFloat32) return first_values(spec, key, packed);
+  std::vector<float> row(spec.stored_width());
+  first_values(spec, key, row.data());
+  pack_row(spec, row.data(), packed);
+}
+
 }  // namespace
 
 Shard::Undo::Undo(const Shard& shard, size_t count)
-    : size_before(shard.size()), rows(new float[count * shard.spec().stored_width()]) {
+    : size_before(shard.size()), rows(new float[count * packed_width(shard.spec())]) {
   numbers.reserve(count);
 }
 
-Shard::Shard(const TableSpec& spec) : spec_(spec), records_(spec.stored_width()) {}
+Shard::Shard(const TableSpec& spec) : spec_(spec), records_(packed_width(spec)) {}
 
 size_t Shard::bytes() const {
   const size_t each = records_.stride() * sizeof(float) + (evicts() ? sizeof(Recency::Entry) : 0);
   return size() * each + index_.bytes();
 }
 
-void Shard::pull(Keys keys, float* weights) const {
+void Shard::pull(Keys keys, float* weights, bool foresee) const {
   for_each_group(keys, [&](Keys group, std::span<uint32_t> numbers) {
     index_.find(group, numbers.data());
-    for (const uint32_t number : numbers) {
-      if (number != 0) {
-        copy_row(records_.row(number), spec_.width, weights);
+    for (size_t i = 0; i < numbers.size(); ++i) {
+      if (numbers[i] != 0 && spec_.precision == Precision::kFloat32) {
+        copy_row(records_.row(numbers[i]), spec_.width, weights);
+      } else if (numbers[i] != 0) {
+        unpack_weights(spec_, records_.row(numbers[i]), weights);
+      } else if (foresee) {
+        std::vector<float> packed(packed_width(spec_));
+        start_row(spec_, group[i], packed.data());
+        unpack_weights(spec_, packed.data(), weights);
       } else {
         std::fill_n(weights, spec_.width, 0.0F);
       }
@@ -48,8 +63,10 @@ Magnitude Shard::update(Keys keys, const float* gradients, Undo& undo, const Adm
   Magnitude worst = Magnitude::kOrdinary;
   for_each_group(keys, [&](Keys group, std::span<uint32_t> numbers) {
     find_or_create(group, numbers.data(), admit);
-    float* backups = undo.rows.get() + undo.numbers.size() * spec_.stored_width();
-    worst = std::max(worst, apply_gradients(spec_, records_, numbers, gradients, backups));
+    const size_t done = undo.numbers.size();
+    float* backups = undo.rows.get() + done * packed_width(spec_);
+    const Noise noise{mix(recency_.steps()) + done * undo.keys_repeat, undo.keys_repeat};
+    worst = std::max(worst, apply_gradients(spec_, records_, numbers, gradients, backups, noise));
     undo.numbers.insert(undo.numbers.end(), numbers.begin(), numbers.end());
     gradients += numbers.size() * spec_.width;
   });
@@ -57,12 +74,12 @@ Magnitude Shard::update(Keys keys, const float* gradients, Undo& undo, const Adm
 }
 
 void Shard::keep(const Undo& undo) {
-  if (!evicts()) return;
+  if (!evicts() && changes_.empty()) return;
   for (const uint32_t number : undo.numbers) touch(number);
 }
 
 void Shard::revert(const Undo& undo) {
-  const size_t width = spec_.stored_width();
+  const size_t width = packed_width(spec_);
   for (size_t i = undo.numbers.size(); i-- > 0;) {
     if (undo.numbers[i] != 0) copy_row(&undo.rows[i * width], width, records_.row(undo.numbers[i]));
   }
@@ -81,9 +98,9 @@ void Shard::assign(Keys keys, const float* stored_rows) {
   for_each_group(keys, [&](Keys group, std::span<uint32_t> numbers) {
     find_or_create(group, numbers.data(), nullptr);
     for (const uint32_t number : numbers) {
-      copy_row(stored_rows, spec_.stored_width(), records_.row(number));
+      pack_row(spec_, stored_rows, records_.row(number));
       stored_rows += spec_.stored_width();
-      if (evicts()) touch(number);
+      touch(number);
     }
   });
   evict();
@@ -96,6 +113,7 @@ void Shard::erase(Key key) {
   index_.erase(key);
   if (evicts()) recency_.remove(number);
   const auto last = static_cast<uint32_t>(size());
+  changes_.erase(key, number, last);
   if (number != last) {
     index_.renumber(records_.key(last), number);
     std::copy_n(records_[last], records_.stride(), records_[number]);
@@ -121,7 +139,7 @@ void Shard::read(size_t first, std::span<Key> keys, float* stored_rows) const {
   const size_t width = spec_.stored_width();
   for (size_t i = 0; i < keys.size(); ++i) {
     keys[i] = records_.key(first + i + 1);
-    copy_row(records_.row(first + i + 1), width, stored_rows + i * width);
+    unpack_row(spec_, records_.row(first + i + 1), stored_rows + i * width);
   }
 }
 
@@ -130,10 +148,17 @@ void Shard::clear() {
   index_.rebuild();
 }
 
-void Shard::append(const float* record, Stamp stamp) {
+void Shard::append(const float* record, const TableSpec& its_spec, Stamp stamp) {
   records_.reserve(size() + 1);
   const uint32_t number = records_.add(key_of(record));
-  copy_row(record + kKeyFloats, spec_.stored_width(), records_.row(number));
+  const bool same_rule = its_spec.optimizer.rule == spec_.optimizer.rule;
+  if (same_rule && its_spec.precision == spec_.precision) {
+    copy_row(record + kKeyFloats, packed_width(spec_), records_.row(number));
+  } else {
+    scratch_.assign(spec_.stored_width(), 0);
+    (same_rule ? unpack_row : unpack_weights)(its_spec, record + kKeyFloats, scratch_.data());
+    pack_row(spec_, scratch_.data(), records_.row(number));
+  }
   if (!evicts()) return;
   recency_.reserve(number);
   recency_.stamp(number, stamp);
@@ -163,18 +188,14 @@ uint32_t Shard::create(Key key, const Admit& admit) {
     recency_.reserve(number);
     recency_.add(number);
   }
-  float* row = records_.row(number);
-  std::fill_n(row, spec_.stored_width(), 0.0F);
-  if (spec_.init_range != 0) {
-    const uint64_t stream = mix(mix(key) + spec_.seed);
-    for (size_t i = 0; i < spec_.width; ++i)
-      row[i] = spec_.init_range * signed_unit(mix(stream + i));
-  }
+  start_row(spec_, key, records_.row(number));
   return number;
 }
 
 void Shard::touch(uint32_t number) {
   if (number == 0) return;
+  changes_.mark(number);
+  if (!evicts()) return;
   recency_.remove(number);
   recency_.add(number);
 }

@@ -4,8 +4,10 @@
 #include <memory>
 #include <span>
 
+#include "ps/table/changes.hpp"
 #include "ps/table/index.hpp"
 #include "ps/table/optimizer.hpp"
+#include "ps/table/packing.hpp"
 #include "ps/table/recency.hpp"
 
 namespace psrun::ps {
@@ -22,6 +24,7 @@ class Shard {
     Undo(const Shard& shard, size_t count);
 
     size_t size_before;
+    bool keys_repeat = true;  // If not, 16-bit rows are rounded alike in whatever order they come.
     std::vector<uint32_t> numbers;  // 0 for a key that was not admitted.
     std::unique_ptr<float[]> rows;
   };
@@ -32,11 +35,20 @@ class Shard {
   const TableSpec& spec() const { return spec_; }
   const Records& records() const { return records_; }
   const Recency& recency() const { return recency_; }
+  ChangeLog& changes() { return changes_; }
+  const ChangeLog& changes() const { return changes_; }
   size_t size() const { return records_.size(); }
   size_t bytes() const;
   bool evicts() const { return spec_.max_rows != 0 || spec_.max_age != 0; }
 
-  void pull(Keys keys, float* weights) const;
+  // The key's record, or null.
+  const float* find(Key key) const {
+    const uint32_t number = index_.find(key);
+    return number != 0 ? records_[number] : nullptr;
+  }
+
+  // A key without a row gives zeros or, if `foresee`, the weights that its row would start from.
+  void pull(Keys keys, float* weights, bool foresee = false) const;
 
   // Judges the new rows. `admit` says whether a key without a row gets one.
   Magnitude update(Keys keys, const float* gradients, Undo& undo, const Admit& admit = nullptr);
@@ -48,7 +60,8 @@ class Shard {
   void erase(Key key);
   void evict();
   void end_step();
-  void set_learning_rate(float rate) { spec_.optimizer.learning_rate = rate; }
+  // The rule must stay.
+  void set_optimizer(const Optimizer& optimizer) { spec_.optimizer = optimizer; }
 
   // Copies out the rows from the `first`, as many as `keys` holds.
   void read(size_t first, std::span<Key> keys, float* stored_rows) const;
@@ -57,7 +70,9 @@ class Shard {
   void clear();
 
   // Loading. After append(), only more of it or finish_appending() may follow.
-  void append(const float* record, Stamp stamp);
+  // The record is as a shard with `its_spec` packs it. The state of another rule is dropped.
+  void begin_appending(uint32_t steps) { recency_.set_steps(steps); }
+  void append(const float* record, const TableSpec& its_spec, Stamp stamp);
   void finish_appending();
 
  private:
@@ -68,7 +83,9 @@ class Shard {
   TableSpec spec_;
   Records records_;
   Index index_{records_};
-  Recency recency_;  // Used only if evicts().
+  ChangeLog changes_;
+  std::vector<float> scratch_;  // A row that is not packed.
+  Recency recency_;             // Used only if evicts().
 };
 
 }  // namespace psrun::ps

@@ -161,7 +161,7 @@ std::shared_ptr<Driver> driver_for(const Identity& self, const ClientOptions& op
   for (const auto& each : trainers) {
     const auto open = each.lock();
     if (!may_train || !open || !open->speaks_for(self)) continue;
-    if (open->core().setup().synchronous == (options.mode == Mode::kSync)) return open;
+    if (open->synchronous == (options.mode == Mode::kSync)) return open;
     throw Error("this process has a client open in the other mode");
   }
   Site site(self);

@@ -30,13 +30,22 @@ class TrainerLost(PeerLost):
     """A barrier cannot complete unless a trainer comes back."""
 
 
+class OptimizerSpec(ctypes.Structure):
+    _fields_ = [
+        ("rule", c_uint32),
+        *((name, c_float) for name in ("lr", "l1", "l2", "eps", "beta1", "beta2")),
+    ]
+
+
 class TableSpec(ctypes.Structure):
     _fields_ = [
         ("width", c_uint32),
-        ("rule", c_uint32),
-        *((name, c_float) for name in ("lr", "l1", "l2", "eps", "beta1", "beta2", "init_range")),
+        ("optimizer", OptimizerSpec),
+        ("init_range", c_float),
         *((name, c_uint32) for name in ("seed", "admit_after", "max_age")),
         ("max_rows", ctypes.c_uint64),
+        ("precision", c_uint32),
+        *((name, ctypes.c_uint16) for name in ("any_rule", "normal_init")),
     ]
 
 
@@ -54,15 +63,22 @@ _ARGUMENTS: dict[str, tuple[Any, ...]] = {
     "pull": _ROWS,
     "start_push": _ROWS,
     "wait": (c_void_p,),
-    "assign": _ROWS,
+    "foresee": _ROWS,
+    "start_set_optimizer": (c_void_p, c_size_t, POINTER(OptimizerSpec)),
+    "end_step": (c_void_p,),
+    "set_mode": (c_void_p, c_bool),
+    "drop": (c_void_p, c_size_t),
+    "assign": (*_ROWS, c_size_t),
     "row_count": (c_void_p, c_size_t, POINTER(c_size_t)),
     "set_learning_rate": (c_void_p, c_size_t, c_float),
-    "scan": (c_void_p, c_size_t, TakeRows),
+    "scan": (c_void_p, c_size_t, c_bool, TakeRows),
     "barrier": (c_void_p, c_size_t, c_void_p, TakeBytes),
     "veto": (c_void_p, c_char_p),
-    "save": (c_void_p, c_char_p, c_char_p, c_size_t),
-    "load": (c_void_p, c_char_p, TakeBytes),
+    "save": (c_void_p, c_char_p, c_char_p, c_size_t, c_bool),
+    "load": (c_void_p, c_char_p, c_bool, TakeBytes),
     "read_save": (c_char_p, StartOver, TakeRows, TakeBytes),
+    "open_save": (c_char_p, c_void_p, POINTER(c_void_p), TakeBytes, TakeRows, TakeBytes),
+    "look_up": (c_void_p, c_char_p, c_size_t, c_size_t, c_void_p, c_void_p),
 }
 
 
@@ -75,10 +91,24 @@ _prefix = Path(find_program("psrun")).resolve().parents[1]
 library = ctypes.CDLL(str(_prefix / "libexec/psrun/psrun-client.so"))
 library.psrun_error.restype = c_char_p
 library.psrun_new.restype = c_void_p
+library.psrun_close_save.argtypes = (c_void_p,)
 library.psrun_add_rows.argtypes = (c_size_t, c_size_t, c_void_p, c_void_p, c_void_p)
 for _name, _types in _ARGUMENTS.items():
     _function = getattr(library, f"psrun_{_name}")
     _function.argtypes, _function.errcheck = _types, _raise_error
+
+
+def as_name(name: str | os.PathLike[str]) -> bytes:
+    text = os.fsencode(name)
+    if not text or b"\0" in text:
+        raise ValueError(f"{name!r} is no name: it is empty or has a null character")
+    return text
+
+
+def appender(texts: list[bytes]) -> object:
+    return TakeBytes(
+        lambda at, size: texts.append(bytes((ctypes.c_char * size).from_address(at or 0)))
+    )
 
 
 class Caller:

@@ -7,7 +7,6 @@ import multiprocessing
 import operator
 import os
 import threading
-import warnings
 from concurrent.futures import Future
 from dataclasses import asdict
 from functools import partial
@@ -17,19 +16,42 @@ import numpy as np
 from psrun_sdk import identity
 
 from ._arrays import Gatherer, as_ids, as_rows
-from ._native import Caller, Error, PeerLost, TableSpec, TakeBytes, TrainerLost, library, result
+from ._native import (
+    Caller,
+    Error,
+    OptimizerSpec,
+    PeerLost,
+    TableSpec,
+    TrainerLost,
+    appender,
+    as_name,
+    library,
+    result,
+)
 from ._optimizers import FTRL, SGD, Adagrad, Adam, Optimizer, RowWiseAdagrad
+from ._saved import Saved, SavedTable, read
+from ._saved import open as open  # Not in __all__, where it would hide Python's own.
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from ._arrays import Export, Floats, Ids
 
-__all__ = ["Client", "Table", "read", "Error", "PeerLost", "TrainerLost"]
+__all__ = [
+    "Client",
+    "Table",
+    "read",
+    "Saved",
+    "SavedTable",
+    "Error",
+    "PeerLost",
+    "TrainerLost",
+]
 __all__ += ["Optimizer", "SGD", "Adagrad", "RowWiseAdagrad", "Adam", "FTRL"]
 
 T = TypeVar("T")
 
+_DTYPES = ("float32", "float16", "bfloat16")
 _USAGE = "psrun --builtin_servers --server_num 2 --worker_num 4 PROGRAM"
 
 
@@ -68,12 +90,20 @@ class Client:
         admit_after: int = 1,
         max_rows: int | None = None,
         max_age: int | None = None,
+        dtype: str = "float32",
+        _any_rule: bool = False,
+        _normal: bool = False,
     ) -> Table:
         """Creates the table, or opens it if a trainer has declared the same before."""
         if not isinstance(name, str) or not isinstance(optimizer, Optimizer):
             raise TypeError("a table takes a str as its name, and one of psrun.ps's optimizers")
-        settings = dict(
-            asdict(optimizer),
+        if dtype not in _DTYPES:
+            raise ValueError(f"dtype must be one of {_DTYPES}, not {dtype!r}")
+        spec = TableSpec(
+            optimizer=OptimizerSpec(**asdict(optimizer)),
+            precision=_DTYPES.index(dtype),
+            any_rule=_any_rule,
+            normal_init=_normal,
             width=_whole("width", width, 1, 2**32),
             init_range=init_range,
             seed=_whole("seed", seed, 0, 2**32),
@@ -81,21 +111,25 @@ class Client:
             max_rows=0 if max_rows is None else _whole("max_rows", max_rows, 1, 2**64),
             max_age=0 if max_age is None else _whole("max_age", max_age, 1, 2**32),
         )
-        return Table(name, TableSpec(**settings), self)
+        return Table(name, spec, self)
 
     def barrier(self, values: Iterable[float] = ()) -> list[float]:
         """Waits for every trainer that has not finished, and returns the sums of their values."""
         return self._run(partial(self._barrier, np.array(list(values), np.float64)))
 
-    def save(self, folder: str | os.PathLike[str], extra: bytes = b"") -> None:
+    def save(
+        self, folder: str | os.PathLike[str], extra: bytes = b"", *, incremental: bool = False
+    ) -> None:
         """Every trainer calls it. The first one's `extra` is saved with the tables."""
         extra = bytes(memoryview(extra))
-        self._call(library.psrun_save, _text(folder), extra, len(extra))
+        self._call(library.psrun_save, as_name(folder), extra, len(extra), bool(incremental))
 
-    def load(self, folder: str | os.PathLike[str], missing_ok: bool = False) -> bytes | None:
+    def load(
+        self, folder: str | os.PathLike[str], missing_ok: bool = False, *, strict: bool = True
+    ) -> bytes | None:
         """Every trainer calls it, after declaring the tables. Returns the save's `extra`."""
         extras: list[bytes] = []
-        self._call(library.psrun_load, _text(folder), _appender(extras))
+        self._call(library.psrun_load, as_name(folder), bool(strict), appender(extras))
         self._version += 1
         if not extras and not missing_ok:
             raise Error(f"{os.path.abspath(folder)} holds no save, on any server's host")
@@ -148,22 +182,35 @@ class Client:
 
     def _barrier(self, values: Any) -> list[float]:
         sums: list[bytes] = []
-        library.psrun_barrier(self._handle, values.size, values.ctypes.data, _appender(sums))
+        library.psrun_barrier(self._handle, values.size, values.ctypes.data, appender(sums))
         self._version += self.mode == "sync"
         return list(memoryview(sums[0]).cast("d"))
 
-    def _push(self, pushes: list[tuple[Table, Ids, Floats]], end_step: bool) -> None:
+    def _set_mode(self, mode: str) -> None:
+        self._call(library.psrun_set_mode, mode == "sync")
+        self.mode = mode
+
+    def _push(
+        self,
+        pushes: list[tuple[Table, Ids, Floats]],
+        end_step: bool,
+        optimizers: Iterable[tuple[Table, Optimizer]] = (),
+    ) -> None:
         """All in one round trip."""
 
         def push() -> None:
             try:
+                for table, optimizer in optimizers:
+                    spec = OptimizerSpec(**asdict(optimizer))
+                    library.psrun_start_set_optimizer(*table._declared(), spec)
                 for table, ids, gradients in pushes:
                     table._on_rows(library.psrun_start_push, ids, gradients)
             except Error as error:
                 if end_step:  # The other trainers wait for this step, and must not take it either.
                     library.psrun_veto(self._handle, str(error).encode())
                 raise
-            self._barrier(np.empty(0)) if end_step else library.psrun_wait(self._handle)
+            (library.psrun_end_step if end_step else library.psrun_wait)(self._handle)
+            self._version += end_step
 
         self._run(push)
 
@@ -174,6 +221,7 @@ class Table:
     def __init__(self, name: str, spec: TableSpec, client: Client) -> None:
         self.name, self.width, self.client = name, int(spec.width), client
         self._spec, self._handle, self._number = spec, None, ctypes.c_size_t()
+        self._dropped = False
         client._run(self._declared)
 
     def pull(self, ids: ArrayLike) -> Floats:
@@ -186,9 +234,7 @@ class Table:
 
     def assign(self, ids: ArrayLike, weights: ArrayLike) -> None:
         """Sets rows at once, and starts their optimizer's state afresh."""
-        checked = self._checked(ids, weights, "weights")
-        self.client._run(lambda: self._on_rows(library.psrun_assign, *checked))
-        self.client._version += 1
+        self._assign_stored(*self._checked(ids, weights, "weights"))
 
     def set_lr(self, lr: float) -> None:
         """For all trainers' updates from now on."""
@@ -196,9 +242,13 @@ class Table:
 
     def export(self) -> Export:
         """All ids, in order, and their rows. No trainer should push meanwhile."""
-        rows = Gatherer()
-        self._call(library.psrun_scan, rows.take)
-        return rows.tables()[""]
+        return self._export_stored(with_state=False)
+
+    def drop(self) -> None:
+        """Removes the table, for all trainers. Its name can then be declared again."""
+        self._call(library.psrun_drop)
+        self._dropped = True
+        self.client._version += 1
 
     def __len__(self) -> int:
         count = ctypes.c_size_t()
@@ -211,16 +261,32 @@ class Table:
     def __reduce__(self) -> tuple[object, ...]:
         return Table, (self.name, self._spec, self.client)
 
-    def _call(self, function: Callable[..., None], argument: object) -> None:
-        self.client._run(lambda: function(*self._declared(), argument))
+    def _call(self, function: Callable[..., None], *arguments: object) -> None:
+        self.client._run(lambda: function(*self._declared(), *arguments))
+
+    def _set_optimizer(self, optimizer: Optimizer) -> None:
+        self.client._push([], end_step=False, optimizers=[(self, optimizer)])
+
+    def _export_stored(self, with_state: bool = True) -> Export:
+        rows = Gatherer()
+        self._call(library.psrun_scan, with_state, rows.take)
+        return rows.tables()[""]
+
+    def _assign_stored(self, ids: ArrayLike, rows: ArrayLike) -> None:
+        keys = as_ids(ids)
+        floats = as_rows(rows, (len(keys), np.shape(rows)[-1]), f"the rows for {self.name!r}")
+        addresses = keys.ctypes.data_as(ctypes.c_void_p), floats.ctypes.data_as(ctypes.c_void_p)
+        self._call(library.psrun_assign, len(keys), *addresses, floats.shape[1])
+        self.client._version += 1
 
     def _checked(self, ids: ArrayLike, rows: ArrayLike, what: str) -> tuple[Ids, Floats]:
         keys = as_ids(ids)
         return keys, as_rows(rows, (len(keys), self.width), f"the {what} for {self.name!r}")
 
-    def _start_pull(self, ids: Ids) -> Future[Floats]:
+    def _start_pull(self, ids: Ids, first_values: bool = False) -> Future[Floats]:
         rows = np.empty((len(ids), self.width), np.float32)
-        return self.client._submit(lambda: self._on_rows(library.psrun_pull, ids, rows))
+        pull = library.psrun_foresee if first_values else library.psrun_pull
+        return self.client._submit(lambda: self._on_rows(pull, ids, rows))
 
     def _on_rows(self, function: Callable[..., None], ids: Ids, rows: Floats) -> Floats:
         function(*self._declared(), len(ids), ids.ctypes.data, rows.ctypes.data)
@@ -228,20 +294,10 @@ class Table:
 
     def _declared(self) -> tuple[object, ctypes.c_size_t]:
         """How C names this table. After a fork the client is new, and must be told of it."""
-        if self._handle != self.client._handle:
-            library.psrun_table(self.client._handle, _text(self.name), self._spec, self._number)
+        if self._handle != self.client._handle and not self._dropped:
+            library.psrun_table(self.client._handle, as_name(self.name), self._spec, self._number)
             self._handle = self.client._handle
         return self._handle, self._number
-
-
-def read(folder: str | os.PathLike[str]) -> dict[str, Export]:
-    """The ids and rows of each table of a save, as Table.export() gives them. It needs no job."""
-    rows = Gatherer()
-    notes: list[bytes] = []
-    library.psrun_read_save(_text(folder), rows.start_over, rows.take, _appender(notes))
-    for note in notes:
-        warnings.warn(f"ps.read {os.fsdecode(note)}", stacklevel=2)
-    return rows.tables()
 
 
 def _made_by_multiprocessing() -> bool:
@@ -258,16 +314,3 @@ def _whole(name: str, value: int, least: int, end: int) -> int:
     if not least <= operator.index(value) < end:
         raise ValueError(f"{name} must be from {least} to {end - 1}, not {value}")
     return value
-
-
-def _text(name: str | os.PathLike[str]) -> bytes:
-    text = os.fsencode(name)
-    if not text or b"\0" in text:
-        raise ValueError(f"{name!r} is no name: it is empty or has a null character")
-    return text
-
-
-def _appender(texts: list[bytes]) -> object:
-    return TakeBytes(
-        lambda at, size: texts.append(bytes((ctypes.c_char * size).from_address(at or 0)))
-    )

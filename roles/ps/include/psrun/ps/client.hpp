@@ -89,11 +89,27 @@ class Client {
 
   // Every trainer calls these, and the first one's arguments count. The servers write all tables
   // into `folder`, which keeps the two newest saves. `extra` is for the trainers' own state.
-  void save(const std::string& folder, std::string_view extra = {});
+  void save(const std::string& folder, std::string_view extra = {}, bool incremental = false);
 
   // Replaces the rows of all tables and returns `extra`, or nothing if `folder` holds no save.
   // The first load of a trainer that was restarted alone leaves tables that are in use as they are.
-  [[nodiscard]] std::optional<std::string> load(const std::string& folder);
+  [[nodiscard]] std::optional<std::string> load(const std::string& folder, bool strict = true);
+
+  // Removes the table and its rows, for all trainers. Its name can then be declared again.
+  void drop(const Table& table);
+
+  // For frameworks, such as psrun.torch.
+
+  // A pull in which a key without a row gives the weights that its row would start from.
+  void start_foreseeing(const Table& table, Keys keys, std::span<float> weights);
+  // A new rule needs `any_rule`, and starts the state afresh.
+  void start_set_optimizer(const Table& table, const Optimizer& optimizer);
+  // With the rule that it has now, which scan() and assign() need.
+  Table as_it_is_now(Table table);
+  // A barrier that meets only others of its kind.
+  void end_step();
+  // All trainers must do so before their next barrier.
+  void set_mode(Mode mode);
 
   // This trainer is done. The servers end once all are.
   void finish();

@@ -10,7 +10,19 @@ namespace psrun::ps {
 using Key = uint64_t;
 
 // The numbers are sent and stored.
-enum class Rule : uint32_t { kSgd = 0, kAdaGrad = 1, kFtrl = 2, kAdam = 3, kRowWiseAdaGrad = 4 };
+enum class Rule : uint32_t {
+  kSgd = 0,
+  kAdaGrad = 1,
+  kFtrl = 2,
+  kAdam = 3,
+  kRowWiseAdaGrad = 4,
+  // For psrun.torch, which gives them the settings of a torch optimiser at each step.
+  kMomentum = 5,
+  kUncorrectedAdam = 6,
+};
+
+// How a table stores its weights. Calls always take and give floats.
+enum class Precision : uint32_t { kFloat32 = 0, kFloat16 = 1, kBfloat16 = 2 };
 
 // How a server turns a gradient into an update. Penalties act on a row when it is pushed.
 struct Optimizer {
@@ -35,11 +47,16 @@ struct TableSpec {
   uint32_t admit_after = 1;  // A key gets its row at this push; earlier gradients are dropped.
   uint32_t max_age = 0;      // Keeps only rows pushed in so many of the last steps; 0 keeps all.
   uint64_t max_rows = 0;     // On all servers together; 0 is no limit.
+  Precision precision = Precision::kFloat32;
+  uint16_t any_rule = 0;     // If 1, the rule may be changed, and a load takes the save's.
+  uint16_t normal_init = 0;  // If 1, first values are normal, and init_range is their deviation.
 
   // Floats in a stored row: the weights, then the optimiser's state.
   size_t stored_width() const {
     switch (optimizer.rule) {
+      case Rule::kMomentum:
       case Rule::kAdaGrad: return size_t{2} * width;
+      case Rule::kUncorrectedAdam:
       case Rule::kFtrl: return size_t{3} * width;
       case Rule::kAdam: return size_t{3} * width + 2;
       case Rule::kRowWiseAdaGrad: return size_t{1} + width;
