@@ -1,6 +1,7 @@
 """The parameter server's simulator can fail: it objects when any one safeguard is taken out."""
 
 import json
+import os
 import re
 import shlex
 import subprocess
@@ -48,7 +49,11 @@ SAFEGUARDS = {
         "trainer.held_up_to = trainer.stepped;",
         "",
     ),
-    "a client keeps its held pushes": ("core/client_core.cpp", "setup_.servers_come_back)", "0)"),
+    "a client keeps its held pushes": (
+        "core/client_core.cpp",
+        "link.holds.push_back(answered.request);",
+        "",
+    ),
     "a finished trainer's pushes are not dropped": (
         "core/server_core.cpp",
         "if (!trainer.held.empty()) store_.count(0);",
@@ -89,7 +94,7 @@ SAFEGUARDS = {
     ),
     "an overtaken save removes nothing": ("saves/save_folder.cpp", "  live_draft(save);", ""),
     "room is made first": ("saves/file_steps.cpp", "folder.remove_all_but(save, order.keep);", ""),
-    "the newest save is kept": ("saves/save_folder.cpp", "name != keep", "true"),
+    "the newest save is kept": ("saves/save_folder.cpp", "goes(name)", "true"),
     "a sound save is kept over a damaged one": (
         "saves/fallback.cpp",
         "&& !generation.rejected",
@@ -100,10 +105,12 @@ SAFEGUARDS = {
         "give_quietly(FileStep::kCatchUp);",
         "",
     ),
+    "an increment has every changed row": ("table/shard.cpp", "changes_.mark(number);", ""),
+    "the saves under an increment are kept": ("saves/fallback.cpp", "!parent.empty() &&", "0 &&"),
     "rows reach the disk": ("saves/row_file.cpp", "file.sync();", ""),
     "the manifest reaches the disk": ("saves/save_folder.cpp", "manifest->sync();", ""),
     "blocks are checked": ("saves/row_file.cpp", "if (!holds) throw_damaged(path_);", ""),
-    "extra is checked": ("client/turns.cpp", "save.format > 1 &&", "false &&"),
+    "extra is checked": ("saves/loading.cpp", "save.format > 1 &&", "false &&"),
 }
 
 
@@ -137,11 +144,20 @@ def test_the_simulator_objects_without_it(tmp_path, name):
         [compiler, *flags, "-w", mutant, *objects, *libraries, "-o", program], check=True
     )
 
-    # In rounds, since most are missed within a few seeds.
-    for first in range(0, 6000, 100):
-        seeds = {"PSRUN_SIM_FIRST": str(first), "PSRUN_SIM_SEEDS": str(first + 100)}
-        run = subprocess.run([program], env=seeds, capture_output=True, text=True, check=False)
-        if objection := re.search(r'Which is: "(.+)"|what\(\): (.+)', run.stdout + run.stderr):
-            print(f"{name}: {objection[1] or objection[2]}")
-            return
+    # In rounds of about a second, since most are missed within a few seeds.
+    scenarios = {"*Acknowledged*": 300, "*Synchronous*": 30, "*Rival*": 60, "*Killed*:*Mirror*": 30}
+    for turn in range(int(os.environ.get("PSRUN_SAFEGUARD_ROUNDS", 100))):
+        for scenario, count in scenarios.items():
+            seeds = {
+                "PSRUN_SIM_FIRST": str(turn * count),
+                "PSRUN_SIM_SEEDS": str((turn + 1) * count),
+            }
+            command = [program, f"--gtest_filter={scenario}"]
+            run = subprocess.run(command, env=seeds, capture_output=True, text=True, check=False)
+            if objection := re.search(
+                r'Which is: "(.+)"|what\(\): (.+)|exception with description (.+)',
+                run.stdout + run.stderr,
+            ):
+                print(f"{name}: round {turn}: {objection[objection.lastindex]}")
+                return
     pytest.fail("the simulator has no objection")

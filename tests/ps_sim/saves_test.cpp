@@ -4,6 +4,7 @@
 #include <list>
 #include <numeric>
 
+#include "ps/saves/checksum.hpp"
 #include "ps_sim/job.hpp"
 
 namespace psrun::ps::sim {
@@ -13,10 +14,10 @@ constexpr size_t kRows = 400;
 constexpr size_t kSaveBytes = kRows * 12 + 1000;  // At most.
 constexpr Time kNever = INT64_MAX;
 
-// Jobs and attempts that use one folder. A save's rows and its `extra` all hold its version.
+// Jobs and attempts that use one folder. A save's `extra` has its version, and a hash of its rows.
 class Folder {
  public:
-  explicit Folder(World& world) : world_(world) {}
+  explicit Folder(World& world) : incremental(world.dice.one_in(2)), world_(world) {}
 
   Job& start(JobSetup setup, bool loads, int saves) {
     setup.script = [=, this](Client& client, TrainerProcess& self) {
@@ -61,6 +62,7 @@ class Folder {
 
   void forget_newest() { saves_.back().acknowledged = false; }
 
+  const bool incremental;
   std::function<void(int version)> on_saved = [](int) {};
   std::vector<std::string> refusals;
 
@@ -79,12 +81,19 @@ class Folder {
     return keys;
   }
 
+  static std::string describe(int version, Client& client, const Table& table) {
+    std::vector<float> rows(kRows);
+    client.pull(table, all_keys(), rows);
+    return std::to_string(version) + " " +
+           std::to_string(checksum_at(std::as_bytes(std::span(rows)), 0));
+  }
+
   std::optional<int> loaded_version(Client& client, const Table& table) {
     try {
-      const int version = std::stoi(client.load("/state").value_or("0"));
-      std::vector<float> rows(kRows);
-      client.pull(table, all_keys(), rows);
-      if (std::ranges::count(rows, version) != kRows) world_.object("a load gave a mixture");
+      const std::string extra = client.load("/state").value_or("0");
+      const int version = std::stoi(extra);
+      if (version > 0 && extra != describe(version, client, table))
+        world_.object("a load gave a mixture");
       client.barrier();
       return version;
     } catch (const PeerLost&) {
@@ -106,12 +115,17 @@ class Folder {
   bool save(Client& client, const Table& table, const JobSetup& job, uint32_t trainer,
             Time visited_at) {
     const int version = saves_.size() + 1;
+    std::string extra;
     if (trainer == 0) {
       saves_.push_back({job.run_id, job.attempt, world_.now()});
-      client.assign(table, all_keys(), std::vector<float>(kRows, version));
+      std::vector<Key> keys = all_keys();
+      if (client.row_count(table) > 0)
+        std::erase_if(keys, [&](Key) { return !world_.dice.one_in(20); });
+      client.assign(table, keys, std::vector<float>(keys.size(), version));
+      extra = describe(version, client, table);
     }
     try {
-      client.save("/state", std::to_string(version));
+      client.save("/state", extra, incremental && !world_.dice.one_in(4));
     } catch (const PeerLost&) {
       throw;
     } catch (const Error& error) {
@@ -204,8 +218,10 @@ TEST(PsSimulator, KilledSavesAndFullDisksCostNoSaveAndNoRoom) {
       setup.volumes.clear();
       const bool full = world.dice.one_in(4);
       for (Volume& volume : volumes) {
-        volume.capacity =
-            (full ? world.dice.between(0, 20) : 24) * kSaveBytes / 10 / volumes.size();
+        volume.capacity = (full                 ? world.dice.between(0, 20)
+                           : folder.incremental ? 32
+                                                : 24) *
+                          kSaveBytes / 10 / volumes.size();
         setup.volumes.push_back(&volume);
       }
       if (volumes.size() > 1) setup.servers = servers;

@@ -72,7 +72,7 @@ class Counting {
     Keys held;
     meet(self, held, [&] { (void)client.load("/state"); });
     for (int round = 0; round < 4; ++round) {
-      if (round % 2 == 0) meet(self, held, [&] { client.save("/state", "extra"); });
+      if (round % 2 == 0) meet(self, held, [&] { client.save("/state", "extra", true); });
       for (int pushes = world_.dice.between(0, 3); pushes > 0; --pushes) push(client, held);
       if (world_.dice.one_in(3)) make_mistakes(client);
       meet(self, held, [&] { client.barrier(); });
@@ -171,9 +171,16 @@ TEST(PsSimulator, EveryAcknowledgedPushIsInTheTableOnceOrInTheReportedLoss) {
 
 // Gradients depend on all that was pulled, so any slip spreads. Returns a hash of it all.
 uint64_t learn(Client& client, uint32_t trainer, int save_every) {
-  const Table rows = client.table("rows", {2, {Rule::kAdam}, 0.5F});
+  const Table rows = client.table("rows", {.width = 2,
+                                           .optimizer = {Rule::kAdam},
+                                           .init_range = 0.5F,
+                                           .precision = Precision::kBfloat16});
   const Table few = client.table("few", {.admit_after = 2, .max_age = 3, .max_rows = 6});
   const Table block = client.dense("block", 3, {});
+  // Beside so many rows that never change, saves stay incremental.
+  Keys ballast(trainer == 0 ? 2000 : 0);
+  std::iota(ballast.begin(), ballast.end(), 0);
+  client.assign(client.table("ballast", {1, kAdd}), ballast, Floats(ballast.size()));
   Dice dice(trainer);
   uint64_t seen = 0;
   const auto look_at = [&](const auto& values) {
@@ -190,7 +197,7 @@ uint64_t learn(Client& client, uint32_t trainer, int save_every) {
   Keys all(16);
   std::iota(all.begin(), all.end(), 0);
   for (int step = 0; step < 8; ++step) {
-    if (step % save_every == 0) client.save("/state");
+    if (step % save_every == 0) client.save("/state", "", true);
     if (step == 2) client.set_learning_rate(rows, 0.3F);
     for (const Table& table : {rows, few, rows}) {
       Keys keys(6);
