@@ -104,13 +104,15 @@ void Job::exit(TrainerProcess& trainer, bool well) {
 
 void Job::carry(const std::shared_ptr<Connection>& connection, bool to_server,
                 const std::function<void(Time)>& deliver) {
-  if (world.dice.one_in(setup.faults.reset)) break_connection(connection);
+  const bool resets = world.dice.one_in(setup.faults.reset);
+  if (resets && world.dice.one_in(2)) break_connection(connection);
   if (connection->broken) return;
   Time& next = to_server ? connection->next_up : connection->next_down;
   do {
     next = std::max(next, world.now() + world.dice.between(0, world.dice.one_in(20) ? 300 : 3));
     deliver(next - world.now());
   } while (world.dice.one_in(setup.faults.repeat));
+  if (resets) break_connection(connection);
 }
 
 // What is on its way still arrives, perhaps after the next connection has been made. The client may

@@ -72,13 +72,15 @@ class Counting {
     Keys held;
     meet(self, held, [&] { (void)client.load("/state"); });
     for (int round = 0; round < 4; ++round) {
-      if (round % 2 == 0) meet(self, held, [&] { client.save("/state", "extra", true); });
+      if (round % 2 == 0 && round >= first_save_)
+        meet(self, held, [&] { client.save("/state", "extra", true); });
+      if (self.index > 0 && world_.dice.one_in(6)) break;
       for (int pushes = world_.dice.between(0, 3); pushes > 0; --pushes) push(client, held);
       if (world_.dice.one_in(3)) make_mistakes(client);
+      self.sleep(world_.dice.between(0, 200));
       meet(self, held, [&] { client.barrier(); });
-      if (self.index > 0 && world_.dice.one_in(8)) break;
     }
-    if (world_.dice.one_in(3)) push(client, held);
+    if (world_.dice.one_in(2)) push(client, held);
     if (world_.dice.one_in(2)) client.finish();
     left_behind_.insert(left_behind_.end(), held.begin(), held.end());
   }
@@ -149,6 +151,7 @@ class Counting {
   }
 
   World& world_;
+  const int first_save_ = world_.dice.one_in(8) ? 2 : 0;
   Table table_;
   std::vector<bool> acknowledged_;  // By key.
   Keys left_behind_;
@@ -167,6 +170,14 @@ TEST(PsSimulator, EveryAcknowledgedPushIsInTheTableOnceOrInTheReportedLoss) {
   });
   EXPECT_GT(with_losses, 0);
   EXPECT_GT(with_long_waits, 0);
+}
+
+void veto(Client& client, uint32_t trainer) {
+  try {
+    trainer == 0 ? client.veto("not this step") : void(client.barrier());
+  } catch (const Error& error) {
+    if (!has(error.what(), "not this step")) throw;
+  }
 }
 
 // Gradients depend on all that was pulled, so any slip spreads. Returns a hash of it all.
@@ -205,6 +216,10 @@ uint64_t learn(Client& client, uint32_t trainer, int save_every) {
       client.push(table, keys, gradients(keys.size() * table.spec.width));
     }
     client.push(block, gradients(3));
+    if (step % 3 == 1) {
+      veto(client, trainer);
+      continue;
+    }
     look_at(client.barrier(std::vector<double>{double(seen % 1000) / 7}));
     for (const Table& table : {rows, few}) {
       Floats weights(all.size() * table.spec.width);

@@ -1,6 +1,7 @@
 #include "ps/saves/offline.hpp"
 
 #include <deque>
+#include <numeric>
 #include <utility>
 
 #include "ps/saves/fallback.hpp"
@@ -112,17 +113,20 @@ void OpenSave::look_up(const std::string& table, uint32_t width, std::span<const
   const auto indices = sections_.find(table);
   if (indices == sections_.end()) throw Error("the save has no table '" + table + "'");
   const Spread spread(table_id(table), files_[0]->sections()[indices->second[0]].dense_size, width);
-  for (const Key key : keys) {
+  std::vector<size_t> order(keys.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](size_t i) { return mix(keys[i]); });
+  for (const size_t i : order) {
+    const Key key = keys[i];
     const uint32_t server = slots_.server_of(spread, key);
     const size_t index = indices->second[server];
     const TableSpec spec = files_[server]->sections()[index].spec();
     if (spec.width != width) throw Error("table '" + table + "' has another width now");
     if (const float* record = files_[server]->find(index, key)) {
-      unpack_weights(spec, record + kKeyFloats, weights);
+      unpack_weights(spec, record + kKeyFloats, weights + i * width);
     } else {
-      std::fill_n(weights, width, 0.0F);
+      std::fill_n(weights + i * width, width, 0.0F);
     }
-    weights += width;
   }
 }
 

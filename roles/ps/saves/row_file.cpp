@@ -148,7 +148,8 @@ class RowReader : public SavedRows {
   void read(size_t index, const Take& take) override {
     const Section& section = sections_[index];
     const Blocks blocks(section.record_floats(), section.has_stamps);
-    auto [offset, digest] = places_[index];
+    uint64_t offset = places_[index].offset;
+    uint64_t digest = places_[index].digest;
     std::vector<float> records;
     std::vector<Stamp> stamps;
     for (uint64_t left = section.rows; left > 0;) {
@@ -172,7 +173,8 @@ class RowReader : public SavedRows {
     require(digest == 0);
   }
 
-  // Hashes are spread evenly, so a block's neighbours tell well how far away the key is.
+  // Hashes are spread evenly, so a block's neighbours tell well how far away the key is. The
+  // search begins at the block that was read last, so keys in order of their hashes cost least.
   const float* find(size_t index, Key key) override {
     const Section& section = sections_[index];
     const Blocks blocks(section.record_floats(), section.has_stamps);
@@ -183,7 +185,8 @@ class RowReader : public SavedRows {
     uint64_t high = UINT64_MAX;
     for (int probes = 0; first < end; ++probes) {
       const double share = probes < 8 ? double(hash - low) / (double(high - low) + 1) : 0.5;
-      const uint64_t block = std::min(first + uint64_t(share * double(end - first)), end - 1);
+      uint64_t block = std::min(first + uint64_t(share * double(end - first)), end - 1);
+      if (probes == 0) block = places_[index].last_block.value_or(block);
       const auto records = fetch_block(index, blocks, block);
       const uint64_t least = mix(key_of(records.data()));
       const uint64_t most = mix(key_of(records.last(section.record_floats()).data()));
@@ -203,19 +206,26 @@ class RowReader : public SavedRows {
 
  private:
   std::span<const float> fetch_block(size_t index, const Blocks& blocks, uint64_t block) {
+    Place& place = places_[index];
+    if (place.last_block == block) return place.last_records;
     const uint64_t first = block * blocks.rows_each;
     const size_t rows = std::min(blocks.rows_each, sections_[index].rows - first);
-    const uint64_t offset = places_[index].offset + blocks.bytes(first);
+    const uint64_t offset = place.offset + blocks.bytes(first);
     const Bytes bytes = fetch(offset, blocks.bytes(rows));
     const Bytes content = bytes.first(bytes.size() - sizeof(uint64_t));
     require(unpacked<uint64_t>(bytes.last(sizeof(uint64_t))) ==
             checksum_at(content, seed_, offset));
-    return as_array<float>(bytes.first(rows * blocks.record_bytes));
+    const auto records = as_array<float>(bytes.first(rows * blocks.record_bytes));
+    place.last_block = block;
+    place.last_records.assign(records.begin(), records.end());
+    return place.last_records;
   }
 
   struct Place {
     uint64_t offset;
     uint64_t digest;
+    std::optional<uint64_t> last_block;  // Of those that find() has read.
+    std::vector<float> last_records;
   };
 
   static void copy(Bytes& from, size_t count, void* to) {
