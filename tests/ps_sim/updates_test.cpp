@@ -89,6 +89,7 @@ class Counting {
     Keys keys(4);
     std::iota(keys.begin(), keys.end(), acknowledged_.size());
     acknowledged_.resize(acknowledged_.size() + keys.size());
+    world_.tell("a push to keys from " + std::to_string(keys[0]));
     Floats before(keys.size());
     client.start_pull(table_, keys, before);
     client.start_push(table_, {keys.data(), 2}, Floats(2, -1));
@@ -125,6 +126,7 @@ class Counting {
       } catch (const TrainerLost& loss) {
         if (job_.trainer_kills == 0 || !job_.setup.restarts_trainers) world_.object(loss.what());
       } catch (const Error& error) {
+        world_.tell(self.name + ": " + error.what());
         if (job_.trainer_kills == 0 || !has(error.what(), "; all trainers must")) throw;
         return held.clear();
       }
@@ -142,6 +144,8 @@ class Counting {
     for (Key key = 0; key < acknowledged_.size(); ++key) {
       const float pushes = job_.row(table_, key)[0];
       if (pushes > 1) world_.object("key " + std::to_string(key) + " was pushed twice");
+      if (acknowledged_[key] && pushes == 0)
+        world_.tell("key " + std::to_string(key) + " is missing");
       (acknowledged_[key] ? missing : perhaps_missing) += pushes == 0;
     }
     if (job_.reported_loss < missing || job_.reported_loss > missing + perhaps_missing) {

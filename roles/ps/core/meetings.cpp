@@ -32,6 +32,10 @@ void Meetings::arrive(Trainer& trainer, const Request& request) {
   if (arrival.meeting > Meeting::kLoad) throw Error("malformed message: unknown barrier");
   const uint64_t sequence = request.header().sequence;
   if (arrival.round <= state_.rounds.of(arrival.everywhere)) {
+    // A restarted trainer may bring pushes to a step that only this server has completed.
+    const auto late =
+        arrival.everywhere ? sessions_.take_held({&trainer, 1}) : std::vector<Request>();
+    if (state_.last_answer.status == Status::kOk) store_.apply_step(late);
     return sessions_.answer(trainer, sequence, state_.last_answer);
   }
   if (leads(trainer)) end_turn({Status::kAgain});
@@ -144,7 +148,8 @@ bool Meetings::turn_away_those_out_of_step(const std::vector<Trainer*>& present)
 // Float addition depends on order, so it follows the trainers' indices and not their arrival.
 Answer Meetings::complete(const std::vector<Trainer*>& present) {
   const Arrival& first = present.front()->wait->arrival;
-  const auto pushes = first.everywhere ? sessions_.take_held() : std::vector<Request>();
+  const auto pushes =
+      first.everywhere ? sessions_.take_held(sessions_.all()) : std::vector<Request>();
   if (const auto text = objection(present)) return {Status::kVetoed, *text};
   try {
     store_.apply_step(pushes);

@@ -107,9 +107,9 @@ void Sessions::hold(Trainer& trainer, Request push) {
   answer(trainer, sequence, {});
 }
 
-std::vector<Request> Sessions::take_held() {
+std::vector<Request> Sessions::take_held(std::span<Trainer> trainers) {
   std::vector<Request> pushes;
-  for (Trainer& trainer : trainers_) {
+  for (Trainer& trainer : trainers) {
     if (trainer.held.empty()) continue;
     std::ranges::move(trainer.held, std::back_inserter(pushes));
     trainer.held.clear();

@@ -78,8 +78,8 @@ class Sessions {
   void release(Trainer& trainer, const Answer& answer);
 
   void hold(Trainer& trainer, Request push);
-  // All held pushes, in the order of the trainers.
-  std::vector<Request> take_held();
+  // In the order of the trainers.
+  std::vector<Request> take_held(std::span<Trainer> trainers);
 
   std::vector<Trainer>& all() { return trainers_; }
   const std::vector<Trainer>& all() const { return trainers_; }
