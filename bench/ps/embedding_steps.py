@@ -1,4 +1,4 @@
-"""The trainer that bench/ps/embeddings.sh times: embedding_steps.py async|sync|rpc.
+"""The trainer that bench/ps/embeddings.sh times: embedding_steps.py async|sync|offload|rpc.
 
 With rpc, the first two ranks hold the table, and get one call each with distinct ids only.
 """
@@ -12,7 +12,7 @@ from typing import Callable
 import numpy as np
 import torch
 from psrun import ps
-from psrun.torch import EmbeddingBag
+from psrun.torch import EmbeddingBag, offload
 from torch.distributed import rpc
 
 SERVERS, ROWS, WIDTH, FIELDS, BATCH, RATE, SECONDS = 2, 2_000_000, 16, 26, 2048, 0.1, 5
@@ -37,6 +37,12 @@ def time_steps(step: Callable[[torch.Tensor], None], sync: bool = False) -> None
 
 def bag_step(bag: EmbeddingBag, batch: torch.Tensor) -> None:
     bag(batch).square().mean().backward()
+
+
+def optimizer_step(bag: torch.nn.Module, sgd: torch.optim.SGD, batch: torch.Tensor) -> None:
+    sgd.zero_grad()
+    bag(batch).square().mean().backward()
+    sgd.step()
 
 
 def read_rows(ids: torch.Tensor) -> torch.Tensor:
@@ -68,6 +74,10 @@ if sys.argv[1] == "rpc":
     if RANK >= SERVERS:
         time_steps(rpc_step)
     rpc.shutdown()
+elif sys.argv[1] == "offload":
+    ps.Client(mode="sync")
+    model = offload(torch.nn.EmbeddingBag(ROWS, WIDTH, mode="sum"))
+    time_steps(partial(optimizer_step, model, torch.optim.SGD(model.parameters(), RATE)), sync=True)
 else:
     client = ps.Client(mode=sys.argv[1])
     bag = EmbeddingBag("rows", WIDTH, mode="sum", optimizer=ps.SGD(RATE), init_range=0.01)

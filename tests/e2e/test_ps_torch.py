@@ -31,6 +31,17 @@ def test_reading_freezing_prefetching_mistakes_and_other_rules(cluster):
     cluster.run(1, *FLAGS, "--worker_num=1", JOBS / "torch_embeddings.py", "alone")
 
 
+@pytest.mark.parametrize(("part", "trainers"), [("alone", 1), ("two_ranks", 2), ("frameworks", 1)])
+def test_an_offloaded_model_learns_what_the_plain_one_does(cluster, part, trainers):
+    counts = ["--server_num=2", "--worker_num", trainers]
+    cluster.run(1, *FLAGS, *counts, JOBS / "torch_offload.py", part)
+
+
+def test_a_trainer_that_restarts_alone_keeps_what_its_offloaded_table_has_learnt(cluster):
+    flags = ["--worker_num=1", "--restart=process", "--max_restart=1"]
+    cluster.run(1, *FLAGS[1:], *flags, JOBS / "torch_offload.py", "restarted")
+
+
 def test_dlrm_on_two_hosts_resumes_after_a_kill_as_if_there_had_been_none(lab, cluster):
     write_clicks(lab)
     program = [DLRM, "--train=train", "--test=test", "--epochs=4", "--save_every=20"]

@@ -1,6 +1,6 @@
 """Trains a model with its tables on the servers, and the same model in plain torch beside it."""
 
-import copy
+import pickle
 import sys
 import unittest
 
@@ -92,15 +92,18 @@ def equals_torch():
     rows, offsets, weights = Batches(rank)[0]
     weights[0] = torch.inf if rank == 0 else 1
     rows[0] = 0
-    with raises(ValueError if rank == 0 else ps.Error, "not all finite"):
-        ours(rows, offsets, weights).backward()
+    optimizer.zero_grad()
+    ddp(rows, offsets, weights).backward()
+    raises(ValueError if rank == 0 else ps.Error, "not all finite", optimizer.step)
     client.barrier()
     assert_same(ours, plain)
     distributed.destroy_process_group()
 
 
 def alone():
-    bag = EmbeddingBag("bag", 2, mode="sum", optimizer=ps.SGD(1), include_last_offset=True)
+    bag = EmbeddingBag(
+        "bag", 2, mode="sum", optimizer=ps.SGD(1), include_last_offset=True, init_range=0
+    )
     ids, offsets = torch.tensor([5, 5, -7], dtype=torch.int32), torch.tensor([0, 2, 3]).int()
     with torch.no_grad():
         assert not bag(ids, offsets).requires_grad
@@ -110,7 +113,7 @@ def alone():
     assert not bag.requires_grad_(False)(ids, offsets).requires_grad and len(bag.table) == 0
 
     bag.requires_grad_().prefetch(ids)
-    copy.deepcopy(bag)(ids, offsets).sum().backward()
+    pickle.loads(pickle.dumps(bag))(ids, offsets).sum().backward()
     assert bag(ids, offsets).tolist() == [[0, 0], [0, 0]], "in async mode, rows from before"
     assert bag(ids, offsets).tolist() == [[-4, -4], [-1, -1]]
     bag(ids[:0], offsets[:1] * 0).sum().backward()
@@ -126,7 +129,7 @@ def alone():
         ("adam", ps.Adam(0.1), torch.optim.Adam),
         ("adagrad", ps.Adagrad(0.1), torch.optim.Adagrad),
     ]:
-        served, local = Embedding(name, 3, optimizer=ours), nn.Embedding(2, 3)
+        served, local = Embedding(name, 3, optimizer=ours, init_range=0), nn.Embedding(2, 3)
         nn.init.zeros_(local.weight)
         optimizer, ids = theirs(local.parameters(), lr=0.1), torch.tensor([[0, 1], [1, 1]])
         for target in torch.randn(20, 2, 2, 3):
