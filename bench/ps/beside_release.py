@@ -45,3 +45,5 @@ for old_lines, new_lines in zip(*(zip(*outputs) for outputs in zip(*rounds))):
     medians = "".join(f"{statistics.median(each):10.6g}" for each in (old, new))
     spread = f"{statistics.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
     print(f"{figure[1]:28}{medians} {figure[3]:7}{spread}{figure[4]}")
+for line in rounds[-1][1][len(rounds[-1][0]) :]:
+    print(f"{line}   (new, in the last round)")

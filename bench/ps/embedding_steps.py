@@ -10,9 +10,10 @@ from functools import partial
 from typing import Callable
 
 import numpy as np
+import psrun.torch
 import torch
 from psrun import ps
-from psrun.torch import EmbeddingBag, offload
+from psrun.torch import EmbeddingBag
 from torch.distributed import rpc
 
 SERVERS, ROWS, WIDTH, FIELDS, BATCH, RATE, SECONDS = 2, 2_000_000, 16, 26, 2048, 0.1, 5
@@ -76,7 +77,7 @@ if sys.argv[1] == "rpc":
     rpc.shutdown()
 elif sys.argv[1] == "offload":
     ps.Client(mode="sync")
-    model = offload(torch.nn.EmbeddingBag(ROWS, WIDTH, mode="sum"))
+    model = psrun.torch.offload(torch.nn.EmbeddingBag(ROWS, WIDTH, mode="sum"))
     time_steps(partial(optimizer_step, model, torch.optim.SGD(model.parameters(), RATE)), sync=True)
 else:
     client = ps.Client(mode=sys.argv[1])

@@ -18,7 +18,9 @@ rate() {
 
 rpc=$(rate rpc --server_num 0 --worker_num 4)
 echo "torch RPC  $rpc rows/s"
-for mode in async sync; do
+modes=(async sync)
+if [[ -d $build/python/psrun/torch ]]; then modes+=(offload); fi # 0.2.0 has none.
+for mode in "${modes[@]}"; do
   ours=$(rate "$mode" --builtin_servers --server_num 2 --worker_num 2)
   printf 'psrun.torch, %s  %d rows/s   %d.%02d times RPC\n' "$mode" "$ours" $((ours / rpc)) $((ours * 100 / rpc % 100))
 done

@@ -27,9 +27,9 @@ def read(path: Path) -> torch.utils.data.TensorDataset:
 
 
 class Dlrm(nn.Module):  # type: ignore[misc]
-    def __init__(self) -> None:
+    def __init__(self, **table: object) -> None:
         super().__init__()
-        self.fields = Embedding("fields", WIDTH, optimizer=ps.RowWiseAdagrad(0.02), init_range=0.01)
+        self.fields = Embedding("fields", WIDTH, None, optimizer=ps.RowWiseAdagrad(0.02), **table)
         self.bottom = nn.Sequential(nn.Linear(COUNTS, 64), nn.ReLU(), nn.Linear(64, WIDTH))
         pairs = (FIELDS + 1) * FIELDS // 2
         self.top = nn.Sequential(nn.Linear(WIDTH + pairs, 64), nn.ReLU(), nn.Linear(64, 1))
@@ -48,15 +48,15 @@ for name in ("train", "test"):
 spot = Path(os.getenv("SM_MODEL_DIR", "."), "../checkpoints/dlrm")  # SageMaker brings it back.
 parser.add_argument("--checkpoint", default=spot if "SM_MODEL_DIR" in os.environ else "dlrm-state")
 parser.add_argument("--model_dir", type=Path, default=os.getenv("SM_MODEL_DIR", "."))
-for name, default in dict(epochs=1, batch=64, save_every=50).items():
-    parser.add_argument(f"--{name}", type=int, default=default)
+for name, default in dict(epochs=1, batch=64, save_every=50, dtype="float32").items():
+    parser.add_argument(f"--{name}", type=type(default), default=default)
 flags = parser.parse_args()
 
 torch.manual_seed(0)
 distributed.init_process_group("gloo")
 rank, world = distributed.get_rank(), distributed.get_world_size()
 client = ps.Client(mode="sync")
-model = nn.parallel.DistributedDataParallel(Dlrm())
+model = nn.parallel.DistributedDataParallel(Dlrm(init_range=0.01, dtype=flags.dtype))
 optimizer = torch.optim.Adam(model.parameters(), lr=0.003)
 train, test, done = read(flags.train), read(flags.test), 0
 if saved := client.load(flags.checkpoint, missing_ok=True):
@@ -80,7 +80,7 @@ for step, batch in enumerate(batches[done:], done + 1):
     (stopping,) = client.barrier([len(stops)])  # All must stop after the same step.
     if stopping or step % flags.save_every == 0 or step == len(batches):
         torch.save((step, model.state_dict(), optimizer.state_dict()), state := io.BytesIO())
-        client.save(flags.checkpoint, extra=state.getvalue())
+        client.save(flags.checkpoint, extra=state.getvalue(), incremental=True)
         print(f"saved step {step}")
     if stopping:
         raise SystemExit(128 + signal.SIGTERM)

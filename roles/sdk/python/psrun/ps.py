@@ -131,6 +131,7 @@ class Client:
         extras: list[bytes] = []
         self._call(library.psrun_load, as_name(folder), bool(strict), appender(extras))
         self._version += 1
+        self._loads += len(extras)
         if not extras and not missing_ok:
             raise Error(f"{os.path.abspath(folder)} holds no save, on any server's host")
         return extras[0] if extras else None
@@ -162,6 +163,7 @@ class Client:
             raise Error(f"{where}; start trainers with: {_USAGE}")
         self.mode, self.trainer_count, self._timeout = mode, me.trainer_count, timeout
         self._version = 0  # Goes up when rows that were fetched ahead no longer hold.
+        self._loads = 0  # Of those that found a save.
         self._handle, self._caller = library.psrun_new(), Caller()
         settings = (mode == "sync", read_only, min(timeout, 1e9))
         result(self._caller.submit(partial(library.psrun_open, self._handle, *settings)))

@@ -27,7 +27,7 @@ class _NamedRows(Rows):
         super().__init__(table)
         self.prefetched: deque[tuple[torch.Tensor, Lookup]] = deque(maxlen=_MOST_PREFETCHED)
         self._origin, self._steps = uuid.uuid4().hex, 0
-        self._version = table.client._version
+        self._loads = table.client._loads
 
     @property
     def steps_itself(self) -> bool:
@@ -40,12 +40,12 @@ class _NamedRows(Rows):
 
     def stepped(self) -> None:
         self._steps += 1
-        self._version = self.table.client._version
+        self._loads = self.table.client._loads
         for _, lookup in self.prefetched:
             lookup.start(first_values=True)
 
     def loaded_since_step(self) -> bool:
-        return self._version != self.table.client._version
+        return self._loads != self.table.client._loads
 
 
 class _Anchor(TableParameter):
