@@ -125,3 +125,6 @@ def test_dlrm_learns_real_clicks(cluster):
     files = [f"--{name}={SHARED}/data/clicks/criteo-{name}.tsv" for name in ("train", "test")]
     auc, loss = scores(cluster.run(1, *FLAGS, DLRM, *files)[0].out)
     assert auc > 0.73 and loss < 0.48
+    for dtype in ("bfloat16", "float16"):
+        (halved,) = cluster.run(1, *FLAGS, DLRM, *files, "--dtype", dtype, "--checkpoint", dtype)
+        assert scores(halved.out)[0] == pytest.approx(auc, abs=0.002)
