@@ -51,7 +51,8 @@ void judge_ending(const Job& job) {
 // Each push adds 1 to keys of its own, so the table shows what became of it.
 class Counting {
  public:
-  Counting(World& world, JobSetup setup) : world_(world), job_(world, with_script(setup)) {}
+  Counting(World& world, JobSetup setup)
+      : world_(world), job_(world, with_script(std::move(setup))) {}
 
   const Job& run() {
     world_.run_until([this] { return job_.ended(); });

@@ -94,13 +94,14 @@ void Dealer::pull(const Table& table, Keys keys, std::span<float> weights, Op op
 
 void Dealer::pull(const Table& dense, std::span<float> weights) {
   const size_t width = dense.spec.width;
-  deal_dense(Op::kPull, dense, weights, [&](uint32_t server, Request request, auto part) {
-    requests_.send(server, std::move(request), [part, width](uint32_t, Bytes result) {
-      const Floats rows = as_array<float>(result);
-      check_size(rows.size(), divide_up(part.size(), width) * width);
-      std::copy_n(rows.begin(), part.size(), part.begin());
-    });
-  });
+  deal_dense(Op::kPull, dense, weights,
+             [&](uint32_t server, Request request, std::span<float> part) {
+               requests_.send(server, std::move(request), [part, width](uint32_t, Bytes result) {
+                 const Floats rows = as_array<float>(result);
+                 check_size(rows.size(), divide_up(part.size(), width) * width);
+                 std::copy_n(rows.begin(), part.size(), part.begin());
+               });
+             });
 }
 
 void Dealer::push(const Table& table, Keys keys, Floats gradients) {
