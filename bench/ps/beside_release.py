@@ -42,7 +42,7 @@ for old_lines, new_lines in zip(*(zip(*outputs) for outputs in zip(*rounds))):
         continue
     old, new = numbers(old_lines), numbers(new_lines)
     ratios = sorted(ours / theirs for ours, theirs in zip(new, old))
-    medians = "".join(f"{statistics.median(each):10.6g}" for each in (old, new))
+    medians = "".join(f"{statistics.median(each):10.7g}" for each in (old, new))
     spread = f"{statistics.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
     print(f"{figure[1]:28}{medians} {figure[3]:7}{spread}{figure[4]}")
 for line in rounds[-1][1][len(rounds[-1][0]) :]:

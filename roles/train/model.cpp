@@ -52,18 +52,19 @@ std::vector<float> Model::predict(const Batch& batch) {
 void Model::keep_sample(RowReader& rows) { sample_.fill(rows, kSampleRows); }
 
 void Model::scan(const Visit& visit) {
-  const auto finite = [](float value) { return std::isfinite(value); };
   for (const bool is_bias : {true, false}) {
     client_.scan(is_bias ? bias_ : features_, [&](auto keys, auto rows) {
-      if (!std::ranges::all_of(rows, finite)) throw divergence("a weight is not finite");
       visit(is_bias, keys, rows);
       beat();
     });
   }
-  // These come last because in async mode the others train on meanwhile.
+  check();  // Last, because in async mode the others train on meanwhile.
+}
+
+void Model::check() {
   throw_if_condemned();
-  score_sample().check(
-      "a sample of the training rows");  // No training loss has seen the last step.
+  // No training loss has seen the last step.
+  score_sample().check("a sample of the training rows");
 }
 
 void Model::check_sample_scales() { check_scales(sample_, score_sample().loss()); }

@@ -22,6 +22,8 @@ class Model {
   // Visits every stored row. Throws Spoiled, at the latest afterwards, if they must not be saved.
   using Visit = std::function<void(bool is_bias, ps::Client::Keys, ps::Client::Floats)>;
   void scan(const Visit& visit);
+  // Throws Spoiled if training has diverged, in any trainer.
+  void check();
 
   // For the end of training; see check_scales().
   void check_sample_scales();

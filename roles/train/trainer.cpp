@@ -300,7 +300,7 @@ class Trainer {
   }
 
   Scores vet() {
-    if (leads()) model_->scan([](bool, auto, auto) {});
+    if (leads()) model_->check();
     Scores scores = add_other_hosts(score(*model_, inputs_, {}, stop_requested));
     if (stopping_ || stop_requested) return scores;
     scores.check("the scored rows");

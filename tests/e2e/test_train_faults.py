@@ -68,8 +68,8 @@ def test_a_restart_does_not_hide_divergence(stocked, case):
     assert "diverged" in refusal(stocked, *args, flags=RESTART)
 
 
-def test_an_infinite_weight_fails_a_run_that_saves_nothing(stocked):
-    assert "a weight is not finite" in refusal(stocked, *divergent("infinite weight"))
+def test_a_step_that_would_make_a_weight_infinite_fails_a_run_that_saves_nothing(stocked):
+    assert "a step overflowed" in refusal(stocked, *divergent("infinite weight"))
 
 
 def noise(value):
