@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(psrun VERSION 0.2.0 LANGUAGES CXX
+project(psrun VERSION 0.3.0 LANGUAGES CXX
         DESCRIPTION "A launcher for parameter-server training jobs")
 
 option(PSRUN_TESTS "Build the tests" ON)
