@@ -1,9 +1,11 @@
 """ps.open, incremental saves, warm starts, drop and 16-bit rows, from Python."""
 
+import os
 import shutil
+import signal
 
 import pytest
-from harness import ROOT
+from harness import ROOT, pid_of
 from tables import PYTHON, role, start
 
 
@@ -57,11 +59,13 @@ def test_a_warm_start_and_a_drop_outlive_a_server(lab):
         tables[0].drop()
         again = client.table("again", 3)
         pytest.raises(ps.Error, len, tables[0]).match("dropped")
-        os.system("psctl kill pserver.0")
+        print("dropped", flush=True)
         until("go")
         assert (len(again), len(tables[2])) == (0, 1)
     """
     run = start(lab, code, "--restart=process", "--max_restart=1", servers=1)
+    run.wait_for("] dropped")
+    os.kill(pid_of(lab, "pserver.0"), signal.SIGKILL)
     run.wait_for("is back with 1 rows")
     lab.write("go", "")
     run.expect(0)
