@@ -31,10 +31,18 @@ def test_reading_freezing_prefetching_mistakes_and_other_rules(cluster):
     cluster.run(1, *FLAGS, "--worker_num=1", JOBS / "torch_embeddings.py", "alone")
 
 
-@pytest.mark.parametrize(("part", "trainers"), [("alone", 1), ("two_ranks", 2), ("frameworks", 1)])
-def test_an_offloaded_model_learns_what_the_plain_one_does(cluster, part, trainers):
+@pytest.mark.parametrize(
+    ("job", "trainers"),
+    [
+        ("torch_offload.py alone", 1),
+        ("torch_offload_ddp.py", 2),
+        ("torch_offload_frameworks.py", 1),
+    ],
+)
+def test_an_offloaded_model_learns_what_the_plain_one_does(cluster, job, trainers):
+    script, *words = job.split()
     counts = ["--server_num=2", "--worker_num", trainers]
-    cluster.run(1, *FLAGS, *counts, JOBS / "torch_offload.py", part)
+    cluster.run(1, *FLAGS, *counts, JOBS / script, *words)
 
 
 def test_a_trainer_that_restarts_alone_keeps_what_its_offloaded_table_has_learnt(cluster):
