@@ -5,8 +5,10 @@ add_library(psrun_ps STATIC
   saves/chain.cpp saves/fallback.cpp saves/file_steps.cpp saves/format1.cpp saves/loading.cpp saves/manifest.cpp
   saves/offline.cpp saves/posix_disk.cpp saves/row_file.cpp saves/save_folder.cpp
   saves/saved_rows.cpp
-  table/index.cpp table/local_table.cpp table/optimizer.cpp table/packing.cpp table/shard.cpp
-  transport/client.cpp transport/server.cpp transport/site.cpp transport/sockets.cpp)
+  table/batch.cpp table/index.cpp table/local_table.cpp table/optimizer.cpp table/packing.cpp
+  table/shard.cpp
+  transport/client.cpp transport/server.cpp transport/shared_memory.cpp transport/site.cpp
+  transport/sockets.cpp)
 add_library(psrun::ps ALIAS psrun_ps)
 set_target_properties(psrun_ps PROPERTIES EXPORT_NAME ps POSITION_INDEPENDENT_CODE ON)
 target_include_directories(psrun_ps PUBLIC
@@ -18,7 +20,7 @@ target_link_libraries(psrun_ps PUBLIC psrun_sdk PRIVATE $<BUILD_INTERFACE:Boost:
 target_compile_options(psrun_ps PRIVATE -fno-semantic-interposition)
 
 # -O2 does not vectorise these loops, and errno keeps square roots scalar.
-set_source_files_properties(table/optimizer.cpp python/api.cpp PROPERTIES
+set_source_files_properties(table/batch.cpp table/optimizer.cpp PROPERTIES
   COMPILE_OPTIONS "-O3;-funroll-loops;-fno-math-errno;-fno-trapping-math")
 
 add_executable(psrun-server server_main.cpp)

@@ -10,7 +10,7 @@ namespace psrun::ps {
 class ServerCore {
  public:
   // `comes_back` says that psrun would give this server another life.
-  ServerCore(const JobShape& job, uint32_t server, bool comes_back);
+  ServerCore(const JobShape& job, uint32_t server, bool comes_back, size_t threads = 1);
 
   ServerActions step(ServerEvent event);
 
@@ -42,7 +42,7 @@ class ServerCore {
   const Seat seat_;
   ServerActions out_;
   Journal journal_;
-  Store store_{seat_, journal_};
+  Store store_;
   Sessions sessions_{job_.trainer_count, journal_, out_};
   Meetings meetings_{sessions_, store_, journal_};
   SaveRecord saves_{seat_, store_, journal_};

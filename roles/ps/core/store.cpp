@@ -1,7 +1,6 @@
 #include "ps/core/store.hpp"
 
 #include <deque>
-#include <set>
 
 #include "ps/protocol/slot_map.hpp"
 
@@ -151,7 +150,7 @@ Frame Store::pull(const Request& request) {
   if (sizeof(ReplyHeader) + size > kMaxFrameBytes) throw Error("too many keys in one request");
   Frame reply = reply_frame({.sequence = request.header().sequence}, size);
   shard.pull(request.keys(), reply.at<float>(sizeof(ReplyHeader)),
-             request.header().op == Op::kForesee);
+             request.header().op == Op::kForesee, threads_);
   return reply;
 }
 
@@ -168,7 +167,7 @@ Frame Store::scan(const Request& request) {
 
 Magnitude Store::push(const Request& request, bool only_try) {
   LocalTable& target = table(request);
-  Update update(target, request.keys(), values(request, target.declared.spec.width).data());
+  Update update(target, request.keys(), values(request, target.declared.spec.width).data(), threads_);
   if (update.magnitude() == Magnitude::kNotFinite) {
     update.revert();
     throw NotFinite("the push" + overflow_in(target) +
@@ -206,23 +205,19 @@ void Store::check_push(const Request& request) {
 
 void Store::apply_step(const std::vector<Request>& pushes) {
   if (pushes.empty()) return;
-  std::set<size_t> stepping;
+  std::map<size_t, std::vector<const Request*>> stepping;  // By the table's position.
   uint64_t row_updates = 0;
   for (const Request& request : pushes) {
     if (!positions_.contains(request.header().table)) continue;  // It has been dropped since.
-    table(request).sums.add(request.keys(), request.body.at<float>(0));
-    stepping.insert(position_of(request));
+    stepping[position_of(request)].push_back(&request);
     row_updates += request.keys().size();
   }
   std::deque<Update> updates;
   const LocalTable* overflowing = nullptr;
-  for (const size_t position : stepping) {
+  for (const auto& [position, terms] : stepping) {
     LocalTable& each = *tables_[position];
-    std::vector<Key> keys(each.sums.size());
-    std::vector<float> sums(keys.size() * each.declared.spec.width);
-    each.sums.read(0, keys, sums.data());
-    each.sums.clear();
-    const Update& update = updates.emplace_back(each, keys, sums.data(), false);
+    add_up(terms, each.declared.spec.width);
+    const Update& update = updates.emplace_back(each, step_keys_.keys(), step_sums_.data(), threads_, false);
     if (update.magnitude() == Magnitude::kNotFinite) overflowing = &each;
   }
   if (overflowing != nullptr) {
@@ -231,8 +226,22 @@ void Store::apply_step(const std::vector<Request>& pushes) {
                     "this server's part of it was dropped");
   }
   for (Update& update : updates) update.keep();
-  for (const size_t position : stepping) tables_[position]->end_step();
+  for (const auto& [position, terms] : stepping) tables_[position]->end_step();
   count(row_updates);
+}
+
+void Store::add_up(const std::vector<const Request*>& pushes, size_t width) {
+  size_t most = 0;
+  for (const Request* push : pushes) most += push->keys().size();
+  step_keys_.begin(most);
+  step_sums_.clear();
+  std::vector<int64_t> numbers;
+  for (const Request* push : pushes) {
+    numbers.resize(push->keys().size());
+    step_keys_.add(push->keys(), numbers.data());
+    step_sums_.resize(step_keys_.keys().size() * width);
+    add_rows(width, values(*push, width), numbers, nullptr, step_sums_.data());
+  }
 }
 
 void Store::replace(LocalTables loaded) {

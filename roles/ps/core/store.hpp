@@ -4,6 +4,7 @@
 
 #include "ps/core/journal.hpp"
 #include "ps/protocol/messages.hpp"
+#include "ps/table/batch.hpp"
 
 namespace psrun::ps {
 
@@ -16,7 +17,8 @@ struct Tally {
 // A server's tables, and the requests on them. One that throws has changed nothing.
 class Store {
  public:
-  Store(Seat seat, Journal& journal) : seat_(seat), journal_(journal) {}
+  Store(Seat seat, Journal& journal, size_t threads)
+      : seat_(seat), journal_(journal), threads_(threads) {}
 
   // Declares the tables of the last life again, without rows.
   void recall();
@@ -51,6 +53,7 @@ class Store {
   Frame pull(const Request& request);
   Frame scan(const Request& request);
   Magnitude push(const Request& request, bool only_try);
+  void add_up(const std::vector<const Request*>& pushes, size_t width);
   void assign(const Request& request);
   void set_optimizer(const Request& request, const Optimizer& optimizer);
   size_t position_of(const Request& request) const;
@@ -58,9 +61,12 @@ class Store {
 
   Seat seat_;
   Journal& journal_;
+  size_t threads_;
   LocalTables tables_;
   std::unordered_map<uint64_t, size_t> positions_;  // By id.
   std::map<uint64_t, uint64_t> drops_;              // How often, by the hash of the name.
+  DistinctKeys step_keys_;  // What add_up() gives. Both are kept for their capacity.
+  std::vector<float> step_sums_;
   Tally tally_;
   bool updated_ = false;
 };

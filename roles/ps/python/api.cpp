@@ -8,6 +8,7 @@
 
 #include "ps/saves/offline.hpp"
 #include "ps/saves/posix_disk.hpp"
+#include "ps/table/batch.hpp"
 
 namespace psrun::ps {
 namespace {
@@ -234,13 +235,23 @@ int psrun_look_up(OpenSave* save, const char* table, size_t width, size_t count,
 
 void psrun_close_save(OpenSave* save) { delete save; }
 
-// sums[places[i]] += rows[i]. torch's own ways to do this take ten times as long.
-void psrun_add_rows(size_t count, size_t width, const int64_t* places, const float* __restrict rows,
-                    float* __restrict sums) {
-  for (size_t i = 0; i < count; ++i) {
-    float* sum = sums + places[i] * width;
-    for (size_t j = 0; j < width; ++j) sum[j] += rows[i * width + j];
-  }
+// Moves the distinct keys to the front, and gives each key's number among them.
+int psrun_distinct(size_t* count, Key* keys, int64_t* numbers) {
+  return guarded([&] {
+    thread_local DistinctKeys distinct;
+    distinct.begin(*count);
+    distinct.add({keys, *count}, numbers);
+    *count = std::ranges::copy(distinct.keys(), keys).out - keys;
+  });
+}
+
+void psrun_add_rows(size_t bags, size_t width, const float* rows, size_t count,
+                    const int64_t* numbers, const int64_t* ends, float* sums) {
+  add_rows(width, {rows, bags * width}, {numbers, count}, ends, sums);
+}
+
+bool psrun_all_finite(size_t count, const float* values) {
+  return magnitude_of({values, count}) != Magnitude::kNotFinite;
 }
 }
 

@@ -1,10 +1,7 @@
 #include "ps/table/index.hpp"
 
-#include <array>
 #include <string>
 #include <utility>
-
-#include "ps/table/hash.hpp"
 
 namespace psrun::ps {
 namespace {
@@ -15,13 +12,6 @@ constexpr size_t kPrefetchDistance = 16;
 }  // namespace
 
 Index::Index(const Records& records) : records_(records), used_(1) { entries_.grow(size_); }
-
-// The first entry from `at` on that is free or has the hash's tag.
-size_t Index::probe(size_t at, uint64_t hash, uint64_t mask) const {
-  const auto tag_bits = static_cast<Entry>(~mask);
-  while (((entries_[at] ^ hash) & tag_bits) != 0 && entries_[at] != 0) at = after(at);
-  return at;
-}
 
 // The key's entry, or the free one where it belongs.
 size_t Index::locate(Key key) const {
@@ -35,24 +25,6 @@ size_t Index::locate(Key key) const {
 }
 
 uint32_t Index::find(Key key) const { return entries_[locate(key)] & mask_of(mix(key)); }
-
-// Three passes, each using what the one before has prefetched.
-void Index::find(std::span<const Key> keys, uint32_t* numbers) const {
-  std::array<uint64_t, kGroup> hashes;
-  std::array<uint64_t, kGroup> masks;
-  for (size_t i = 0; i < keys.size(); ++i) {
-    hashes[i] = mix(keys[i]);
-    masks[i] = mask_of(hashes[i]);
-    __builtin_prefetch(&entries_[hashes[i] & masks[i]]);
-  }
-  for (size_t i = 0; i < keys.size(); ++i) {
-    numbers[i] = entries_[probe(hashes[i] & masks[i], hashes[i], masks[i])] & masks[i];
-    if (numbers[i] != 0) records_.prefetch(numbers[i]);
-  }
-  for (size_t i = 0; i < keys.size(); ++i) {
-    if (numbers[i] != 0 && records_.key(numbers[i]) != keys[i]) numbers[i] = find(keys[i]);
-  }
-}
 
 void Index::reserve(size_t count) {
   while (count > capacity()) split();

@@ -76,8 +76,7 @@ LocalTable::LocalTable(std::string_view table_name, const Declaration& declarati
       declared(declaration),
       optimizer(set_optimizer),
       rows(share_of(declared.spec, optimizer.value_or(declared.spec.optimizer), seat)),
-      counts(counts_for(rows.spec())),
-      sums({.width = declared.spec.width, .optimizer = kAdder}) {}
+      counts(counts_for(rows.spec())) {}
 
 void set_optimizer(std::unique_ptr<LocalTable>& table, const Optimizer& optimizer, Seat seat) {
   if (optimizer.rule == table->rows.spec().optimizer.rule) {
@@ -101,14 +100,15 @@ void LocalTable::end_step() {
   counts.end_step();
 }
 
-Update::Update(LocalTable& table, Shard::Keys keys, const float* gradients, bool keys_repeat)
+Update::Update(LocalTable& table, Shard::Keys keys, const float* gradients, size_t threads,
+               bool keys_repeat)
     : table_(table),
       of_rows_(table.rows, keys.size()),
       of_counts_(table.counts, table.declared.spec.admit_after == 1 ? 0 : keys.size()) {
   of_rows_.keys_repeat = keys_repeat;
   Shard::Admit admit;
   if (table.declared.spec.admit_after > 1) admit = [this](Key key) { return count(key); };
-  magnitude_ = table.rows.update(keys, gradients, of_rows_, admit);
+  magnitude_ = table.rows.update(keys, gradients, of_rows_, admit, threads);
 }
 
 // Says whether the key has been pushed often enough to get a row.

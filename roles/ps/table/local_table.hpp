@@ -49,7 +49,6 @@ struct LocalTable {
   std::optional<Optimizer> optimizer;  // If one has been set in place of the declared one.
   Shard rows;
   Shard counts;  // How often each key that awaits admission was pushed.
-  Shard sums;    // Of the gradients of a synchronous step.
 };
 
 // A new rule takes a new table, with the same weights and no state.
@@ -61,7 +60,8 @@ using LocalTables = std::vector<std::unique_ptr<LocalTable>>;
 // Applies a push on trial. Nothing else may happen to the table before keep() or revert().
 class Update {
  public:
-  Update(LocalTable& table, Shard::Keys keys, const float* gradients, bool keys_repeat = true);
+  Update(LocalTable& table, Shard::Keys keys, const float* gradients, size_t threads = 1,
+         bool keys_repeat = true);
 
   Magnitude magnitude() const { return magnitude_; }
   void keep();

@@ -9,6 +9,7 @@
 
 #include "ps/table/hash.hpp"
 #include "ps/table/packing.hpp"
+#include "ps/table/vectors.hpp"
 
 namespace psrun::ps {
 namespace {
@@ -113,18 +114,16 @@ inline Magnitude judge(const float* values, size_t count, float large = kLargeVa
 
 template <auto kRule>
 Magnitude apply_to_packed(const TableSpec spec, const Records& records,
-                          std::span<const uint32_t> numbers, const float* gradients, float* backups,
-                          Noise noise) {
+                          std::span<const Target> targets, const Gradients gradients) {
   std::vector<float> row(spec.stored_width());
   Magnitude worst = Magnitude::kOrdinary;
-  for (size_t i = 0; i < numbers.size(); ++i) {
-    if (numbers[i] == 0) continue;
-    float* packed = records.row(numbers[i]);
-    copy_row(packed, packed_width(spec), backups + i * packed_width(spec));
+  for (const auto [number, position] : targets) {
+    float* packed = records.row(number);
+    copy_row(packed, packed_width(spec), gradients.backups + position * packed_width(spec));
     unpack_row(spec, packed, row.data());
-    kRule(spec.optimizer, spec.width, row.data(), gradients + i * spec.width);
+    kRule(spec.optimizer, spec.width, row.data(), gradients.values + size_t{position} * spec.width);
     pack_row(spec, row.data(), packed,
-             mix(mix(records.key(numbers[i])) + noise.first + i * noise.step));
+             mix(mix(records.key(number)) + gradients.noise + position * gradients.noise_step));
     unpack_weights(spec, packed, row.data());
     worst = std::max(
         {worst, judge(row.data(), row.size()), judge(row.data(), spec.width, large_weight(spec))});
@@ -133,32 +132,27 @@ Magnitude apply_to_packed(const TableSpec spec, const Records& records,
 }
 
 template <auto kRule>
-Magnitude apply_each(const TableSpec spec, const Records& records,
-                     std::span<const uint32_t> numbers, const float* gradients, float* backups,
-                     Noise noise) {
+Magnitude apply_each(const TableSpec spec, const Records& records, std::span<const Target> targets,
+                     const Gradients gradients) {
   if (spec.precision != Precision::kFloat32) {
-    return apply_to_packed<kRule>(spec, records, numbers, gradients, backups, noise);
+    return apply_to_packed<kRule>(spec, records, targets, gradients);
   }
-  const size_t stored_width = spec.stored_width();
-  Magnitude worst = Magnitude::kOrdinary;
-  for (const uint32_t number : numbers) {
-    if (number != 0) {
+  return with_widest_vectors([=, &records, stored_width = spec.stored_width()] {
+    Magnitude worst = Magnitude::kOrdinary;
+    for (const auto [number, position] : targets) {
       float* row = records.row(number);
-      copy_row(row, stored_width, backups);
-      kRule(spec.optimizer, spec.width, row, gradients);
+      copy_row(row, stored_width, gradients.backups + position * stored_width);
+      kRule(spec.optimizer, spec.width, row, gradients.values + size_t{position} * spec.width);
       worst = std::max(worst, judge(row, stored_width));
     }
-    gradients += spec.width;
-    backups += stored_width;
-  }
-  return worst;
+    return worst;
+  });
 }
 
 }  // namespace
 
 Magnitude apply_gradients(const TableSpec& spec, const Records& records,
-                          std::span<const uint32_t> numbers, const float* gradients, float* backups,
-                          Noise noise) {
+                          std::span<const Target> targets, const Gradients& gradients) {
   constexpr std::array kByRule{apply_each<sgd>,
                                apply_each<adagrad>,
                                apply_each<ftrl>,
@@ -167,7 +161,7 @@ Magnitude apply_gradients(const TableSpec& spec, const Records& records,
                                apply_each<momentum>,
                                apply_each<uncorrected_adam>};
   const auto apply = kByRule.at(static_cast<size_t>(spec.optimizer.rule));
-  return apply(spec, records, numbers, gradients, backups, noise);
+  return apply(spec, records, targets, gradients);
 }
 
 void first_values(const TableSpec& spec, Key key, float* weights) {
@@ -183,17 +177,8 @@ void first_values(const TableSpec& spec, Key key, float* weights) {
   }
 }
 
-void add_to_rows(size_t width, const Records& records, std::span<const uint32_t> numbers,
-                 const float* __restrict terms) {
-  for (const uint32_t number : numbers) {
-    float* __restrict row = records.row(number);
-    for (size_t i = 0; i < width; ++i) row[i] += terms[i];
-    terms += width;
-  }
-}
-
 Magnitude magnitude_of(std::span<const float> values, float large) {
-  return judge(values.data(), values.size(), large);
+  return with_widest_vectors([=] { return judge(values.data(), values.size(), large); });
 }
 
 }  // namespace psrun::ps

@@ -15,26 +15,29 @@ inline float large_weight(const TableSpec& spec) {
   return spec.precision == Precision::kFloat16 ? 100 : kLargeValue;
 }
 
-// With its key, `first + i * step` decides how the i-th row is rounded to 16 bits.
-struct Noise {
-  uint64_t first = 0;
-  uint64_t step = 0;
-};
-
 // Of the largest of some values.
 enum class Magnitude { kOrdinary, kLarge, kNotFinite };
 
-// Applies `spec.width` gradients to each of the numbered rows in turn, and passes over number 0.
-// Each stored row is first copied to its place in `backups`. Judges the new rows.
+// The arrays of one update, which have a row for each of its keys.
+struct Gradients {
+  const float* values;
+  float* backups;  // Each stored row is copied here before it changes.
+  // With its key, `noise + position * noise_step` decides how a row is rounded to 16 bits.
+  uint64_t noise;
+  uint64_t noise_step;
+};
+
+struct Target {
+  uint32_t number;    // Of the record.
+  uint32_t position;  // In the update.
+};
+
+// Updates each target in turn, and judges the new rows.
 Magnitude apply_gradients(const TableSpec& spec, const Records& records,
-                          std::span<const uint32_t> numbers, const float* gradients, float* backups,
-                          Noise noise);
+                          std::span<const Target> targets, const Gradients& gradients);
 
 // The weights that a key's row starts from.
 void first_values(const TableSpec& spec, Key key, float* weights);
-
-void add_to_rows(size_t width, const Records& records, std::span<const uint32_t> numbers,
-                 const float* terms);
 
 Magnitude magnitude_of(std::span<const float> values, float large = kLargeValue);
 

@@ -45,7 +45,7 @@ class Pages {
 
  private:
   static constexpr size_t kWorthMapping = 256 << 10;
-  static constexpr size_t kWorthHugePages = 16 << 20;
+  static constexpr size_t kWorthHugePages = 4 << 20;
   // The place comes from mmap, because ThreadSanitizer does not see mremap choose one.
   static constexpr int kMoveThere = MREMAP_MAYMOVE | MREMAP_FIXED;
 

@@ -9,10 +9,14 @@
 
 namespace psrun::ps {
 
-// A call to memcpy costs more than the whole of a one-float row.
+// A call to memcpy costs more than the whole of a narrow row.
 inline void copy_row(const float* from, size_t width, float* to) {
+  constexpr size_t kAtOnce = 8;
   if (width == 1) {
     *to = *from;
+  } else if (width >= kAtOnce && width <= 2 * kAtOnce) {
+    std::memcpy(to, from, kAtOnce * sizeof(float));
+    std::memcpy(to + width - kAtOnce, from + width - kAtOnce, kAtOnce * sizeof(float));
   } else {
     std::copy_n(from, width, to);
   }
@@ -57,7 +61,7 @@ class Records {
   [[gnu::always_inline]] void prefetch(uint32_t number) const {
     const size_t ahead = std::min(stride_, 4 * kLineFloats);
     const float* start = (*this)[number];
-    for (size_t at = 0; at < ahead; at += kLineFloats) __builtin_prefetch(start + at);
+    for (size_t at = 0; at + kKeyFloats < ahead; at += kLineFloats) __builtin_prefetch(start + at);
     __builtin_prefetch(start + ahead - 1);
   }
 

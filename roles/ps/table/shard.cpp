@@ -2,19 +2,13 @@
 
 #include <array>
 
-#include "ps/table/hash.hpp"
+#include "ps/table/threads.hpp"
 
 namespace psrun::ps {
 namespace {
 
-template <typename Visit>
-void for_each_group(Shard::Keys keys, Visit visit) {
-  std::array<uint32_t, Index::kGroup> numbers;
-  for (size_t first = 0; first < keys.size(); first += Index::kGroup) {
-    const size_t count = std::min(Index::kGroup, keys.size() - first);
-    visit(keys.subspan(first, count), std::span(numbers).first(count));
-  }
-}
+// So many rows are updated at once, while they are still in the cache.
+constexpr size_t kGroup = 16;
 
 void start_row(const TableSpec& spec, Key key, float* packed) {
   std::fill_n(packed, packed_width(spec), 0.0F);
@@ -39,37 +33,80 @@ size_t Shard::bytes() const {
   return size() * each + index_.bytes();
 }
 
-void Shard::pull(Keys keys, float* weights, bool foresee) const {
-  for_each_group(keys, [&](Keys group, std::span<uint32_t> numbers) {
-    index_.find(group, numbers.data());
-    for (size_t i = 0; i < numbers.size(); ++i) {
-      if (numbers[i] != 0 && spec_.precision == Precision::kFloat32) {
-        copy_row(records_.row(numbers[i]), spec_.width, weights);
-      } else if (numbers[i] != 0) {
-        unpack_weights(spec_, records_.row(numbers[i]), weights);
-      } else if (foresee) {
-        std::vector<float> packed(packed_width(spec_));
-        start_row(spec_, group[i], packed.data());
-        unpack_weights(spec_, packed.data(), weights);
-      } else {
-        std::fill_n(weights, spec_.width, 0.0F);
-      }
-      weights += spec_.width;
-    }
+void Shard::pull(Keys keys, float* weights, bool foresee, size_t threads) const {
+  const size_t parts = parts_for(keys.size(), spec_.width, threads);
+  in_parallel(parts, [&](size_t part) {
+    const size_t first = keys.size() * part / parts;
+    const size_t end = keys.size() * (part + 1) / parts;
+    pull_part(keys.subspan(first, end - first), weights + first * spec_.width, foresee);
   });
 }
 
-Magnitude Shard::update(Keys keys, const float* gradients, Undo& undo, const Admit& admit) {
+void Shard::pull_part(Keys keys, float* weights, bool foresee) const {
+  Index::Search search(index_, keys);
+  for (const Key key : keys) {
+    const uint32_t number = search.next();
+    if (number != 0 && spec_.precision == Precision::kFloat32) {
+      copy_row(records_.row(number), spec_.width, weights);
+    } else if (number != 0) {
+      unpack_weights(spec_, records_.row(number), weights);
+    } else if (foresee) {
+      std::vector<float> packed(packed_width(spec_));
+      start_row(spec_, key, packed.data());
+      unpack_weights(spec_, packed.data(), weights);
+    } else {
+      std::fill_n(weights, spec_.width, 0.0F);
+    }
+    weights += spec_.width;
+  }
+}
+
+// Threads divide the keys by their hashes, so that the updates of one row keep their order. They
+// leave the keys that have no row yet, since only one may add records.
+Magnitude Shard::update(Keys keys, const float* values, Undo& undo, const Admit& admit,
+                        size_t threads) {
+  const size_t done = undo.numbers.size();
+  undo.numbers.resize(done + keys.size());
+  const std::span numbers = std::span(undo.numbers).subspan(done);
+  const Gradients gradients{values, undo.rows.get() + done * packed_width(spec_),
+                            mix(recency_.steps()) + done * undo.keys_repeat, undo.keys_repeat};
+  const size_t parts = parts_for(keys.size(), spec_.width, threads);
+  std::vector worst(parts + 1, Magnitude::kOrdinary);
+  if (parts > 1) {
+    in_parallel(parts, [&](size_t part) {
+      const auto is_mine = [&](size_t i) { return pick(mix(keys[i]) << 32, parts) == part; };
+      worst[part] = update_some(keys, is_mine, gradients, numbers, [](Key) { return 0; });
+    });
+  }
+  const auto is_left = [&](size_t i) { return numbers[i] == 0; };
+  worst.back() =
+      update_some(keys, is_left, gradients, numbers, [&](Key key) { return create(key, admit); });
+  return std::ranges::max(worst);
+}
+
+template <typename Wanted, typename Create>
+Magnitude Shard::update_some(Keys keys, Wanted wanted, const Gradients& gradients,
+                             std::span<uint32_t> numbers, Create create_row) {
+  std::vector<Key> chosen(keys.size());
+  std::vector<uint32_t> positions(keys.size());
+  size_t count = 0;
+  for (uint32_t i = 0; i < keys.size(); ++i) {
+    chosen[count] = keys[i];
+    positions[count] = i;
+    count += wanted(i);
+  }
+  Index::Search search(index_, std::span(chosen).first(count));
   Magnitude worst = Magnitude::kOrdinary;
-  for_each_group(keys, [&](Keys group, std::span<uint32_t> numbers) {
-    find_or_create(group, numbers.data(), admit);
-    const size_t done = undo.numbers.size();
-    float* backups = undo.rows.get() + done * packed_width(spec_);
-    const Noise noise{mix(recency_.steps()) + done * undo.keys_repeat, undo.keys_repeat};
-    worst = std::max(worst, apply_gradients(spec_, records_, numbers, gradients, backups, noise));
-    undo.numbers.insert(undo.numbers.end(), numbers.begin(), numbers.end());
-    gradients += numbers.size() * spec_.width;
-  });
+  for (size_t i = 0; i < count;) {
+    std::array<Target, kGroup> group;
+    size_t size = 0;
+    for (; size < kGroup && i < count; ++i) {
+      const uint32_t found = search.next();
+      const uint32_t number = numbers[positions[i]] = found != 0 ? found : create_row(chosen[i]);
+      if (number != 0) group[size++] = {number, positions[i]};
+    }
+    worst = std::max(worst, apply_gradients(spec_, records_, {group.data(), size}, gradients));
+  }
   return worst;
 }
 
@@ -86,23 +123,15 @@ void Shard::revert(const Undo& undo) {
   while (size() > undo.size_before) erase(records_.key(size()));
 }
 
-void Shard::add(Keys keys, const float* rows) {
-  for_each_group(keys, [&](Keys group, std::span<uint32_t> numbers) {
-    find_or_create(group, numbers.data(), nullptr);
-    add_to_rows(spec_.width, records_, numbers, rows);
-    rows += numbers.size() * spec_.width;
-  });
-}
-
 void Shard::assign(Keys keys, const float* stored_rows) {
-  for_each_group(keys, [&](Keys group, std::span<uint32_t> numbers) {
-    find_or_create(group, numbers.data(), nullptr);
-    for (const uint32_t number : numbers) {
-      pack_row(spec_, stored_rows, records_.row(number));
-      stored_rows += spec_.stored_width();
-      touch(number);
-    }
-  });
+  Index::Search search(index_, keys);
+  for (const Key key : keys) {
+    const uint32_t found = search.next();
+    const uint32_t number = found != 0 ? found : create(key, nullptr);
+    pack_row(spec_, stored_rows, records_.row(number));
+    stored_rows += spec_.stored_width();
+    touch(number);
+  }
   evict();
 }
 
@@ -143,11 +172,6 @@ void Shard::read(size_t first, std::span<Key> keys, float* stored_rows) const {
   }
 }
 
-void Shard::clear() {
-  records_.truncate(0);
-  index_.rebuild();
-}
-
 void Shard::append(const float* record, const TableSpec& its_spec, Stamp stamp) {
   records_.reserve(size() + 1);
   const uint32_t number = records_.add(key_of(record));
@@ -170,15 +194,7 @@ void Shard::finish_appending() {
   evict();
 }
 
-void Shard::find_or_create(Keys keys, uint32_t* numbers, const Admit& admit) {
-  index_.find(keys, numbers);
-  for (size_t i = 0; i < keys.size(); ++i) {
-    if (numbers[i] == 0) numbers[i] = create(keys[i], admit);
-  }
-}
-
 uint32_t Shard::create(Key key, const Admit& admit) {
-  if (const uint32_t earlier_in_group = index_.find(key)) return earlier_in_group;
   if (admit && !admit(key)) return 0;
   records_.reserve(size() + 1);
   index_.reserve(size() + 1);

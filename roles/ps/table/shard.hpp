@@ -48,14 +48,15 @@ class Shard {
   }
 
   // A key without a row gives zeros or, if `foresee`, the weights that its row would start from.
-  void pull(Keys keys, float* weights, bool foresee = false) const;
+  void pull(Keys keys, float* weights, bool foresee = false, size_t threads = 1) const;
 
-  // Judges the new rows. `admit` says whether a key without a row gets one.
-  Magnitude update(Keys keys, const float* gradients, Undo& undo, const Admit& admit = nullptr);
+  // Judges the new rows. `admit` says whether a key without a row gets one. The result does not
+  // depend on the number of threads.
+  Magnitude update(Keys keys, const float* values, Undo& undo, const Admit& admit = nullptr,
+                   size_t threads = 1);
   void keep(const Undo& undo);
   void revert(const Undo& undo);
 
-  void add(Keys keys, const float* rows);
   void assign(Keys keys, const float* stored_rows);
   void erase(Key key);
   void evict();
@@ -66,9 +67,6 @@ class Shard {
   // Copies out the rows from the `first`, as many as `keys` holds.
   void read(size_t first, std::span<Key> keys, float* stored_rows) const;
 
-  // For a shard that does not evict.
-  void clear();
-
   // Loading. After append(), only more of it or finish_appending() may follow.
   // The record is as a shard with `its_spec` packs it. The state of another rule is dropped.
   void begin_appending(uint32_t steps) { recency_.set_steps(steps); }
@@ -76,7 +74,10 @@ class Shard {
   void finish_appending();
 
  private:
-  void find_or_create(Keys keys, uint32_t* numbers, const Admit& admit);
+  void pull_part(Keys keys, float* weights, bool foresee) const;
+  template <typename Wanted, typename Create>
+  Magnitude update_some(Keys keys, Wanted wanted, const Gradients& gradients,
+                        std::span<uint32_t> numbers, Create create_row);
   uint32_t create(Key key, const Admit& admit);
   void touch(uint32_t number);
 

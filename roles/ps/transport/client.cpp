@@ -110,20 +110,30 @@ class SocketDriver : public Driver {
       throw Error("cannot open a socket to " + describe_server(core_.setup(), dial.server) + ": " +
                   error.what());
     }
+    Line& line = *lines_[dial.server];
+    if (!local.empty()) line.shared = SharedMemory::create(random_number());
+    if (line.shared) send_frame(line.socket, line.shared->offer());
   }
 
   void act(const Send& send) {
     const auto& [head, body] = send.request;
-    send_frame(lines_[send.server]->socket, head, body.size() > 0);
-    if (body.size() > 0) send_frame(lines_[send.server]->socket, body);
+    Line& line = *lines_[send.server];
+    if (const auto ticket = line.shared ? line.shared->put(head, body) : std::nullopt) {
+      return send_frame(line.socket, *ticket);
+    }
+    send_frame(line.socket, head, body.size() > 0);
+    if (body.size() > 0) send_frame(line.socket, body);
   }
 
   void act(const Warn& warning) { warn(warning.text); }
 
   bool receive(uint32_t server, bool patient) {
-    auto part = receive_frame(lines_[server]->socket, patient);
-    if (part) step(Received{server, std::move(part->frame)});
-    return part.has_value();
+    Line& line = *lines_[server];
+    const auto part = receive_frame(line.socket, patient);
+    if (!part) return false;
+    const bool is_shared = line.shared && SharedMemory::is_ticket(part->frame);
+    step(Received{server, is_shared ? line.shared->take(part->frame).head : part->frame});
+    return true;
   }
 
   void attend_to_all(Clock::time_point deadline) {

@@ -23,12 +23,15 @@ constexpr auto kReportInterval = 1000ms;
 constexpr auto kDeparturesInterval = 10ms;
 constexpr auto kForever = -1ms;
 
+// psrun sets this to the process's share of the node's cores.
+size_t threads() { return std::max(1, std::atoi(sdk_detail::variable("OMP_NUM_THREADS").c_str())); }
+
 }  // namespace
 
 class Server::Impl {
  public:
   explicit Impl(const Identity& self)
-      : self_(self), site_(self), core_(shape_of(self), self.index, site_.servers_come_back()) {
+      : self_(self), site_(self), core_(shape_of(self), self.index, site_.servers_come_back(), threads()) {
     socket_.set(zmq::sockopt::linger, kLastRepliesMs);
     socket_.set(zmq::sockopt::backlog, 4096);
     // The folder's rights guard this one, so it is bound before the key is asked for.
@@ -78,14 +81,29 @@ class Server::Impl {
 
   // A message of more than two frames is taken for one without any.
   void serve(Route route) {
-    ++requests_;
     Request request;
     for (int count = 0; auto part = receive_frame(socket_, false); ++count) {
       (count == 0 ? request.head : request.body) = std::move(part->frame);
       if (count > 1) request = {};
       if (!part->more) break;
     }
+    if (SharedMemory::is_offer(request.head)) return accept(route, request.head);
+    if (SharedMemory::is_ticket(request.head)) {
+      const auto shared = shared_.find(route);
+      // ZeroMQ has made a connection in place of a broken one. The client will make its own.
+      if (shared == shared_.end()) return;
+      request = shared->second->take(request.head);
+    }
+    ++requests_;
     step(Requested{std::move(route), std::move(request)});
+  }
+
+  // ZeroMQ does not say when a client has gone, so a newcomer clears up after the others.
+  void accept(const Route& route, const Frame& offer) {
+    auto memory = SharedMemory::accept(offer);
+    if (!memory) return;
+    std::erase_if(shared_, [](const auto& each) { return each.second->client_has_closed(); });
+    shared_[route] = std::move(memory);
   }
 
   void step(ServerEvent event) {
@@ -95,8 +113,10 @@ class Server::Impl {
   }
 
   void act(const Reply& reply) {
+    const auto shared = shared_.find(reply.route);
+    const auto ticket = shared != shared_.end() ? shared->second->put(reply.frame) : std::nullopt;
     send_frame(socket_, Frame(reply.route), true);
-    send_frame(socket_, reply.frame);
+    send_frame(socket_, ticket.value_or(reply.frame));
   }
 
   // It need only outlive this process, so it is not synced.
@@ -129,6 +149,7 @@ class Server::Impl {
   std::ofstream journal_;
   zmq::context_t context_;
   zmq::socket_t socket_ = open_socket(context_, zmq::socket_type::router);
+  std::map<Route, std::unique_ptr<SharedMemory>> shared_;
   uint64_t requests_ = 0;
   uint64_t reported_ = 0;
   Clock::time_point next_report_;

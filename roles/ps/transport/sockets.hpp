@@ -4,7 +4,7 @@
 #include <chrono>
 #include <zmq.hpp>
 
-#include "ps/protocol/messages.hpp"
+#include "ps/transport/shared_memory.hpp"
 
 namespace psrun::ps {
 
@@ -41,6 +41,7 @@ class Line {
 
   zmq::socket_t socket;
   zmq::socket_t monitor;
+  std::unique_ptr<SharedMemory> shared;  // May be null.
 };
 
 }  // namespace psrun::ps

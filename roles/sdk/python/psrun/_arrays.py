@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Tuple
 
 import numpy as np
 
-from ._native import StartOver, TakeRows
+from ._native import StartOver, TakeRows, library
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -42,9 +42,31 @@ def as_rows(given: Any, shape: tuple[int, ...], what: str) -> Floats:
         raise ValueError(f"{what} must have the shape {shape}, not {rows.shape}")
     with np.errstate(over="ignore"):
         rows = np.ascontiguousarray(rows, np.float32)
-    if not np.isfinite(rows).all():
+    if not library.psrun_all_finite(rows.size, rows.ctypes.data):
         raise ValueError(f"{what} are not all finite; nothing was changed")
     return rows
+
+
+def distinct(given: Any) -> tuple[Ids, Ids]:
+    """As np.unique with return_inverse, but unsorted, which is ten times as fast."""
+    ids = np.array(given, np.int64, order="C")
+    places, count = np.empty_like(ids), ctypes.c_size_t(ids.size)
+    library.psrun_distinct(count, ids.ctypes.data, places.ctypes.data)
+    return ids.reshape(-1)[: count.value], places
+
+
+def add_rows(count: int, places: Ids, rows: Floats, ends: Ids | None = None) -> Floats:
+    """Adds each row to its place among `count` rows of zeros.
+
+    With `ends`, row i goes to all of places[ends[i - 1] : ends[i]].
+    """
+    places, rows = np.ascontiguousarray(places, np.int64), np.ascontiguousarray(rows, np.float32)
+    sums = np.zeros((count, rows.shape[1]), np.float32)
+    bags = None if ends is None else ends.ctypes.data
+    library.psrun_add_rows(
+        *rows.shape, rows.ctypes.data, places.size, places.ctypes.data, bags, sums.ctypes.data
+    )
+    return sums
 
 
 class Gatherer:

@@ -78,6 +78,7 @@ _ARGUMENTS: dict[str, tuple[Any, ...]] = {
     "load": (c_void_p, c_char_p, c_bool, TakeBytes),
     "read_save": (c_char_p, StartOver, TakeRows, TakeBytes),
     "open_save": (c_char_p, c_void_p, POINTER(c_void_p), TakeBytes, TakeRows, TakeBytes),
+    "distinct": (POINTER(c_size_t), c_void_p, c_void_p),
     "look_up": (c_void_p, c_char_p, c_size_t, c_size_t, c_void_p, c_void_p),
 }
 
@@ -92,7 +93,8 @@ library = ctypes.CDLL(str(_prefix / "libexec/psrun/psrun-client.so"))
 library.psrun_error.restype = c_char_p
 library.psrun_new.restype = c_void_p
 library.psrun_close_save.argtypes = (c_void_p,)
-library.psrun_add_rows.argtypes = (c_size_t, c_size_t, c_void_p, c_void_p, c_void_p)
+library.psrun_add_rows.argtypes = (c_size_t, c_size_t, c_void_p, c_size_t, *[c_void_p] * 3)
+library.psrun_all_finite.argtypes, library.psrun_all_finite.restype = (c_size_t, c_void_p), c_bool
 for _name, _types in _ARGUMENTS.items():
     _function = getattr(library, f"psrun_{_name}")
     _function.argtypes, _function.errcheck = _types, _raise_error

@@ -1,4 +1,4 @@
-"""Fetches the rows of a batch, and brings them into the autograd graph."""
+"""Fetches the rows of a batch."""
 
 from __future__ import annotations
 
@@ -9,10 +9,8 @@ import numpy as np
 import torch
 
 from .. import ps
-from .._arrays import as_ids
+from .._arrays import as_ids, distinct
 from .._native import result
-from ._rows import Rows, add_rows
-from ._steps import backward_pass
 
 if TYPE_CHECKING:
     from .._arrays import Floats
@@ -50,9 +48,13 @@ class Lookup:
                 f"a trace would keep this batch's rows of {table.name!r} for all batches; "
                 "trace a plain model, such as copy.deepcopy of an offloaded one"
             )
-        distinct, self.places = ids.long().unique(return_inverse=True)
-        self.table, self.ids = table, distinct.cpu().numpy()
-        self._started_for = (-1, False)
+        if ids.is_cpu:
+            self.ids, places = distinct(ids.numpy())
+            self.places = torch.from_numpy(places)
+        else:
+            on_device, self.places = ids.long().unique(return_inverse=True)
+            self.ids = on_device.cpu().numpy()
+        self.table, self._started_for = table, (-1, False)
 
     def start(self, first_values: bool) -> None:
         wanted = (self.table.client._version, first_values)
@@ -68,41 +70,3 @@ class Lookup:
         if wanted is None:
             return None
         return next(map(int, np.flatnonzero(self.ids == as_ids([wanted]))), None)
-
-
-class InGraph(torch.autograd.Function):  # type: ignore[misc]
-    """Makes fetched rows depend on the table's parameter, and keeps their gradient for the step."""
-
-    @staticmethod
-    def forward(
-        context: Any,
-        parameter: torch.Tensor,
-        rows: Rows,
-        lookup: Lookup,
-        values: Floats,
-        padding_place: int | None,
-        sparse: bool,
-    ) -> torch.Tensor:
-        context.rows, context.ids, context.padding_place = rows, lookup.ids, padding_place
-        # DDP waits for a gradient of each parameter, in the layout that its module declares.
-        zeros = torch.zeros_like(parameter)
-        context.zeros = zeros.to_sparse(1) if sparse else zeros
-        # A reentrant checkpoint looks rows up within one backward pass, for another inside it.
-        context.nested = torch._C._current_graph_task_id() != -1
-        if context.nested and rows.steps_itself:
-            backward_pass.step_at_end()
-        return torch.from_numpy(values).to(lookup.places.device, zeros.dtype)
-
-    @staticmethod
-    def backward(context: Any, gradient: torch.Tensor) -> tuple[Any, ...]:
-        ids, gradient = context.ids, gradient.detach().cpu().float()
-        if gradient.is_sparse:  # It has a row for each use of an id.
-            gradient = add_rows(len(ids), gradient._indices()[0], gradient._values())
-        if context.padding_place is not None:
-            ids = np.delete(ids, context.padding_place)
-            gradient = torch.from_numpy(np.delete(gradient.numpy(), context.padding_place, 0))
-        if context.rows.steps_itself:
-            backward_pass.add(context.rows, ids, gradient, context.nested)
-        else:
-            context.rows.add_gradient(ids, gradient)
-        return context.zeros.clone(), None, None, None, None, None

@@ -12,7 +12,8 @@ from torch.nn import functional
 
 from .. import ps
 from ._gradient import TableParameter, hidden
-from ._lookup import InGraph, Lookup, never_compiled_without_import
+from ._graph import embed
+from ._lookup import Lookup, never_compiled_without_import
 from ._rows import Rows
 from ._weights import rows_left_out
 
@@ -97,16 +98,13 @@ class _Module(torch.nn.Module):  # type: ignore[misc]
         in_checkpoint = not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
         return bool(self.anchor.requires_grad and (torch.is_grad_enabled() or in_checkpoint))
 
-    def _look_up(self, ids: torch.Tensor) -> dict[str, Any]:
-        """The arguments with which torch's function works on the batch's own rows."""
-        anchor = self.anchor
+    def _look_up(self, function: Any, ids: torch.Tensor, **options: Any) -> torch.Tensor:
         lookup = self._take_prefetched(ids) or Lookup(self.table, ids)
         values = lookup.rows(first_values=self._learns())
         place = lookup.place_of(self.padding_idx)
         if place is not None:
             values[place] = 0
-        fetched = InGraph.apply(anchor, anchor.rows, lookup, values, place, False)
-        return {"input": lookup.places, "weight": fetched, "padding_idx": place}
+        return embed(function, self.anchor, lookup, values, padding_idx=place, **options)
 
     def _take_prefetched(self, ids: torch.Tensor) -> Lookup | None:
         prefetched = self.anchor.rows.prefetched
@@ -156,7 +154,7 @@ class Embedding(_Module):
 
     @never_compiled_without_import
     def forward(self, input: torch.Tensor) -> torch.Tensor:
-        return functional.embedding(**self._look_up(input), sparse=True)
+        return self._look_up(functional.embedding, input)
 
 
 class EmbeddingBag(_Module):
@@ -184,11 +182,11 @@ class EmbeddingBag(_Module):
         offsets: torch.Tensor | None = None,
         per_sample_weights: torch.Tensor | None = None,
     ) -> torch.Tensor:
-        return functional.embedding_bag(
-            **self._look_up(input),
+        return self._look_up(
+            functional.embedding_bag,
+            input,
             offsets=offsets,
             mode=self.mode,
-            sparse=self.mode != "max",  # Several times faster, and max has no such way.
             per_sample_weights=per_sample_weights,
             include_last_offset=self.include_last_offset,
         )

@@ -9,7 +9,8 @@ from torch.nn import functional
 from torch.utils._pytree import tree_leaves
 
 from ._gradient import ABOUT_THE_KIND, TableParameter, as_plain_tensors, name_of, names
-from ._lookup import InGraph, Lookup, never_compiled
+from ._graph import embed
+from ._lookup import Lookup, never_compiled
 from ._weights import OffloadedRows
 
 # What DDP, optimisers and summaries ask of the one element that the parameter really has.
@@ -99,13 +100,12 @@ def _look_up(
     padding_idx: int | None,
     max_norm: float | None,
     norm_type: float,
-    sparse: bool,
     **options: Any,
 ) -> torch.Tensor:
     """Runs torch's own function on the batch's distinct rows."""
     rows = weight.rows
     lookup = Lookup(rows.table, input)
-    if len(lookup.ids) and not 0 <= lookup.ids[0] <= lookup.ids[-1] < rows.count:
+    if len(lookup.ids) and not 0 <= lookup.ids.min() <= lookup.ids.max() < rows.count:
         raise IndexError(f"index out of range: {rows.table.name!r} has {rows.count} rows")
     values = lookup.rows(first_values=True)
     if max_norm is not None:
@@ -116,7 +116,4 @@ def _look_up(
         if (changed := (values != before).any(1)).any():
             rows.table.assign(lookup.ids[changed], values[changed])
     place = lookup.place_of(None if padding_idx is None else padding_idx % rows.count)
-    # The sparse backward pass is several times faster, but lacks these two.
-    faster = options.get("mode") != "max" and not options["scale_grad_by_freq"]
-    fetched = InGraph.apply(weight, rows, lookup, values, place, sparse)
-    return function(lookup.places, fetched, padding_idx=place, sparse=faster, **options)
+    return embed(function, weight, lookup, values, padding_idx=place, **options)

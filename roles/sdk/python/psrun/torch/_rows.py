@@ -11,19 +11,11 @@ import numpy as np
 import torch
 
 from .. import ps
-from .._native import library
+from .._arrays import add_rows, distinct
 from . import _ranks
 
 if TYPE_CHECKING:
     from .._arrays import Floats, Ids
-
-
-def add_rows(count: int, places: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
-    """What index_add_ gives on `count` rows of zeros, several times faster."""
-    places, rows = places.contiguous(), rows.contiguous()
-    sums = np.zeros((count, rows.shape[1]), np.float32)
-    library.psrun_add_rows(*rows.shape, places.data_ptr(), rows.data_ptr(), sums.ctypes.data)
-    return torch.from_numpy(sums)
 
 
 def merge(parts: list[tuple[Ids, torch.Tensor]], width: int) -> tuple[Ids, torch.Tensor]:
@@ -32,9 +24,9 @@ def merge(parts: list[tuple[Ids, torch.Tensor]], width: int) -> tuple[Ids, torch
         return np.empty(0, np.int64), torch.empty(0, width, dtype=torch.float32, device="cpu")
     if len(parts) == 1:
         return parts[0]
-    ids, places = np.unique(np.concatenate([ids for ids, _ in parts]), return_inverse=True)
+    ids, places = distinct(np.concatenate([ids for ids, _ in parts]))
     rows = torch.cat([rows.cpu() for _, rows in parts])
-    return ids, add_rows(len(ids), torch.from_numpy(places), rows)
+    return ids, torch.from_numpy(add_rows(len(ids), places, rows.numpy()))
 
 
 class Rows:
