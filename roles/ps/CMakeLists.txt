@@ -2,9 +2,9 @@ add_library(psrun_ps STATIC
   client/client.cpp client/dealer.cpp client/requests.cpp client/turns.cpp
   core/client_core.cpp core/journal.cpp core/meetings.cpp core/save_record.cpp core/server_core.cpp
   core/sessions.cpp core/store.cpp
-  saves/chain.cpp saves/fallback.cpp saves/file_steps.cpp saves/format1.cpp saves/loading.cpp saves/manifest.cpp
-  saves/offline.cpp saves/posix_disk.cpp saves/row_file.cpp saves/save_folder.cpp
-  saves/saved_rows.cpp
+  saves/chain.cpp saves/fallback.cpp saves/file_steps.cpp saves/format1.cpp saves/hash_order.cpp
+  saves/loading.cpp saves/manifest.cpp saves/offline.cpp saves/posix_disk.cpp saves/row_file.cpp
+  saves/save_folder.cpp saves/saved_rows.cpp
   table/batch.cpp table/index.cpp table/local_table.cpp table/optimizer.cpp table/packing.cpp
   table/shard.cpp
   transport/client.cpp transport/server.cpp transport/shared_memory.cpp transport/site.cpp

@@ -68,6 +68,11 @@ void Client::start_push(const Table& dense, Floats gradients) {
   impl_->dealer.push(dense, gradients);
 }
 
+void Client::bundle() {
+  const std::lock_guard lock(impl_->requests.driver().in_use);
+  impl_->requests.driver().bundles = true;
+}
+
 void Client::start_foreseeing(const Table& table, Keys keys, std::span<float> weights) {
   impl_->dealer.pull(table, keys, weights, Op::kForesee);
 }

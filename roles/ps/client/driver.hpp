@@ -30,6 +30,7 @@ class Driver {
   std::recursive_mutex in_use;
   std::string run_id;
   bool synchronous = false;
+  bool bundles = false;  // Requests stay back until wait(), and then go in one message to a server.
   bool may_rejoin = false;  // The trainer was restarted alone, and has not called load() since.
 
  protected:

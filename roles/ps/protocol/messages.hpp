@@ -6,6 +6,9 @@
 // trainer's newest connection, so requests arrive in order and without gaps.
 //
 // A reply is one frame: a ReplyHeader, and then the result or the error's text.
+//
+// One message may carry several replies, or several requests. Each request but the last then has
+// its second frame, even if that is empty.
 #pragma once
 
 #include "ps/protocol/frame.hpp"
@@ -13,7 +16,7 @@
 
 namespace psrun::ps {
 
-constexpr uint16_t kProtocol = 3;
+constexpr uint16_t kProtocol = 4;
 constexpr size_t kMaxFrameBytes = 16 << 20;
 constexpr size_t kPieceBytes = 2 << 20;   // Larger transfers are cut up and overlap.
 constexpr uint32_t kReader = UINT32_MAX;  // In a Header, in place of a trainer's index.

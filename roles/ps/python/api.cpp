@@ -25,6 +25,14 @@ struct Handle {
   pid_t owner = getpid();
 };
 
+struct Pull {
+  size_t table;
+  size_t count;
+  const Key* keys;
+  float* weights;
+  size_t foresee;
+};
+
 thread_local std::string last_error;
 
 template <typename Call>
@@ -90,19 +98,23 @@ int psrun_table(Handle* handle, const char* name, const TableSpec* spec, size_t*
   });
 }
 
-int psrun_pull(Handle* handle, size_t number, size_t count, const Key* keys, float* weights) {
+// All in one round trip.
+int psrun_pull(Handle* handle, size_t count, const Pull* pulls) {
   return with_client(handle, [&](Client& client) {
-    const Table& table = handle->tables[number];
-    client.pull(table, {keys, count}, {weights, count * table.spec.width});
+    if (count > 1) client.bundle();
+    for (const Pull& pull : std::span(pulls, count)) {
+      const Table& table = handle->tables[pull.table];
+      const Client::Keys keys(pull.keys, pull.count);
+      const std::span weights(pull.weights, pull.count * table.spec.width);
+      pull.foresee != 0 ? client.start_foreseeing(table, keys, weights)
+                        : client.start_pull(table, keys, weights);
+    }
+    client.wait();
   });
 }
 
-int psrun_foresee(Handle* handle, size_t number, size_t count, const Key* keys, float* weights) {
-  return with_client(handle, [&](Client& client) {
-    const Table& table = handle->tables[number];
-    client.start_foreseeing(table, {keys, count}, {weights, count * table.spec.width});
-    client.wait();
-  });
+int psrun_bundle(Handle* handle) {
+  return with_client(handle, [](Client& client) { client.bundle(); });
 }
 
 int psrun_start_set_optimizer(Handle* handle, size_t number, const Optimizer* optimizer) {

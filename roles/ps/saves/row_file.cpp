@@ -1,10 +1,10 @@
 #include "ps/saves/row_file.hpp"
 
 #include <array>
-#include <boost/sort/spreadsort/integer_sort.hpp>
 #include <set>
 
 #include "ps/saves/checksum.hpp"
+#include "ps/saves/hash_order.hpp"
 #include "ps/saves/manifest.hpp"
 
 namespace psrun::ps {
@@ -65,24 +65,6 @@ struct Blocks {
 
 uint64_t seed_of(uint64_t token, uint32_t server) { return mix(token) + server; }
 
-// Record numbers in the low halves, in the order of their keys' hashes.
-std::vector<uint64_t> sorted_by_hash(const Records& records, const Changes* only) {
-  const auto hash_of = [&](uint32_t number) { return mix(records.key(number)); };
-  std::vector<uint64_t> order;
-  order.reserve(only != nullptr ? 0 : records.size());
-  for (size_t number = 1; number <= records.size(); ++number) {
-    if (only != nullptr && !only->has_changed(number)) continue;
-    order.push_back((hash_of(number) >> 32 << 32) | number);
-  }
-  boost::sort::spreadsort::integer_sort(order.begin(), order.end());
-  // The few whose hashes agree in their high halves.
-  for (auto first = order.begin(), end = first; first != order.end(); first = end) {
-    end = std::find_if(first, order.end(), [&](uint64_t each) { return (each ^ *first) >> 32; });
-    if (end - first > 1) std::ranges::sort(first, end, {}, hash_of);
-  }
-  return order;
-}
-
 class RowWriter {
  public:
   RowWriter(File& file, uint64_t seed, uint64_t offset)
@@ -94,7 +76,7 @@ class RowWriter {
   void write(const Records& records, const Changes* only, const Recency* recency,
              SectionHead& head) {
     const Blocks blocks(records.stride(), recency != nullptr);
-    const std::vector<uint64_t> order = sorted_by_hash(records, only);
+    HashOrder order(records, only);
     const auto ranks =
         recency != nullptr ? recency->ranks(records.size()) : std::vector<uint32_t>();
     head.rows = order.size();
@@ -107,8 +89,7 @@ class RowWriter {
         buffer_ += as_text(std::as_bytes(std::span(records[order[i]], records.stride())));
       }
       for (size_t i = first; i < end && recency != nullptr; ++i) {
-        const auto number = static_cast<uint32_t>(order[i]);
-        pack(buffer_, Stamp{recency->age(number), ranks[number]});
+        pack(buffer_, Stamp{recency->age(order[i]), ranks[order[i]]});
       }
       const uint64_t sum = checksum_at(text_bytes(buffer_).subspan(start), seed_, offset_ + start);
       pack(buffer_, sum);

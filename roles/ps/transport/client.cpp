@@ -5,6 +5,7 @@
 
 #include <random>
 #include <thread>
+#include <utility>
 
 #include "ps/client/driver.hpp"
 #include "ps/protocol/slot_map.hpp"
@@ -47,6 +48,7 @@ class SocketDriver : public Driver {
   }
 
   ~SocketDriver() override {
+    bundles = false;
     for (const ClientAction& goodbye : core_.step(Closing{})) {
       const Send& send = std::get<Send>(goodbye);
       lines_[send.server]->socket.set(zmq::sockopt::linger, kGoodbyeMs);
@@ -57,6 +59,9 @@ class SocketDriver : public Driver {
   void step(ClientEvent event) override { carry_out(core_.step(std::move(event))); }
 
   void wait() override {
+    if (std::exchange(bundles, false)) {
+      for (const auto& line : lines_) flush(*line);
+    }
     Clock::time_point ticked_at = Clock::now();
     while (const auto server = core_.awaited()) {
       if (receive(*server, true)) continue;
@@ -112,17 +117,20 @@ class SocketDriver : public Driver {
     }
     Line& line = *lines_[dial.server];
     if (!local.empty()) line.shared = SharedMemory::create(random_number());
-    if (line.shared) send_frame(line.socket, line.shared->offer());
+    if (line.shared) send_message(line.socket, std::array{line.shared->offer()});
   }
 
   void act(const Send& send) {
     const auto& [head, body] = send.request;
     Line& line = *lines_[send.server];
-    if (const auto ticket = line.shared ? line.shared->put(head, body) : std::nullopt) {
-      return send_frame(line.socket, *ticket);
-    }
-    send_frame(line.socket, head, body.size() > 0);
-    if (body.size() > 0) send_frame(line.socket, body);
+    const auto ticket = line.shared ? line.shared->put(head, body) : std::nullopt;
+    line.unsent.insert(line.unsent.end(), {ticket.value_or(head), ticket ? Frame() : body});
+    if (!bundles) flush(line);
+  }
+
+  static void flush(Line& line) {
+    if (!line.unsent.empty() && line.unsent.back().size() == 0) line.unsent.pop_back();
+    send_message(line.socket, std::exchange(line.unsent, {}));
   }
 
   void act(const Warn& warning) { warn(warning.text); }

@@ -4,6 +4,7 @@
 #include <fstream>
 #include <psrun/sdk.hpp>
 #include <sstream>
+#include <utility>
 
 #include "ps/core/server_core.hpp"
 #include "ps/saves/file_steps.hpp"
@@ -60,9 +61,10 @@ class Server::Impl {
     const auto now = Clock::now();
     if (now >= next_departures_) {
       for (const Departure& departure : site_.new_departures("trainer")) step(departure);
+      flush();
       next_departures_ = now + kDeparturesInterval;
     }
-    if (route) serve(Route(as_text(route->frame.bytes())));
+    if (route) serve_message(Route(as_text(route->frame.bytes())));
     if (reported_ == requests_ || now < next_report_) return;
     Health::instance().tables(core_.store().rows(), core_.store().bytes(), requests_);
     Health::instance().disk("");  // psrun may have dropped the last of a burst.
@@ -79,14 +81,21 @@ class Server::Impl {
     }
   }
 
-  // A message of more than two frames is taken for one without any.
-  void serve(Route route) {
-    Request request;
-    for (int count = 0; auto part = receive_frame(socket_, false); ++count) {
-      (count == 0 ? request.head : request.body) = std::move(part->frame);
-      if (count > 1) request = {};
-      if (!part->more) break;
+  // The answers to one message go back as one.
+  void serve_message(const Route& route) {
+    for (bool more = true; more;) {
+      Request request;
+      for (Frame* frame : {&request.head, &request.body}) {
+        auto part = more ? receive_frame(socket_, false) : std::nullopt;
+        more = part && part->more;
+        if (part) *frame = std::move(part->frame);
+      }
+      serve(route, std::move(request));
     }
+    flush();
+  }
+
+  void serve(const Route& route, Request request) {
     if (SharedMemory::is_offer(request.head)) return accept(route, request.head);
     if (SharedMemory::is_ticket(request.head)) {
       const auto shared = shared_.find(route);
@@ -95,8 +104,10 @@ class Server::Impl {
       request = shared->second->take(request.head);
     }
     ++requests_;
-    step(Requested{std::move(route), std::move(request)});
+    step(Requested{route, std::move(request)});
   }
+
+  void flush() { send_message(socket_, std::exchange(unsent_, {})); }
 
   // ZeroMQ does not say when a client has gone, so a newcomer clears up after the others.
   void accept(const Route& route, const Frame& offer) {
@@ -115,8 +126,9 @@ class Server::Impl {
   void act(const Reply& reply) {
     const auto shared = shared_.find(reply.route);
     const auto ticket = shared != shared_.end() ? shared->second->put(reply.frame) : std::nullopt;
-    send_frame(socket_, Frame(reply.route), true);
-    send_frame(socket_, ticket.value_or(reply.frame));
+    if (!unsent_.empty() && as_text(unsent_.front().bytes()) != reply.route) flush();
+    if (unsent_.empty()) unsent_.emplace_back(reply.route);
+    unsent_.push_back(ticket.value_or(reply.frame));
   }
 
   // It need only outlive this process, so it is not synced.
@@ -129,6 +141,7 @@ class Server::Impl {
   }
 
   void act(const DiskWork& work) {
+    flush();
     DiskResult result = perform(disk_, work);
     result.seconds = Clock::now().time_since_epoch() / 1s;
     Health::instance().disk("");
@@ -150,6 +163,7 @@ class Server::Impl {
   zmq::context_t context_;
   zmq::socket_t socket_ = open_socket(context_, zmq::socket_type::router);
   std::map<Route, std::unique_ptr<SharedMemory>> shared_;
+  std::vector<Frame> unsent_;  // A route, and replies for it.
   uint64_t requests_ = 0;
   uint64_t reported_ = 0;
   Clock::time_point next_report_;

@@ -69,11 +69,13 @@ void require_key(zmq::socket_t& socket, const std::string& key) {
   socket.set(zmq::sockopt::curve_serverkey, shared.data());
 }
 
-void send_frame(zmq::socket_t& socket, const Frame& frame, bool more) {
-  zmq::message_t message = message_of(frame);
-  const int flags = ZMQ_DONTWAIT | (more ? ZMQ_SNDMORE : 0);
-  while (zmq_msg_send(message.handle(), socket.handle(), flags) < 0 && errno != EAGAIN) {
-    if (errno != EINTR) throw zmq::error_t();
+void send_message(zmq::socket_t& socket, std::span<const Frame> frames) {
+  for (const Frame& frame : frames) {
+    zmq::message_t part = message_of(frame);
+    const int flags = ZMQ_DONTWAIT | (&frame != &frames.back() ? ZMQ_SNDMORE : 0);
+    while (zmq_msg_send(part.handle(), socket.handle(), flags) < 0 && errno != EAGAIN) {
+      if (errno != EINTR) throw zmq::error_t();
+    }
   }
 }
 

@@ -17,7 +17,7 @@ zmq::socket_t open_socket(zmq::context_t& context, zmq::socket_type type);
 void require_key(zmq::socket_t& socket, const std::string& key);
 
 // Never blocks. What cannot be sent is dropped, and the client finds its connection closed.
-void send_frame(zmq::socket_t& socket, const Frame& frame, bool more = false);
+void send_message(zmq::socket_t& socket, std::span<const Frame> frames);
 
 struct Part {
   Frame frame;
@@ -42,6 +42,7 @@ class Line {
   zmq::socket_t socket;
   zmq::socket_t monitor;
   std::unique_ptr<SharedMemory> shared;  // May be null.
+  std::vector<Frame> unsent;
 };
 
 }  // namespace psrun::ps

@@ -49,6 +49,10 @@ class TableSpec(ctypes.Structure):
     ]
 
 
+class Pull(ctypes.Structure):
+    _fields_ = [(name, c_size_t) for name in ("table", "count", "ids", "rows", "first_values")]
+
+
 StartOver = ctypes.CFUNCTYPE(None)
 TakeBytes = ctypes.CFUNCTYPE(None, c_void_p, c_size_t)
 TakeRows = ctypes.CFUNCTYPE(
@@ -60,10 +64,10 @@ _ARGUMENTS: dict[str, tuple[Any, ...]] = {
     "open": (c_void_p, c_bool, c_bool, c_double),
     "finish": (c_void_p,),
     "table": (c_void_p, c_char_p, POINTER(TableSpec), POINTER(c_size_t)),
-    "pull": _ROWS,
+    "pull": (c_void_p, c_size_t, POINTER(Pull)),
+    "bundle": (c_void_p,),
     "start_push": _ROWS,
     "wait": (c_void_p,),
-    "foresee": _ROWS,
     "start_set_optimizer": (c_void_p, c_size_t, POINTER(OptimizerSpec)),
     "end_step": (c_void_p,),
     "set_mode": (c_void_p, c_bool),

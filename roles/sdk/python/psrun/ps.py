@@ -21,6 +21,7 @@ from ._native import (
     Error,
     OptimizerSpec,
     PeerLost,
+    Pull,
     TableSpec,
     TrainerLost,
     appender,
@@ -192,6 +193,20 @@ class Client:
         self._call(library.psrun_set_mode, mode == "sync")
         self.mode = mode
 
+    def _start_pulls(self, pulls: list[tuple[Table, Ids, bool]]) -> Future[list[Floats]]:
+        """All in one round trip. The flag asks for first values where there is no row."""
+        rows = [np.empty((len(ids), table.width), np.float32) for table, ids, _ in pulls]
+
+        def pull() -> list[Floats]:
+            orders = (Pull * len(pulls))()
+            for i, (table, ids, first_values) in enumerate(pulls):
+                number = table._declared()[1].value
+                orders[i] = number, len(ids), ids.ctypes.data, rows[i].ctypes.data, first_values
+            library.psrun_pull(self._handle, len(pulls), orders)
+            return rows
+
+        return self._submit(pull)
+
     def _push(
         self,
         pushes: list[tuple[Table, Ids, Floats]],
@@ -201,12 +216,15 @@ class Client:
         """All in one round trip."""
 
         def push() -> None:
+            if len(pushes) > 1:
+                library.psrun_bundle(self._handle)
             try:
                 for table, optimizer in optimizers:
                     spec = OptimizerSpec(**asdict(optimizer))
                     library.psrun_start_set_optimizer(*table._declared(), spec)
                 for table, ids, gradients in pushes:
-                    table._on_rows(library.psrun_start_push, ids, gradients)
+                    addresses = ids.ctypes.data, gradients.ctypes.data
+                    library.psrun_start_push(*table._declared(), len(ids), *addresses)
             except Error as error:
                 if end_step:  # The other trainers wait for this step, and must not take it either.
                     library.psrun_veto(self._handle, str(error).encode())
@@ -228,7 +246,7 @@ class Table:
 
     def pull(self, ids: ArrayLike) -> Floats:
         """A row reads as zeros until it has been pushed and admitted."""
-        return result(self._start_pull(as_ids(ids)))
+        return self._pull(as_ids(ids))
 
     def push(self, ids: ArrayLike, gradients: ArrayLike) -> None:
         """In sync mode it takes effect at the next barrier, added to the other trainers'."""
@@ -285,14 +303,8 @@ class Table:
         keys = as_ids(ids)
         return keys, as_rows(rows, (len(keys), self.width), f"the {what} for {self.name!r}")
 
-    def _start_pull(self, ids: Ids, first_values: bool = False) -> Future[Floats]:
-        rows = np.empty((len(ids), self.width), np.float32)
-        pull = library.psrun_foresee if first_values else library.psrun_pull
-        return self.client._submit(lambda: self._on_rows(pull, ids, rows))
-
-    def _on_rows(self, function: Callable[..., None], ids: Ids, rows: Floats) -> Floats:
-        function(*self._declared(), len(ids), ids.ctypes.data, rows.ctypes.data)
-        return rows
+    def _pull(self, ids: Ids, first_values: bool = False) -> Floats:
+        return result(self.client._start_pulls([(self, ids, first_values)]))[0]
 
     def _declared(self) -> tuple[object, ctypes.c_size_t]:
         """How C names this table. After a fork the client is new, and must be told of it."""

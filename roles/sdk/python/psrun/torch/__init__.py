@@ -1,11 +1,12 @@
 """torch's Embedding and EmbeddingBag, with their tables on the job's parameter servers."""
 
+from ._fetch import fetch
 from ._named import Embedding, EmbeddingBag
 from ._offload import offload
 from ._optimizers import watch_optimizers
 from ._ranks import joinable
 from ._weights import without_rows
 
-__all__ = ["Embedding", "EmbeddingBag", "joinable", "offload", "without_rows"]
+__all__ = ["Embedding", "EmbeddingBag", "fetch", "joinable", "offload", "without_rows"]
 
 watch_optimizers()

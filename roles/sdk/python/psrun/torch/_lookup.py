@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+from collections import deque
+from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, Callable, TypeVar, cast
 
 import numpy as np
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_MOST_PREFETCHED = 4
 _ID_TYPES = (torch.int32, torch.int64, getattr(torch, "uint64", None))
 
 
@@ -39,6 +42,9 @@ def never_compiled_without_import(function: F) -> F:
 class Lookup:
     """A batch's distinct ids, and their rows on the way."""
 
+    _pulls: Future[list[Floats]]
+    _position: int
+
     def __init__(self, table: ps.Table, ids: torch.Tensor) -> None:
         if not torch.is_tensor(ids) or ids.dtype not in _ID_TYPES:
             kind = getattr(ids, "dtype", type(ids))
@@ -56,17 +62,46 @@ class Lookup:
             self.ids = on_device.cpu().numpy()
         self.table, self._started_for = table, (-1, False)
 
-    def start(self, first_values: bool) -> None:
-        wanted = (self.table.client._version, first_values)
-        if self._started_for != wanted:
-            self._started_for = wanted
-            self._rows = self.table._start_pull(self.ids, first_values=first_values)
-
     def rows(self, first_values: bool) -> Floats:
-        self.start(first_values)
-        return result(self._rows)
+        start({self: first_values})
+        return result(self._pulls)[self._position]
 
     def place_of(self, wanted: int | None) -> int | None:
         if wanted is None:
             return None
         return next(map(int, np.flatnonzero(self.ids == as_ids([wanted]))), None)
+
+
+def start(lookups: dict[Lookup, bool]) -> None:
+    """Asks in one round trip for all rows that are not on the way, with first values or without."""
+    due = {
+        lookup: (lookup.table.client._version, first_values)
+        for lookup, first_values in lookups.items()
+        if lookup._started_for != (lookup.table.client._version, first_values)
+    }
+    if due:
+        client = next(iter(due)).table.client
+        pulls = client._start_pulls([(each.table, each.ids, lookups[each]) for each in due])
+        for position, (lookup, wanted) in enumerate(due.items()):
+            lookup._started_for, lookup._pulls, lookup._position = wanted, pulls, position
+
+
+class Prefetched:
+    """One table's lookups for calls that are yet to come."""
+
+    def __init__(self, table: ps.Table) -> None:
+        self._table = table
+        self.lookups: deque[tuple[torch.Tensor, Lookup]] = deque(maxlen=_MOST_PREFETCHED)
+
+    def add(self, ids: torch.Tensor) -> Lookup:
+        lookup = Lookup(self._table, ids)
+        self.lookups.append((ids.clone(), lookup))
+        return lookup
+
+    def take(self, ids: torch.Tensor) -> Lookup:
+        """Gives a new one if none is for these ids."""
+        for i, (earlier, lookup) in enumerate(self.lookups):
+            if earlier.device == ids.device and torch.equal(earlier, ids):
+                del self.lookups[i]
+                return lookup
+        return Lookup(self._table, ids)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import uuid
 import zlib
-from collections import deque
 from typing import Any
 
 import torch
@@ -13,11 +12,10 @@ from torch.nn import functional
 from .. import ps
 from ._gradient import TableParameter, hidden
 from ._graph import embed
-from ._lookup import Lookup, never_compiled_without_import
+from ._lookup import never_compiled_without_import, start
 from ._rows import Rows
 from ._weights import rows_left_out
 
-_MOST_PREFETCHED = 4
 _INIT_RANGE = 0.05
 
 names_in_use: set[str] = set()
@@ -26,7 +24,6 @@ names_in_use: set[str] = set()
 class _NamedRows(Rows):
     def __init__(self, table: ps.Table) -> None:
         super().__init__(table)
-        self.prefetched: deque[tuple[torch.Tensor, Lookup]] = deque(maxlen=_MOST_PREFETCHED)
         self._origin, self._steps = uuid.uuid4().hex, 0
         self._loads = table.client._loads
 
@@ -42,8 +39,6 @@ class _NamedRows(Rows):
     def stepped(self) -> None:
         self._steps += 1
         self._loads = self.table.client._loads
-        for _, lookup in self.prefetched:
-            lookup.start(first_values=True)
 
     def loaded_since_step(self) -> bool:
         return self._loads != self.table.client._loads
@@ -84,11 +79,10 @@ class _Module(torch.nn.Module):  # type: ignore[misc]
     @never_compiled_without_import
     def prefetch(self, ids: torch.Tensor) -> None:
         """Starts on the rows of a later call with these ids."""
-        lookup = Lookup(self.table, ids)
-        self.anchor.rows.prefetched.append((ids.clone(), lookup))
+        lookup = self.anchor.rows.prefetched.add(ids)
         # In sync mode the rows must show this step's update, so they are fetched right after it.
         if self.table.client.mode == "async" or not self._learns():
-            lookup.start(first_values=self._learns())
+            start({lookup: self._learns()})
 
     def extra_repr(self) -> str:
         return f"{self.table.name!r}, {self.embedding_dim}"
@@ -99,20 +93,12 @@ class _Module(torch.nn.Module):  # type: ignore[misc]
         return bool(self.anchor.requires_grad and (torch.is_grad_enabled() or in_checkpoint))
 
     def _look_up(self, function: Any, ids: torch.Tensor, **options: Any) -> torch.Tensor:
-        lookup = self._take_prefetched(ids) or Lookup(self.table, ids)
+        lookup = self.anchor.rows.prefetched.take(ids)
         values = lookup.rows(first_values=self._learns())
         place = lookup.place_of(self.padding_idx)
         if place is not None:
             values[place] = 0
         return embed(function, self.anchor, lookup, values, padding_idx=place, **options)
-
-    def _take_prefetched(self, ids: torch.Tensor) -> Lookup | None:
-        prefetched = self.anchor.rows.prefetched
-        for i, (earlier, lookup) in enumerate(prefetched):
-            if earlier.device == ids.device and torch.equal(earlier, ids):
-                del prefetched[i]
-                return lookup
-        return None
 
     def _save_to_state_dict(self, state: Any, prefix: str, keep_vars: bool) -> None:
         with hidden(self, "anchor"):

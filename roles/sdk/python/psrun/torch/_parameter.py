@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_leaves
 
 from ._gradient import ABOUT_THE_KIND, TableParameter, as_plain_tensors, name_of, names
 from ._graph import embed
-from ._lookup import Lookup, never_compiled
+from ._lookup import never_compiled
 from ._weights import OffloadedRows
 
 # What DDP, optimisers and summaries ask of the one element that the parameter really has.
@@ -104,7 +104,7 @@ def _look_up(
 ) -> torch.Tensor:
     """Runs torch's own function on the batch's distinct rows."""
     rows = weight.rows
-    lookup = Lookup(rows.table, input)
+    lookup = rows.prefetched.take(input)
     if len(lookup.ids) and not 0 <= lookup.ids.min() <= lookup.ids.max() < rows.count:
         raise IndexError(f"index out of range: {rows.table.name!r} has {rows.count} rows")
     values = lookup.rows(first_values=True)

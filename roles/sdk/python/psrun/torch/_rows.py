@@ -13,6 +13,7 @@ import torch
 from .. import ps
 from .._arrays import add_rows, distinct
 from . import _ranks
+from ._lookup import Prefetched
 
 if TYPE_CHECKING:
     from .._arrays import Floats, Ids
@@ -35,7 +36,7 @@ class Rows:
     _all_averaged = False
 
     def __init__(self, table: ps.Table) -> None:
-        self.table = table
+        self.table, self.prefetched = table, Prefetched(table)
         self.holders: weakref.WeakSet[torch.optim.Optimizer] = weakref.WeakSet()
         self.in_step = False  # An optimiser is at work, and must see no gradient.
         self._key = (table.name, next(Rows._uses_of_name[table.name]))  # The same on all ranks.

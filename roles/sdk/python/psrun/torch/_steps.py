@@ -13,6 +13,7 @@ from .. import ps
 from .._arrays import as_rows
 from .._native import library
 from . import _ranks
+from ._lookup import start
 from ._rows import Rows, merge
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ def push(
     client._push(pushes, end_step=sync, optimizers=rules)
     for rows in factors:
         rows.stepped()
+    start({lookup: True for rows in factors for _, lookup in rows.prefetched.lookups})
 
 
 def _by_table(factors: dict[Rows, float], divisor: int) -> list[tuple[ps.Table, Ids, Floats]]:

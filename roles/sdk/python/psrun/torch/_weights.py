@@ -12,7 +12,6 @@ import numpy as np
 import torch
 
 from .. import ps
-from .._native import result
 from ._rows import Rows
 
 if TYPE_CHECKING:
@@ -49,13 +48,14 @@ class OffloadedRows(Rows):
         self.rule_version = -1  # The client's, when the servers were known to have that rule.
 
     def stepped(self) -> None:
+        self.prefetched.lookups.clear()
         self.is_unwritten = False
         self.rule_version = self.table.client._version
 
     def read_weights(self) -> torch.Tensor:
         weights = self._zeros(self.table.width)
         for ids in self._runs():
-            weights[ids] = result(self.table._start_pull(ids, first_values=True))
+            weights[ids] = self.table._pull(ids, first_values=True)
         return torch.from_numpy(weights)
 
     def read_state(self, tensors: int) -> list[torch.Tensor]:
