@@ -9,6 +9,7 @@ import os
 import re
 import statistics
 import subprocess
+from itertools import zip_longest
 
 FIGURE = re.compile(r"(.*?\S)\s{2,}([\d.]+) (\S+)(.*)")
 
@@ -23,27 +24,36 @@ def numbers(lines: tuple[str, ...]) -> list[float]:
     return [float(found[2]) for found in map(FIGURE.match, lines) if found]
 
 
+def spread(ratios: list[float]) -> str:
+    if not ratios:
+        return ""
+    return f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+
+
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--release", required=True, help="its build folder")
 parser.add_argument("--build", required=True)
-parser.add_argument("--rounds", type=int, default=5)
+parser.add_argument("--rounds", type=int, default=4)
 parser.add_argument("command", nargs=argparse.REMAINDER)
 flags = parser.parse_args()
 
-rounds = [
-    [run(flags.command, build) for build in (flags.release, flags.build)]
-    for _ in range(flags.rounds)
-]
+old_rounds: list[list[str]] = []
+new_rounds: list[list[str]] = []
+turns = [(flags.release, old_rounds), (flags.build, new_rounds)]
+for _ in range(flags.rounds):
+    for build, outputs in turns:
+        outputs.append(run(flags.command, build))
+    turns.reverse()  # Whoever comes second finds memory that has just been in use.
+
 print(f"{'':28}{'release':>10}{'now':>10}{'':8}now/release (range)")
-for old_lines, new_lines in zip(*(zip(*outputs) for outputs in zip(*rounds))):
+for old_lines, new_lines in zip_longest(zip(*old_rounds), zip(*new_rounds), fillvalue=()):
     figure = FIGURE.match(new_lines[-1])
     if not figure:
         print(new_lines[-1])
         continue
     old, new = numbers(old_lines), numbers(new_lines)
-    ratios = sorted(ours / theirs for ours, theirs in zip(new, old))
-    medians = "".join(f"{statistics.median(each):10.7g}" for each in (old, new))
-    spread = f"{statistics.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
-    print(f"{figure[1]:28}{medians} {figure[3]:7}{spread}{figure[4]}")
-for line in rounds[-1][1][len(rounds[-1][0]) :]:
-    print(f"{line}   (new, in the last round)")
+    medians = "".join(
+        f"{statistics.median(each):10.7g}" if each else " " * 10 for each in (old, new)
+    )
+    ratios = [ours / theirs for ours, theirs in zip(new, old)]
+    print(f"{figure[1]:28}{medians} {figure[3]:7}{spread(ratios)}{figure[4]}")

@@ -1,5 +1,5 @@
 // A large table: the longest wait and the memory while it grows, and its save and load beside a
-// plain copy of the saved files. // A tenth of the rows comes first, to show how they grow.
+// plain copy of the saved files. A tenth of the rows comes first, to show how they grow.
 //
 //   large_table NEW_FOLDER [ROWS]
 #include <fcntl.h>
@@ -50,15 +50,6 @@ void grow(size_t rows, const ps::TableSpec& spec) {
   job.sum_of([&](ps::Client& client, int) { return fill(job, client, spec, rows), 0; });
 }
 
-void fill_and_save(const fs::path& folder, size_t rows) {
-  Job job(2, 1);
-  job.sum_of([&](ps::Client& client, int) {
-    fill(job, client, kSpec, rows);
-    std::printf("  save from 2 servers      %6.2f s\n", seconds_of([&] { client.save(folder); }));
-    return 0;
-  });
-}
-
 void load(const fs::path& folder, size_t rows, int servers) {
   Job(servers, 1).sum_of([&](ps::Client& client, int) {
     const ps::Table table = client.table("rows", kSpec);
@@ -70,7 +61,7 @@ void load(const fs::path& folder, size_t rows, int servers) {
 }
 
 // A process for each file, and onto the disk, as a save does it.
-void copy(const fs::path& folder) {
+void copy(const fs::path& folder, const char* when) {
   std::vector<fs::path> files;
   for (const fs::path& file : fs::recursive_directory_iterator(folder)) {
     if (file.extension() == ".rows") files.push_back(file);
@@ -81,7 +72,19 @@ void copy(const fs::path& folder) {
     return fsync(open(target.c_str(), O_RDONLY));
   };
   const double seconds = seconds_of([&] { Crew().sum_of(files.size(), copy_one); });
-  std::printf("  copy of the files        %6.2f s\n", seconds);
+  std::printf("  copy, %-18s %6.2f s\n", when, seconds);
+  for (const fs::path& file : files) fs::remove(file.string() + ".copy");
+}
+
+// The page cache grows for both, which in a virtual machine costs more than using freed pages.
+void fill_save_and_copy(const fs::path& folder, size_t rows) {
+  Job job(2, 1);
+  job.sum_of([&](ps::Client& client, int) {
+    fill(job, client, kSpec, rows);
+    std::printf("  save from 2 servers      %6.2f s\n", seconds_of([&] { client.save(folder); }));
+    return 0;
+  });
+  copy(folder, "right after it");
 }
 
 }  // namespace
@@ -102,9 +105,9 @@ int main(int argc, char** argv) {
     std::printf("%zu rows on one server, in a table that evicts\n", rows);
     grow(rows, {.width = kSpec.width, .optimizer = kSpec.optimizer, .max_rows = rows});
     std::printf("%zu rows on two servers\n", rows);
-    fill_and_save(folder, rows);
+    fill_save_and_copy(folder, rows);
     for (const int servers : {2, 3}) load(folder, rows, servers);
-    copy(folder);
+    copy(folder, "after the loads");
     fs::remove_all(folder);
   }
 }

@@ -1,6 +1,6 @@
 // The parameter server beside raw libzmq. docs/training-performance.md has the method and results.
 //
-//   ps_bench [dense|wide|narrow|latency]...
+//   ps_bench [dense|wide|narrow|latency|cores]...
 #include <algorithm>
 #include <numeric>
 #include <zmq.hpp>
@@ -82,7 +82,7 @@ double median(std::vector<double> values) {
 
 // Each run measures both, one after the other, so that both meet the same load.
 void compare(const char* work, const char* unit, const std::function<double()>& ours,
-             const std::function<double()>& raw) {
+             const std::function<double()>& raw, const char* raw_name = "libzmq") {
   std::vector<double> our_runs;
   std::vector<double> raw_runs;
   std::vector<double> ratios;
@@ -91,9 +91,9 @@ void compare(const char* work, const char* unit, const std::function<double()>& 
     our_runs.push_back(ours());
     ratios.push_back(our_runs.back() / raw_runs.back());
   }
-  std::printf("%-26s  %7.1f %s   libzmq %7.1f %s   ratio %.3f (%.3f to %.3f)\n", work,
-              median(our_runs), unit, median(raw_runs), unit, median(ratios),
-              std::ranges::min(ratios), std::ranges::max(ratios));
+  std::printf("%-26s  %7.1f %s   %s %7.1f %s   ratio %.3f (%.3f to %.3f)\n", work, median(our_runs),
+              unit, raw_name, median(raw_runs), unit, median(ratios), std::ranges::min(ratios),
+              std::ranges::max(ratios));
 }
 
 // A step is a blocking push and a blocking pull; the values of both count.
@@ -117,20 +117,21 @@ void dense() {
   compare_throughput("dense, 1M floats", kDenseFloats, [&] { return job.sum_of(work); });
 }
 
-void sparse(const char* name, uint32_t width) {
-  Job job(2, 2);
-  std::vector<ps::Key> keys(kStepKeys);
+// Fills the job's table, and returns what gives its steps a second.
+std::function<double()> sparse_steps(Job& job, uint32_t width) {
   const std::vector<float> gradients(kStepKeys * width, 1);
-  const auto fill = [&](ps::Client& client, int worker) {
+  job.sum_of([&](ps::Client& client, int worker) {
     const ps::Table table = client.table("rows", {width, kSgd});
-    for (size_t first = worker * kStepKeys; first < kTableKeys; first += 2 * kStepKeys) {
+    std::vector<ps::Key> keys(kStepKeys);
+    for (size_t first = 0; worker == 0 && first < kTableKeys; first += kStepKeys) {
       std::iota(keys.begin(), keys.end(), first);
       client.push(table, keys, gradients);
     }
     return 0.0;
-  };
-  const auto work = [&](ps::Client& client, int) {
+  });
+  const auto work = [=](ps::Client& client, int) {
     const ps::Table table = client.table("rows", {width, kSgd});
+    std::vector<ps::Key> keys(kStepKeys);
     std::vector<float> weights(gradients.size());
     uint64_t stream = getpid();
     return rate_of([&] {
@@ -139,8 +140,25 @@ void sparse(const char* name, uint32_t width) {
       client.pull(table, keys, weights);
     });
   };
-  job.sum_of(fill);
-  compare_throughput(name, gradients.size(), [&] { return job.sum_of(work); });
+  return [&job, work] { return job.sum_of(work); };
+}
+
+void sparse(const char* name, uint32_t width) {
+  Job job(2, 2);
+  compare_throughput(name, kStepKeys * width, sparse_steps(job, width));
+}
+
+// One worker, which leaves both cores to the one server while it waits.
+void cores() {
+  const auto steps_with = [](const char* threads) {
+    setenv("OMP_NUM_THREADS", threads, 1);
+    Job job(1, 1);
+    unsetenv("OMP_NUM_THREADS");
+    return sparse_steps(job, 16)();
+  };
+  compare(
+      "a server with 2 threads", "steps/s", [&] { return steps_with("2"); },
+      [&] { return steps_with("1"); }, "with 1");
 }
 
 void latency() {
@@ -169,4 +187,5 @@ int main(int argc, char** argv) {
   if (wanted("wide")) sparse("10k keys of 10M, 16 floats", 16);
   if (wanted("narrow")) sparse("10k keys of 10M, 1 float", 1);
   if (wanted("latency")) latency();
+  if (wanted("cores")) cores();
 }

@@ -6,7 +6,7 @@ add_library(psrun_ps STATIC
   saves/loading.cpp saves/manifest.cpp saves/offline.cpp saves/posix_disk.cpp saves/row_file.cpp
   saves/save_folder.cpp saves/saved_rows.cpp
   table/batch.cpp table/index.cpp table/local_table.cpp table/optimizer.cpp table/packing.cpp
-  table/shard.cpp
+  table/shard.cpp table/threads.cpp
   transport/client.cpp transport/server.cpp transport/shared_memory.cpp transport/site.cpp
   transport/sockets.cpp)
 add_library(psrun::ps ALIAS psrun_ps)

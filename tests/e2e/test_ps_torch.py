@@ -1,9 +1,11 @@
 """psrun.torch with real PyTorch, and the DLRM example."""
 
+import math
 import os
 import re
 import shutil
 import signal
+import subprocess
 
 import pytest
 from dlrm_data import scores, write_clicks
@@ -71,6 +73,19 @@ def test_dlrm_resumes_from_a_released_checkpoint(lab, cluster):
     assert scores(scored.out) == pytest.approx(recorded, abs=2e-4)
     (trained,) = cluster.run(1, *FLAGS, DLRM, "--train=train", "--test=test", "--epochs=2")
     assert "saved step 100" in trained.out and scores(trained.out)[0] > 0.99
+
+
+def test_dlrm_scores_new_rows_from_its_save_without_a_job(lab, cluster):
+    write_clicks(lab)
+    flags = ["--train=train", "--test=test", "--epochs=2", "--save_every=7"]
+    _, loss = scores(cluster.run(1, *FLAGS, DLRM, *flags)[0].out)
+    labels, rows = zip(*(row.split("\t", 1) for row in (lab.dir / "test/part.tsv").open()))
+    (lab.dir / "new.tsv").write_text("".join(rows))
+    environment = {**lab.env, "PYTHONPATH": f"{BUILD}/python"}
+    command = ["python3", DLRM, "--test=new.tsv"]
+    chances = subprocess.check_output(command, cwd=lab.dir, env=environment).split()
+    losses = [-math.log(abs(1 - int(y) - float(p))) for y, p in zip(labels, chances)]
+    assert len(chances) == 300 and sum(losses) / 300 == pytest.approx(loss, abs=1e-4)
 
 
 def test_dlrm_loses_no_step_to_an_arrival_and_a_notice(lab, cluster):

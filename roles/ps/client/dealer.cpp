@@ -32,7 +32,8 @@ Magnitude magnitude_as_stored(const TableSpec& spec, Client::Floats rows) {
 Frame padded(Client::Floats part, size_t width) {
   const size_t floats = divide_up(part.size(), width) * width;
   Frame body(floats * sizeof(float));
-  std::fill(std::copy(part.begin(), part.end(), body.at<float>(0)), body.at<float>(0) + floats, 0.0F);
+  std::fill(std::copy(part.begin(), part.end(), body.at<float>(0)), body.at<float>(0) + floats,
+            0.0F);
   return body;
 }
 

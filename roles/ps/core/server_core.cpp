@@ -13,7 +13,10 @@ Answer refusal_for(const Error& error) {
 }  // namespace
 
 ServerCore::ServerCore(const JobShape& job, uint32_t server, bool comes_back, size_t threads)
-    : job_(job), seat_{server, job.server_count}, journal_(comes_back), store_(seat_, journal_, threads) {}
+    : job_(job),
+      seat_{server, job.server_count},
+      journal_(comes_back),
+      store_(seat_, journal_, threads) {}
 
 ServerActions ServerCore::step(ServerEvent event) {
   std::visit([this](auto& happening) { on(happening); }, event);

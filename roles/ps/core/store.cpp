@@ -167,7 +167,8 @@ Frame Store::scan(const Request& request) {
 
 Magnitude Store::push(const Request& request, bool only_try) {
   LocalTable& target = table(request);
-  Update update(target, request.keys(), values(request, target.declared.spec.width).data(), threads_);
+  Update update(target, request.keys(), values(request, target.declared.spec.width).data(),
+                threads_);
   if (update.magnitude() == Magnitude::kNotFinite) {
     update.revert();
     throw NotFinite("the push" + overflow_in(target) +
@@ -217,7 +218,8 @@ void Store::apply_step(const std::vector<Request>& pushes) {
   for (const auto& [position, terms] : stepping) {
     LocalTable& each = *tables_[position];
     add_up(terms, each.declared.spec.width);
-    const Update& update = updates.emplace_back(each, step_keys_.keys(), step_sums_.data(), threads_, false);
+    const Update& update =
+        updates.emplace_back(each, step_keys_.keys(), step_sums_.data(), threads_, false);
     if (update.magnitude() == Magnitude::kNotFinite) overflowing = &each;
   }
   if (overflowing != nullptr) {

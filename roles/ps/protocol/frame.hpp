@@ -20,7 +20,9 @@ class Frame {
   explicit Frame(size_t size) : data_(new std::byte[size]), size_(size) {}
 
   // GCC 12 makes a slow loop of std::ranges::copy.
-  explicit Frame(Bytes bytes) : Frame(bytes.size()) { std::copy_n(bytes.data(), size_, data_.get()); }
+  explicit Frame(Bytes bytes) : Frame(bytes.size()) {
+    std::copy_n(bytes.data(), size_, data_.get());
+  }
   explicit Frame(std::string_view text) : Frame(text_bytes(text)) {}
 
   Bytes bytes() const { return {data_.get(), size_}; }

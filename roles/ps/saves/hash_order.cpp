@@ -53,7 +53,8 @@ void HashOrder::sort_next_bucket() {
     return (a ^ b) >> 32 != 0 ? a < b : mix(records_.key(a)) < mix(records_.key(b));
   };
   uint32_t first = 0;
-  for (const uint32_t end : deal(for_each, bucket_bits_, bits, [&](size_t) { return bucket.data(); })) {
+  for (const uint32_t end :
+       deal(for_each, bucket_bits_, bits, [&](size_t) { return bucket.data(); })) {
     if (end - first > 1) std::sort(bucket.begin() + first, bucket.begin() + end, by_hash);
     first = end;
   }

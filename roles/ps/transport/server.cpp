@@ -32,7 +32,9 @@ size_t threads() { return std::max(1, std::atoi(sdk_detail::variable("OMP_NUM_TH
 class Server::Impl {
  public:
   explicit Impl(const Identity& self)
-      : self_(self), site_(self), core_(shape_of(self), self.index, site_.servers_come_back(), threads()) {
+      : self_(self),
+        site_(self),
+        core_(shape_of(self), self.index, site_.servers_come_back(), threads()) {
     socket_.set(zmq::sockopt::linger, kLastRepliesMs);
     socket_.set(zmq::sockopt::backlog, 4096);
     // The folder's rights guard this one, so it is bound before the key is asked for.

@@ -8,7 +8,7 @@ import unittest
 from functools import partial
 
 import torch
-from psrun.torch import offload
+from psrun.torch import fetch, offload
 from torch import nn, optim
 from torch.utils.checkpoint import checkpoint
 
@@ -76,6 +76,8 @@ class Habits:
     closure: bool = False
     set_to_none: bool = True
     resume: bool = False
+    weighted: bool = False
+    fetches: bool = False
 
     @classmethod
     def drawn(cls, seed):
@@ -113,10 +115,11 @@ class Model(nn.Module):
 
     def forward(self, ids, weights):
         def pool(weights):
-            return (
-                self.bag(ids, None, weights if self.habits.mode == "sum" else None) * weights[:, :1]
-            )
+            weighted = self.habits.weighted and self.habits.mode == "sum"
+            return self.bag(ids, None, weights if weighted else None) * weights[:, :1]
 
+        if self.habits.fetches:  # The last is never used, and must not outlive the step.
+            fetch([self.bag, self.words, self.words, self.words], [ids, ids, ids[:, 0], ids])
         if self.habits.reentrant is None:
             pooled = pool(weights)
         else:

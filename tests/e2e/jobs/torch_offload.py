@@ -1,9 +1,11 @@
 """What one trainer can do with an offloaded model. The argument names the function to run."""
 
 import copy
+import itertools
 import os
 import sys
 from functools import partial
+from unittest import mock
 
 import psrun_sdk
 import torch
@@ -25,7 +27,7 @@ from offload_habits import (
     train,
 )
 from psrun import ps
-from psrun.torch import Embedding, offload, without_rows
+from psrun.torch import Embedding, fetch, offload, without_rows
 from torch import nn, optim
 from torch.utils.checkpoint import checkpoint
 
@@ -41,6 +43,39 @@ def sparse_adam_and_lazy_adam_move_only_rows_with_a_gradient():
     for kind, lazy in [(optim.SparseAdam, False), (optim.Adam, True)]:
         ours = offload(table(sparse=True, padding_idx=1), lazy=lazy)
         same(take_steps(ours, kind(ours.parameters(), 0.1)), wanted)
+
+
+def bags_of_every_shape_have_torchs_gradient():
+    ids = torch.tensor([3, 3, 0, 7, 1, 3])
+    calls = [(ids.view(3, 2).T,), (ids.view(6, 1).int(),), (ids[:0], ids[2:3])]
+    calls += [(ids, torch.tensor(each)) for each in ([0, 6], [0, 0, 4, 4, 6], [0, 2, 6, 6])]
+
+    def run(wrap, **options):
+        torch.manual_seed(0)
+        bag = wrap(nn.EmbeddingBag(ROWS, WIDTH, **options))
+        for call in calls:
+            bag(*call).mul_(2).sin().sum().backward()
+        optim.SGD(bag.parameters(), 0.1).step()
+        return bag.state_dict()
+
+    for mode, last, padding in itertools.product(("sum", "mean"), (False, True), (None, 3)):
+        options = dict(mode=mode, include_last_offset=last, padding_idx=padding)
+        same(run(offload, **options), run(lambda bag: bag, **options))
+
+
+def fetched_rows_come_in_one_call_and_never_go_stale():
+    ids, client = torch.tensor([1, 2]), ps.Client()
+    modules = [offload(table()), Embedding("fetched", WIDTH), table()]
+    wanted = [each(ids) for each in modules]
+    with mock.patch.object(client, "_start_pulls", wraps=client._start_pulls) as pulls:
+        fetch(modules, [ids] * 3)
+        same([each(ids) for each in modules], wanted)
+    assert pulls.call_count == 1
+    modules[0](ids).sum().backward()
+    fetch(modules[:1], [ids])
+    optim.SGD(modules[0].parameters(), 1).step()
+    same(modules[0](ids), wanted[0] - 1)
+    raises(ValueError, "3 modules, but 1 inputs", fetch, modules, [ids])
 
 
 def max_norm_changes_the_rows_that_it_looks_up():
@@ -235,6 +270,8 @@ def compiled_models_train():
 
 def alone():
     sparse_adam_and_lazy_adam_move_only_rows_with_a_gradient()
+    bags_of_every_shape_have_torchs_gradient()
+    fetched_rows_come_in_one_call_and_never_go_stale()
     max_norm_changes_the_rows_that_it_looks_up()
     a_new_optimizer_starts_afresh_and_an_earlier_one_goes_on()
     hooks_of_the_optimizer_find_the_gradient()

@@ -14,4 +14,4 @@ target_compile_options(released_role PRIVATE -O0)
 set_target_properties(released_role PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
 psrun_add_test(tables_test SOURCES ps_limits_test.cpp ps_saves_test.cpp ps_serving_test.cpp
-  LIBRARIES psrun_ps)
+  ps_shortcuts_test.cpp LIBRARIES psrun_ps)

@@ -335,8 +335,9 @@ TEST(Server, MalformedAndOversizeRequestsHarmNothing) {
     header.trainer = header.session = 1;
     header.job = shape_of(job.trainer(1)).id;
     header.sequence = ++sequence;
-    send_frame(raw.socket, Frame(packed(header) + std::string(key_bytes, 0)), !bodies.empty());
-    for (const auto& body : bodies) send_frame(raw.socket, Frame(body), &body != &bodies.back());
+    std::vector frames{Frame(packed(header) + std::string(key_bytes, 0))};
+    for (const auto& body : bodies) frames.emplace_back(body);
+    send_message(raw.socket, frames);
   };
   const auto answer = [&] {
     std::optional<Part> part;
@@ -354,10 +355,11 @@ TEST(Server, MalformedAndOversizeRequestsHarmNothing) {
   EXPECT_EQ(ask(op(Op::kHello), 0, {"odd"}), Status::kRefused);
   ASSERT_EQ(ask(op(Op::kHello), 0, {packed(Hello{2, 1})}), Status::kWelcome);
 
-  send_frame(raw.socket, Frame(packed(kProtocol) + "x"));
+  send_message(raw.socket, std::array{Frame(packed(kProtocol) + "x")});
   EXPECT_EQ(answer(), Status::kRefused);
   EXPECT_EQ(ask({kProtocol - 1, Op::kPush}, 8, {row}), Status::kRefused);
-  EXPECT_EQ(ask(op(Op::kPush), 8, {row, row}), Status::kRefused);
+  EXPECT_EQ(ask(op(Op::kPull), 8, {"", row}), Status::kOk);
+  EXPECT_EQ(answer(), Status::kRefused) << "the second request of that message";
   EXPECT_EQ(ask({.op = Op::kPush, .table = 9}, 8, {row}), Status::kError);
   EXPECT_EQ(ask(op(Op{99}), 0), Status::kError);
   EXPECT_EQ(ask(op(Op::kPull), kMaxFrameBytes / 2), Status::kError);

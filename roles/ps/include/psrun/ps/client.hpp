@@ -100,7 +100,8 @@ class Client {
 
   // For frameworks, such as psrun.torch.
 
-  // What is started from now on stays back until wait(), and then goes as one message to each server.
+  // What is started from now on stays back until wait(), and then goes as one message to each
+  // server.
   void bundle();
   // A pull in which a key without a row gives the weights that its row would start from.
   void start_foreseeing(const Table& table, Keys keys, std::span<float> weights);
