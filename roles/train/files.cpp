@@ -4,18 +4,22 @@
 #include <cstring>
 #include <filesystem>
 
+#include "train/foreign_formats.hpp"
 #include "train/libsvm.hpp"
 #include "train/spoiled.hpp"
 #include "train/table.hpp"
+#include "train/words.hpp"
 
 namespace psrun::train {
 namespace {
 
 // Nothing for an empty file.
 std::unique_ptr<Parser> open_file(const std::string& path, const Layout& layout) {
+  refuse_parquet(path);
   LineReader lines(path);
   std::string_view first;
   if (!lines.next_with_content(first)) return nullptr;
+  if (!layout.format && layout.separator == 0) refuse_vowpal_wabbit(first, lines);
   const bool table = layout.format
                          ? layout.format == Format::kCriteo || layout.format == Format::kCsv
                          : layout.separator != 0 || !looks_like_libsvm(first);
@@ -41,7 +45,8 @@ class FilesReader final : public RowReader {
 
   bool next(Row& row) override {
     while (next_of_any_share(row)) {
-      if (row.label != 1) check_negative(row.label);  // A third class may be in another share.
+      if (row.label != 1 && !parser_->unlabelled)
+        check_negative(row.label);  // A third class may be in another share.
       if (ordinal_++ % share_.count != share_.index) continue;
       row.features = parser_->read_features();
       digest_ = ps::mix(digest_ + hash_of(row));
@@ -81,6 +86,13 @@ class FilesReader final : public RowReader {
   }
 
   void check_negative(int label) {
+    const std::string& word = parser_->negative_word;
+    if (negative_word_.empty()) negative_word_ = word;
+    if (!word.empty() && word != negative_word_) {
+      parser_->lines.fail("neither " + quote(negative_word_) + " nor " + quote(word) + " is " +
+                          quote(layout_.positive) +
+                          "; there are two classes, and --positive names one");
+    }
     if (!negative_) negative_ = label;
     if (label == negative_) return;
     parser_->lines.fail("label '" + std::to_string(label) +
@@ -96,6 +108,7 @@ class FilesReader final : public RowReader {
   uint64_t digest_ = 0;
   uint64_t ordinal_ = 0;
   std::optional<int> negative_;
+  std::string negative_word_;
 };
 
 void add_parts(const std::filesystem::path& path, std::vector<std::string>& files) {

@@ -12,7 +12,9 @@ int read_label(std::string_view word, const LineReader& lines) {
   const std::string lower = lowercase(word);
   if (lower == "true" || lower == "yes") return 1;
   if (lower == "false" || lower == "no") return 0;
-  lines.fail("bad label " + quote(word) + "; there are two classes: -1 and 1, or 0 and 1");
+  lines.fail("bad label " + quote(word) +
+             "; there are two classes: -1 and 1, or 0 and 1. For other words in a table, name one "
+             "with --positive");
 }
 
 float read_weight(std::string_view word, const LineReader& lines) {

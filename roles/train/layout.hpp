@@ -13,7 +13,8 @@ enum class Format { kLibsvm, kLibffm, kCriteo, kCsv };
 struct Layout {
   std::optional<Format> format;
   char separator = 0;
-  std::string label;  // Names are in lower case.
+  std::string label;     // Names are in lower case.
+  std::string positive;  // If the labels are two words.
   std::string weight;
   std::set<std::string> numeric;
   std::set<std::string> ignore;
@@ -26,6 +27,7 @@ struct Layout {
   std::string table_flag() const {
     if (separator != 0) return "--separator";
     if (!label.empty()) return "--label";
+    if (!positive.empty()) return "--positive";
     if (!weight.empty()) return "--weight";
     if (!numeric.empty()) return "--numeric";
     return ignore.empty() ? "" : "--ignore";

@@ -22,6 +22,7 @@ Data: a file, plain or gzipped, or a folder of them
 
 Columns of csv, which has a header, and of criteo: label, I1 to I13, C1 to C26
   --label COLUMN         the class (the one named label, click, clicked, is_click, target or y)
+  --positive TEXT        the positive one of two labels that are words
   --weight COLUMN        how much each row counts
   --ignore COLUMN,...    not to be learnt from, such as a row's id
   --numeric COLUMN,...   counts and amounts; elsewhere a whole number is also a category
@@ -131,6 +132,7 @@ constexpr std::pair<std::string_view, Setter> kSetters[] = {
   {"format",         [](Options& o, const Flag& f) {
                        o.layout.format = f.choice<Format>({{"libsvm", kLibsvm}, {"libffm", kLibffm},
                                                            {"criteo", kCriteo}, {"csv", kCsv}}); }},
+  {"positive",       [](auto& o, auto& f) { o.layout.positive = lowercase(f.value); }},
   {"label",          [](auto& o, auto& f) { o.layout.label = lowercase(f.value); }},
   {"weight",         [](auto& o, auto& f) { o.layout.weight = lowercase(f.value); }},
   {"ignore",         [](auto& o, auto& f) { o.layout.ignore.merge(f.columns()); }},

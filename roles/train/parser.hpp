@@ -18,7 +18,9 @@ class Parser {
 
   LineReader lines;
   Columns columns;
-  std::string doubt;  // Something that was read, but perhaps not as the user meant.
+  std::string doubt;          // Something that was read, but perhaps not as the user meant.
+  bool unlabelled = false;    // The latest row.
+  std::string negative_word;  // Under --positive, the label of the latest other row.
 };
 
 }  // namespace psrun::train

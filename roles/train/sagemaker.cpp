@@ -38,6 +38,8 @@ void use_sagemaker_defaults(Options& options) {
   if (options.model_dir.empty()) return;
   const fs::path checkpoints = (fs::path(options.model_dir) / "../checkpoints").lexically_normal();
   if (fs::is_directory(checkpoints)) options.checkpoint_dir = checkpoints;
+  if (!variable("PSRUN_CHECKPOINT_DIR").empty())
+    options.checkpoint_dir = variable("PSRUN_CHECKPOINT_DIR");
 }
 
 bool is_sharded(const std::string& path) {

@@ -60,13 +60,14 @@ bool is_formatted_number(std::string cell) {
 }
 
 bool has_thousands_point(std::string_view cell) {
-  return cell.size() > 4 && cell[cell.size() - 4] == '.' &&
-         std::abs(parse_number<double>(cell).value_or(0)) >= 1;
+  const double size = std::abs(parse_number<double>(cell).value_or(0));
+  return cell.size() > 4 && cell[cell.size() - 4] == '.' && size >= 1 && size < 1000;
 }
 
 class TableParser final : public Parser {
  public:
-  TableParser(const std::string& path, Layout layout) : Parser(path) {
+  TableParser(const std::string& path, Layout layout)
+      : Parser(path), positive_(layout.positive), scoring_(layout.scoring) {
     read_first_row(layout.separator);
     const bool criteo =
         layout.format ? layout.format == Format::kCriteo : looks_like_criteo(cells_);
@@ -93,8 +94,9 @@ class TableParser final : public Parser {
                  std::to_string(names_.size()) +
                  "; keep empty cells, and put quotes around any that holds the separator");
     }
-    row = {.label = label_ ? read_label(cells_[*label_], lines) : 0, .weight = label_ ? 1.0F : 0};
-    if (label_ && weight_) row.weight = read_weight(cells_[*weight_], lines);
+    unlabelled = !label_ || is_empty();
+    row = {.label = unlabelled ? 0 : class_of(cells_[*label_]), .weight = unlabelled ? 0 : 1.0F};
+    if (!unlabelled && weight_) row.weight = read_weight(cells_[*weight_], lines);
     return true;
   }
 
@@ -109,11 +111,7 @@ class TableParser final : public Parser {
       const std::string& cell = cells_[source.place];
       const bool text = add_cell(cell, source.hash, source.numeric, features_) == CellKind::kText;
       if (text && source.numeric) lines.fail(about(source) + " is not a number such as -1234.5");
-      if (rows_read_ >= kRowsToDoubt || !doubt.empty()) continue;
-      if ((text && is_formatted_number(cell)) || (doubts_points_ && has_thousands_point(cell))) {
-        doubt = lines.where() + about(source) +
-                " may be misread; write numbers as -1234.5, with no mark between thousands";
-      }
+      if (rows_read_ < kRowsToDoubt) look_for_doubt(source, text);
     }
     ++rows_read_;
     return features_;
@@ -125,6 +123,27 @@ class TableParser final : public Parser {
     uint64_t hash;
     bool numeric;
   };
+
+  int class_of(const std::string& cell) {
+    if (positive_.empty() || cell.empty()) return read_label(cell, lines);
+    if (lowercase(cell) == positive_) return 1;
+    negative_word = lowercase(cell);
+    return 0;
+  }
+
+  // One point that cannot be a mark between thousands shows that none in the file is.
+  void look_for_doubt(const Source& source, bool text) {
+    const std::string& cell = cells_[source.place];
+    const bool has_point = !text && cell.find('.') != std::string::npos;
+    if (has_point && !has_thousands_point(cell) && std::exchange(doubts_points_, false) &&
+        doubt_is_of_a_point_) {
+      doubt.clear();
+    }
+    if (!doubt.empty() || !(text ? is_formatted_number(cell) : has_point && doubts_points_)) return;
+    doubt_is_of_a_point_ = !text;
+    doubt = lines.where() + about(source) +
+            " may be misread; write numbers as -1234.5, with no mark between thousands";
+  }
 
   void read_first_row(char separator) {
     std::string_view line;
@@ -153,14 +172,18 @@ class TableParser final : public Parser {
     }
   }
 
-  // Passes over empty rows, and over the header, which joined files have more than once.
+  bool is_empty() const { return std::ranges::all_of(cells_, &std::string::empty); }
+
+  // Passes over empty rows, and over the header, which joined files have more than once. But
+  // predictions are matched to their rows by position, so a row of empty cells gets one.
   bool next_cells() {
     if (std::exchange(started_, true)) cells_.clear();
-    while (std::ranges::all_of(cells_, &std::string::empty) ||
-           std::ranges::equal(cells_, names_, {}, lowercase)) {
+    while (is_empty() || std::ranges::equal(cells_, names_, {}, lowercase)) {
       std::string_view line;
       if (!lines.next(line)) return false;
+      const bool blank = line.find_first_not_of(' ') == std::string_view::npos;
       split_cells(line, separator_, lines, cells_);
+      if (scoring_ && !blank && is_empty() && cells_.size() == names_.size()) break;
     }
     return true;
   }
@@ -169,7 +192,10 @@ class TableParser final : public Parser {
     return quote(cells_[source.place]) + " in the column " + quote(names_[source.place]);
   }
 
+  std::string positive_;
+  bool scoring_;
   char separator_ = 0;
+  bool doubt_is_of_a_point_ = false;
   bool doubts_points_ = false;  // Counts are whole, and semicolons go with decimal commas.
   Strings names_;
   std::optional<size_t> label_;
