@@ -21,6 +21,7 @@ set_target_properties(psrun psctl ${bundled} PROPERTIES INSTALL_RPATH_USE_LINK_P
 install(TARGETS psrun psctl DESTINATION ${programs_dir})
 install(TARGETS ${bundled} DESTINATION ${roles_dir})
 install(FILES src/sidecars/torch_store.py DESTINATION ${roles_dir}/sidecars)
+install(FILES src/sidecars/site/sitecustomize.py DESTINATION ${roles_dir}/sidecars/site)
 if(TARGET psrun-pmix)
   set_target_properties(psrun-pmix PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
   install(TARGETS psrun-pmix DESTINATION ${roles_dir}/sidecars)

@@ -40,7 +40,7 @@ class Dlrm(nn.Module):  # type: ignore[misc]
 parser = argparse.ArgumentParser()
 for name in ("train", "test"):
     parser.add_argument(f"--{name}", type=Path, default=os.getenv(f"SM_CHANNEL_{name.upper()}"))
-spot = Path(os.getenv("SM_MODEL_DIR", "."), "../checkpoints/dlrm")  # SageMaker brings it back.
+spot = os.getenv("PSRUN_CHECKPOINT_DIR", f"{os.getenv('SM_MODEL_DIR')}/../checkpoints") + "/dlrm"
 parser.add_argument("--checkpoint", default=spot if "SM_MODEL_DIR" in os.environ else "dlrm-state")
 parser.add_argument("--model_dir", type=Path, default=os.getenv("SM_MODEL_DIR", "."))
 for name, default in dict(epochs=1, batch=64, save_every=50, dtype="float32").items():

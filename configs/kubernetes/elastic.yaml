@@ -31,11 +31,11 @@ spec:
       - action: Ignore
         onPodConditions:
           - type: DisruptionTarget
-      # A pod that was cut off, killed or deleted is replaced. Any other status is the job's.
+      # A pod that was cut off, killed, deleted or rebooted is replaced. Any other status is the job's.
       - action: FailJob
         onExitCodes:
           operator: NotIn
-          values: [125, 137, 143]
+          values: [125, 137, 143, 255]
   template:
     spec:
       # The Service's name, which gives each pod a DNS name.

@@ -7,7 +7,7 @@ The folder src also holds psrun's wheel, and a requirements.txt that lists it.
 
 import sys
 
-from sagemaker.core.training.configs import Compute, InputData, SourceCode
+from sagemaker.core.training.configs import Compute, InputData, SourceCode, StoppingCondition
 from sagemaker.train import ModelTrainer
 
 image, role, train = sys.argv[1:]
@@ -21,6 +21,8 @@ trainer = ModelTrainer(
         command="exec psrun --framework torch --nproc_per_node gpu ddp.py",
     ),
     compute=Compute(instance_type="ml.g5.12xlarge", instance_count=2),
+    # Without it, the job is stopped after an hour.
+    stopping_condition=StoppingCondition(max_runtime_in_seconds=24 * 3600),
     # psrun_* set psrun's flags; the rest become the program's arguments.
     hyperparameters={"psrun_max_restart": 1, "epochs": 5},
 )

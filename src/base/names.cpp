@@ -45,6 +45,16 @@ std::string look_up(const std::string& name) {
   return best;
 }
 
+bool has_ipv6_address(const std::string& name) {
+  const addrinfo hints{.ai_family = AF_INET6, .ai_socktype = SOCK_STREAM};
+  addrinfo* list = nullptr;
+  if (::getaddrinfo(name.c_str(), nullptr, &hints, &list) != 0) return false;
+  const auto& address = reinterpret_cast<const sockaddr_in6*>(list->ai_addr)->sin6_addr;
+  const bool genuine = !IN6_IS_ADDR_V4MAPPED(&address);
+  ::freeaddrinfo(list);
+  return genuine;
+}
+
 std::vector<std::pair<std::string, std::string>> list_interfaces() {
   std::vector<std::pair<std::string, std::string>> interfaces;
   ifaddrs* list = nullptr;

@@ -17,6 +17,8 @@ std::string own_host_name();
 /// name does not resolve.
 std::string look_up(const std::string& name);
 
+bool has_ipv6_address(const std::string& name);
+
 /// Pairs of a name and an address, for the interfaces that are up.
 std::vector<std::pair<std::string, std::string>> list_interfaces();
 

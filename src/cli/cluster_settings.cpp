@@ -8,8 +8,9 @@ namespace psrun {
 namespace {
 
 std::string checked_host(const Settings& settings, const std::string& name, std::string_view host) {
+  if (host == kAllAddresses && name == "master") return "127.0.0.1";
   const bool digits_only = host.find_first_not_of("0123456789.") == std::string_view::npos;
-  if (!is_host_name(host) || (digits_only && !is_numeric_address(host)) || host == "0.0.0.0") {
+  if (!is_host_name(host) || (digits_only && !is_numeric_address(host)) || host == kAllAddresses) {
     throw settings.error(name,
                          cat("'", printable(host, 80), "' is not a host's name or IPv4 address"));
   }
@@ -121,12 +122,16 @@ void read_cluster(const Settings& settings, const std::vector<RoleSpec>& roles,
                   const Environment& environment, ClusterSpec& cluster) {
   const std::optional<int> node_count = read_node_count(settings);
   if (const std::string way = settings.strongest({"cluster_node_ips", "master"}); way == "master") {
+    // To torch both mean this machine, on all of its addresses.
+    const std::string first = split(trim(settings.text(way)), ':').front();
+    cluster.leader_is_localhost = first == "localhost" || first == kAllAddresses;
     const std::vector<Endpoint> masters = read_endpoints(settings, way);
     if (masters.empty() || masters.size() > kMaxMasters)
       throw settings.expected(way, cat("HOST:PORT, or up to ", kMaxMasters, " of them"));
     const Endpoint& leader = masters.front();
     cluster.other_masters.assign(masters.begin() + 1, masters.end());
     cluster.leader = leader.host;
+    cluster.control_port_given = leader.port != 0 || settings.has("control_port");
     if (leader.port != 0 && !settings.has("control_port")) cluster.control_port = leader.port;
     const auto has_endpoints = [](const RoleSpec& role) { return !role.endpoints.empty(); };
     if (std::ranges::any_of(roles, has_endpoints)) {
@@ -135,6 +140,7 @@ void read_cluster(const Settings& settings, const std::vector<RoleSpec>& roles,
     if (!node_count) throw settings.error(way, "also needs --nnodes N");
     cluster.node_count = *node_count;
   } else {
+    cluster.control_port_given = settings.has("control_port");
     cluster.hosts = listed_hosts(settings, roles);
     if (cluster.hosts.size() > kMaxNodes)
       throw usage_error(cat("a job has at most ", kMaxNodes, " nodes"));

@@ -237,6 +237,7 @@ class Reader {
     } else if (key == "after") {
       role.after = split_list(join(texts(entry), ","));
     } else {
+      role.gives_gpus |= key == "gpus";
       set(role_setting(role.name, key), entry);
     }
   }

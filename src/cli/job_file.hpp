@@ -16,6 +16,7 @@ struct RoleEntry {
   Environment variables;
   std::optional<bool> wait;
   Strings after;
+  bool gives_gpus = false;
 };
 
 struct JobFile {

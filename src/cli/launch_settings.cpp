@@ -108,6 +108,11 @@ bool draws_rows(const Environment& environment) {
 }
 
 void complete_settings(const Environment& environment, Settings& settings) {
+  for (const Framework& framework : frameworks()) {
+    const std::string variable = settings.has("framework") ? "" : framework.chosen_by(environment);
+    if (!variable.empty())
+      settings.set("framework", framework.name, Settings::Source::kVariable, variable);
+  }
   const std::string chosen = lower(settings.text("framework", default_framework().name));
   if (has(framework_names(), chosen)) find_framework(chosen).read_variables(environment, settings);
   if (split_list(settings.text("nnodes"), ':') == Strings{"1", "1"})
@@ -133,6 +138,9 @@ Strings read_launch(Settings settings, const JobFile& file, const Strings& progr
   spec.framework->read_flags(settings, launch.machine, spec);
   read_variables(settings, spec);
   read_roles(settings, file, launch.platform, launch.machine, spec);
+  for (const RoleEntry& entry : file.roles) {
+    if (RoleSpec* role = spec.find_role(entry.name)) role->deals_gpus = entry.gives_gpus;
+  }
   spec.framework->check(spec);
   read_range(settings, spec);
   read_shape(settings, file, spec);

@@ -29,8 +29,10 @@ void survey_machine(LaunchConfig& launch) {
       launch.machine = {.cores = allowed_cores(), .environment = current_environment()};
   const auto cores = static_cast<int>(machine.cores.size());
   machine.usable_cores = std::min(cores, cpu_quota().value_or(cores));
+  machine.nccl_file_names_interface = nccl_file_names_interface(machine.environment);
   machine.gpus = visible_gpus(machine.environment);
   if (!machine.gpus.empty()) return;
+  machine.has_other_accelerator = has_other_accelerator();
   machine.gpus = visible_neuron_cores(machine.environment);
   if (!machine.gpus.empty()) launch.spec.device_variable = kNeuronCoresVariable;
 }

@@ -3,6 +3,7 @@
 #include "base/files.hpp"
 #include "cli/launch_settings.hpp"
 #include "planner/frameworks/framework.hpp"
+#include "platforms/query.hpp"
 #include "spawner/program.hpp"
 
 namespace psrun {
@@ -17,6 +18,16 @@ int count_arguments(const Strings& words) {
     if (script != words.end()) program = script;
   }
   return std::max<int>(0, static_cast<int>(words.end() - program) - (*program == "-m" ? 2 : 1));
+}
+
+void run_under(const std::string& runner, Strings& command) {
+  const auto script = std::ranges::find_if(
+      command, [](const std::string& word) { return word == "-m" || word.ends_with(".py"); });
+  if (runner.empty() || !base_name(command[0]).starts_with("python") || script == command.end() ||
+      has(command, runner))
+    return;
+  if (!output_of({command[0], "-c", cat("import ", runner, "; print()")}).empty())
+    command.insert(script, {"-m", runner});
 }
 
 }  // namespace
@@ -48,6 +59,7 @@ void resolve_commands(const Settings& settings, const Strings& program, LaunchCo
       role.found_late = spec.roles.back().sets_up && !role.sets_up;
       if (!launch.trouble && !role.found_late) launch.trouble = error;
     }
+    if (role.in_world) run_under(launch.platform.python_runner, role.command);
     if (spec.local_rank_arg && role.trains)
       role.local_rank_at = std::ssize(role.command) - arguments;
     const Strings& extra = launch.platform.extra_arguments;

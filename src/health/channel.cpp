@@ -28,6 +28,7 @@ struct Channel::Sockets {
   struct Call {
     zmq::socket_t socket;
     Time hang_up_at;
+    bool answered = false;
   };
 
   std::unique_ptr<Watched> dial(bool spare_line);
@@ -102,7 +103,10 @@ int Channel::listen(const std::string& address, int port) {
     s.zap_handler = open_socket(s.context, zmq::socket_type::rep);
     s.zap_handler.bind("inproc://zeromq.zap.01");
   }
-  s.nodes = std::make_unique<Watched>(s.context, zmq::socket_type::router, ZMQ_EVENT_DISCONNECTED);
+  const bool is_first = !s.nodes;
+  if (is_first)
+    s.nodes =
+        std::make_unique<Watched>(s.context, zmq::socket_type::router, ZMQ_EVENT_DISCONNECTED);
   zmq::socket_t& socket = s.nodes->socket;
   set_key(socket, ZMQ_CURVE_SECRETKEY, s.keys.leader_secret);
   socket.set(zmq::sockopt::curve_server, true);
@@ -110,7 +114,7 @@ int Channel::listen(const std::string& address, int port) {
   socket.set(zmq::sockopt::backlog, 4096);
   if (zmq_bind(socket.handle(), cat("tcp://", address, ":", port).c_str()) != 0) {
     if (errno != EADDRINUSE) throw system_error(cat("listen on ", address, ":", port));
-    s.nodes.reset();
+    if (is_first) s.nodes.reset();
     return 0;
   }
   return std::stoi(split(socket.get(zmq::sockopt::last_endpoint), ':').back());
@@ -132,6 +136,8 @@ void Channel::follow(const std::string& endpoint) {
   sockets_->leader = sockets_->dial(false);
 }
 
+bool Channel::reaches_leader() const { return sockets_->leader && sockets_->leader->connected; }
+
 void Channel::redial() {
   if (!sockets_->leader_address.empty()) sockets_->spare = sockets_->dial(true);
 }
@@ -143,7 +149,7 @@ void Channel::send_to_leader(std::string_view bytes) {
   if (s.leader && !(s.spare && s.spare->connected)) send_frames(s.leader->socket, bytes);
 }
 
-void Channel::call(const std::string& endpoint, std::string_view bytes) {
+bool Channel::call(const std::string& endpoint, std::string_view bytes) {
   Sockets::Call& call = sockets_->calls[endpoint];
   if (!call.socket) {
     call = {open_socket(sockets_->context, zmq::socket_type::dealer, kLingerMilliseconds),
@@ -152,6 +158,7 @@ void Channel::call(const std::string& endpoint, std::string_view bytes) {
     connect(call.socket, endpoint, sockets_->keys);
   }
   send_frames(call.socket, bytes);
+  return call.answered;
 }
 
 void Channel::send_to_node(const std::string& route, std::string_view bytes) {
@@ -260,6 +267,7 @@ void Channel::Sockets::read_calls(std::vector<Arrival>& arrivals) {
   for (auto& [endpoint, call] : calls) {
     if (auto received = receive_frames(call.socket, false, max_from_leader)) {
       call.hang_up_at = monotonic_now() + kCallPatience;
+      call.answered = true;
       arrivals.push_back({Kind::kFromLeader, "", std::move(received->bytes)});
     }
   }

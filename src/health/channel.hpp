@@ -45,11 +45,15 @@ class Channel {
   void dial_from(const std::string& address);
 
   /// Lets in those who have the keys. Gives the port, any free one for 0, or 0 if it is in use.
+  /// It may listen on several.
   int listen(const std::string& address, int port);
 
   // Either replaces the line to the last leader.
   void lead();
   void follow(const std::string& endpoint);
+
+  /// Whether the line is up, and the other end has the keys.
+  bool reaches_leader() const;
 
   /// Opens a spare connection to the leader. It replaces the old one once it brings an answer.
   void redial();
@@ -57,7 +61,8 @@ class Channel {
   void send_to_leader(std::string_view bytes);
   void send_to_node(const std::string& route, std::string_view bytes);
   /// To any node's port. An answer arrives as if from the leader.
-  void call(const std::string& endpoint, std::string_view bytes);
+  /// Says whether the last calls there were answered.
+  bool call(const std::string& endpoint, std::string_view bytes);
   void send_to_role(const std::string& route, std::string_view bytes);
 
   /// Sleeps until something arrives, `other_fd` is readable, or the deadline.

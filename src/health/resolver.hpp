@@ -16,7 +16,16 @@ class Resolver {
   /// Readable once all have resolved.
   int fd() const;
   Strings unresolved() const;
+  /// Those of the unresolved that have an IPv6 address.
+  Strings only_ipv6() const;
   std::map<std::string, std::string> addresses() const;
+  /// The latest that the name has had, or "".
+  std::string address_of(const std::string& host) const;
+
+  /// From now on, a name is looked up only when look_again() asks for it.
+  void stop_retrying();
+  /// The name may have moved. It is looked up once a second at most.
+  void look_again(const std::string& host);
 
  private:
   struct Shared;

@@ -245,8 +245,9 @@ struct Spawn {
 struct Signal {
   enum class To : std::uint8_t {
     kGroup,
-    kProgram,  ///< What does the work, behind any shells.
-    kMain,     ///< That and those shells.
+    kProgram,  ///< What does the work, behind any wrappers.
+    kTakers,   ///< Of that and those wrappers, the ones that handle the signal. If none does, that.
+    kMain,     ///< That, and the wrappers that are shells.
     kHelpers,  ///< Those of the group that have not had it yet, but for filters of its output.
     kRest,     ///< With the filters.
   };
@@ -282,8 +283,20 @@ struct BootstrapReply {
 /// Kill whatever has escaped its process group. Answered by Swept.
 struct Sweep {};
 struct Finish {
+  /// When this node writes result.json. Other nodes may share its log folder.
+  enum class Result : std::uint8_t {
+    kAlways,
+    kIfLastOut,  ///< The job may go on without it.
+    kIfNone,     ///< It has never joined, perhaps because the job was over.
+  };
+  static Result result_of_outsider(const JobSpec& spec) {
+    return spec.cluster.elastic() ? Result::kIfNone : Result::kAlways;
+  }
+
   std::shared_ptr<const Outcome> outcome;
   bool agreed;  ///< The coordinator's verdict, and not only this node's view.
+  bool runs_hook = false;
+  Result result = Result::kAlways;
 };
 
 using Action = std::variant<SendToLeader, SendToNode, SendToRole, Answer, Redial, OpenLogs,

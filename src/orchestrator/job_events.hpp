@@ -17,6 +17,8 @@ struct WorkDone { Strings stopping; };
 struct ServersLeft { Strings names; };
 struct ProcessPaused { std::string name; int pid; int signal; };
 struct GraceOver { std::string name; };
+struct FailedToStop { std::string name; ExitStatus exit; std::string error; };
+struct SlowToDie { std::string name; int pid; Duration limit; };
 struct Unkillable { std::string name; int pid; };
 struct JobRestart { Cause cause; int restart; };
 struct ProcessRestart { Cause cause; int restart; };
@@ -38,7 +40,7 @@ using JobEvent = std::variant<Waiting, KeysRefused, CutOff, StopBegun, WorkDone,
                               ProcessPaused, GraceOver, Unkillable, JobRestart, ProcessRestart,
                               ProgramDiffers, Tolerated, HeldBack, AtBreakpoint, Resizing, Resized,
                               LastCall, NodeCannotRun, Spare, SetAside, RoleWarns, NewLeader,
-                              JobExists, TurnedAway>;
+                              JobExists, TurnedAway, FailedToStop, SlowToDie>;
 // clang-format on
 
 }  // namespace job_event

@@ -17,6 +17,8 @@ constexpr int kMaxProcesses = 65536;
 constexpr int kMaxNodes = 10000;
 constexpr int kMaxMasters = 16;
 
+constexpr const char* kAllAddresses = "0.0.0.0";
+
 constexpr std::string_view kServerRole = "pserver";
 constexpr std::string_view kTrainerRole = "trainer";
 constexpr std::string_view kSetupRole = "setup";
@@ -55,6 +57,7 @@ struct RoleSpec {
   bool in_world = false;        ///< It has a rank, in frameworks with one flat list of them.
   bool trains = false;          ///< It may be restarted alone.
   bool picks_devices = false;   ///< It sees every GPU, even when the trainers are dealt theirs.
+  bool deals_gpus = false;      ///< The job file says so, whatever its framework does.
   bool builtin = false;         ///< psrun's own program, which serves until it is stopped.
 
   bool sets_up = false;     ///< It runs once on each node, and must exit 0 before any other starts.
@@ -77,7 +80,9 @@ struct ClusterSpec {
   int min_nodes = 0;   ///< 0: the job keeps its size and its nodes.
   Strings hosts;       ///< In rank order. Empty when only the leader's address is known.
   std::string leader = "127.0.0.1";
+  bool leader_is_localhost = false;  ///< So spelt: other nodes may know it by another name.
   int control_port = 6169;
+  bool control_port_given = false;
   std::vector<Endpoint> other_masters;  ///< With a range, where else to look for the job.
   std::optional<int> rank;              ///< This node's, when it was given.
   std::string own_host;                 ///< This node's name or address, when it was given.

@@ -59,11 +59,22 @@ class Locator {
               "correct the rank or, behind NAT, give the address to bind with --node_ip"));
     }
     if (cluster_.rank == 0 || cluster_.alone()) leads = Location::Leads::kYes;
-    return complete(cluster_.rank, leads, address,
-                    cluster_.own_host.empty() ? address : cluster_.own_host);
+    Location location = complete(cluster_.rank, leads, address,
+                                 cluster_.own_host.empty() ? address : cluster_.own_host);
+    location.address_is_guess = leads != Location::Leads::kNo && !address_given && must_guess();
+    return location;
   }
 
  private:
+  bool must_guess() const {
+    if (cluster_.alone() || !far_peer_.empty()) return false;
+    // With a range the others must be able to tell each other where the leader is.
+    if (cluster_.leader_is_localhost) return !cluster_.elastic();
+    const auto is_outward = [](const auto& interface) { return !is_loopback(interface.address); };
+    return !is_numeric_address(cluster_.leader) &&
+           std::ranges::count_if(network_.interfaces, is_outward) > 1;
+  }
+
   bool is_local(const std::string& address) const {
     return is_loopback(address) || !interface_with(address).empty();
   }
@@ -143,6 +154,12 @@ class Locator {
 };
 
 }  // namespace
+
+std::optional<int> second_control_port(const JobSpec& spec) {
+  const ClusterSpec& cluster = spec.cluster;
+  if (!spec.meeting_port || cluster.control_port_given || cluster.elastic()) return std::nullopt;
+  return *spec.meeting_port + (*spec.meeting_port < 20000 ? 10000 : -10000);
+}
 
 Strings hosts_to_resolve(const ClusterSpec& cluster) {
   Strings hosts = cluster.hosts;

@@ -32,10 +32,18 @@ struct Location {
   std::string interface;
   std::string leader_address;  ///< To bind or to connect to. Empty if it does not resolve.
 
+  /// It leads, and cannot tell at which of its addresses the others will come. So it listens on
+  /// all, and `address` holds only until one of them has come.
+  bool address_is_guess = false;
+
   // Only with a list of hosts.
   Strings listed_addresses;  ///< By rank.
   std::string own_listed;    ///< Empty if it is not on this machine, as behind NAT.
 };
+
+/// Two jobs on the same hosts may differ only in their meeting port. Each then has this control
+/// port as well, in case the other holds the usual one.
+std::optional<int> second_control_port(const JobSpec& spec);
 
 Strings hosts_to_resolve(const ClusterSpec& cluster);
 

@@ -18,7 +18,9 @@ struct Machine {
   std::vector<int> cores = {0};  ///< The affinity mask.
   int usable_cores = 1;          ///< Fewer than `cores` under a CPU quota.
   Strings gpus;
-  Environment environment;  ///< psrun's own, which roles inherit.
+  Environment environment;             ///< psrun's own, which roles inherit.
+  bool has_other_accelerator = false;  ///< Of a kind that psrun does not deal out.
+  bool nccl_file_names_interface = false;
 
   const std::string& label() const { return name.empty() ? address : name; }
 };

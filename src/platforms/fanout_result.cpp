@@ -51,7 +51,9 @@ void FanoutResult::speak_for_job(Time now, const FanoutNode& node, const End& en
   if (end.report) return conclude(now, exit.shell_status(), *end.report);
   // Its console was stuck, so it gave up on its last words; the status is still the job's.
   if (exit.signal == 0 && (exit.ok() || end.console_stuck)) return conclude(now, exit.code, "");
-  give_up(kExitCannotGoOn, why_it_ended(node, end));
+  if (end.stage == Stage::kStarted) return give_up(kExitCannotGoOn, why_it_ended(node, end));
+  // The others see it go too. If they were stopped at once, they would record that as the cause.
+  conclude(now, kExitCannotGoOn, cat("psrun: ", why_it_ended(node, end), "\n"));
 }
 
 void FanoutResult::give_up(int status, const std::string& why) {

@@ -33,6 +33,9 @@ struct Platform {
   std::string working_dir;         ///< Entered before anything else. Empty: psrun stays.
   bool run_bit_optional = false;   ///< A script that is not executable runs all the same.
 
+  /// A Python program runs under `-m` and this, where its Python has that module.
+  std::string python_runner;
+
   /// Names that --server_nodes and --worker_nodes accept, each for a set of hosts.
   std::map<std::string, Strings> groups;
 

@@ -36,6 +36,8 @@ std::string summary(const JobSpec& spec, const Ending& ending);
 
 /// result.json. It holds no environment value.
 std::string format_result(const JobSpec& spec, const Ending& ending);
+/// The same with this outcome's status and cause. Empty if it has that status, or is no result.
+std::string with_other_ending(const std::string& result, const Outcome& outcome);
 
 /// Lines of events.jsonl. The job's start and end are no milestones: psrun may fail before its core
 /// runs.

@@ -118,4 +118,13 @@ std::string format_result(const JobSpec& spec, const Ending& ending) {
   return json::indented(result);
 }
 
+std::string with_other_ending(const std::string& result, const Outcome& outcome) {
+  json::Value mended = json::Value::parse(result, nullptr, false);
+  if (!mended.is_object() || mended["exit_code"] == outcome.exit_code()) return "";
+  mended["status"] = json::status_of(outcome);
+  mended["exit_code"] = outcome.exit_code();
+  mended["cause"] = json::describe(outcome.cause ? &*outcome.cause : nullptr);
+  return json::indented(mended);
+}
+
 }  // namespace psrun

@@ -2,6 +2,7 @@
 
 #include "orchestrator/last_words.hpp"
 #include "planner/frameworks/framework.hpp"
+#include "planner/location.hpp"
 #include "report/report.hpp"
 
 namespace psrun {
@@ -198,6 +199,7 @@ struct EventWords {
   Notice operator()(job_event::KeysRefused) const {
     return warning(leader, " refuses this node's keys: its secret",
                    spec.cluster.elastic() ? ", --trust_network" : "",
+                   second_control_port(spec) ? ", meeting port" : "",
                    " or --job_id differs, or another program has that port",
                    copy_secret(spec.cluster.home_secret),
                    spec.cluster.home_secret.empty() ? "" : " and start again", "; still trying");
@@ -237,8 +239,18 @@ struct EventWords {
     return warning(e.name, " (pid ", e.pid, ") was stopped by ", signal_name(e.signal),
                    ", and the job may wait for it; `kill -CONT ", e.pid, "` resumes it");
   }
+  Notice operator()(const job_event::FailedToStop& e) const {
+    return warning(e.name, " ", e.exit.describe(),
+                   " after it was told to stop, so its last save may be missing",
+                   e.error.empty() ? "" : ": ", printable(e.error));
+  }
   Notice operator()(const job_event::GraceOver& e) const {
     return warning(e.name, " did not end within --grace; killing it");
+  }
+  Notice operator()(const job_event::SlowToDie& e) const {
+    return warning(e.name, " (pid ", e.pid,
+                   ") is slow to die of SIGKILL; the restart waits for it up to ",
+                   format_duration(e.limit));
   }
   Notice operator()(const job_event::Unkillable& e) const {
     return warning(e.name, " (pid ", e.pid, ") outlives SIGKILL; leaving it behind");

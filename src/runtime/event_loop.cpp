@@ -10,6 +10,7 @@
 #include "runtime/child_launcher.hpp"
 #include "runtime/departures_file.hpp"
 #include "runtime/inspection.hpp"
+#include "runtime/joining.hpp"
 #include "runtime/will.hpp"
 #include "spawner/port_claims.hpp"
 #include "spawner/spawn.hpp"
@@ -21,11 +22,12 @@ constexpr Duration kLiveLineInterval = 200ms;
 
 class EventLoop {
  public:
-  EventLoop(const LaunchConfig& launch, LauncherResources& resources, Channel& channel,
-            const NodeIdentity& identity)
+  EventLoop(LaunchConfig& launch, LauncherResources& resources, Channel& channel,
+            Switchboard& switchboard, const NodeIdentity& identity)
       : launch_(launch),
         resources_(resources),
         channel_(channel),
+        switchboard_(switchboard),
         launcher_(launch.spec, identity, random_hex(8), born_),
         host_(launch, poller_, recorder_.writer(), resources.console, deliver_) {
     poller_.watch(resources.signals.fd(), [this] { read_signals(); });
@@ -51,7 +53,7 @@ class EventLoop {
   const Node& node() const { return launcher_.node(); }
 
   Time next_deadline() {
-    return std::min({host_.attend(), launcher_.next_deadline(),
+    return std::min({host_.attend(), switchboard_.attend(), launcher_.next_deadline(),
                      inspection_ ? inspection_->next_poll() : kNever, live_line_at_});
   }
 
@@ -118,9 +120,12 @@ class EventLoop {
     const auto& [kind, route, bytes, peer] = arrival;
     switch (kind) {
       case Arrival::Kind::kFromNode: {
+        const auto listed = switchboard_.as_listed(peer);
+        if (!listed) return;
+        if (launch_.address_is_guess && !peer.empty()) learn_own_address(peer);
         auto message = decode_from_node(bytes, launch_.spec);
         if (auto* report = std::get_if<Report>(&message))
-          deliver(event::Reported{route, std::move(*report), peer});
+          deliver(event::Reported{route, std::move(*report), *listed});
         if (auto* relay = std::get_if<Relay>(&message)) deliver(event::RelayPassing{route, *relay});
         if (auto* beacon = std::get_if<Beacon>(&message)) deliver(event::Beaconed{route, *beacon});
         return;
@@ -144,8 +149,17 @@ class EventLoop {
       }
       case Arrival::Kind::kNodeDropped: return deliver(event::RouteDropped{route});
       case Arrival::Kind::kLeaderDropped: return deliver(event::LinkDropped{});
-      case Arrival::Kind::kKeysRefused: return deliver(event::KeysRefused{});
+      case Arrival::Kind::kKeysRefused:
+        switchboard_.try_second_port();
+        return deliver(event::KeysRefused{});
     }
+  }
+
+  void learn_own_address(const std::string& peer) {
+    take_address_towards(peer, launch_);
+    needs_peer_ = false;
+    if (const auto request = std::exchange(unclaimed_, std::nullopt))
+      guarded([&] { act(*request); });
   }
 
   void act(const action::SendToLeader& send) {
@@ -160,22 +174,14 @@ class EventLoop {
     channel_.send_to_node(send.route, encoder_.encode(send.message));
   }
 
-  /// A name that has yet to resolve is a node that does not answer.
-  void act(const action::Call& call) {
-    const std::size_t colon = call.endpoint.rfind(':');
-    const std::string host = call.endpoint.substr(0, colon);
-    if (resources_.resolver) addresses_.merge(resources_.resolver->addresses());
-    const std::string address = is_numeric_address(host) ? host : value_or(addresses_, host);
-    if (!address.empty() && colon != std::string::npos)
-      channel_.call(address + call.endpoint.substr(colon), encode(call.beacon));
-  }
+  void act(const action::Call& call) { switchboard_.call(call.endpoint, encode(call.beacon)); }
 
   void act(const action::Lead& lead) {
     channel_.lead();
     recorder_.lead(lead.unheard);
   }
 
-  void act(const action::Follow& follow) { channel_.follow(follow.endpoint); }
+  void act(const action::Follow& follow) { switchboard_.follow(follow.endpoint); }
   void act(const action::KeepWill& will) {
     keep_will(resources_.private_dir, will.endpoints, encode(will.farewell));
   }
@@ -204,8 +210,8 @@ class EventLoop {
   void act(const action::Finish& finish) {
     if (launch_.in_fanout && finish.agreed) resources_.console.say(cat(kOutcomeMark));
     outcome_ = finish.outcome;
-    resources_.job_may_go_on = launch_.spec.cluster.elastic() && !finish.agreed;
-    resources_.leads = node().leads() && !resources_.job_may_go_on;
+    resources_.runs_hook = finish.runs_hook;
+    resources_.result = finish.result;
   }
 
   void act(const Milestone& milestone) { recorder_.add(milestone); }
@@ -227,11 +233,11 @@ class EventLoop {
   void act(const action::OpenLogs& request) {
     if (launch_.in_fanout) resources_.console.say(cat(kJoinedMark));
     recorder_.open(request, node().leads());
-    if (resources_.resolver) addresses_.merge(resources_.resolver->addresses());
-    resources_.resolver.reset();
+    switchboard_.leader_found();
   }
 
   void act(const action::ClaimPorts& request) {
+    if (needs_peer_) return void(unclaimed_ = request);
     const Machine& machine = launch_.machine;
     check_devices(launch_.spec, request.position, machine);
     check_descriptors(launch_.spec, request.position, machine, raise_descriptor_limit());
@@ -266,10 +272,11 @@ class EventLoop {
     host_.prepare(std::move(context), request.server_key);
   }
 
-  const LaunchConfig& launch_;
+  LaunchConfig& launch_;
   LauncherResources& resources_;
   Recorder& recorder_ = resources_.recorder;
   Channel& channel_;
+  Switchboard& switchboard_;
   const Time born_ = monotonic_now();
   Launcher launcher_;
   DirectiveEncoder encoder_;
@@ -283,15 +290,17 @@ class EventLoop {
   std::deque<Event> events_;
   std::shared_ptr<const Outcome> outcome_;
   Time live_line_at_ = launch_.console.live_line ? born_ + kLiveLineInterval : kNever;
-  std::map<std::string, std::string> addresses_ = launch_.platform.addresses;
+  /// An offer has this node's address, so it waits for the node that will show which that is.
+  bool needs_peer_ = launch_.address_is_guess && launch_.spec.cluster.fewest_nodes() > 1;
+  std::optional<action::ClaimPorts> unclaimed_;
   bool introduced_ = false;
 };
 
 }  // namespace
 
-Ending run_event_loop(const LaunchConfig& launch, LauncherResources& resources, Channel& channel,
-                      const NodeIdentity& identity) {
-  return EventLoop(launch, resources, channel, identity).run();
+Ending run_event_loop(LaunchConfig& launch, LauncherResources& resources, Channel& channel,
+                      Switchboard& switchboard, const NodeIdentity& identity) {
+  return EventLoop(launch, resources, channel, switchboard, identity).run();
 }
 
 }  // namespace psrun

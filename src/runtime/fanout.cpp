@@ -56,11 +56,7 @@ class FanoutRunner {
       result_.give_up(kExitSignalBase + stop_signal_, "stopped by " + signal_name(stop_signal_));
     sweep_descendants();
     const int status = result_.status().value_or(kExitCannotGoOn);
-    // The nodes may have other folders, or may never have started.
-    if (!needs_other_leader() && !earlier_result.empty() && result_in(log_dir) == earlier_result) {
-      store_bare_result(log_dir, status,
-                        replace_all(split(result_.report(), '\n').front(), "psrun: ", ""));
-    }
+    if (!needs_other_leader()) keep_result_true(log_dir, earlier_result, status);
     const bool last = fanout_.epilogue && !resumes();
     console_.finish(result_.report() + (last ? fanout_.epilogue(status) : ""), [this] {
       read_signals();
@@ -75,6 +71,16 @@ class FanoutRunner {
   bool needs_other_leader() const { return result_.needs_other_leader() && !stopping_; }
 
  private:
+  /// The nodes may have other folders, may never have started, or may know only that they were
+  /// stopped.
+  void keep_result_true(const std::string& log_dir, const std::string& earlier, int status) const {
+    const std::string result = result_in(log_dir);
+    const std::string why = replace_all(split(result_.report(), '\n').front(), "psrun: ", "");
+    if (result.empty()) return;
+    result == earlier ? store_bare_result(log_dir, status, why)
+                      : overrule_result(log_dir, result, status, why);
+  }
+
   bool ending() const { return result_.status() || stopping_; }
 
   /// Once the job is gone, only nodes that have its outcome may still be busy, as with a hook.

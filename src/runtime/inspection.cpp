@@ -4,6 +4,7 @@
 
 #include <csignal>
 
+#include "spawner/process_group.hpp"
 #include "spawner/procfs.hpp"
 
 namespace psrun {
@@ -14,7 +15,11 @@ constexpr Duration kPollInterval = 10ms;
 
 }  // namespace
 
-pid_t worker_of(const std::vector<pid_t>& tree) {
+pid_t worker_of(const std::vector<pid_t>& whole_tree) {
+  const std::vector<pid_t> wrappers = main_processes_of(whole_tree.front()).wrappers;
+  std::vector<pid_t> tree = whole_tree;
+  std::erase_if(tree, [&](pid_t pid) { return std::ranges::count(wrappers, pid) > 0; });
+  if (tree.empty()) return whole_tree.front();
   for (const pid_t pid : tree) {
     if (const auto info = process_info(pid); info && info->stopped()) return pid;
   }

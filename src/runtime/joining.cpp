@@ -38,6 +38,11 @@ std::optional<Cause> await_names(const Resolver& resolver, const JobSpec& spec,
     }
     if (monotonic_now() >= look_again_at) {
       if (can_locate(spec.cluster, names)) break;
+      if (const Strings six = resolver.only_ipv6();
+          !six.empty() && !can_locate(spec.cluster, six)) {
+        throw usage_error(cat(abridged(six), " has only an IPv6 address, and psrun needs IPv4; ",
+                              "give a name or address of that kind"));
+      }
       if (!std::exchange(said, true))
         log::info(cat("waiting for the name of ", abridged(names), " to resolve"));
       look_again_at += kNoticeAfter;
@@ -55,9 +60,18 @@ Gate gate_of(const LaunchConfig& launch, const Location& location) {
   return {true, {location.listed_addresses.begin(), location.listed_addresses.end()}};
 }
 
+/// The second port is this job's own, so it tells whether another of its nodes here leads already.
+bool take_leaders_ports(const JobSpec& spec, const Location& location, Channel& channel) {
+  const std::string address = location.address_is_guess ? kAllAddresses : location.leader_address;
+  const auto second = second_control_port(spec);
+  const bool has_second = second && channel.listen(address, *second) != 0;
+  if (second && !has_second && location.leads != Location::Leads::kYes) return false;
+  return channel.listen(address, spec.cluster.control_port) != 0 || has_second;
+}
+
 /// Says whether this node has the leader's port.
 bool open_channel(LaunchConfig& launch, const Location& location, const Gate& gate,
-                  Channel& channel) {
+                  Channel& channel, Switchboard& switchboard) {
   const ClusterSpec& cluster = launch.spec.cluster;
   if (cluster.alone()) {
     channel.lead();
@@ -67,12 +81,13 @@ bool open_channel(LaunchConfig& launch, const Location& location, const Gate& ga
     log::info(cat(
         "no secret was given: the job's id and port are not a secret, so a free seat goes to ",
         gate.addresses.empty() ? "whoever asks first" : "whoever asks first from a listed host"));
+    switchboard.keep_to(location);
     if (!location.own_listed.empty()) channel.dial_from(location.own_listed);
   }
   channel.use_keys(channel_keys(launch));
   const int port = cluster.control_port;
   if (location.leads != Location::Leads::kNo) {
-    if (channel.listen(location.leader_address, port) != 0) {
+    if (take_leaders_ports(launch.spec, location, channel)) {
       if (!cluster.elastic()) channel.lead();
       return true;
     }
@@ -82,7 +97,7 @@ bool open_channel(LaunchConfig& launch, const Location& location, const Gate& ga
                                                   launch.platform.on_taken_port));
     }
   }
-  if (!location.leader_address.empty()) channel.follow(cat(location.leader_address, ":", port));
+  if (!location.leader_address.empty()) switchboard.seek_leader(location);
   return false;
 }
 
@@ -106,21 +121,27 @@ int listen_as_follower(const ClusterSpec& cluster, const Location& location,
 
 ChannelKeys channel_keys(const LaunchConfig& launch) {
   // Counts and hosts stay out of the keys, so that a node that differs in them can be told so.
-  return derive_keys(launch.secret, cat(launch.spec.cluster.control_port, "/", launch.spec.job_id));
+  const JobSpec& spec = launch.spec;
+  const int port = second_control_port(spec).value_or(spec.cluster.control_port);
+  return derive_keys(launch.secret, cat(port, "/", spec.job_id));
+}
+
+Strings names_to_look_up(const LaunchConfig& launch) {
+  Strings names = hosts_to_resolve(launch.spec.cluster);
+  std::erase_if(names, [&](auto& host) { return launch.platform.addresses.contains(host); });
+  return names;
 }
 
 std::variant<NodeIdentity, Cause> join_job(LaunchConfig& launch, Channel& channel,
-                                           std::optional<Resolver>& resolver,
+                                           const Resolver& resolver, Switchboard& switchboard,
                                            SignalInbox& signals) {
   const ClusterSpec& cluster = launch.spec.cluster;
   Location location{.address = launch.machine.address, .name = launch.machine.address};
   NetworkView network{.source_towards = source_address_towards};
   if (!cluster.alone() || cluster.leader != location.address || !cluster.interface.empty()) {
     const auto& known = launch.platform.addresses;
-    Strings unknown = hosts_to_resolve(cluster);
-    std::erase_if(unknown, [&](const std::string& host) { return known.contains(host); });
-    if (auto cause = await_names(resolver.emplace(unknown), launch.spec, signals)) return *cause;
-    network.resolved = resolver->addresses();
+    if (auto cause = await_names(resolver, launch.spec, signals)) return *cause;
+    network.resolved = resolver.addresses();
     network.resolved.insert(known.begin(), known.end());
     for (auto& [name, address] : list_interfaces()) network.interfaces.push_back({name, address});
     location = locate(cluster, network);
@@ -129,7 +150,8 @@ std::variant<NodeIdentity, Cause> join_job(LaunchConfig& launch, Channel& channe
   launch.machine.name = location.name;
   launch.machine.interface = location.interface;
   const Gate gate = gate_of(launch, location);
-  const bool leads = open_channel(launch, location, gate, channel);
+  const bool leads = open_channel(launch, location, gate, channel, switchboard);
+  launch.address_is_guess = leads && location.address_is_guess;
   NodeIdentity identity{.id = std::stoull("1" + random_hex(14), nullptr, 16),
                         .rank = leads && !cluster.elastic() ? 0 : location.rank,
                         .address = location.address,
@@ -140,10 +162,21 @@ std::variant<NodeIdentity, Cause> join_job(LaunchConfig& launch, Channel& channe
                         .gate = gate};
   if (cluster.elastic()) {
     identity.endpoint =
-        leads ? cat(location.leader_address, ":", cluster.control_port)
+        leads ? cat(launch.address_is_guess ? cluster.leader : location.leader_address, ":",
+                    cluster.control_port)
               : cat(location.address, ":", listen_as_follower(cluster, location, network, channel));
   }
   return identity;
+}
+
+void take_address_towards(const std::string& peer, LaunchConfig& launch) {
+  const std::string own = source_address_towards(peer);
+  if (own.empty() || is_loopback(own)) return;
+  launch.address_is_guess = false;
+  launch.machine.address = launch.machine.name = own;
+  for (const auto& [interface, address] : list_interfaces()) {
+    if (address == own) launch.machine.interface = interface;
+  }
 }
 
 }  // namespace psrun

@@ -24,7 +24,8 @@ struct LaunchConfig {
   ConsoleOptions console;
   ProgramSearch search;
   std::string secret;
-  bool in_fanout = false;  ///< Another psrun started this one, and shows its console.
+  bool in_fanout = false;         ///< Another psrun started this one, and shows its console.
+  bool address_is_guess = false;  ///< See Location.
 
   /// What is wrong here, such as a missing program. The node still joins, to tell the others.
   std::optional<Error> trouble;

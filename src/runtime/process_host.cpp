@@ -20,6 +20,8 @@ constexpr Duration kGroupCheckInterval = 50ms;
 
 bool group_exists(pid_t leader) { return ::kill(-leader, 0) == 0; }
 
+bool is_running(pid_t pid) { return process_info(pid).has_value(); }
+
 void write_server_key(const AttemptContext& context, const std::string& key) {
   const std::string path = server_key_file(context);
   if (path.empty()) return;
@@ -123,7 +125,14 @@ pid_t ProcessHost::start(const PlannedProcess& process, int restart_count, Child
   Environment own = process_variables(*context_, process, restart_count);
   if (sidecar_ && process.world_rank) {
     for (const auto& [name, value] : sidecar_->variables_for(*process.world_rank)) {
-      if (!launch_.spec.variables.contains(name)) own.emplace(name, value);
+      if (name == "PYTHONPATH") {
+        const std::string earlier =
+            value_or(launch_.spec.variables, name, value_or(context_->machine.environment, name));
+        const std::string rest = value_or(own, name, earlier);
+        own[name] = rest.empty() ? value : cat(value, ":", rest);
+      } else if (!launch_.spec.variables.contains(name)) {
+        own.emplace(name, value);
+      }
     }
     connections_.ignore_port(sidecar_->port());
   }
@@ -151,20 +160,25 @@ void ProcessHost::signal(const action::Signal& request) {
   if (child.pid <= 0 || (child.reaped && !lingering_.contains(request.process))) return;
   if (request.signal == SIGTERM || request.signal == SIGKILL) child.told_to_end = true;
   std::vector<pid_t> targets = {-child.pid};
-  if (request.to == To::kProgram || request.to == To::kMain) {
-    const auto [shells, programs, sleepers] = main_processes_of(child.pid);
-    targets = programs.empty() ? std::vector{shells.back()} : programs;
-    if (request.to == To::kMain) {
-      // Shells first, or one might go on to its next command.
-      child.main = shells;
-      for (const auto& more : {programs, sleepers})
-        child.main.insert(child.main.end(), more.begin(), more.end());
-      targets = child.main;
-    }
+  if (request.to == To::kProgram) {
+    targets = main_processes_of(child.pid).workers();
+  } else if (request.to == To::kTakers) {
+    targets = main_processes_of(child.pid).takers_of(request.signal);
+  } else if (request.to == To::kMain) {
+    // Shells first, or one might go on to its next command. Other wrappers end with their program,
+    // whereas a signal would be passed on a second time, or would take the program's output away.
+    const auto [shells, wrappers, programs, sleepers] = main_processes_of(child.pid);
+    child.main = shells;
+    for (const auto& more : {programs, sleepers})
+      child.main.insert(child.main.end(), more.begin(), more.end());
+    child.wrappers = {wrappers.begin(), wrappers.end()};
+    targets = child.main;
   } else if (request.to != To::kGroup) {
+    const bool main_runs = std::ranges::any_of(child.main, is_running);
     targets = members_of(child.pid);
     std::erase_if(targets, [&](pid_t pid) {
-      return child.terminated.contains(pid) || (request.to == To::kHelpers && may_be_filter(pid));
+      return child.terminated.contains(pid) || (main_runs && child.wrappers.contains(pid)) ||
+             (request.to == To::kHelpers && may_be_filter(pid));
     });
   }
   for (const pid_t pid : targets) ::kill(pid, request.signal);
@@ -247,9 +261,7 @@ void ProcessHost::reap() {
   }
   for (const ProcessId id : std::set(lingering_)) {
     std::vector<pid_t>& main = children_[id].main;
-    if (main.empty() ||
-        std::ranges::any_of(main, [](pid_t pid) { return process_info(pid).has_value(); }))
-      continue;
+    if (main.empty() || std::ranges::any_of(main, is_running)) continue;
     main.clear();
     deliver_(event::MainEnded{id});
   }

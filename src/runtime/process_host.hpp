@@ -53,6 +53,7 @@ class ProcessHost {
     bool reaped = false;
     bool told_to_end = false;
     std::set<pid_t> terminated;
+    std::set<pid_t> wrappers;
     std::vector<pid_t> main;  ///< Of those, until they have ended.
     Fd output;
     Fd errors;  ///< Only under --split_stderr.

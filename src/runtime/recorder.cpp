@@ -57,9 +57,10 @@ bool Recorder::is_last_out() {
   return writer_.run([last, folder = folder_] { *last = folder->is_last_out(); }) && *last;
 }
 
-std::string Recorder::close(const Ending& ending, bool job_may_go_on) {
+std::string Recorder::close(const Ending& ending, action::Finish::Result result) {
+  using enum action::Finish::Result;
   // In a folder that other nodes still use, this node's view would pass for the job's result.
-  const bool shared = job_may_go_on && folder_;
+  const bool shared = result == kIfLastOut && folder_;
   const bool has_last_word = !shared || is_last_out();
   if (events_) {
     if (shared && has_last_word) events_->lead();
@@ -67,15 +68,15 @@ std::string Recorder::close(const Ending& ending, bool job_may_go_on) {
     events_->flush();
     events_.reset();
   }
-  // It may have come too late, and the job's own result is there.
-  const bool latecomer = !folder_ && launch_.in_fanout && launch_.spec.cluster.elastic();
+  const bool leaves_it_to_fanout = result == kIfNone && launch_.in_fanout;
   const auto stored_in = std::make_shared<std::string>();
-  const bool answered = writer_.run(
-      [=, &spec = launch_.spec, folder = std::move(folder_), address = health_address_]() mutable {
-        if (has_last_word && !latecomer)
-          *stored_in = store_result(spec, ending, folder.get(), address);
-        folder.reset();
-      });
+  const bool answered = writer_.run([=, &spec = launch_.spec, folder = std::move(folder_),
+                                     address = health_address_]() mutable {
+    const bool is_late = result == kIfNone && exists(cat(spec.output.log_dir, "/", kResultFile));
+    if (has_last_word && !leaves_it_to_fanout && !is_late)
+      *stored_in = store_result(spec, ending, folder.get(), address);
+    folder.reset();
+  });
   if (answered) return *stored_in;
   log::warning("the log folder does not answer, so it lacks result.json and the last output");
   return "";

@@ -38,7 +38,7 @@ class Recorder {
 
   /// Lets go of the folder too, so that the next job does not have to wait for a slow console.
   /// Gives its path if the result went there.
-  std::string close(const Ending& ending, bool job_may_go_on);
+  std::string close(const Ending& ending, action::Finish::Result result);
 
  private:
   void await(std::function<void()> work);

@@ -19,4 +19,8 @@ std::string result_in(const std::string& log_dir);
 /// `text` says why it failed. Gives up on a folder that does not answer.
 void store_bare_result(const std::string& log_dir, int status, const std::string& text);
 
+/// Puts this ending into `result`, the folder's own, unless it has that status already.
+void overrule_result(const std::string& log_dir, const std::string& result, int status,
+                     const std::string& text);
+
 }  // namespace psrun

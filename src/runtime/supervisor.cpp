@@ -23,10 +23,12 @@ Ending take_part(LaunchConfig& launch, LauncherResources& resources) {
     check_descriptors(spec, spec.cluster.position(spec.cluster.alone() ? 0 : -1), launch.machine,
                       raise_descriptor_limit());
     Channel channel(resources.health_address(), kMaxReportBytes, kMaxDirectiveBytes);
-    auto joined = join_job(launch, channel, resources.resolver, resources.signals);
+    Resolver resolver(names_to_look_up(launch));
+    Switchboard switchboard(launch, channel, resolver);
+    auto joined = join_job(launch, channel, resolver, switchboard, resources.signals);
     if (auto* identity = std::get_if<NodeIdentity>(&joined)) {
-      resources.leads = identity->leads && !spec.cluster.elastic();
-      Ending ending = run_event_loop(launch, resources, channel, *identity);
+      resources.runs_hook = identity->leads && !spec.cluster.elastic();
+      Ending ending = run_event_loop(launch, resources, channel, switchboard, *identity);
       channel.close_for_exit();
       return ending;
     }
@@ -81,11 +83,12 @@ int supervise(LaunchConfig& launch, const std::string& private_dir, Fd lifeline)
       .console = Console({launch.spec.output.timestamps && !launch.in_fanout, launch.console.rows,
                           launch.in_fanout}),
       .recorder = Recorder(launch, health_address_in(private_dir)),
-      .leads = launch.spec.cluster.alone()};
+      .runs_hook = launch.spec.cluster.alone(),
+      .result = action::Finish::result_of_outsider(launch.spec)};
   Ending ending = take_part(launch, resources);
-  ending.log_dir = resources.recorder.close(ending, resources.job_may_go_on);
+  ending.log_dir = resources.recorder.close(ending, resources.result);
   tell_platform(launch, ending);
-  if (resources.leads && !launch.spec.on_end.empty() && !resources.abandoned)
+  if (resources.runs_hook && !launch.spec.on_end.empty() && !resources.abandoned)
     run_end_hook(launch, resources, ending);
   resources.console.finish(cat(launch.in_fanout ? kReportMark : "", last_words(launch, ending)),
                            [&resources] {

@@ -79,6 +79,14 @@ bool is_shell(pid_t pid) {
 
 bool ignores_signal(pid_t pid, int signal) { return in_mask(pid, "SigIgn:", signal); }
 
+bool catches_signal(pid_t pid, int signal) { return in_mask(pid, "SigCgt:", signal); }
+
+Strings command_line(pid_t pid) {
+  Strings words = split(read_entry(pid, "cmdline"), '\0');
+  if (!words.empty() && words.back().empty()) words.pop_back();
+  return words;
+}
+
 std::string open_file(pid_t pid, std::string_view descriptor) {
   return link_target(cat("/proc/", pid, "/fd/", descriptor));
 }
@@ -172,7 +180,7 @@ std::string wait_point(pid_t pid) {
 }
 
 bool dumps_python_stack(pid_t pid) {
-  return program_name(pid).starts_with("python") && in_mask(pid, "SigCgt:", SIGABRT);
+  return program_name(pid).starts_with("python") && catches_signal(pid, SIGABRT);
 }
 
 std::set<int> listening_ports(const std::string& address) {

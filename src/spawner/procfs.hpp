@@ -37,6 +37,9 @@ std::vector<pid_t> process_tree(pid_t root);
 bool is_shell(pid_t pid);
 
 bool ignores_signal(pid_t pid, int signal);
+bool catches_signal(pid_t pid, int signal);
+
+std::vector<std::string> command_line(pid_t pid);
 
 /// What a descriptor is open on: a path, or such as "socket:[123]".
 std::string open_file(pid_t pid, std::string_view descriptor);

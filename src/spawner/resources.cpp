@@ -154,4 +154,28 @@ Strings visible_neuron_cores(const Environment& environment, const std::string& 
   return numbered(total);
 }
 
+bool has_other_accelerator(const std::string& root) {
+  for (const std::string& name : list_folder(root + "/dev")) {
+    for (const char* stem : {"accel", "hl0", "davinci", "cambricon", "mtgpu", "nvgpu", "dxg"}) {
+      if (name.starts_with(stem)) return true;
+    }
+  }
+  // A TPU is passed through, and Intel's built-in graphics are always at this address.
+  if (exists(root + "/dev/vfio/0")) return true;
+  return std::ranges::any_of(list_folder(root + "/dev/dri"), [&](const std::string& name) {
+    const std::string device =
+        read_file(cat(root, "/sys/class/drm/", name, "/device/uevent")).value_or("");
+    return contains(device, "PCI_ID=8086:") && !contains(device, "PCI_SLOT_NAME=0000:00:02.0");
+  });
+}
+
+bool nccl_file_names_interface(const Environment& environment, const std::string& root) {
+  const std::string own = value_or(environment, "HOME") + "/.nccl.conf";
+  const Strings files = {value_or(environment, "NCCL_CONF_FILE", own), root + "/etc/nccl.conf"};
+  return std::ranges::any_of(files, [](const std::string& file) {
+    return is_regular_file(file) &&
+           contains("\n" + read_file(file).value_or(""), "\nNCCL_SOCKET_IFNAME=");
+  });
+}
+
 }  // namespace psrun

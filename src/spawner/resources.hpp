@@ -29,4 +29,10 @@ constexpr const char* kNeuronCoresVariable = "NEURON_RT_VISIBLE_CORES";
 /// Likewise for AWS Trainium and Inferentia, as values for that variable.
 Strings visible_neuron_cores(const Environment& environment, const std::string& root = "");
 
+/// Such as a TPU, a Gaudi or one of Intel's cards.
+bool has_other_accelerator(const std::string& root = "");
+
+/// Whether one of NCCL's configuration files sets NCCL_SOCKET_IFNAME.
+bool nccl_file_names_interface(const Environment& environment, const std::string& root = "");
+
 }  // namespace psrun

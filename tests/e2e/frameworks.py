@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -43,6 +44,15 @@ def require(path):
     if not Path(path).exists():
         pytest.fail(f"{path} is missing; run scripts/install-frameworks", pytrace=False)
     return path
+
+
+def conda_environment(name, *packages):
+    """Beside the frameworks. It is made when a test first needs it."""
+    prefix = PREFIX.with_name(name)
+    if not (prefix / "conda-meta/history").exists():
+        create = ["micromamba", "create", "-qyp", prefix, "--override-channels"]
+        subprocess.run([*create, "-c", "conda-forge", *packages], check=True)
+    return prefix
 
 
 class Cluster:

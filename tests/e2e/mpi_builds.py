@@ -3,7 +3,7 @@
 import re
 import subprocess
 
-from frameworks import JOBS, PREFIX, require
+from frameworks import JOBS, PREFIX, conda_environment, require
 
 
 class Debian:
@@ -18,7 +18,7 @@ class Debian:
 
 class Conda(Debian):
     def __init__(self, package):
-        prefix = PREFIX.with_name(package.replace("=", ""))
+        prefix = conda_environment(package.replace("=", ""), package, "mpi4py")
         self.compiler, self.python = "/usr/bin/gcc", prefix / "bin/python3"
         self.options = [
             f"-I{prefix}/include",
@@ -26,9 +26,6 @@ class Conda(Debian):
             f"-Wl,-rpath,{prefix}/lib",
             "-lmpi",
         ]
-        if not self.python.exists():
-            create = ["micromamba", "create", "-qyp", prefix, "--override-channels"]
-            subprocess.run([*create, "-c", "conda-forge", package, "mpi4py"], check=True)
 
 
 MPICH = Debian("mpich", PREFIX / "bin/python3")

@@ -123,7 +123,7 @@ def test_nodes_that_share_a_home_make_one_secret(lab):
 def test_a_node_with_another_home_says_which_file_to_copy(lab):
     job = ElasticJob(lab, 2, "1:2", "--last_call=0").add(0).wait_for_attempt(0, 0)
     home = {"HOME": str(lab.dir / "other")}
-    refused = job.start(1, "--join_timeout=2", "true", env=home).expect(124)
+    refused = job.start(1, "--join_timeout=2", "true", env=home).expect(125)
     advice = f"copy ~/{HOME_SECRET} from the leader's host to {home['HOME']}/{HOME_SECRET}"
     assert advice in refused.err.splitlines()[-1]
     lab.write(f"other/{HOME_SECRET}", f"\ufeff{read(lab.dir / HOME_SECRET).strip()}\r\n")

@@ -121,7 +121,7 @@ def test_deleting_one_pod_stops_all_in_order(lab, pods):
 def test_a_rank_of_the_users_keeps_the_termination_message(pods, leader):
     pods.publish()
     words = (*leader, "--workers_per_node=1", "failer")
-    for run in [pods.start_one(i, f"--node_rank={i}", *words) for i in range(3)]:
+    for run in [pods.start_one(i, f"--rank={i}", *words) for i in range(3)]:
         run.expect(7)
     assert all(message.startswith("trainer.1 on") for message in pods.messages())
 

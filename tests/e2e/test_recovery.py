@@ -24,7 +24,7 @@ def test_the_whole_job_restarts_on_all_nodes_with_nothing_left_over(lab):
 
 
 def test_when_restarts_run_out_the_last_failure_is_the_cause(lab):
-    lab.psrun("--max_restarts", 1, "sh", "-c", "exit $((PSRUN_RESTART_COUNT + 3))").expect(4)
+    lab.psrun("--max_restart", 1, "sh", "-c", "exit $((PSRUN_RESTART_COUNT + 3))").expect(4)
     assert (lab.result()["attempts"], lab.result()["cause"]["exit_code"]) == (2, 4)
 
 

@@ -168,6 +168,8 @@ def test_every_flag_is_accepted_under_each_of_its_names(lab):
     for line in read(FIXTURES / "command_line/flags.txt").splitlines():
         names, *rest = line.split()
         spellings = {*names.split(","), *names.replace("_", "-").split(",")}
+        # torchrun's spellings need a framework; CHANGELOG.md has that step.
+        rest += [] if "--framework" in line else ["--framework=paddle"]
         assert len({dry_run(lab, name, *rest, "model.py") for name in spellings}) == 1, line
 
 

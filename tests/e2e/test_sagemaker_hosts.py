@@ -31,7 +31,7 @@ def test_one_layout_whatever_the_host_name_and_the_order_of_groups(lab, cluster)
         "NODE_INDEX": "2",
         "SM_MASTER": "algo-1",
         "SM_MASTER_ADDR": cluster.hosts[0].address,
-        "NCCL_SOCKET_IFNAME": "eth1",
+        "NCCL_SOCKET_IFNAME": "=eth1",
         "GLOO_SOCKET_IFNAME": "eth1",
         "PSRUN_JOB_ID": "the-job",
     }

@@ -30,20 +30,25 @@ def test_it_outlives_rank_0_and_is_new_in_each_attempt(cluster, lab):
 
 
 @pytest.mark.parametrize(
-    ("module", "words", "held"),
+    ("meeting", "words"),
     [
-        ("print(os.environ['MASTER_PORT'])", ["job.py"], True),
-        ("os.environ['MASTER_PORT'] = '29500'", ["job.py"], False),
-        ("os.environ['MASTER_PORT'] = '29500'", ["-m", "job"], False),
-        ("", ["job.py", "--dist-url", "tcp://127.0.0.1:23456"], False),
-        ("", ["--env", "TORCHELASTIC_USE_AGENT_STORE=False", "job.py"], False),
-        ("", ["sh", "-c", "python3 job.py"], False),
+        ("group('gloo')", ["job.py"]),
+        ("os.environ['MASTER_PORT'] = '29500'; group('gloo')", ["-m", "job"]),
+        ("group('gloo', os.environ['URL'], rank=rank, world_size=2)", ["job.py"]),
+        ("group('gloo', os.environ['URL'], rank=rank, world_size=2)", ["python3", "-sE", "job.py"]),
     ],
 )
-def test_a_program_that_meets_elsewhere_keeps_its_own(cluster, lab, module, words, held):
-    lab.write("setup_ranks.py", f"import os\n{module}\n")
-    lab.write(
-        "job.py", "from setup_ranks import os\nprint(os.getenv('TORCHELASTIC_USE_AGENT_STORE'))"
-    )
-    (run,) = cluster.run(1, *TORCH, *words)
-    assert run.out.count("] True") == (2 if held else 0)
+def test_a_package_may_choose_where_the_ranks_meet(cluster, lab, meeting, words):
+    package = f"""
+        import os
+        from torch.distributed import init_process_group as group, destroy_process_group
+        rank = int(os.environ["RANK"])
+        {meeting}
+        destroy_process_group()
+        """
+    lab.write("site/ranks/__init__.py", package)
+    lab.write("site/sitecustomize.py", "print('customised')")
+    lab.write("job.py", "import sys; sys.path.append('site'); import ranks")
+    variables = ["--env=URL=tcp://127.0.0.1:23456", "--env=PYTHONPATH=site"]
+    (run,) = cluster.run(1, *TORCH, *variables, *words)
+    assert run.out.count("customised") == (0 if "-sE" in words else 2)

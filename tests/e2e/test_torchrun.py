@@ -265,12 +265,11 @@ def test_python_exec_names_the_interpreter_unless_the_flag_does(lab):
     ("flags", "env", "sign"),
     [
         ("--nproc-per-node 2 --server_num 0", {}, "--nproc_per_node"),
-        ("--max_restarts 1 --local_nodes 3", {}, "--max_restarts"),
-        ("--config job.yaml", {}, "--rdzv_id"),
-        ("", POD, "PET_MASTER_ADDR"),
+        ("--max_restarts 1 --local_nodes 3 --builtin_servers", {}, "--max_restarts"),
+        ("--config job.yaml --server_num 1", {}, "--rdzv_id"),
     ],
 )
-def test_a_torchrun_line_without_the_framework_gets_one_warning(lab, flags, env, sign):
+def test_a_torchrun_line_with_servers_but_no_framework_gets_one_warning(lab, flags, env, sign):
     lab.write("job.yaml", "rdzv_id: 7")
     (warning,) = warnings(lab, *flags.split(), env=env)
     assert f"{sign} looks like torchrun" in warning and "add --framework torch" in warning

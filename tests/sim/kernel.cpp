@@ -240,12 +240,11 @@ World::Answer World::act(int host, const action::Signal& request) {
   const bool kill = request.signal == SIGKILL;
   if (!kill && found->second.stubborn) return {};
   ExitStatus status{.signal = request.signal};
+  const bool may_fail_to_save =
+      found->second.trainer && scenario_.spec.end_with.empty() &&
+      (scenario_.story < Story::kChaos || scenario_.story == Story::kResize);
   // A handler may turn the signal into any status.
-  if (!kill && random_.chance(30))
-    status = {scenario_.story >= Story::kChaos || !found->second.trainer ||
-                      !scenario_.spec.end_with.empty()
-                  ? 0
-                  : 1};
+  if (!kill && random_.chance(30)) status = {may_fail_to_save ? 1 : 0};
   later(random_.up_to(kill ? 5ms : 300ms), host, id, [=, this](Process& self) {
     if (!self.exited) {
       self.group_remains = self.group_remains && !kill;

@@ -36,6 +36,7 @@ void World::transmit(int from, int to, const std::function<void()>& arrive, int 
 }
 
 World::Answer World::act(int host, const action::SendToLeader& send) {
+  if (const auto* report = std::get_if<Report>(&send.message)) give_notice_if_done(host, *report);
   const int leader = hosts_[host].follows;
   if (leader < 0) return {};
   if (!hosts_[leader].launcher && random_.chance(30)) return event::KeysRefused{};
@@ -77,6 +78,8 @@ void World::intrude() {
 }
 
 World::Answer World::act(int leader, const action::SendToNode& send) {
+  if (const auto* directive = std::get_if<Directive>(&send.message))
+    stall_before_an_early_fault(leader, *directive);
   if (send.route == kStranger) {
     const auto* answer = std::get_if<Directive>(&send.message);
     referee_.expect(answer != nullptr && answer->refusal && answer->server_key.empty(),

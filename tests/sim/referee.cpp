@@ -79,6 +79,8 @@ void Referee::prepared(int host, const action::Prepare& request) {
   expect(!elastic() || std::ranges::count(roster_, host) == 1, "a spare starts nothing", host);
   hosts_[host].attempt = attempt;
   hosts_[host].departures.clear();
+  hosts_[host].did_its_work = true;
+  hosts_[host].trained = false;
   hosts_[host].stopping = hosts_[host].suspended = false;
 }
 
@@ -177,7 +179,7 @@ void Referee::signalled(int host, const action::Signal& request) {
   if (outdated(host)) return;
   Run& run = runs_[id];
   if (signal == SIGUSR1)
-    expect(run.trainer && to == To::kProgram, "a user's signal reaches only trainers", host);
+    expect(run.trainer && to == To::kTakers, "a user's signal reaches only trainers", host);
   if (signal != SIGTERM && signal != SIGKILL) return;
   if (to == To::kMain) run.terminated_at = now_;
   if (signal == SIGTERM && to != To::kMain && !run.exit) {
@@ -214,7 +216,10 @@ void Referee::exited(int host, ProcessId id, ExitStatus status) {
   if (outdated(host)) return;
   Run& run = runs_[id];
   run.exit = status;
+  failed_saves_ += elastic() && !hit_hard_ && run.signalled && status.code == 1;
   const JobSpec& spec = scenario_.spec;
+  hosts_[host].did_its_work &= status.ok() && !run.signalled;
+  hosts_[host].trained |= run.trainer;
   const bool may_be_forgiven =
       (run.trainer && spec.recovery.tolerated > 0) || !spec.end_with.empty();
   if (!status.ok() && !run.signalled && !may_be_forgiven) doomed_at_ = std::min(doomed_at_, now_);
@@ -227,6 +232,7 @@ void Referee::gone(int host, ProcessId id) {
 
 void Referee::check_term(int host, const Directive& directive) {
   const int term = directive.grant->edition.term;
+  hosts_[host].lost_quorum = false;
   if (term > term_) {
     narrate(now_, host, cat("leads in term ", term));
     term_ = term;
@@ -240,6 +246,7 @@ void Referee::check_term(int host, const Directive& directive) {
 
 void Referee::lost_touch(int host, const reason::LeaderLost& loss) {
   // It may miss the next attempt, through no fault of its own.
+  hosts_[host].lost_quorum = !loss.unheard.empty();
   if (loss.silence ? hosts_[leader_].struck : std::ranges::count(roster_, host) == 0)
     hosts_[host].struck = true;
   const Strings& unheard = loss.unheard;
@@ -253,6 +260,11 @@ void Referee::lost_touch(int host, const reason::LeaderLost& loss) {
 void Referee::dispatched(int host, const Directive& directive) {
   if (directive.grant) check_term(host, directive);
   if (directive.order > Order::kRun) undisturbed_ = false;
+  if (directive.cause && std::holds_alternative<reason::NodeLeaving>(directive.cause->reason)) {
+    expect(hosts_[host_at(directive.cause->host)].done_when_told !=
+               std::pair(term_, directive.attempt),
+           "a notice to a node that has finished restarts nothing", host);
+  }
   if (directive.outcome) {
     outcome_announced_ = true;
     attempts_announced_ = directive.outcome->attempts;
@@ -289,6 +301,11 @@ void Referee::struck(const Fault& fault) {
   if (fault.kind == Kind::kFreeze) thawed_at_ = std::max(thawed_at_, now_ + fault.lasts);
   Host& self = hosts_[fault.host];
   if (fault.kind == Kind::kFreeze) self.thawed_at = std::max(self.thawed_at, now_ + fault.lasts);
+  const bool done =
+      self.attempt == newest_attempt_ && self.alive.empty() && self.trained && self.did_its_work;
+  if (fault.kind == Kind::kNotice && done && fault.host != leader_ && undisturbed_ &&
+      scenario_.story == Story::kResize && scenario_.loss_percent == 0)
+    self.done_when_told = {term_, newest_attempt_};
   // A second notice kills at once.
   hit_hard_ = hit_hard_ || fault.kind != Kind::kNotice || self.struck;
   self.struck = true;
@@ -317,6 +334,11 @@ void Referee::finished(int host, const action::Finish& finish) {
   if (scenario_.story < Story::kRecovery) {
     expect(finish.agreed || scenario_.loss_percent > 0, "a connected node hears the verdict", host);
   }
+  const Host& self = hosts_[host];
+  if (self.lost_quorum && host == leader_ && !finish.agreed)
+    expect(finish.runs_hook, "the last leader runs --on_end, also without its quorum", host);
+  expect(self.joined || !elastic() || finish.result == action::Finish::Result::kIfNone,
+         "a node that never joined replaces no result", host);
   if (!finish.agreed) return;
   if (verdict_) {
     const bool same = outcome.cause && verdict_->cause
@@ -397,6 +419,7 @@ void Referee::ended(int host) {
 void Referee::all_over() {
   for (int host = 0; host < std::ssize(hosts_); ++host)
     expect(!hosts_[host].running, "every node ends", host);
+  expect(failed_saves_ <= failed_saves_told_, "a save that fails after a notice is told");
   expect(verdict_ || scenario_.story == Story::kChaos || quorum_lost_, "the job reaches a verdict");
 }
 

@@ -39,6 +39,8 @@ class Referee {
   void entered_barrier(ProcessId id) { runs_[id].at_barrier = true; }
   void passed_barrier();
   void booted(int host);
+  void joined(int host) { hosts_[host].joined = true; }
+  void told_of_failed_save() { ++failed_saves_told_; }
   void ranked(int host, int rank);
   void prepared(int host, const action::Prepare& request);
   void started(int host, ProcessId id, int restart_count, const RoleSpec& role);
@@ -84,6 +86,11 @@ class Referee {
     Time booted_at{};
     Time thawed_at{};
     bool struck = false;
+    bool joined = false;
+    bool lost_quorum = false;
+    bool trained = false;
+    bool did_its_work = false;  ///< No process has failed or been stopped in this attempt.
+    std::optional<std::pair<int, int>> done_when_told;  ///< The term and attempt of that notice.
     std::set<ProcessId> alive;
     std::map<ProcessId, Departure> departures;  ///< The last line about each.
   };
@@ -112,6 +119,8 @@ class Referee {
   std::map<Milestone::Kind, int> milestones_;  ///< The leader's.
   NodeId run_ = 0;
   std::string server_key_;
+  int failed_saves_ = 0;
+  int failed_saves_told_ = 0;
   int starts_ = 0;
   int setups_done_ = 0;
   int trainers_alive_ = 0;

@@ -149,8 +149,8 @@ void add_one_fault_an_attempt(Scenario& scenario, Random& random) {
   const int hosts = static_cast<int>(scenario.arrivals.size());
   for (int count = 1 + random.below(5); count > 0; --count) {
     const int host = random.chance(75) ? Fault::kLeader : random.below(hosts);
-    scenario.fault_in_attempt.push_back(
-        any_fault(scenario, random, host, 600ms + random.up_to(6s)));
+    const Duration at = random.chance(25) ? random.up_to(kSlowExec) : 600ms + random.up_to(6s);
+    scenario.fault_in_attempt.push_back(any_fault(scenario, random, host, at));
   }
 }
 

@@ -26,6 +26,9 @@ class Random {
   std::uint64_t state_;
 };
 
+/// How long psrun can stand still when it starts a process, as from a slow disk.
+constexpr Duration kSlowExec = 400ms;
+
 struct Fault {
   enum class Kind : std::uint8_t {
     kCrash,
@@ -79,6 +82,7 @@ struct Scenario {
   bool has_stranger = false;   ///< The job has no secret, and someone tries to get in.
   std::vector<Time> arrivals;
   Duration delay = 1ms;
+  Duration lag{};  ///< A busy psrun reads all that comes in so long before it acts on any.
   int loss_percent = 0;
   int duplicate_percent = 0;
   int failure_percent = 0;   ///< Of process starts.

@@ -54,6 +54,21 @@ TEST(Simulator, ANodeThatLeftUnderOneLeaderCanBeCalledUnderTheNext) {
   EXPECT_EQ(World(scenario).run().complaints(), Strings());
 }
 
+TEST(Simulator, TwoOfThreeElectWhenTheLeaderDiesAsTheJobStarts) {
+  const auto story = [](int seed) {
+    Scenario scenario = make_elastic_scenario(4 * seed + 3);
+    ClusterSpec& cluster = scenario.spec.cluster;
+    scenario.arrivals.resize(cluster.node_count = 3);
+    cluster.min_nodes = 1;
+    cluster.other_masters = {{address_of(1)}, {address_of(2)}};
+    scenario.spec.timeouts.last_call = 5s;
+    scenario.lag = 20ms;
+    scenario.fault_in_attempt = {{Fault::Kind::kCrash, Fault::kLeader, kSlowExec / 2, 1min}};
+    return scenario;
+  };
+  run_seeds(story, 100, {0});
+}
+
 TEST(Simulator, DeliversEveryKindOfEventAndSeesEveryKindOfAction) {
   std::uint64_t events = 0;
   std::uint64_t actions = 0;

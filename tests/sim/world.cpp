@@ -85,7 +85,8 @@ void World::deliver(int host, Event event) {
   if (self.launcher->finished()) return end_psrun(host);
   if (self.launcher->next_deadline() >= self.tick_at) return;
   self.tick_at = self.launcher->next_deadline();
-  at(self.tick_at, host, [this, host, wanted = self.tick_at] {
+  const Duration lag = scenario_.lag > 0s ? random_.up_to(scenario_.lag) : 0s;
+  at(self.tick_at + lag, host, [this, host, wanted = self.tick_at] {
     if (hosts_[host].tick_at != wanted) return;
     hosts_[host].tick_at = kNever;
     deliver(host, event::Tick{});
@@ -166,6 +167,11 @@ World::Answer World::act(int host, const action::WriteDepartures& request) {
   return {};
 }
 
+World::Answer World::act(int host, const action::OpenLogs& /*request*/) {
+  referee_.joined(host);
+  return {};
+}
+
 World::Answer World::act(int host, const action::Finish& finish) {
   referee_.finished(host, finish);
   return {};
@@ -174,6 +180,7 @@ World::Answer World::act(int host, const action::Finish& finish) {
 World::Answer World::act(int host, const JobEvent& event) {
   if (const auto* cut_off = std::get_if<job_event::CutOff>(&event))
     referee_.lost_touch(host, std::get<reason::LeaderLost>(cut_off->cause.reason));
+  if (std::holds_alternative<job_event::FailedToStop>(event)) referee_.told_of_failed_save();
   referee_.told(host, notice_of(event, scenario_.spec).text);
   return {};
 }
@@ -188,6 +195,25 @@ void World::end_psrun(int host) {
   hosts_[host].processes.clear();
   referee_.ended(host);
   hang_up(host);
+}
+
+/// The plan is then the last that its followers hear of it.
+void World::stall_before_an_early_fault(int leader, const Directive& directive) {
+  const int attempt = directive.attempt;
+  if (!directive.plan || attempt < attempts_stalled_ ||
+      attempt >= std::ssize(scenario_.fault_in_attempt))
+    return;
+  attempts_stalled_ = attempt + 1;
+  if (scenario_.fault_in_attempt[attempt].at <= kSlowExec)
+    hosts_[leader].frozen_until = now_ + kSlowExec;
+}
+
+/// Random times hardly ever fall between the end of a node's work and that of the job.
+void World::give_notice_if_done(int host, const Report& report) {
+  if (scenario_.story != Scenario::Story::kResize || host < scenario_.spec.cluster.min_nodes ||
+      !report.state.all_succeeded || report.ending || !random_.chance(20))
+    return;
+  at(now_, kNoHost, [this, host] { strike({Fault::Kind::kNotice, host, now_, 1s}); });
 }
 
 void World::strike_if_bearable(Fault fault) {

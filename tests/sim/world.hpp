@@ -69,6 +69,8 @@ class World {
   void end_psrun(int host);
   void strike(Fault fault);
   void strike_if_bearable(Fault fault);
+  void stall_before_an_early_fault(int leader, const Directive& directive);
+  void give_notice_if_done(int host, const Report& report);
   void end_second_job(int host);
 
   // What it asks for. An answer that is returned comes before any other event.
@@ -89,7 +91,7 @@ class World {
   Answer act(int host, const Milestone& milestone);
   static Answer act(int /*host*/, const action::Sweep& /*sweep*/) { return event::Swept{}; }
   static Answer act(int /*host*/, const action::Redial& /*redial*/) { return {}; }
-  static Answer act(int /*host*/, const action::OpenLogs& /*request*/) { return {}; }
+  Answer act(int host, const action::OpenLogs& request);
 
   // The kernel.
   Answer act(int host, const action::Spawn& request);
@@ -119,6 +121,7 @@ class World {
   std::vector<Fault> splits_;
   NodeId run_ = 0;
   int attempts_struck_ = 0;
+  int attempts_stalled_ = 0;
   DirectiveEncoder encoder_;
   int next_id_ = 1;
   int failures_left_;

@@ -165,7 +165,7 @@ void Coordinator::gather() {
 }
 
 void Coordinator::run() {
-  const bool done = policy::work_is_done(nodes_);
+  const bool done = policy::work_is_done(nodes_, attempt_.is_ending);
   const bool forgiven = done && attempt_.judge.phase() == FailureJudge::Phase::kSettling &&
                         policy::follows_the_end(spec_, attempt_.judge.verdict(nodes_));
   if (!done || (judging() && !forgiven)) {

@@ -66,6 +66,8 @@ class Coordinator {
     Order order = Order::kWait;
     bool planned = false;
     bool work_done = false;
+    bool all_can_vote = false;
+    bool is_ending = false;  ///< A node has gone with its work done, and its seat stays empty.
     std::shared_ptr<const Cause> cause;
     bool restarting = false;
     bool cause_replaced = false;
@@ -97,7 +99,8 @@ class Coordinator {
 
   // With a range: coordinator_resizing.cpp.
   void lose(const Loss& loss);
-  void let_go(NodeRecord& node, Cause ending);
+  bool do_without(const NodeRecord& node, const NodeState& state);
+  void let_go(NodeRecord& node, Cause ending, const NodeState& state);
   void hear_of_lease(NodeRecord& node, const NodeState& state);
   void hold_against_its_node(const Cause& failure);
   void note_those_set_aside();

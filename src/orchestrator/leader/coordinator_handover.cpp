@@ -100,7 +100,7 @@ void Coordinator::on(const event::Beaconed& event) {
   node->state.gone = true;
   node->busy_until = {};
   nodes_.drop(*node, now_ - kReconnectWait);
-  if (node->takes_part()) conclude(*event.beacon.farewell);
+  if (node->takes_part() && !do_without(*node, node->state)) conclude(*event.beacon.farewell);
 }
 
 void Coordinator::bequeath() {
@@ -119,6 +119,16 @@ void Coordinator::bequeath() {
 void Coordinator::tend_mandate(bool beat) {
   if (beat || !mandate_->committed()) mandate_->review();
   if (beat && !mandate_->fresh(now_)) nodes_.resume(now_);
+  // An attempt starts only once its nodes could elect another leader. An earlier list of voters
+  // may be too short for that.
+  const auto can_vote = [this](const NodeRecord& node) {
+    return !node.takes_part() || mandate_->is_voter(node.id);
+  };
+  if (attempt_.planned && !attempt_.all_can_vote && mandate_->committed() && mandate_->settled() &&
+      std::ranges::all_of(nodes_.records(), can_vote)) {
+    attempt_.all_can_vote = true;
+    queue_directives();
+  }
   // What is committed goes out before the next change, or a plan could wait for ever.
   const std::pair current(mandate_->handover()->edition, mandate_->committed());
   if (std::exchange(published_, current) != current) {
@@ -159,9 +169,9 @@ void Coordinator::sign(const NodeRecord& node, Directive& directive) const {
   mandate_->sign(now_, node.id, directive);
   directive.grant->job_age = now_ - born_;
   if (!mandate_->committed()) directive.outcome = nullptr;
-  if (!directive.outcome &&
-      !(mandate_->committed() && mandate_->is_voter(node.id) && !common_.outcome))
-    directive.plan = nullptr;
+  const bool may_start = attempt_.all_can_vote && mandate_->committed() &&
+                         mandate_->is_voter(node.id) && !common_.outcome;
+  if (!directive.outcome && !may_start) directive.plan = nullptr;
 }
 
 bool Coordinator::ready_to_hand_over() const {

@@ -153,7 +153,7 @@ void Coordinator::absorb(NodeRecord& node, const Report& report) {
   const bool stillborn = node.id == common_.run && never_began() && report.ending &&
                          report.ending->kind == Cause::Kind::kTrouble;
   if (report.ending && ends_only_its_node(spec_, *report.ending) && !stillborn) {
-    let_go(node, *report.ending);
+    let_go(node, *report.ending, report.state);
   } else if (std::optional<Cause> ending = report.ending) {
     // Without a range, the job can go on after any node is lost but the leader.
     if (ending->kind == Cause::Kind::kNodeLost && node.id == common_.leader)

@@ -14,12 +14,21 @@ void Coordinator::lose(const Loss& loss) {
   if (spec_.cluster.elastic()) {
     if (!node.leaving && !node.cut_off) nodes_.strike(now_, node);
     if (attempt_.work_done && (node.state.all_exited || spec_.builtin_servers)) return;
+    if (loss.had_work && do_without(node, node.state)) return;
   }
   if (loss.had_work) conclude(loss.cause);
 }
 
+/// Says whether the attempt goes on without a node that has finished its own work. The leader and
+/// the host of the ranks' meeting place are needed to the end.
+bool Coordinator::do_without(const NodeRecord& node, const NodeState& state) {
+  const bool is_needed = node.id == common_.leader || node.offer.meeting_port != 0;
+  if (is_needed || state.attempt != attempt_.number || !state.all_succeeded) return false;
+  return attempt_.is_ending = true;
+}
+
 /// A member keeps its seat until it is gone, so that its servers stay while all trainers save.
-void Coordinator::let_go(NodeRecord& node, Cause ending) {
+void Coordinator::let_go(NodeRecord& node, Cause ending, const NodeState& state) {
   if (std::exchange(node.leaving, true)) return;
   if (node.id == common_.leader) own_ending_ = ending;
   if (ending.kind != Kind::kResize) {
@@ -29,7 +38,7 @@ void Coordinator::let_go(NodeRecord& node, Cause ending) {
     if (!node.cut_off) nodes_.strike(now_, node);
   }
   const bool harmless = attempt_.work_done && ending.kind == Kind::kResize;
-  if (!node.spare && !harmless) conclude(std::move(ending));
+  if (!node.spare && !harmless && !do_without(node, state)) conclude(std::move(ending));
 }
 
 /// Its reports arrive, but it hears no orders, so it cannot take part.
@@ -102,6 +111,7 @@ bool Coordinator::last_call_is_over(std::size_t nodes) {
 }
 
 void Coordinator::grow() {
+  if (attempt_.is_ending) return;
   std::vector<NodeRecord*> line = nodes_.line_up(now_);
   const std::size_t nodes = line.size();
   std::erase_if(line, [](const NodeRecord* node) { return !node->spare; });

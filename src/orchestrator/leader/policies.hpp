@@ -6,8 +6,9 @@
 
 namespace psrun::policy {
 
-inline bool work_is_done(const Membership& nodes) {
-  return nodes.all(&NodeState::awaited_done) && nodes.complete();
+/// A seat may be empty if its node left with its own work done.
+inline bool work_is_done(const Membership& nodes, bool seats_may_be_empty) {
+  return nodes.all(&NodeState::awaited_done) && (seats_may_be_empty || nodes.complete());
 }
 
 /// The job's restart budget aside, here and below.

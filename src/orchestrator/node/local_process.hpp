@@ -49,6 +49,8 @@ struct LocalProcess {
     bool must_end_well = false;  ///< It was stopped because the job had succeeded.
     bool main_ended = false;
     std::int64_t bytes_written = 0;  ///< By the middle of the grace.
+    bool requested = false;          ///< By the user or a notice, so it is expected to save.
+    Time killed_at{};
   } stop;
 
   struct Evidence {

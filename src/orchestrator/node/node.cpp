@@ -100,9 +100,11 @@ void Node::on(const event::Swept& event) {
 
 /// A process that outlives SIGKILL may still hold its port, its GPU or a half-written file.
 void Node::rule_out_restart(int survivor) {
-  const bool work_goes_on =
-      told_.restarting || told_.order <= Order::kRun || told_.attempt > attempt();
-  if (work_goes_on) want_end(Kind::kTrouble, kExitCannotGoOn, reason::Unkillable{survivor});
+  if (work_goes_on()) want_end(Kind::kTrouble, kExitCannotGoOn, reason::Unkillable{survivor});
+}
+
+bool Node::work_goes_on() const {
+  return told_.restarting || told_.order <= Order::kRun || told_.attempt > attempt();
 }
 
 void Node::on(const event::Abandoned& /*event*/) {
@@ -128,7 +130,8 @@ Order Node::order() const {
   if (spec_.cluster.elastic() && unseated) return Order::kKill;
   Order own = Order::kWait;
   if (ending_) own = stop_requests_ > 0 ? Order::kStopTrainers : Order::kStopAll;
-  if (phase_ >= Phase::kLeaving || attempt_.cut_off) own = Order::kStopAll;
+  const bool leaves_with_work_done = parting() && processes() && processes()->all_succeeded();
+  if (phase_ >= Phase::kLeaving || attempt_.cut_off || leaves_with_work_done) own = Order::kStopAll;
   return std::max(own, told_.order);
 }
 
@@ -166,13 +169,15 @@ void Node::obey() {
       if (success) set.wind_down();
       set.stop(now_,
                order() == Order::kStopAll ? ProcessSet::Who::kEveryone : ProcessSet::Who::kTrainers,
-               requested ? spec_.timeouts.grace_after_request : spec_.timeouts.grace, success);
+               requested ? spec_.timeouts.grace_after_request : spec_.timeouts.grace, success,
+               requested);
       break;
     }
     case Order::kKill: set.kill(now_); break;
   }
   attempt_.departures->observe(now_, set, told_.failures_stand || order() >= Order::kStopTrainers);
   if (attempt_.prepared) attempt_.departures->write(out_);
+  set.be_patient_with_the_killed(work_goes_on() && !kill_ && (!ending_ || parting()));
   set.advance(now_);
   if (const LocalProcess* left = set.unkillable()) rule_out_restart(left->record.pid);
   if (order() >= Order::kStopAll && attempt_.sweep == Attempt::Sweep::kNotYet &&
@@ -207,7 +212,13 @@ void Node::finish() {
     attempt_.departures.reset();
     plan_ = told_.plan;
   }
-  out_.emplace_back(action::Finish{has_verdict() ? told_.outcome : own, has_verdict()});
+  // A leader that has lost its quorum cannot know whether the others go on, and may be the last.
+  const bool may_go_on = spec_.cluster.elastic() && !has_verdict();
+  action::Finish finish{has_verdict() ? told_.outcome : own, has_verdict(),
+                        may_go_on ? lost_quorum_ : leads_};
+  if (may_go_on) finish.result = action::Finish::Result::kIfLastOut;
+  if (!joined_) finish.result = action::Finish::result_of_outsider(spec_);
+  out_.emplace_back(std::move(finish));
 }
 
 Progress Node::progress() const {

@@ -129,6 +129,7 @@ class Node {
   /// It wants to end, and the job goes on without it.
   bool parting() const { return ending_ && ends_only_its_node(spec_, *ending_); }
   bool stops_after_success() const;
+  bool work_goes_on() const;
   bool idle() const { return !processes() || attempt_.sweep == Attempt::Sweep::kDone; }
   std::string own_name() const { return spec_.cluster.alone() ? "" : identity_.name; }
 
@@ -155,6 +156,8 @@ class Node {
   std::optional<Cause> ending_;  ///< Why this node itself wants the job over.
   int stop_requests_ = 0;
   int keys_refused_ = 0;
+  bool joined_ = false;
+  bool lost_quorum_ = false;  ///< It has led, and has heard of no leader since.
   bool suspended_ = false;
   bool kill_ = false;
   Time give_up_at_ = kNever;

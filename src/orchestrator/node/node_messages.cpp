@@ -24,6 +24,7 @@ void Node::on(const event::Heard& event) {
   if (lease_over() && !directive.outcome) return;
   if (phase_ != Phase::kWorking && !kill_) give_up_at_ = kNever;
   if (phase_ == Phase::kJoining) {
+    joined_ = true;
     attempt_.number = directive.attempt;
     out_.emplace_back(action::OpenLogs{directive.run, directive.job_id});
   }
@@ -142,7 +143,9 @@ void Node::watch_leader() {
   if (now_ < leader_due()) return;
   const Timeouts& limits = spec_.timeouts;
   if (phase_ == Phase::kJoining) {
-    want_end(Kind::kTimeLimit, kExitTimedOut,
+    // With a range the job may be sound, and a scheduler should only replace this node.
+    want_end(Kind::kTimeLimit,
+             elastic && limits.join <= limits.job ? kExitCannotGoOn : kExitTimedOut,
              reason::NoAnswer{std::min(limits.join, limits.job),
                               join(spec_.cluster.master_endpoints(), " or "),
                               limits.job < limits.join, spec_.cluster.home_secret});
@@ -192,7 +195,7 @@ void Node::lose_lease(const reason::LeaderLost& loss, bool with_notice) {
 }
 
 void Node::on(const Orphaned& event) {
-  leads_ = false;
+  lost_quorum_ |= std::exchange(leads_, false);
   lease_until_ = {};
   if (phase_ == Phase::kCutOff && !event.loss.leader.empty()) loss_ = event.loss;
   if (phase_ == Phase::kWorking) lose_lease(event.loss, event.with_notice);
@@ -200,6 +203,7 @@ void Node::on(const Orphaned& event) {
 
 void Node::on(const Adopted& event) {
   leads_ = event.leads;
+  lost_quorum_ = false;
   link_.start_over(now_);
   attempt_.seating.reset();
   if (!processes()) attempt_.offer.reset();

@@ -111,6 +111,7 @@ void ProcessSet::on(Time now, const event::Exited& event) {
   process.evidence.output = event.output;
   process.evidence.out_of_memory = event.out_of_memory;
   if (!process.blamed) judge(now, process, event);
+  tell_of_failed_stop(process, event);
   if (process.blamed && event.filter_remains && !stopping_)
     process.evidence.drained_at = now + kFilterPause;
   reassess(process);
@@ -184,7 +185,7 @@ void ProcessSet::on(Time now, const event::Measured& event) {
 void ProcessSet::on(Time /*now*/, const event::UserSignal& event) {
   for (const LocalProcess& process : processes_) {
     if (process.running() && process.role->works())
-      out_.emplace_back(action::Signal{process.id(), event.signal, To::kProgram});
+      out_.emplace_back(action::Signal{process.id(), event.signal, To::kTakers});
   }
 }
 

@@ -43,6 +43,8 @@ class ProcessSet {
 
   /// Does what is due.
   void advance(Time now);
+  /// Every process has exited 0 by itself, and has left nothing running.
+  bool all_succeeded() const;
   Time next_deadline() const;
 
   void respawn(Time now, const Respawn& respawn);
@@ -60,7 +62,9 @@ class ProcessSet {
   void wind_down() { winding_down_ = true; }
 
   /// SIGTERM now, SIGKILL after `grace`. With `success`, a bad exit still fails the job.
-  void stop(Time now, Who who, Duration grace, bool success);
+  void stop(Time now, Who who, Duration grace, bool success, bool requested = false);
+  /// A restart waits for them, and freeing much pinned memory takes half a minute.
+  void be_patient_with_the_killed(bool patient) { patient_ = patient; }
   void kill(Time now);
 
   /// Fills in what it knows.
@@ -88,6 +92,7 @@ class ProcessSet {
   void reassess(LocalProcess& process);
   void terminate(Time now, LocalProcess& process, Duration grace);
   void kill(Time now, LocalProcess& process);
+  void tell_of_failed_stop(const LocalProcess& process, const event::Exited& event);
   void retire(Time now, LocalProcess& process);
   void start_some(Time now);
   void enforce_grace(Time now, LocalProcess& process);
@@ -112,6 +117,7 @@ class ProcessSet {
   Evidence evidence_ = Evidence::kUnwanted;
   Time evidence_since_{};
   bool awaits_sidecar_;
+  bool patient_ = false;
   bool halted_ = false;
   bool stopping_ = false;
   bool winding_down_ = false;

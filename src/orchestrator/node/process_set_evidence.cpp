@@ -66,7 +66,14 @@ bool ProcessSet::left_early(const LocalProcess& process) const {
          process.exited_at() > evidence_since_ && process.evidence.standing != Standing::kLostPeer;
 }
 
+bool ProcessSet::all_succeeded() const {
+  return std::ranges::all_of(processes_, [](const LocalProcess& process) {
+    return process.succeeded() && !process.alive();
+  });
+}
+
 void ProcessSet::describe(NodeState& state) const {
+  state.all_succeeded = all_succeeded();
   state.awaited_done = state.all_exited = state.trainers_gone = true;
   state.examined = evidence_ != Evidence::kUnwanted;
   for (const LocalProcess& process : processes_) {

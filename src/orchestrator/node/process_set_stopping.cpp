@@ -2,6 +2,7 @@
 
 #include <csignal>
 
+#include "orchestrator/last_words.hpp"
 #include "orchestrator/node/process_set.hpp"
 
 namespace psrun {
@@ -11,10 +12,11 @@ using To = action::Signal::To;
 
 /// A process stuck in the kernel outlives SIGKILL; psrun must still end.
 constexpr Duration kKillWait = 5s;
+constexpr Duration kKillWaitForRestart = 90s;
 
 }  // namespace
 
-void ProcessSet::stop(Time now, Who who, Duration grace, bool success) {
+void ProcessSet::stop(Time now, Who who, Duration grace, bool success, bool requested) {
   halted_ = stopping_ = true;
   early_warning_at_ = kNever;
   Strings running;
@@ -26,6 +28,7 @@ void ProcessSet::stop(Time now, Who who, Duration grace, bool success) {
     if (process.running()) running.push_back(process.planned->name);
     process.stop.must_end_well = success;
     terminate(now, process, grace);
+    process.stop.requested = requested;
   }
   if (success && !running.empty()) out_.emplace_back(job_event::WorkDone{running});
 }
@@ -51,6 +54,17 @@ void ProcessSet::on(Time /*now*/, const event::MainEnded& event) {
   out_.emplace_back(action::Signal{event.process, SIGTERM, To::kHelpers});
 }
 
+/// It is no cause, since the job ends or goes on regardless, but the user counts on that save.
+void ProcessSet::tell_of_failed_stop(const LocalProcess& process, const event::Exited& event) {
+  const int status = event.exit.shell_status();
+  const bool as_told = status == 0 || status == kExitSignalBase + SIGTERM ||
+                       status == kExitSignalBase + SIGINT || process.stop.signal == SIGKILL;
+  if (!process.stop.requested || process.blamed || as_told) return;
+  const Strings tail = tail_of(since_healthy(event.output));
+  if (!looks_like_victim(event.exit, tail))
+    out_.emplace_back(job_event::FailedToStop{process.planned->name, event.exit, error_line(tail)});
+}
+
 void ProcessSet::enforce_grace(Time now, LocalProcess& process) {
   LocalProcess::Stop& stop = process.stop;
   const bool may_be_saving = stop.must_end_well &&
@@ -65,6 +79,12 @@ void ProcessSet::enforce_grace(Time now, LocalProcess& process) {
     if (may_be_saving)
       out_.insert(out_.end(), {action::ReadOutput{process.id()}, action::Measure{{process.id()}}});
     kill(now, process);
+  } else if (now >= stop.kill_at && patient_ && now < stop.killed_at + kKillWaitForRestart) {
+    if (stop.kill_at == stop.killed_at + kKillWait) {
+      out_.emplace_back(
+          job_event::SlowToDie{process.planned->name, process.record.pid, kKillWaitForRestart});
+    }
+    stop.kill_at = now + 1s;
   } else if (now >= stop.kill_at) {
     out_.emplace_back(job_event::Unkillable{process.planned->name, process.record.pid});
     unkillable_ = &process;
@@ -83,6 +103,7 @@ void ProcessSet::kill(Time now) {
 void ProcessSet::kill(Time now, LocalProcess& process) {
   process.stop.signal = SIGKILL;
   process.stop.rest_at = kNever;
+  process.stop.killed_at = now;
   process.stop.kill_at = now + kKillWait;
   if (process.running()) process.record.stopped_by_psrun = true;
   if (!process.stop.must_end_well) process.evidence.complaint_due = kNever;

@@ -153,6 +153,7 @@ struct NodeState {
   int seating = 0;       ///< The one that its offer is for.
   bool cut_off = false;  ///< Its lease has run out.
   int departures = 0;    ///< Of its own processes.
+  bool all_succeeded = false;  ///< See ProcessSet::all_succeeded().
 
   bool operator==(const NodeState&) const = default;
 };

@@ -51,7 +51,7 @@ PSRUN_FIELDS(NodePosition, rank, of)
 PSRUN_FIELDS(NodeState, attempt, offered, has_plan, awaited_done, all_exited, trainers_gone, gone,
              examined, closing, closed_first, left_early, inspected, bootstrapped, knows_cause,
              wants_end, wants_kill, finished, failures_seen, fence_entered, fence_passed, debugging,
-             roles_up, seating, cut_off, departures)
+             roles_up, seating, cut_off, departures, all_succeeded)
 PSRUN_FIELDS(Offer, address, name, ports, meeting_port, log_dir)
 PSRUN_FIELDS(Outcome, job_id, cause, attempts, elapsed, records, stuck, history)
 PSRUN_FIELDS(Pledge, leader, edition, stamp, echo)

@@ -54,11 +54,21 @@ void set_default(const AttemptContext& context, Environment& variables, const st
   if (!context.machine.environment.contains(name)) variables.emplace(name, value);
 }
 
-void name_interface(const AttemptContext& context, Environment& variables, const Strings& names) {
+Environment interface_variables(const Machine& machine, const std::string& interface) {
+  Environment variables = {{"GLOO_SOCKET_IFNAME", interface}, {"TP_SOCKET_IFNAME", interface}};
+  // The variable would beat the site's file. Without `=`, eth1 stands for eth10 too.
+  if (!machine.nccl_file_names_interface) variables["NCCL_SOCKET_IFNAME"] = "=" + interface;
+  return variables;
+}
+
+void name_interface(const AttemptContext& context, Environment& variables,
+                    std::string_view prefix) {
   const bool matters = context.plan.roster.size() > 1 || !context.spec.cluster.interface.empty();
   if (!matters || context.machine.interface.empty()) return;
-  for (const std::string& name : names)
-    set_default(context, variables, name, context.machine.interface);
+  for (const auto& [name, value] :
+       interface_variables(context.machine, context.machine.interface)) {
+    if (name.starts_with(prefix)) set_default(context, variables, name, value);
+  }
 }
 
 void let_nodes_differ(JobSpec& spec) {

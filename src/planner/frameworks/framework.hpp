@@ -52,6 +52,9 @@ struct Framework {
   /// A role of which a job cannot have two.
   std::string_view lone_role;
 
+  /// A variable that chooses it if the user names none. Empty if there is no such variable.
+  std::string (*chosen_by)(const Environment&) = [](auto&) { return std::string(); };
+
   /// Adds the flags that its launcher takes from variables. Runs before the platform is looked
   /// for, and again after.
   void (*read_variables)(const Environment&, Settings&) = [](auto&, auto&) {};
@@ -66,6 +69,7 @@ struct Framework {
   void (*check)(const JobSpec&) = [](const JobSpec&) {};
 
   /// Asked of every framework, since a job may have been meant for one that was not chosen.
+  /// It throws a usage error if that is all but sure.
   Strings (*warnings)(const Review&) = [](const Review&) { return Strings(); };
 
   /// Why a trainer cannot be restarted alone; empty if it can.
@@ -99,9 +103,13 @@ RoleSpec single_role(std::string_view name, const JobSpec& spec, const RoleSpec&
 void set_default(const AttemptContext& context, Environment& variables, const std::string& name,
                  const std::string& value);
 
-/// Names the advertised interface in each of these variables that the user has not set. Libraries
-/// would otherwise take the address of the host's name, which is often loopback.
-void name_interface(const AttemptContext& context, Environment& variables, const Strings& names);
+/// How the libraries of collectives are told to use an interface. They would otherwise take the
+/// address of the host's name, which is often loopback.
+Environment interface_variables(const Machine& machine, const std::string& interface);
+
+/// Names the advertised interface in each of those with the prefix that the user has not set.
+void name_interface(const AttemptContext& context, Environment& variables,
+                    std::string_view prefix = "");
 
 /// Lets each node say how many trainers it carries, unless the count is for the whole job.
 void let_nodes_differ(JobSpec& spec);

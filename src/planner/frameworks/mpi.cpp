@@ -63,7 +63,9 @@ void add_process_variables(const AttemptContext& context, const PlannedProcess& 
   variables["PMI_FD"] = "3";
   variables["PMI_RANK"] = cat(*process.world_rank);
   variables["PMI_SIZE"] = cat(context.plan.world_size);
-  // As MPICH's own launcher does. Programs choose their GPU by these.
+  // As MPICH's own launcher does. Programs choose their GPU by these, so they must see all.
+  if (const RoleSpec& role = context.role_of(process); role.gpus && !role.deals_gpus)
+    show_devices(context, *role.gpus, variables);
   variables["MPI_LOCALRANKID"] = cat(process.local_world_rank);
   variables["MPI_LOCALNRANKS"] = cat(context.plan.local_world_sizes[process.node]);
   variables["OMPI_COMM_WORLD_RANK"] = cat(*process.world_rank);

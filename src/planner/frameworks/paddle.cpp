@@ -164,7 +164,7 @@ void add_shared_variables(const AttemptContext& context, Environment& variables)
   variables["PADDLE_GLOO_RENDEZVOUS"] = "3";
   variables["PADDLE_GLOO_HTTP_ENDPOINT"] = context.plan.meeting.text();
   variables["PADDLE_GLOO_FS_PATH"] = context.private_dir + "/gloo";
-  name_interface(context, variables, {"GLOO_SOCKET_IFNAME"});
+  name_interface(context, variables, "GLOO_");
   if (const auto workers = context.of_role(kHeterRole); !workers.empty()) {
     variables["PADDLE_ALL_HETER_TRAINER_IP_PORT_LIST"] = endpoint_list(workers);
     variables["PADDLE_HETER_TRAINER_IP_PORT_LIST"] = endpoint_list(workers);  // Its older name.

@@ -23,8 +23,13 @@ void add_shared_variables(const AttemptContext& context, Environment& variables)
   variables["TORCHELASTIC_RESTART_COUNT"] = cat(context.attempt);
   variables["TORCHELASTIC_MAX_RESTARTS"] = cat(context.spec.recovery.max_restarts);
   set_default(context, variables, "TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
-  name_interface(context, variables,
-                 {"NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME", "TP_SOCKET_IFNAME"});
+  name_interface(context, variables);
+  // DeepSpeed's launcher sets these two, and LOCAL_SIZE.
+  variables["CROSS_RANK"] = variables["GROUP_RANK"];
+  variables["CROSS_SIZE"] = variables["GROUP_WORLD_SIZE"];
+  // Without it, each of Accelerate's ranks would train alone.
+  if (context.machine.gpus.empty() && !context.machine.has_other_accelerator)
+    set_default(context, variables, "ACCELERATE_USE_CPU", "true");
 }
 
 void add_process_variables(const AttemptContext& context, const PlannedProcess& process,
@@ -35,7 +40,7 @@ void add_process_variables(const AttemptContext& context, const PlannedProcess& 
   variables["RANK"] = cat(*process.world_rank);
   // Counted within the role, so that a trainer's LOCAL_RANK is its GPU whatever servers there are.
   variables["LOCAL_RANK"] = cat(process.local_index);
-  variables["LOCAL_WORLD_SIZE"] = cat(context.local_count(process));
+  variables["LOCAL_WORLD_SIZE"] = variables["LOCAL_SIZE"] = cat(context.local_count(process));
   variables["ROLE_NAME"] = role.trains ? value_or(options, "role", role.name) : role.name;
   variables["ROLE_RANK"] = cat(process.index);
   variables["ROLE_WORLD_SIZE"] = cat(context.of_role(role.name).size());
@@ -47,19 +52,24 @@ void add_process_variables(const AttemptContext& context, const PlannedProcess& 
   }
 }
 
-/// Only a rank's own Python is sure to have a torch whose store it can talk to.
+/// Only a rank's own Python is sure to have a torch whose store it can talk to. It must also load
+/// src/sidecars/site, without which a program that has a store of its own would hang.
 SidecarSpec store(const AttemptContext& context, const std::string& folder) {
-  Strings words;
+  std::string python;
   for (const RoleSpec& role : context.spec.roles) {
     if (!role.in_world || context.of_role(role.name).empty()) continue;
     if (!split(role.command.front(), '/').back().starts_with("python")) return {};
-    words.insert(words.end(), role.command.begin(), role.command.end());
+    const auto shuns_site = [](const std::string& word) {
+      return word.starts_with('-') && word.find_first_of("IES") != word.npos;
+    };
+    const auto script = std::find_if(role.command.begin() + 1, role.command.end(),
+                                     [](auto& word) { return !word.starts_with('-'); });
+    if (std::any_of(role.command.begin(), script, shuns_site)) return {};
+    if (python.empty()) python = role.command.front();
   }
   if (context.plan.local_world_sizes[context.rank] == 0) return {};
   const bool hosts = context.plan.roster[context.rank].meeting_port != 0;
-  words.insert(words.begin(),
-               {words.front(), folder + "/torch_store.py", hosts ? "host" : "client"});
-  return {"the job's store", words};
+  return {"the job's store", {python, folder + "/torch_store.py", hosts ? "host" : "client"}};
 }
 
 }  // namespace
@@ -72,6 +82,7 @@ Framework torch_framework() {
       .has_servers_by_default = false,
       .needs_meeting_port = true,
       .cleared = {"TORCHELASTIC_USE_AGENT_STORE", "TORCHELASTIC_ERROR_FILE", "RANK", "LOCAL_RANK"},
+      .chosen_by = torchrun::choosing_variable,
       .read_variables = torchrun::read_variables,
       .read_flags = torchrun::read_flags,
       .shape = let_nodes_differ,

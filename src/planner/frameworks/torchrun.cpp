@@ -231,14 +231,10 @@ void check_idle_flags(const Settings& settings) {
   }
 }
 
-/// A flag or variable that only torchrun's users write. Empty if there is none.
+/// A flag that only torchrun's users write. Empty if there is none.
 std::string sign_of_torchrun(const Review& job) {
   for (const auto& [alias, flag] : kAliases) {
     if (job.settings.spelt(flag, alias)) return cat("--", alias);
-  }
-  for (const auto& [variable, flag] : flags_by_variable()) {
-    if (variable.starts_with(kPrefix) && job.machine.environment.contains(variable))
-      return variable;
   }
   return "";
 }
@@ -287,6 +283,13 @@ std::vector<ForeignFlags> refused_flags() {
 }
 // clang-format on
 
+std::string choosing_variable(const Environment& environment) {
+  for (const auto& [variable, flag] : flags_by_variable()) {
+    if (variable.starts_with(kPrefix) && !value_or(environment, variable).empty()) return variable;
+  }
+  return "";
+}
+
 void read_variables(const Environment& environment, Settings& settings) {
   for (const auto& [variable, flag] : flags_by_variable()) {
     std::string value = value_or(environment, variable);
@@ -320,13 +323,21 @@ Strings warnings(const Review& job) {
         cat("ignoring ", printable(abridged(unknown)), ": psrun knows no such flag of torchrun's")};
   }
   const Framework& other = *job.spec.framework;
+  if (const std::string variable = choosing_variable(job.machine.environment); !variable.empty()) {
+    return {cat(variable, " asks for --framework torch, but psrun was given ", other.name,
+                ", which it follows; the processes get no RANK")};
+  }
   const auto given = [&](const Flag& flag) { return job.settings.has(flag.name); };
   if (job.settings.has("framework") || std::ranges::any_of(other.flags, given)) return {};
   const std::string sign = sign_of_torchrun(job);
   if (sign.empty()) return {};
-  return {cat(sign,
-              " looks like torchrun, but this job's processes get no RANK; add --framework torch, ",
-              "or --framework ", other.name, " if you mean that")};
+  const std::string doubt = cat(
+      sign, " looks like torchrun, but this job's processes get no RANK; add --framework torch, ",
+      "or --framework ", other.name, " if you mean servers and trainers");
+  if (job.settings.has_any(
+          {"server_num", "servers_per_node", "servers", "server_nodes", "builtin_servers"}))
+    return {doubt};
+  throw usage_error(doubt);
 }
 
 }  // namespace psrun::torchrun

@@ -11,6 +11,7 @@ std::vector<Flag> flags();
 std::vector<ForeignFlags> refused_flags();
 
 // See Framework.
+std::string choosing_variable(const Environment& environment);
 void read_variables(const Environment& environment, Settings& settings);
 void read_flags(Settings& settings, const Machine& machine, JobSpec& spec);
 Strings warnings(const Review& job);

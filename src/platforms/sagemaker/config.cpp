@@ -14,6 +14,7 @@ constexpr std::size_t kMaxFileBytes = 1 << 20;
 
 constexpr const char* kResources = "/input/config/resourceconfig.json";
 constexpr const char* kHyperparameters = "/input/config/hyperparameters.json";
+constexpr const char* kCheckpoints = "/input/config/checkpointconfig.json";
 constexpr const char* kChannels = "/input/config/inputdataconfig.json";
 
 Value parse(const std::string& text, const std::string& source) {
@@ -112,6 +113,7 @@ Config read_config(const Environment& environment) {
   if (!exists(resources)) add_host_variables(environment, config.resources);
   check_hosts(config, exists(resources) ? resources : "SM_HOSTS and SM_CURRENT_HOST");
 
+  config.checkpoints = read_object(config.base + kCheckpoints, {}, "")["LocalPath"].text_or("");
   config.channels = read_object(config.base + kChannels, environment, "SM_INPUT_DATA_CONFIG");
   config.hyperparameters = read_object(config.base + kHyperparameters, environment, "SM_HPS");
   if (!exists(config.base + kHyperparameters)) {

@@ -17,6 +17,7 @@ struct Config {
   Value channels = Value::dict();         ///< inputdataconfig.json
   bool model_trainer = false;  ///< The SDK's ModelTrainer runs the job, and not a toolkit.
   std::string tree;            ///< In a rehearsal, where `base` is for those outside it.
+  std::string checkpoints;     ///< The folder that checkpointconfig.json names, if any.
 
   std::string current_host() const { return resources["current_host"].text; }
   Value hyperparameter(std::string_view name) const { return decoded(hyperparameters[name]); }

@@ -149,6 +149,18 @@ void add_auxiliary_role(JobSpec& spec) {
   if (!taken.empty() && !role.nodes.empty()) spec.roles.push_back(role);
 }
 
+/// Without the runner, a rank that raises would wait in MPI_Finalize for peers that wait for it.
+void follow_mpi_mode(Platform& platform) {
+  platform.python_runner = "mpi4py";
+  platform.variables = [others = platform.variables](const Plan& plan, int rank,
+                                                     const Machine& machine) {
+    Environment all = others(plan, rank, machine);
+    // As the PyTorch image sets them.
+    all.insert({{"MASTER_ADDR", plan.roster.front().address}, {"MASTER_PORT", "7777"}});
+    return all;
+  };
+}
+
 FlagValues counts_for(const Distribution& distribution, bool devices) {
   if (distribution.total.truthy()) return {{"worker_num", str(distribution.total)}};
   if (distribution.per_host.truthy()) return {{"workers_per_node", str(distribution.per_host)}};
@@ -175,6 +187,7 @@ void follow_distribution(const Config& config, const PlatformQuery& query, Platf
   } else {
     platform.defaults["framework"] = own;
   }
+  if (own == "mpi") follow_mpi_mode(platform);
   if (wanted.without_servers && !query.flags.boolean("builtin_servers"))
     platform.defaults["server_num"] = "0";
 

@@ -25,12 +25,12 @@ void must(bool done, const std::string& what) {
 
 void enter_namespace() {
   // With no user namespace, root stays root for other users' files.
-  if (::unshare(CLONE_NEWNS) == 0) return;
+  if (::unshare(CLONE_NEWNS | CLONE_NEWUTS) == 0) return;
   const std::array<std::pair<const char*, std::string>, 3> same_user = {
       {{"setgroups", "deny"},
        {"uid_map", cat(::geteuid(), " ", ::geteuid(), " 1")},
        {"gid_map", cat(::getegid(), " ", ::getegid(), " 1")}}};
-  must(::unshare(CLONE_NEWUSER | CLONE_NEWNS) == 0, "create a user namespace");
+  must(::unshare(CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWUTS) == 0, "create a user namespace");
   for (const auto& [name, text] : same_user) {
     const Fd file(::open(cat("/proc/self/", name).c_str(), O_WRONLY | O_CLOEXEC));
     must(file && write_all(file.get(), text) == text.size(), "set up a user namespace");
@@ -70,6 +70,17 @@ void mount_as_opt_ml(const std::string& tree) {
   mount_at(tree, kOptMl);
   // What a role wrote into the new /opt itself would be lost without a word.
   must(::mount("", "/opt", "", MS_REMOUNT | MS_BIND | MS_RDONLY, nullptr) == 0, "protect /opt");
+}
+
+void take_host_name(const std::string& name, const std::map<std::string, std::string>& addresses,
+                    const std::string& hosts_file) {
+  std::string hosts;
+  for (const auto& [host, address] : addresses) hosts += cat(address, " ", host, "\n");
+  must(write_file_atomically(hosts_file, hosts + read_file("/etc/hosts").value_or("")),
+       "write " + shell_quote(hosts_file));
+  // A name that does not resolve would be worse than the machine's.
+  if (::mount(hosts_file.c_str(), "/etc/hosts", "", MS_BIND, nullptr) == 0)
+    must(::sethostname(name.data(), name.size()) == 0, "name the host");
 }
 
 std::string obstacle_to_opt_ml(const Strings& needed) {

@@ -223,7 +223,10 @@ Config imagine_first_host(const PlatformQuery& query) {
 void enter_rehearsed_host(const PlatformQuery& query) {
   if (!query.flags.boolean(kFanoutNodeFlag) || base_folder(query.environment) != kOptMl) return;
   const std::string tree = value_or(query.environment, kTreeVariable);
-  if (!tree.empty()) mount_as_opt_ml(tree);
+  if (tree.empty()) return;
+  mount_as_opt_ml(tree);
+  // ChainerMN and NCCL tell hosts apart by their names.
+  take_host_name(base_name(tree), rehearsal_addresses(query), tree + "/input/config/hosts");
 }
 
 Config rehearsed_host(const PlatformQuery& query) {

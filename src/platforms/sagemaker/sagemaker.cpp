@@ -4,6 +4,7 @@
 
 #include "base/files.hpp"
 #include "base/names.hpp"
+#include "planner/frameworks/framework.hpp"
 #include "platforms/query.hpp"
 #include "platforms/sagemaker/distribution.hpp"
 #include "platforms/sagemaker/entry.hpp"
@@ -100,25 +101,25 @@ void refuse_unused_shards(const Value& channels, const JobSpec& spec) {
   }
 }
 
-Environment cluster_variables(const Plan& plan, int rank, const std::string& interface) {
+Environment cluster_variables(const Plan& plan, int rank, const Machine& machine,
+                              const std::string& interface) {
   Environment variables = {{"NODE_INDEX", cat(rank)},
                            {"SM_MASTER", plan.roster.front().name},
                            {"SM_MASTER_ADDR", plan.roster.front().address}};
   if (interface.empty()) return variables;
-  for (const char* name :
-       {"NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME", "TP_SOCKET_IFNAME", "DMLC_INTERFACE"}) {
-    variables[name] = interface;
-  }
+  variables.merge(interface_variables(machine, interface));
+  variables["DMLC_INTERFACE"] = interface;
   return variables;
 }
 
 void add_variables(const Config& config, const PlatformQuery& query, Platform& platform) {
   Environment fixed = toolkit_variables(config, query);
   fixed.merge(efa_variables("/sys/class/infiniband", fixed["SM_CURRENT_INSTANCE_TYPE"]));
+  if (!config.checkpoints.empty()) fixed["PSRUN_CHECKPOINT_DIR"] = config.checkpoints;
   const std::string interface = query.flags.text("interface", named_interface(config));
   platform.variables = [=](const Plan& plan, int rank, const Machine& machine) {
     Environment all =
-        cluster_variables(plan, rank, interface.empty() ? machine.interface : interface);
+        cluster_variables(plan, rank, machine, interface.empty() ? machine.interface : interface);
     all.insert(fixed.begin(), fixed.end());
     return all;
   };

@@ -65,7 +65,8 @@ Strings client_command(std::string_view given) {
   if (base_name(words[0]) != "ssh") return words;
   // ssh takes the first value of an option, so the user's own win.
   words.insert(words.end(), {"-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=10", "-o",
-                             "ServerAliveInterval=10", "-o", "ServerAliveCountMax=3"});
+                             "ServerAliveInterval=10", "-o", "ServerAliveCountMax=3", "-o",
+                             "RemoteCommand=none"});
   return words;
 }
 

@@ -3,6 +3,8 @@
 #include <arpa/inet.h>
 #include <sys/socket.h>
 
+#include <algorithm>
+
 #include "base/files.hpp"
 #include "base/names.hpp"
 #include "planner/placement.hpp"
@@ -38,7 +40,15 @@ bool needs_no_ssh(const Host& host, bool first) {
 
 HostFile listed_hosts(const PlatformQuery& query) {
   refuse_host_flags(query, "--hostfile");
-  return read_host_file(query.flags.text("hostfile"));
+  HostFile file = read_host_file(query.flags.text("hostfile"));
+  // To the other hosts, `localhost` would mean themselves.
+  const auto here = std::ranges::find(file.hosts, "localhost", &Host::name);
+  const auto other = std::ranges::find_if_not(file.hosts, is_loopback, &Host::name);
+  if (here == file.hosts.end() || other == file.hosts.end()) return file;
+  const std::string peer = look_up(other->name);
+  const std::string own = peer.empty() || is_loopback(peer) ? "" : source_address_towards(peer);
+  if (!own.empty() && own != peer) here->name = own;
+  return file;
 }
 
 Strings find_client(const PlatformQuery& query) {

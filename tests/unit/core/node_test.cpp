@@ -89,6 +89,14 @@ TEST_F(ProcessSetTest, GivesUpOnWhatOutlivesSigkill) {
   EXPECT_FALSE(set_.anything_alive());
 }
 
+TEST_F(ProcessSetTest, WaitsLongerForTheKilledWhileARestartDependsOnThem) {
+  set_.be_patient_with_the_killed(true);
+  set_.kill(1s);
+  Time now = 1s;
+  for (set_.advance(now); set_.anything_alive();) set_.advance(now = set_.next_deadline());
+  EXPECT_EQ(now, 91s);
+}
+
 TEST_F(ProcessSetTest, Status143IsAFailureOnlyBeforeTheWorkIsDone) {
   set_.on(1s, event::Exited{kTrainer, {143}});
   set_.wind_down();
