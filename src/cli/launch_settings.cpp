@@ -87,8 +87,8 @@ std::string head_of(const std::string& path) {
 Strings warnings_about(const Settings& settings, const JobSpec& spec, const Machine& machine) {
   Strings warnings;
   for (const Framework& framework : frameworks()) {
-    const Strings found =
-        framework.warnings({settings, spec, machine, &framework == spec.framework, head_of});
+    const Strings found = framework.warnings({settings, spec, machine, &framework == spec.framework,
+                                              head_of, bundled_folder() + "/sidecars"});
     warnings.insert(warnings.end(), found.begin(), found.end());
   }
   Strings dropped = proxy_variables(machine);

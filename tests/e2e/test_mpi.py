@@ -116,5 +116,7 @@ def test_a_build_without_libpmix_runs_mpich_and_says_what_open_mpi_lacks(cluster
     (lab.dir / "bin").mkdir()
     job = [*cluster.hosts(1)[0].via, shutil.copy(PSRUN, lab.dir / "bin"), *MPI]
     assert len(sums([lab.spawn(*job, MPICH.build(lab, "mpi_sum")).expect(0)])) == 2
-    run = lab.spawn(*job, OPEN_MPI.build(lab, "mpi_sum")).expect(1)
+    program = OPEN_MPI.build(lab, "mpi_sum")
+    assert re.search("uses Open MPI.*libpmix-dev", lab.spawn(*job, program).expect(2).err)
+    run = lab.spawn(*job, "env", program).expect(1)
     assert not sums([run]) and re.search("remedy .*Open MPI.*libpmix-dev", run.err)

@@ -30,6 +30,7 @@ struct Review {
 
   /// The beginning of a file; empty if it is none.
   std::function<std::string(const std::string& path)> head_of = [](auto&) { return ""; };
+  std::string sidecars;  ///< The folder of the programs of src/sidecars.
 };
 
 /// Says which flags and roles exist, what each role is told, and whose success ends the job.

@@ -85,8 +85,22 @@ bool uses_mpi(const Strings& command, const Review& review) {
          contains(code, "\nimport mpi4py") || contains(code, "\nimport horovod");
 }
 
+/// A program that loads it later, as Python does, fails in MPI_Init with the same advice.
+void refuse_open_mpi_without_pmix(const RoleSpec& trainers, const Review& review) {
+  const bool lone_rank =
+      review.spec.cluster.alone() && trainers.count.number == 1 && !trainers.count.varies();
+  if (lone_rank || trainers.command.empty() ||
+      !review.head_of(review.sidecars + "/psrun-pmix").empty() ||
+      !contains(review.head_of(trainers.command.front()), std::string_view("\0libmpi.so.40", 13)))
+    return;
+  throw usage_error(cat(shell_quote(trainers.command.front()),
+                        " uses Open MPI, and this psrun has no ",
+                        "PMIx server; install libpmix-dev and build psrun again, or use MPICH"));
+}
+
 Strings warnings(const Review& review) {
   const RoleSpec& trainers = *review.spec.find_role(kTrainerRole);
+  if (review.chosen) refuse_open_mpi_without_pmix(trainers, review);
   if (review.chosen || !uses_mpi(trainers.command, review)) return {};
   return {
       "this program uses MPI, and each process will be rank 0 of 1; add --framework mpi to make "
