@@ -9,7 +9,6 @@ import os
 import re
 import statistics
 import subprocess
-from itertools import zip_longest
 
 FIGURE = re.compile(r"(.*?\S)\s{2,}([\d.]+) (\S+)(.*)")
 
@@ -46,7 +45,8 @@ for _ in range(flags.rounds):
     turns.reverse()  # Whoever comes second finds memory that has just been in use.
 
 print(f"{'':28}{'release':>10}{'now':>10}{'':8}now/release (range)")
-for old_lines, new_lines in zip_longest(zip(*old_rounds), zip(*new_rounds), fillvalue=()):
+for number, new_lines in enumerate(zip(*new_rounds)):
+    old_lines = tuple(lines[number] for lines in old_rounds if number < len(lines))
     figure = FIGURE.match(new_lines[-1])
     if not figure:
         print(new_lines[-1])

@@ -10,13 +10,15 @@ import importlib
 import importlib.machinery
 import os
 import sys
+from functools import partial
 from typing import Any
 
 VARIABLE = "TORCHELASTIC_USE_AGENT_STORE"
 PORT = os.environ.get("PSRUN_STORE_PORT")
 
 
-def keep_to_the_jobs_store(rendezvous: Any) -> None:
+def execute_and_patch(execute: Any, rendezvous: Any) -> None:
+    execute(rendezvous)
     create = getattr(rendezvous, "_create_c10d_store", None)
 
     def create_store(hostname: str, port: int, *arguments: Any, **keywords: Any) -> Any:
@@ -38,8 +40,7 @@ class AfterImport:
             return None
         spec: Any = importlib.machinery.PathFinder.find_spec(name, path)
         if spec:
-            execute = spec.loader.exec_module
-            spec.loader.exec_module = lambda it: execute(it) or keep_to_the_jobs_store(it)
+            spec.loader.exec_module = partial(execute_and_patch, spec.loader.exec_module)
         return spec
 
 

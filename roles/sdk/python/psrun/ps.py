@@ -201,7 +201,8 @@ class Client:
             orders = (Pull * len(pulls))()
             for i, (table, ids, first_values) in enumerate(pulls):
                 number = table._declared()[1].value
-                orders[i] = number, len(ids), ids.ctypes.data, rows[i].ctypes.data, first_values
+                addresses = ids.ctypes.data, rows[i].ctypes.data
+                orders[i] = Pull(number, len(ids), *addresses, first_values)
             library.psrun_pull(self._handle, len(pulls), orders)
             return rows
 

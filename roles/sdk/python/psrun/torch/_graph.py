@@ -56,8 +56,8 @@ def _bag_ends(
 ) -> Ids:
     """torch checks the arguments afterwards."""
     if places.dim() == 2 or not isinstance(offsets, torch.Tensor):
-        return np.arange(1, len(places) + 1, dtype=np.int64) * places.shape[-1]
-    ends = np.append(offsets.numpy(), places.numel()).astype(np.int64)[1:]
+        return np.full(len(places), places.shape[-1]).cumsum(dtype=np.int64)
+    ends: Ids = np.append(offsets.numpy(), places.numel()).astype(np.int64)[1:]
     return ends[:-1] if include_last_offset else ends
 
 
