@@ -6,6 +6,6 @@ configure_file(site/sitecustomize.py ${sidecars_dir}/site/sitecustomize.py COPYO
 pkg_check_modules(pmix IMPORTED_TARGET pmix>=4.1)
 if(pmix_FOUND)
   add_executable(psrun-pmix pmix_server.cpp)
-  target_link_libraries(psrun-pmix PRIVATE psrun_base PkgConfig::pmix)
+  target_link_libraries(psrun-pmix PRIVATE psrun_base psrun_program PkgConfig::pmix)
   set_target_properties(psrun-pmix PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${sidecars_dir})
 endif()

@@ -177,11 +177,16 @@ on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86
 
 
 @on_x86
-def test_portable_archive_runs_with_nothing_but_the_oldest_glibc(lab):
+def test_portable_archive_runs_with_nothing_but_the_oldest_glibc(lab, cluster):
     root = make_portable(lab, "x86_64", "linux-64", "amd64")
     enter = "mount --rbind /proc proc && mount --rbind /dev dev && exec chroot ."
     check_portable(lab, root, enter, seen_as="")
     check_user_project(lab, root / "usr/local")
+    # Open MPI finds its peers through the archive's own PMIx server.
+    (host,) = cluster.hosts(1)
+    host.run("mount", "-t", "tmpfs", "hidden", os.path.dirname(portable_toolchain()))
+    job = [root / "usr/local/bin/psrun", "--framework=mpi", "--local_nodes=2"]
+    assert len(sums([lab.spawn(*host.via, *job, OPEN_MPI.build(lab, "mpi_sum")).expect(0)])) == 2
 
 
 @on_x86
