@@ -1,5 +1,6 @@
 """The systems whose launch scripts psrun replaces. Each runs by its recipe in the manual."""
 
+import json
 import random
 import re
 import shlex
@@ -14,6 +15,15 @@ PACKAGES = {
     "chainer": "python=3.9 chainer=7.8.1 numpy<1.24 setuptools<65 mpi4py mpich",
     "horovod": "python=3.9 horovod=0.28.1 pytorch=2.1=cpu* numpy<2",
     "fairseq": "python=3.10 fairseq=0.12.3 pytorch=2.10=cpu*",
+    "deepspeed": "python=3.12 pytorch=2.3=cpu* numpy<2 setuptools<70 "
+    "tqdm psutil pydantic packaging",
+}
+# What DeepSpeed imports on CPUs, and conda-forge does not serve.
+STAND_INS = {
+    "hjson": "from json import *",
+    "cpuinfo": "def get_cpu_info(): return {'arch': 'X86_64', 'flags': [], 'vendor_id_raw': ''}",
+    "intel_extension_for_pytorch": "",
+    "oneccl_bindings_for_pytorch": "",
 }
 
 
@@ -41,6 +51,19 @@ def run(request, lab, cluster):
 def test_ranks_on_two_hosts_fit_a_line_together(lab, run, system, environment):
     lab.write("fit.py", read(JOBS / f"{system.lower()}_fit.py"))
     assert run(environment, *recipe(system)).count("hosts=2 weights=[[2.0, 3.0]]") == 4
+
+
+def test_deepspeed_fits_a_line_under_zero(lab, run):
+    prefix = conda_environment("deepspeed", *PACKAGES["deepspeed"].split())
+    if not list(prefix.glob("conda-meta/deepspeed-*")):  # By its address, so without its needs.
+        search = "micromamba search --override-channels -c conda-forge deepspeed=0.14.0 --json"
+        (package,) = json.loads(subprocess.check_output(search.split()))["result"]["pkgs"]
+        subprocess.run(["micromamba", "install", "-qyp", prefix, package["url"]], check=True)
+    for name, text in STAND_INS.items():
+        lab.write(f"{name}.py", text)
+    lab.write("fit.py", read(JOBS / "deepspeed_fit.py"))
+    lab.env["DS_ACCELERATOR"] = "cpu"
+    assert run("deepspeed", *recipe("DeepSpeed")).count("hosts=2 weights=[[2.0, 3.0]]") == 4
 
 
 def test_fairseq_trains_a_language_model(lab, run):
