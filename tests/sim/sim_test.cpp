@@ -54,16 +54,28 @@ TEST(Simulator, ANodeThatLeftUnderOneLeaderCanBeCalledUnderTheNext) {
   EXPECT_EQ(World(scenario).run().complaints(), Strings());
 }
 
+/// Its leader is busy, and dies just as an attempt starts.
+Scenario failover_of(int nodes, int seed) {
+  Scenario scenario = make_elastic_scenario(4 * seed + 3);
+  ClusterSpec& cluster = scenario.spec.cluster;
+  scenario.arrivals.resize(cluster.node_count = nodes);
+  cluster.min_nodes = 1;
+  cluster.other_masters = {{address_of(1)}, {address_of(2)}};
+  scenario.spec.timeouts.last_call = 5s;
+  scenario.lag = 20ms;
+  scenario.fault_in_attempt = {{Fault::Kind::kCrash, Fault::kLeader, kSlowExec / 2, 1min}};
+  return scenario;
+}
+
 TEST(Simulator, TwoOfThreeElectWhenTheLeaderDiesAsTheJobStarts) {
+  run_seeds([](int seed) { return failover_of(3, seed); }, 100, {0});
+}
+
+TEST(Simulator, ALostNodeIsNoVoterWhenTheNextAttemptStarts) {
   const auto story = [](int seed) {
-    Scenario scenario = make_elastic_scenario(4 * seed + 3);
-    ClusterSpec& cluster = scenario.spec.cluster;
-    scenario.arrivals.resize(cluster.node_count = 3);
-    cluster.min_nodes = 1;
-    cluster.other_masters = {{address_of(1)}, {address_of(2)}};
-    scenario.spec.timeouts.last_call = 5s;
-    scenario.lag = 20ms;
-    scenario.fault_in_attempt = {{Fault::Kind::kCrash, Fault::kLeader, kSlowExec / 2, 1min}};
+    Scenario scenario = failover_of(4, seed);
+    scenario.fault_in_attempt.insert(scenario.fault_in_attempt.begin(),
+                                     {Fault::Kind::kMute, 1, 1s, 20s});
     return scenario;
   };
   run_seeds(story, 100, {0});

@@ -116,6 +116,7 @@ class Coordinator {
   void go_on_from(const Chronicle& past, const Cause& vacancy);
   bool has_answered(NodeRecord& node, const Report& report);
   void bequeath();
+  bool voters_are_up_to_date();
   void tend_mandate(bool beat);
   std::vector<Voter> wanted_voters();
   void sign(const NodeRecord& node, Directive& directive) const;

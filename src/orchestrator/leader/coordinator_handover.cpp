@@ -116,16 +116,22 @@ void Coordinator::bequeath() {
                     .outcome = common_.outcome});
 }
 
-void Coordinator::tend_mandate(bool beat) {
-  if (beat || !mandate_->committed()) mandate_->review();
-  if (beat && !mandate_->fresh(now_)) nodes_.resume(now_);
-  // An attempt starts only once its nodes could elect another leader. An earlier list of voters
-  // may be too short for that.
+/// An attempt waits for this, so that its nodes could elect another leader. An earlier list of
+/// voters may lack some of them, or have one that is gone.
+bool Coordinator::voters_are_up_to_date() {
   const auto can_vote = [this](const NodeRecord& node) {
     return !node.takes_part() || mandate_->is_voter(node.id);
   };
-  if (attempt_.planned && !attempt_.all_can_vote && mandate_->committed() && mandate_->settled() &&
-      std::ranges::all_of(nodes_.records(), can_vote)) {
+  return mandate_->committed() && mandate_->settled() &&
+         std::ranges::all_of(nodes_.records(), can_vote) &&
+         std::ranges::equal(wanted_voters(), mandate_->handover()->voters, {}, &Voter::id,
+                            &Voter::id);
+}
+
+void Coordinator::tend_mandate(bool beat) {
+  if (beat || !mandate_->committed()) mandate_->review();
+  if (beat && !mandate_->fresh(now_)) nodes_.resume(now_);
+  if (attempt_.planned && !attempt_.all_can_vote && voters_are_up_to_date()) {
     attempt_.all_can_vote = true;
     queue_directives();
   }

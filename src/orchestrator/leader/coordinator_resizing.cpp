@@ -111,10 +111,10 @@ bool Coordinator::last_call_is_over(std::size_t nodes) {
 }
 
 void Coordinator::grow() {
-  if (attempt_.is_ending) return;
   std::vector<NodeRecord*> line = nodes_.line_up(now_);
   const std::size_t nodes = line.size();
   std::erase_if(line, [](const NodeRecord* node) { return !node->spare; });
+  if (attempt_.is_ending) line.clear();
   if (line.empty()) last_call_ends_ = kNever;
   if (line.empty() || !last_call_is_over(nodes)) return;
   reason::NodesArrived arrived{.count = static_cast<int>(line.size())};
