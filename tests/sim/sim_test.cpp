@@ -25,16 +25,20 @@ void run_seeds(const std::function<Scenario(int)>& make, int seeds,
   const int end = only >= 0 ? only + 1 : setting("PSRUN_SIM_SEEDS", seeds);
   std::map<int, int> verdicts;
   int failed = 0;
+  std::uint64_t digest = 0;
   for (int seed = only >= 0 ? only : setting("PSRUN_SIM_FIRST", 0); seed < end && failed < 10;
        ++seed) {
     const Scenario scenario = make(seed);
     World world(scenario);
     const Referee& referee = world.run();
+    digest = Random(digest ^ referee.trace()).next();
     if (referee.verdict()) ++verdicts[referee.verdict()->exit_code()];
     if (referee.complaints().empty()) continue;
     ++failed;
     ADD_FAILURE() << "PSRUN_SIM_SEED=" << seed << ": " << referee.complaints().front();
   }
+  // A change that only moves code leaves this as it was.
+  std::cout << "digest of all traces: " << std::hex << digest << std::dec << "\n";
   if (only >= 0 || failed > 0) return;
   for (const int status : statuses) {
     EXPECT_GT(verdicts[status], 0) << "no seed ends with status " << status;
