@@ -170,8 +170,9 @@ bool has_other_accelerator(const std::string& root) {
 }
 
 bool nccl_file_names_interface(const Environment& environment, const std::string& root) {
-  const std::string own = value_or(environment, "HOME") + "/.nccl.conf";
-  const Strings files = {value_or(environment, "NCCL_CONF_FILE", own), root + "/etc/nccl.conf"};
+  const std::string named = value_or(environment, "NCCL_CONF_FILE");
+  const Strings files = {named.empty() ? value_or(environment, "HOME") + "/.nccl.conf" : named,
+                         root + "/etc/nccl.conf"};
   return std::ranges::any_of(files, [](const std::string& file) {
     return is_regular_file(file) &&
            contains("\n" + read_file(file).value_or(""), "\nNCCL_SOCKET_IFNAME=");

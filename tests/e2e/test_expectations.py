@@ -40,6 +40,8 @@ def test_deepspeed_and_accelerate_get_their_launchers_variables(lab):
     [
         ("none", {}, "=lo"),
         (".nccl.conf", {}, "unset"),
+        (".nccl.conf", {"NCCL_CONF_FILE": ""}, "unset"),
+        (".nccl.conf", {"NCCL_CONF_FILE": "other.conf"}, "=lo"),
         ("site.conf", {"NCCL_CONF_FILE": "site.conf"}, "unset"),
     ],
 )

@@ -120,6 +120,12 @@ def test_aliases_from_the_ssh_config_are_hosts(lab, site):
     assert roles.layout(lab) == {"pserver.0": beta.address, **trainers}
 
 
+def test_a_remote_command_in_the_ssh_config_does_not_replace_the_job(lab, site):
+    site.configure("Host alpha\nRemoteCommand tmux attach\n")
+    site.psrun("head\nalpha\n", "reporter.py").expect(0)
+    assert roles.layout(lab) == roles.one_of_each_on(site.hosts[:2])
+
+
 def test_a_name_that_resolves_stands_although_ssh_goes_elsewhere(lab, site):
     _, alpha, _ = site.hosts
     alpha.ip("addr add 10.77.0.99/24 dev eth0")

@@ -37,6 +37,18 @@ def random_habits():
         compare(Habits.drawn(seed))
 
 
+def backward_reaches_only_the_inputs_that_it_names():
+    def trained(wrap, layers):
+        model = wrap(nn.Sequential(table(), nn.Linear(WIDTH, 1)))
+        optimizer = optim.SGD(model.parameters(), 0.1)
+        model(batch(0)[0]).sum().backward(inputs=list(model[layers].parameters()))
+        optimizer.step()
+        return model.state_dict()
+
+    for layers in (slice(1, 2), slice(0, 2)):
+        same(trained(offload, layers), trained(lambda model: model, layers))
+
+
 def sparse_adam_and_lazy_adam_move_only_rows_with_a_gradient():
     plain = table(sparse=True, padding_idx=1)
     wanted = take_steps(plain, optim.SparseAdam(plain.parameters(), 0.1))

@@ -21,6 +21,23 @@ TEST_F(FakeRoot, GpusAreCountedFromDevAndNumberedFromZero) {
             (Strings{"1", "GPU-a"}));
 }
 
+TEST_F(FakeRoot, BuiltInGraphicsAreNoAcceleratorButAnIntelCardIs) {
+  write("/dev/dri/card0");
+  write("/sys/class/drm/card0/device/uevent", "PCI_ID=8086:46A6\nPCI_SLOT_NAME=0000:00:02.0\n");
+  EXPECT_FALSE(has_other_accelerator(folder_));
+  write("/dev/dri/card1");
+  write("/sys/class/drm/card1/device/uevent", "PCI_ID=8086:0BD5\nPCI_SLOT_NAME=0000:29:00.0\n");
+  EXPECT_TRUE(has_other_accelerator(folder_));
+}
+
+TEST_F(FakeRoot, OtherAcceleratorsAreKnownByTheirDevices) {
+  for (const char* device : {"accel0", "hl0", "davinci3", "vfio/0", "vfio/vfio", "hlog"}) {
+    const std::string root = cat("/", replace_all(device, "/", "_"));
+    write(cat(root, "/dev/", device));
+    EXPECT_EQ(has_other_accelerator(folder_ + root), !has({"vfio/vfio", "hlog"}, device)) << device;
+  }
+}
+
 TEST_F(FakeRoot, TheTightestQuotaOfCgroupV2Counts) {
   write("/proc/self/cgroup", "0::/pod/box\n");
   write("/sys/fs/cgroup/pod/box/cpu.max", "max 100000\n");
