@@ -150,7 +150,7 @@ def fresh_stage() -> Iterator[Stage]:
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TMPDIR"] = folder
-        # Or a job with a range would leave a secret in the home folder.
+        # Or an elastic job would leave a secret in the home folder.
         os.environ["PSRUN_SECRET"] = secrets.token_hex(32)
         stage = Stage(Path(folder))
         try:

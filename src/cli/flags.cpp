@@ -53,9 +53,9 @@ std::vector<FlagGroup> own_flags() {
   }}, {"Several machines", {
     {"cluster_node_ips", list("A,B,C"), "the job's hosts; the first leads", {"ips"}},
     {"node_ip", {"HOST"}, "which of them this is (default: the one that is local)", {"host", "local_addr"}},
-    {"master", {"HOST:PORT,..."}, "the leader, when only its address is known; with a range, also other nodes to ask"},
-    {"nnodes", {"N|MIN:MAX"}, "the number of nodes, with --master; with a range, nodes may come and go"},
-    {"last_call", flag::time(&Timeouts::last_call), "with a range, the wait for more nodes before starting or growing (default 5)"},
+    {"master", {"HOST:PORT,..."}, "the leader, when only its address is known; in an elastic job, also other nodes to ask"},
+    {"nnodes", {"N|MIN:MAX"}, "the number of nodes, with --master; MIN:MAX makes the job elastic, so that nodes may come and go"},
+    {"last_call", flag::time(&Timeouts::last_call), "in an elastic job, the wait for more nodes before starting or growing (default 5)"},
     {"rank", {"R"}, "this node's rank (default: by address)", {"node_rank"}},
     {"servers", list("H:P,..."), "explicit server endpoints", {"endpoints"}, {}, "pserver.endpoints"},
     {"workers", list("H[:P],..."), "explicit trainer endpoints", {"trainers"}, {}, "trainer.endpoints"},

@@ -52,7 +52,7 @@ bool make_secret_file(const std::string& path) {
 }
 
 Error range_needs_secret(const std::string& obstacle) {
-  return usage_error(cat("a job with a range of nodes needs a secret, and ", obstacle,
+  return usage_error(cat("an elastic job needs a secret, and ", obstacle,
                          "; set PSRUN_SECRET to the same random text on every node or, on a "
                          "network that is closed to others, give --trust_network"));
 }

@@ -5,7 +5,7 @@
 
 namespace psrun {
 
-/// Takes the job's secret from --secret_file or PSRUN_SECRET. A job with a range always has an open
+/// Takes the job's secret from --secret_file or PSRUN_SECRET. An elastic job always has an open
 /// seat, so without either it uses a file in the user's home, and makes that if it is missing.
 /// Throws a usage error.
 void read_secret(const Settings& settings, LaunchConfig& launch);

@@ -14,7 +14,7 @@ constexpr Duration kLivedThrough = 100ms;
 /// What a client of the parameter server raises on reading that a peer is gone.
 constexpr std::string_view kToldOfDeparture = "is gone: connection closed";
 
-/// By last words, and then by Standing. The kernel outweighs words where it is clear. It is not
+/// By last words, and then by CloseOrder. The kernel outweighs words where it is clear. It is not
 /// after a reset, or in runtimes whose victims hang up on a peer that has closed some other
 /// channel.
 constexpr std::array<std::array<int, 6>, 3> kSuspicion = {{
@@ -47,27 +47,28 @@ int suspicion(const Finding& finding, const std::map<std::string, int>& crowds, 
 
 }  // namespace
 
-Standing standing_of(const std::vector<Closure>& closures, Time since) {
+CloseOrder close_order_of(const std::vector<Closure>& closures, Time since) {
   Time first = kNever;
   for (const Closure& closure : closures) {
     if (closure.at > since) first = std::min(first, closure.at);
   }
-  std::set<Standing> seen;
+  std::set<CloseOrder> seen;
   int surplus_later = 0;
   for (const Closure& closure : closures) {
     if (closure.at == first) seen.insert(closure.how);
     const bool later = closure.at - first > kLivedThrough;
     if (closure.at >= first && !later) --surplus_later;
-    if (later && closure.how != Standing::kClosed) ++surplus_later;
+    if (later && closure.how != CloseOrder::kClosed) ++surplus_later;
   }
-  if (seen.empty()) return Standing::kNoSign;
-  Standing standing = *seen.begin();
-  if (seen.size() > 1 && seen.contains(Standing::kClosedFirst))
-    standing = standing == Standing::kLostPeer ? Standing::kPartlyLost : Standing::kPartlyFirst;
+  if (seen.empty()) return CloseOrder::kNoSign;
+  CloseOrder close_order = *seen.begin();
+  if (seen.size() > 1 && seen.contains(CloseOrder::kClosedFirst))
+    close_order =
+        close_order == CloseOrder::kLostPeer ? CloseOrder::kPartlyLost : CloseOrder::kPartlyFirst;
   // A few that ended long before the rest may have been start-up's.
   const bool doubtful =
-      surplus_later > 0 && standing_of(closures, first + kLivedThrough) != standing;
-  return doubtful ? Standing::kClosed : standing;
+      surplus_later > 0 && close_order_of(closures, first + kLivedThrough) != close_order;
+  return doubtful ? CloseOrder::kClosed : close_order;
 }
 
 void assess(Cause& failure, const Bursts& output) {
@@ -78,24 +79,24 @@ void assess(Cause& failure, const Bursts& output) {
   const bool says_lost = looks_like_victim(failure.exit, words);
   // Told so by psrun, it hangs up on servers that are well, and so may seem to have been first.
   if (says_lost && contains(error_line(words), kToldOfDeparture))
-    failure.standing = Standing::kLostPeer;
+    failure.close_order = CloseOrder::kLostPeer;
   const bool forced = failure.exit && failure.exit->by_force() && !says_lost;
   const bool killed = forced && failure.exit->shell_status() == kExitSignalBase + SIGKILL;
-  const Standing standing =
-      killed ? std::max(failure.standing, Standing::kClosed) : failure.standing;
-  const bool first = standing == Standing::kClosedFirst;
+  const CloseOrder close_order =
+      killed ? std::max(failure.close_order, CloseOrder::kClosed) : failure.close_order;
+  const bool first = close_order == CloseOrder::kClosedFirst;
 
   failure.suspicion = kSuspicion.at(says_lost         ? 0
                                     : explains_itself ? 2
                                                       : 1)
-                          .at(static_cast<std::size_t>(standing));
+                          .at(static_cast<std::size_t>(close_order));
   if (forced) failure.suspicion += killed ? kForSigkill : kForCrash;
-  const bool victim = (has_lost_peer(standing) && !forced) || (says_lost && !first);
+  const bool victim = (has_lost_peer(close_order) && !forced) || (says_lost && !first);
   failure.kind = victim ? Cause::Kind::kVictim : Cause::Kind::kFailure;
 }
 
 void discount_words(Cause& failure) {
-  failure.suspicion = kSuspicion.front().at(static_cast<std::size_t>(failure.standing));
+  failure.suspicion = kSuspicion.front().at(static_cast<std::size_t>(failure.close_order));
 }
 
 void rank_findings(std::vector<Finding>& findings) {

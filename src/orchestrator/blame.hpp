@@ -7,13 +7,13 @@
 namespace psrun {
 
 /// From the first closures after `since`. Only one process's own times are ever compared.
-Standing standing_of(const std::vector<Closure>& closures, Time since);
+CloseOrder close_order_of(const std::vector<Closure>& closures, Time since);
 
-inline bool has_lost_peer(Standing standing) {
-  return standing == Standing::kLostPeer || standing == Standing::kPartlyLost;
+inline bool has_lost_peer(CloseOrder close_order) {
+  return close_order == CloseOrder::kLostPeer || close_order == CloseOrder::kPartlyLost;
 }
 
-/// Sets the kind and the suspicion of a failure that has its exit, tail and standing.
+/// Sets the kind and the suspicion of a failure that has its exit, tail and close order.
 void assess(Cause& failure, const Bursts& output);
 
 /// For one whose error is that of a known victim: it counts as saying that it lost a peer.

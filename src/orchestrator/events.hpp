@@ -16,7 +16,7 @@ using Bursts = Strings;
 /// When one of a process's connections ended, and how. Those that were seen together have one time.
 struct Closure {
   Time at;
-  Standing how;
+  CloseOrder how;
 };
 
 namespace event {
@@ -51,9 +51,9 @@ struct RoleSent {
 struct Heard {
   Directive directive;
 };
-struct Beaconed {
+struct ElectionHeard {
   Route route;  ///< Empty if it is an answer.
-  Beacon beacon;
+  ElectionMessage message;
 };
 /// The connection to the leader closed. It may be dead, or may be back in a moment.
 struct LinkDropped {};
@@ -152,7 +152,7 @@ struct Swept {
 struct StopRequested {
   int signal;
   std::string source;    ///< "SIGINT", "psctl stop".
-  bool for_job = false;  ///< With a range: it is no notice to this node alone.
+  bool for_job = false;  ///< In an elastic job: it is no notice to this node alone.
 };
 /// SIGUSR1 or SIGUSR2.
 struct UserSignal {
@@ -174,7 +174,7 @@ using Event =
                  LinkDropped, KeysRefused, PortsClaimed, Started, StartFailed, Exited, GroupEnded,
                  MainEnded, Examined, Measured, UserSignal, Paused, Printed, Listening,
                  SidecarReady, BootstrapRequest, OutputRead, Inspected, Swept, StopRequested,
-                 Suspended, Abandoned, Trouble, Debugged, Beaconed>;
+                 Suspended, Abandoned, Trouble, Debugged, ElectionHeard>;
 
 }  // namespace event
 
@@ -185,7 +185,7 @@ struct SendToLeader {
 };
 struct SendToNode {
   Route route;
-  std::variant<Directive, Relay, Beacon> message;
+  std::variant<Directive, Relay, ElectionMessage> message;
 };
 struct SendToRole {
   Route route;
@@ -200,7 +200,7 @@ struct Redial {};
 /// To another node's port.
 struct Call {
   std::string endpoint;
-  Beacon beacon;
+  ElectionMessage message;
 };
 /// From now on, SendToLeader goes there.
 struct Follow {
@@ -211,9 +211,9 @@ struct Lead {
   std::vector<Milestone> unheard;  ///< This node's, which the last leader may not have recorded.
 };
 /// For the guardian to send, if the supervisor is killed. It replaces the last one.
-struct KeepWill {
+struct KeepGoodbye {
   Strings endpoints;
-  Beacon farewell;
+  ElectionMessage goodbye;
 };
 /// The leader has taken this node in. Answered only by Trouble.
 struct OpenLogs {
@@ -302,7 +302,7 @@ struct Finish {
 using Action = std::variant<SendToLeader, SendToNode, SendToRole, Answer, Redial, OpenLogs,
                             ClaimPorts, Prepare, Spawn, Signal, ReadOutput, Examine, Measure,
                             ProbeListeners, Inspect, BootstrapReply, Sweep, JobEvent, Milestone,
-                            Finish, Call, Follow, Lead, KeepWill, WriteDepartures>;
+                            Finish, Call, Follow, Lead, KeepGoodbye, WriteDepartures>;
 
 }  // namespace action
 

@@ -18,35 +18,37 @@ Launcher::Launcher(const JobSpec& spec, const NodeIdentity& identity, const std:
 Actions Launcher::step(Time now, const Event& event) {
   now_ = now;
   if (elects()) election_->watch(now, node_.link().dead_at());
-  heed_election();
+  follow_election();
   std::visit([this](const auto& happening) { on(happening); }, event);
-  if (election_) speak_in_election();
+  if (election_) add_election_messages();
   return std::exchange(out_, {});
 }
 
-void Launcher::heed_election() {
-  if (!election_ || std::exchange(turn_, election_->turn()) == election_->turn()) return;
+void Launcher::follow_election() {
+  if (!election_ ||
+      std::exchange(leader_changes_, election_->leader_changes()) == election_->leader_changes())
+    return;
   coordinator_.reset();
-  const Vacancy& vacancy = election_->vacancy();
-  node_.step(now_, Node::Orphaned{vacancy.loss, vacancy.cause.kind == Cause::Kind::kResize});
+  const LastTerm& last_term = election_->last_term();
+  node_.step(now_, Node::LostLeader{last_term.loss, last_term.cause.kind == Cause::Kind::kResize});
   if (election_->leader() == 0) return;
-  Mandate* mandate = election_->mandate();
-  node_.step(now_, Node::Adopted{mandate != nullptr});
-  if (mandate != nullptr) coordinator_.emplace(spec_, identity_, *mandate, vacancy, now_, out_);
+  QuorumTracker* quorum = election_->quorum();
+  node_.step(now_, Node::FoundLeader{quorum != nullptr});
+  if (quorum != nullptr) coordinator_.emplace(spec_, identity_, *quorum, last_term, now_, out_);
 }
 
-void Launcher::speak_in_election() {
+void Launcher::add_election_messages() {
   std::optional<Cause> ending;
   for (Action& action : out_) {
     auto* send = std::get_if<action::SendToLeader>(&action);
     if (auto* report = send != nullptr ? std::get_if<Report>(&send->message) : nullptr)
-      report->pledge = election_->pledge(node_.link().dead_at() == kNever);
+      report->lease_ack = election_->lease_ack(node_.link().dead_at() == kNever);
     if (const auto* finish = std::get_if<action::Finish>(&action); finish && !finish->agreed)
       ending = node_.ending();
   }
-  if (ending) election_->say_farewell(*ending);
-  // The will must never know less than the node has told others.
-  if (auto will = election_->changed_will()) out_.emplace(out_.begin(), std::move(*will));
+  if (ending) election_->say_goodbye(*ending);
+  // The kept goodbye must never know less than the node has told others.
+  if (auto kept = election_->changed_goodbye()) out_.emplace(out_.begin(), std::move(*kept));
 }
 
 Time Launcher::next_deadline() const {
@@ -61,14 +63,14 @@ bool Launcher::finished() const {
 
 void Launcher::on(const event::Tick& tick) {
   if (elects()) election_->tick();
-  heed_election();
+  follow_election();
   if (now_ >= node_.next_deadline()) node_.step(now_, tick);
   if (coordinator_ && now_ >= coordinator_->next_deadline()) coordinate(tick);
   if (coordinator_ && coordinator_->ready_to_hand_over() && node_.phase() < Node::Phase::kLeaving)
-    node_.step(now_, Node::Relieved{});
+    node_.step(now_, Node::HandedOver{});
 }
 
-void Launcher::on(const event::Beaconed& event) {
+void Launcher::on(const event::ElectionHeard& event) {
   if (!elects()) return;
   elect_and_coordinate(event);
   if (const auto& rival = election_->rival()) node_.step(now_, reason::LedElsewhere{*rival});
@@ -80,7 +82,7 @@ void Launcher::on(const event::Heard& event) {
   if (election_ &&
       (refuses ? node_.phase() != Node::Phase::kJoining : !election_->accept(directive)))
     return;
-  heed_election();
+  follow_election();
   node_.step(now_, event);
 }
 

@@ -1,14 +1,14 @@
 #pragma once
 
-#include "orchestrator/failover/election.hpp"
+#include "orchestrator/election/election.hpp"
 #include "orchestrator/leader/coordinator.hpp"
 #include "orchestrator/node/node.hpp"
 
 namespace psrun {
 
-/// One psrun, without clock or I/O: its Node, on the leader the Coordinator too, with a range the
-/// Election that says which node that is, and the routes of psctl's questions. The event loop and
-/// the simulator both drive it, and decide nothing.
+/// One psrun, without clock or I/O: its Node, on the leader the Coordinator too, in an elastic job
+/// the Election that says which node that is, and the routes of psctl's questions. The event loop
+/// and the simulator both drive it, and decide nothing.
 class Launcher {
  public:
   /// `job_id` is used when the job was given none.
@@ -30,7 +30,7 @@ class Launcher {
   void on(const event::Tick& tick);
   void on(const event::Reported& event) { elect_and_coordinate(event); }
   void on(const event::RouteDropped& event) { elect_and_coordinate(event); }
-  void on(const event::Beaconed& event);
+  void on(const event::ElectionHeard& event);
   void on(const event::Heard& event);
   void on(const event::RelayPassing& event);
   void on(const event::Relayed& event);
@@ -44,11 +44,11 @@ class Launcher {
   }
   void elect_and_coordinate(const auto& event) {
     if (election_) election_->hear(event);
-    heed_election();
+    follow_election();
     coordinate(event);
   }
-  void heed_election();
-  void speak_in_election();
+  void follow_election();
+  void add_election_messages();
   bool elects() const { return election_ && (coordinator_ || !node_.has_verdict()); }
 
   const JobSpec& spec_;
@@ -58,7 +58,7 @@ class Launcher {
   Node node_;
   std::optional<Election> election_;
   std::optional<Coordinator> coordinator_;
-  int turn_ = 0;
+  int leader_changes_ = 0;
   int stop_requests_ = 0;
   bool abandoned_ = false;
   bool asked_to_go_ = false;

@@ -15,7 +15,7 @@ namespace psrun {
 constexpr ProcessId kNoProcess = -1;
 
 /// What the kernel says of a process's connections to the rest of the job.
-enum class Standing : std::uint8_t {
+enum class CloseOrder : std::uint8_t {
   kNoSign,
   kLostPeer,     ///< A peer closed first.
   kPartlyLost,   ///< On some connections, while it was first on others: the middle of a chain.
@@ -51,7 +51,7 @@ struct Cause {
   Strings command;  ///< Only ever shown.
   std::string log;
   Strings tail;
-  Standing standing = Standing::kNoSign;
+  CloseOrder close_order = CloseOrder::kNoSign;
   int suspicion = 0;   ///< Of several failures, the highest is the cause.
   Strings candidates;  ///< With this one, if they cannot be told apart.
   Strings left_early;  ///< Those whose exit with status 0 it may have failed on.

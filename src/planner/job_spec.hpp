@@ -76,14 +76,14 @@ struct NodePosition {
 
 /// Where the job is asked to run. One machine is a cluster of one.
 struct ClusterSpec {
-  int node_count = 1;  ///< With a range, the most.
+  int node_count = 1;  ///< In an elastic job, the most.
   int min_nodes = 0;   ///< 0: the job keeps its size and its nodes.
   Strings hosts;       ///< In rank order. Empty when only the leader's address is known.
   std::string leader = "127.0.0.1";
   bool leader_is_localhost = false;  ///< So spelt: other nodes may know it by another name.
   int control_port = 6169;
   bool control_port_given = false;
-  std::vector<Endpoint> other_masters;  ///< With a range, where else to look for the job.
+  std::vector<Endpoint> other_masters;  ///< In an elastic job, where else to look for the job.
   std::optional<int> rank;              ///< This node's, when it was given.
   std::string own_host;                 ///< This node's name or address, when it was given.
   std::string interface;

@@ -68,7 +68,7 @@ class Locator {
  private:
   bool must_guess() const {
     if (cluster_.alone() || !far_peer_.empty()) return false;
-    // With a range the others must be able to tell each other where the leader is.
+    // In an elastic job the others must be able to tell each other where the leader is.
     if (cluster_.leader_is_localhost) return !cluster_.elastic();
     const auto is_outward = [](const auto& interface) { return !is_loopback(interface.address); };
     return !is_numeric_address(cluster_.leader) &&

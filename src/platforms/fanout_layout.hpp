@@ -4,7 +4,7 @@
 
 namespace psrun {
 
-/// How a fan-out tells its nodes where they are: by the list of hosts or, with a range, by the
+/// How a fan-out tells its nodes where they are: by the list of hosts or, in an elastic job, by the
 /// first host and their own place in the list.
 class FanoutLayout {
  public:

@@ -8,7 +8,8 @@ namespace psrun {
 constexpr Duration kStragglerWait = 3s;
 
 /// What a fan-out makes of its nodes' ends. The first bad one speaks for the job, or else the first
-/// node's. With a range, only a node that was told the job's outcome speaks, and the others may go.
+/// node's. In an elastic job, only a node that was told the job's outcome speaks, and the others
+/// may go.
 class FanoutResult {
  public:
   /// How far a node has come, by its own word.
@@ -40,7 +41,7 @@ class FanoutResult {
   /// When the nodes that are left must be told to stop.
   Time stop_at() const { return stop_at_; }
 
-  /// With a range: the job has ended, so a node that has no outcome yet will never get one.
+  /// In an elastic job: the job has ended, so a node that has no outcome yet will never get one.
   bool job_is_gone() const { return job_is_gone_; }
   /// The first node was lost before it led, and the others are enough to begin again.
   bool needs_other_leader() const { return needs_other_leader_; }

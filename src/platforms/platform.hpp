@@ -126,7 +126,7 @@ struct Fanout {
   Interruption interruption;
 
   std::optional<NodeRange> range;  ///< Nodes may then be lost, and those beyond it are spares.
-  std::function<Fanout()> without_first;  ///< With a range. Throws Error.
+  std::function<Fanout()> without_first;  ///< In an elastic job. Throws Error.
 };
 
 /// One row of the table of platforms.

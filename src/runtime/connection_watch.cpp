@@ -179,26 +179,26 @@ bool ConnectionWatch::classify_new_sockets() {
 void ConnectionWatch::note_closures(const Hangups& hangups) {
   const Time now = monotonic_now();
   std::map<ProcessId, Time> first_news;
-  const auto note = [&](Socket& socket, Time at, Standing how) {
+  const auto note = [&](Socket& socket, Time at, CloseOrder how) {
     socket.ended_at = at;
     socket.how = how;
     first_news.emplace(socket.process, at);
   };
   for (const auto& [inode, at, both_ways] : hangups) {
     const auto found = sockets_.find(cat("socket:[", inode, "]"));
-    if (found == sockets_.end() || found->second.how == Standing::kClosedFirst) continue;
+    if (found == sockets_.end() || found->second.how == CloseOrder::kClosedFirst) continue;
     found->second.shut_both_ways = both_ways;
-    note(found->second, at, both_ways ? Standing::kClosed : Standing::kLostPeer);
+    note(found->second, at, both_ways ? CloseOrder::kClosed : CloseOrder::kLostPeer);
     Socket* peer = peer_of(found->second);
-    if (peer != nullptr && !both_ways && peer->how != Standing::kLostPeer)
-      note(*peer, at, Standing::kClosedFirst);
+    if (peer != nullptr && !both_ways && peer->how != CloseOrder::kLostPeer)
+      note(*peer, at, CloseOrder::kClosedFirst);
   }
   for (auto& [file, socket] : sockets_) {
     if (socket.ended_at != kNever || open_file(socket.pid, socket.descriptor) == file) continue;
     socket.by_exit = !hangups.empty() && all_in_epoll_ && is_exiting(socket.pid);
     const Time at = first_news.emplace(socket.process, hangups.empty() ? now : hangups.front().at)
                         .first->second;
-    note(socket, at, Standing::kClosed);
+    note(socket, at, CloseOrder::kClosed);
   }
   std::erase_if(by_ends_, [&](const auto& entry) { return !sockets_.contains(entry.second); });
   std::erase_if(sockets_, [now](const auto& entry) {
@@ -232,18 +232,18 @@ void ConnectionWatch::settle_order(Time now) {
       socket.kind = Socket::Kind::kOther;
     } else if (socket.ended_at == kNever) {
       if (!all_in_epoll_ && state_of(near) != TCP_ESTABLISHED)
-        std::tie(socket.ended_at, socket.how) = std::pair(now, Standing::kLostPeer);
-    } else if (socket.how == Standing::kClosed) {
+        std::tie(socket.ended_at, socket.how) = std::pair(now, CloseOrder::kLostPeer);
+    } else if (socket.how == CloseOrder::kClosed) {
       const bool peer_later =
-          peer != nullptr && (peer->ended_at == kNever || peer->how == Standing::kLostPeer);
-      const bool peer_earlier = peer != nullptr && peer->how == Standing::kClosedFirst;
+          peer != nullptr && (peer->ended_at == kNever || peer->how == CloseOrder::kLostPeer);
+      const bool peer_earlier = peer != nullptr && peer->how == CloseOrder::kClosedFirst;
       if (peer_later || (!peer_earlier && closed_first(state_of(near)))) {
-        socket.how = Standing::kClosedFirst;
+        socket.how = CloseOrder::kClosedFirst;
       } else if (peer_earlier || socket.shut_both_ways || closed_first(state_of(far))) {
-        socket.how = Standing::kLostPeer;
+        socket.how = CloseOrder::kLostPeer;
       } else if (socket.by_exit && (peer == nullptr || !peer->by_exit)) {
         // An exit mostly takes longer than the watcher does to wake and see the peer go first.
-        socket.how = Standing::kPartlyFirst;
+        socket.how = CloseOrder::kPartlyFirst;
       }
     }
   }
@@ -269,7 +269,7 @@ event::Examined ConnectionWatch::examine() {
     const Time until = *std::next(times.begin(), std::ssize(times) / 2);
     event::Sighting& seen = sightings[process];
     if (until != kNever && until > seen.connected_at)
-      seen.closures.push_back({until + kLasting, Standing::kClosed});
+      seen.closures.push_back({until + kLasting, CloseOrder::kClosed});
   }
   event::Examined examined;
   for (auto& [process, seen] : sightings)

@@ -42,7 +42,7 @@ class ConnectionWatch {
     enum class Kind : std::uint8_t { kNew, kOther, kListener, kConnection } kind = Kind::kNew;
     std::string local, remote;
     Time ended_at = kNever;
-    Standing how = Standing::kNoSign;
+    CloseOrder how = CloseOrder::kNoSign;
     bool shut_both_ways = false;
     bool by_exit = false;
   };

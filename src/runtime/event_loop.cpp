@@ -9,9 +9,9 @@
 #include "runtime/answers.hpp"
 #include "runtime/child_launcher.hpp"
 #include "runtime/departures_file.hpp"
+#include "runtime/goodbye_file.hpp"
 #include "runtime/inspection.hpp"
 #include "runtime/joining.hpp"
-#include "runtime/will.hpp"
 #include "spawner/port_claims.hpp"
 #include "spawner/spawn.hpp"
 
@@ -127,7 +127,8 @@ class EventLoop {
         if (auto* report = std::get_if<Report>(&message))
           deliver(event::Reported{route, std::move(*report), *listed});
         if (auto* relay = std::get_if<Relay>(&message)) deliver(event::RelayPassing{route, *relay});
-        if (auto* beacon = std::get_if<Beacon>(&message)) deliver(event::Beaconed{route, *beacon});
+        if (auto* election = std::get_if<ElectionMessage>(&message))
+          deliver(event::ElectionHeard{route, *election});
         return;
       }
       case Arrival::Kind::kFromLeader: {
@@ -135,8 +136,8 @@ class EventLoop {
         if (const auto* directive = std::get_if<Directive>(&message))
           deliver(event::Heard{*directive});
         if (const auto* relay = std::get_if<Relay>(&message)) deliver(event::Relayed{*relay});
-        if (const auto* beacon = std::get_if<Beacon>(&message))
-          deliver(event::Beaconed{"", *beacon});
+        if (const auto* election = std::get_if<ElectionMessage>(&message))
+          deliver(event::ElectionHeard{"", *election});
         return;
       }
       case Arrival::Kind::kFromRole: {
@@ -174,7 +175,7 @@ class EventLoop {
     channel_.send_to_node(send.route, encoder_.encode(send.message));
   }
 
-  void act(const action::Call& call) { switchboard_.call(call.endpoint, encode(call.beacon)); }
+  void act(const action::Call& call) { switchboard_.call(call.endpoint, encode(call.message)); }
 
   void act(const action::Lead& lead) {
     channel_.lead();
@@ -182,8 +183,8 @@ class EventLoop {
   }
 
   void act(const action::Follow& follow) { switchboard_.follow(follow.endpoint); }
-  void act(const action::KeepWill& will) {
-    keep_will(resources_.private_dir, will.endpoints, encode(will.farewell));
+  void act(const action::KeepGoodbye& kept) {
+    keep_goodbye(resources_.private_dir, kept.endpoints, encode(kept.goodbye));
   }
 
   void act(const action::Answer& request) {

@@ -121,7 +121,7 @@ class FanoutRunner {
     }
   }
 
-  /// With a range the first node goes alone, since another must lead if it cannot.
+  /// In an elastic job the first node goes alone, since another must lead if it cannot.
   void start_nodes() {
     if (!fanout_.range) return start_nodes_up_to(children_.size());
     if (children_.front().stage == Stage::kStarted) return start_nodes_up_to(1);

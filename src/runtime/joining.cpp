@@ -101,7 +101,7 @@ bool open_channel(LaunchConfig& launch, const Location& location, const Gate& ga
   return false;
 }
 
-/// With a range every node listens, where --master says if it can.
+/// In an elastic job every node listens, where --master says if it can.
 int listen_as_follower(const ClusterSpec& cluster, const Location& location,
                        const NetworkView& network, Channel& channel) {
   std::vector<int> ports;

@@ -4,9 +4,9 @@
 #include "orchestrator/protocol/wire.hpp"
 #include "runtime/child_launcher.hpp"
 #include "runtime/end_hook.hpp"
+#include "runtime/goodbye_file.hpp"
 #include "runtime/joining.hpp"
 #include "runtime/result_store.hpp"
-#include "runtime/will.hpp"
 #include "spawner/guardian.hpp"
 #include "spawner/reaper.hpp"
 #include "spawner/spawn.hpp"
@@ -56,7 +56,7 @@ void tell_platform(const LaunchConfig& launch, const Ending& ending) {
 void record_killing(const LaunchConfig& launch, const std::string& private_dir,
                     const Error& error) {
   const bool job_may_go_on =
-      launch.spec.cluster.elastic() && execute_will(private_dir, channel_keys(launch));
+      launch.spec.cluster.elastic() && send_kept_goodbye(private_dir, channel_keys(launch));
   const std::string address = health_address_in(private_dir);
   try_for(5s, [=, &launch] {
     std::optional<LogFolder> logs = LogFolder::left_by(launch.spec.output.log_dir, address);

@@ -106,7 +106,7 @@ def test_a_full_job_takes_no_report_in_its_leaders_name(lab):
     messages = [{"node": node, "sequence": 1 << 60, "ending": stop} for node in (leader, 7)]
     with client(job, key_pair("follower", job)) as dealer:
         dealer.connect(f"tcp://127.0.0.1:{job.port}")
-        dealer.send_json({"protocol": 6, "beacon": {"node": leader, "farewell": stop}})
+        dealer.send_json({"protocol": 6, "election": {"node": leader, "goodbye": stop}})
         for message in messages:
             dealer.send_json({"protocol": 6, **message})
         answer = dealer.recv_json()

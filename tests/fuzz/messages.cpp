@@ -61,8 +61,8 @@ class Follower {
       DirectiveEncoder().encode(sent->message);
       const auto* directive = std::get_if<Directive>(&sent->message);
       if (directive != nullptr && sent->route == "own") deliver(event::Heard{*directive});
-    } else if (const auto* claim = std::get_if<action::ClaimPorts>(&action)) {
-      deliver(event::PortsClaimed{imagine_roster(spec, {})[claim->position.rank]});
+    } else if (const auto* state = std::get_if<action::ClaimPorts>(&action)) {
+      deliver(event::PortsClaimed{imagine_roster(spec, {})[state->position.rank]});
     } else if (const auto* signal = std::get_if<action::Signal>(&action)) {
       deliver(event::Exited{signal->process, {.signal = signal->signal}});
     } else if (std::holds_alternative<action::Sweep>(action)) {
@@ -127,8 +127,8 @@ bool elections(std::string_view input) {
   for (const std::string& line : split(input, '\n')) {
     const auto message = decode_from_node(line, spec);
     const auto order = decode_from_leader(line, spec);
-    if (const auto* beacon = std::get_if<Beacon>(&message)) {
-      follower.deliver(event::Beaconed{beacon->backs == 0 ? "" : "other", *beacon});
+    if (const auto* election = std::get_if<ElectionMessage>(&message)) {
+      follower.deliver(event::ElectionHeard{election->voted_for == 0 ? "" : "other", *election});
     } else if (const auto* report = std::get_if<Report>(&message); report && report->node != 0) {
       follower.deliver(event::Reported{cat(report->node), *report});
     } else if (const auto* directive = std::get_if<Directive>(&order)) {

@@ -200,7 +200,7 @@ void World::begin_cascade(int culprit_host, ProcessId culprit) {
       process.doomed = true;
       if (scenario_.kernel_tells)
         hosts_[host].closures[id] = {now_,
-                                     is_culprit ? Standing::kClosedFirst : Standing::kLostPeer};
+                                     is_culprit ? CloseOrder::kClosedFirst : CloseOrder::kLostPeer};
       if (!is_culprit && random_.chance(40)) continue;
       // Where the kernel tells, words may mislead.
       const char* words = is_culprit != scenario_.kernel_tells ? kOwnError : kPeerError;

@@ -73,8 +73,8 @@ void World::intrude() {
   report.node = hosts_[0].id;
   deliver(0, event::Reported{kStranger, report, address_of(0)});
   deliver(0, event::RelayPassing{kStranger, {.question = Question{.what = "stop"}}});
-  deliver(0,
-          event::Beaconed{kStranger, {.node = report.node, .run = report.node, .farewell = stop}});
+  deliver(0, event::ElectionHeard{kStranger,
+                                  {.node = report.node, .run = report.node, .goodbye = stop}});
 }
 
 World::Answer World::act(int leader, const action::SendToNode& send) {
@@ -88,14 +88,14 @@ World::Answer World::act(int leader, const action::SendToNode& send) {
   }
   const int host = std::stoi(send.route);
   const bool on_call = send.route.ends_with("call");
-  if (const auto* beacon = std::get_if<Beacon>(&send.message)) {
-    if (on_call || send.route == route_of(host)) send_beacon(leader, host, "", *beacon);
+  if (const auto* election = std::get_if<ElectionMessage>(&send.message)) {
+    if (on_call || send.route == route_of(host)) send_election_message(leader, host, "", *election);
     return {};
   }
   const auto arrival = std::make_shared<Event>();
   if (const auto* directive = std::get_if<Directive>(&send.message)) {
-    if (directive->grant && run_ == 0) run_ = directive->run;
-    if (directive->grant && directive->run != run_) {
+    if (directive->lease && run_ == 0) run_ = directive->run;
+    if (directive->lease && directive->run != run_) {
       at(now_, leader, [this, leader] { end_second_job(leader); });
       return {};
     }
@@ -114,16 +114,17 @@ World::Answer World::act(int leader, const action::SendToNode& send) {
   return {};
 }
 
-void World::send_beacon(int from, int to, const Route& route, const Beacon& beacon) {
-  const auto arrival = std::make_shared<const Event>(event::Beaconed{
+void World::send_election_message(int from, int to, const Route& route,
+                                  const ElectionMessage& election) {
+  const auto arrival = std::make_shared<const Event>(event::ElectionHeard{
       route, scenario_.through_wire
-                 ? std::get<Beacon>(decode_from_node(encode(beacon), scenario_.spec))
-                 : beacon});
+                 ? std::get<ElectionMessage>(decode_from_node(encode(election), scenario_.spec))
+                 : election});
   const auto arrive = [this, to, arrival, id = hosts_[to].id] {
     if (hosts_[to].id == id) deliver(to, *arrival);
   };
   // It is said only once, and TCP loses nothing on a sound network.
-  if (beacon.farewell && reaches(from, to))
+  if (election.goodbye && reaches(from, to))
     return at(now_ + random_.up_to(scenario_.delay), to, arrive);
   transmit(from, to, arrive, from);
 }
@@ -131,7 +132,7 @@ void World::send_beacon(int from, int to, const Route& route, const Beacon& beac
 World::Answer World::act(int host, const action::Call& call) {
   referee_.expect(!call.endpoint.empty(), "a call has an address", host);
   if (!call.endpoint.empty())
-    send_beacon(host, host_at(call.endpoint), cat(host, "/call"), call.beacon);
+    send_election_message(host, host_at(call.endpoint), cat(host, "/call"), call.message);
   return {};
 }
 

@@ -127,7 +127,7 @@ void Referee::check_resizes(const Outcome& outcome) {
     restarts += calls_for_resize(spec, *outcome.history[i].cause) ? 0 : 1;
   expect(restarts <= spec.recovery.max_restarts, "restarts stay within --max_restart");
   if (!must_go_on()) return;
-  // A server that is lost while it may be saving fails the job, as without a range.
+  // A server that is lost while it may be saving fails the job, as in a fixed job.
   const bool work_was_done = outcome.cause && outcome.cause->kind == Cause::Kind::kNodeLost;
   if (work_was_done) return check_success(outcome);
   expect(!outcome.cause, "the job outlives the nodes that it can do without");
@@ -231,7 +231,7 @@ void Referee::gone(int host, ProcessId id) {
 }
 
 void Referee::check_term(int host, const Directive& directive) {
-  const int term = directive.grant->edition.term;
+  const int term = directive.lease->version.term;
   hosts_[host].lost_quorum = false;
   if (term > term_) {
     narrate(now_, host, cat("leads in term ", term));
@@ -258,7 +258,7 @@ void Referee::lost_touch(int host, const reason::LeaderLost& loss) {
 }
 
 void Referee::dispatched(int host, const Directive& directive) {
-  if (directive.grant) check_term(host, directive);
+  if (directive.lease) check_term(host, directive);
   if (directive.order > Order::kRun) undisturbed_ = false;
   if (directive.cause && std::holds_alternative<reason::NodeLeaving>(directive.cause->reason)) {
     expect(hosts_[host_at(directive.cause->host)].done_when_told !=

@@ -66,7 +66,7 @@ struct Scenario {
     kStop,      ///< A stop request: trainers go first.
     kRecovery,  ///< No more faults than restarts: success.
     kChaos,     ///< Anything.
-    kResize,    ///< With a range, nodes beyond the least come and go: success, with no restart.
+    kResize,  ///< In an elastic job, nodes beyond the least come and go: success, with no restart.
     kFailover,  ///< Any node goes, but one at a time and only if the rest can do without it:
                 ///< success.
   };
@@ -103,7 +103,7 @@ inline int host_at(const std::string& endpoint) {
 /// With `nodes` of 0, the seed chooses that too.
 Scenario make_scenario(std::uint64_t seed, int nodes = 0);
 
-/// A job with a range of nodes.
+/// An elastic job.
 Scenario make_elastic_scenario(std::uint64_t seed);
 
 }  // namespace psrun::sim

@@ -51,7 +51,7 @@ void World::boot(int host) {
   self.id = next_id_++;
   ++self.connection;
   self.follows = host == 0 && scenario_.spec.cluster.elastic() ? kNoHost : 0;
-  self.will.reset();
+  self.kept.reset();
   self.tick_at = kNever;
   const bool claims = host == 0 || scenario_.claim_ranks;
   NodeIdentity identity{self.id,
@@ -93,8 +93,8 @@ void World::deliver(int host, Event event) {
   });
 }
 
-World::Answer World::act(int host, const action::KeepWill& will) {
-  hosts_[host].will = will;
+World::Answer World::act(int host, const action::KeepGoodbye& kept) {
+  hosts_[host].kept = kept;
   return {};
 }
 
@@ -103,7 +103,7 @@ void World::end_second_job(int host) {
   if (!hosts_[host].launcher) return;
   const auto could_tell = [&](const Host& other) {
     const auto other_host = static_cast<int>(&other - hosts_.data());
-    return other_host != host && other.launcher && other.will &&
+    return other_host != host && other.launcher && other.kept &&
            !other.launcher->node().has_verdict() &&
            std::max({other.frozen_until, other.cut_until, other.deaf_until, other.mute_until}) +
                    1s <
@@ -240,9 +240,9 @@ void World::strike(Fault fault) {
     case Fault::Kind::kSplit:
     case Fault::Kind::kOneWaySplit: fault.side |= 1U << host; return splits_.push_back(fault);
     case Fault::Kind::kSupervisorKilled:
-      if (const auto& will = hosts_[host].will) {
-        for (const std::string& endpoint : will->endpoints)
-          act(host, action::Call{endpoint, will->farewell});
+      if (const auto& kept = hosts_[host].kept) {
+        for (const std::string& endpoint : kept->endpoints)
+          act(host, action::Call{endpoint, kept->goodbye});
       }
       [[fallthrough]];
     case Fault::Kind::kCrash:

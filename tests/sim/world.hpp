@@ -38,7 +38,7 @@ class World {
     NodeId id = 0;
     int follows = 0;  ///< Where its line to the leader goes.
     int connection = 0;
-    std::optional<action::KeepWill> will;
+    std::optional<action::KeepGoodbye> kept;
     Time tick_at = kNever;
     Time cut_until{};
     Time deaf_until{};
@@ -58,7 +58,7 @@ class World {
   Route route_of(int host) const;
   bool reaches(int from, int to) const;
   void transmit(int from, int to, const std::function<void()>& arrive, int owner);
-  void send_beacon(int from, int to, const Route& route, const Beacon& beacon);
+  void send_election_message(int from, int to, const Route& route, const ElectionMessage& message);
   void intrude();
   void close_line(int follower);
   void hang_up(int host);
@@ -80,7 +80,7 @@ class World {
   Answer act(int host, const action::Call& call);
   Answer act(int host, const action::Follow& follow);
   Answer act(int host, const action::Lead& lead);
-  Answer act(int host, const action::KeepWill& will);
+  Answer act(int host, const action::KeepGoodbye& kept);
   Answer act(int host, const action::SendToRole& send);
   Answer act(int host, const action::Answer& request);
   Answer act(int host, const action::ClaimPorts& request);

@@ -24,7 +24,7 @@ void Coordinator::enter(Phase phase, Order order, Time deadline) {
   phase_deadline_ = deadline;
   if (std::exchange(attempt_.order, order) != order) queue_directives();
   wake_at_ = now_;
-  if (mandate_ != nullptr) bequeath();
+  if (quorum_ != nullptr) publish_record();
 }
 
 void Coordinator::weigh_failure(NodeRecord& node, const Cause& failure) {

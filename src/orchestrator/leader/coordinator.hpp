@@ -1,7 +1,7 @@
 #pragma once
 
+#include "orchestrator/election/quorum_tracker.hpp"
 #include "orchestrator/events.hpp"
-#include "orchestrator/failover/mandate.hpp"
 #include "orchestrator/leader/departure_relay.hpp"
 #include "orchestrator/leader/failure_judge.hpp"
 #include "orchestrator/leader/fence_collector.hpp"
@@ -17,8 +17,8 @@ namespace psrun {
 ///  stopping    until nothing is left anywhere. Then a restart goes back to gathering.
 ///  announcing  until every node has the outcome.
 ///
-/// With a range, gathering first chooses the nodes, and a change of nodes is a cause too. A plan or
-/// an outcome then goes out only once a quorum holds the handover that has it.
+/// In an elastic job, gathering first chooses the nodes, and a change of nodes is a cause too. A
+/// plan or an outcome then goes out only once a quorum holds the replicated state that has it.
 ///
 /// A cause, once announced, stands. Only a cause that was to be followed by a restart gives way,
 /// to whatever calls the restart off.
@@ -28,9 +28,9 @@ class Coordinator {
   Coordinator(const JobSpec& spec, const NodeIdentity& self, const std::string& job_id, Time now,
               Actions& out);
 
-  /// With a range. It goes on from the mandate's handover.
-  Coordinator(const JobSpec& spec, const NodeIdentity& self, Mandate& mandate,
-              const Vacancy& vacancy, Time now, Actions& out);
+  /// In an elastic job. It goes on from the replicated state.
+  Coordinator(const JobSpec& spec, const NodeIdentity& self, QuorumTracker& quorum,
+              const LastTerm& last_term, Time now, Actions& out);
 
   template <typename Happening>
   void step(Time now, const Happening& event) {
@@ -84,7 +84,7 @@ class Coordinator {
   void on(const event::Tick& tick);
   void on(const event::Reported& event);
   void on(const event::RouteDropped& event) { nodes_.dropped(now_, event.route); }
-  void on(const event::Beaconed& event);
+  void on(const event::ElectionHeard& event);
   void resume(Time now);
   bool passes_gate(const event::Reported& event);
   NodeRecord* greet(const event::Reported& event);
@@ -97,7 +97,7 @@ class Coordinator {
   void queue_directives();
   Directive directive_for(const NodeRecord& node);
 
-  // With a range: coordinator_resizing.cpp.
+  // In an elastic job: coordinator_resizing.cpp.
   void lose(const Loss& loss);
   bool do_without(const NodeRecord& node, const NodeState& state);
   void let_go(NodeRecord& node, Cause ending, const NodeState& state);
@@ -111,13 +111,13 @@ class Coordinator {
   bool awaits_roll_call() const;
   Standby standby_of(const NodeRecord& node) const;
 
-  // With a range: coordinator_handover.cpp.
-  void await_voters(const NodeIdentity& self, const Vacancy& vacancy);
-  void go_on_from(const Chronicle& past, const Cause& vacancy);
+  // In an elastic job: coordinator_handover.cpp.
+  void await_voters(const NodeIdentity& self, const LastTerm& last_term);
+  void go_on_from(const JobRecord& past, const Cause& last_term);
   bool has_answered(NodeRecord& node, const Report& report);
-  void bequeath();
+  void publish_record();
   bool voters_are_up_to_date();
-  void tend_mandate(bool beat);
+  void replicate(bool beat);
   std::vector<Voter> wanted_voters();
   void sign(const NodeRecord& node, Directive& directive) const;
   void end_without_successor();
@@ -169,9 +169,9 @@ class Coordinator {
   int refused_ = 0;
   Time latecomers_until_{};
 
-  Mandate* mandate_ = nullptr;
-  const Time took_office_at_ = now_;
-  std::pair<Edition, bool> published_;  ///< And whether it was committed.
+  QuorumTracker* quorum_ = nullptr;
+  const Time elected_at_ = now_;
+  std::pair<TermVersion, bool> published_;  ///< And whether it was committed.
   std::optional<Cause> own_ending_;
 };
 

@@ -6,44 +6,44 @@ namespace psrun {
 
 using Kind = Cause::Kind;
 
-Coordinator::Coordinator(const JobSpec& spec, const NodeIdentity& self, Mandate& mandate,
-                         const Vacancy& vacancy, Time now, Actions& out)
-    : Coordinator(spec, self, mandate.handover()->job_id, now, out) {
-  const std::shared_ptr<const Handover> handover = mandate.handover();
-  mandate_ = &mandate;
-  common_.run = handover->run;
-  common_.server_key = handover->server_key;
-  born_ = vacancy.job_born_at;
-  if (vacancy.leader == 0) return;
-  attempt_.number = handover->chronicle.attempts_begun;
-  await_voters(self, vacancy);
-  if (vacancy.leader != self.id) {
-    if (nodes_.find(vacancy.leader) == nullptr) {
+Coordinator::Coordinator(const JobSpec& spec, const NodeIdentity& self, QuorumTracker& quorum,
+                         const LastTerm& last_term, Time now, Actions& out)
+    : Coordinator(spec, self, quorum.replicated()->job_id, now, out) {
+  const std::shared_ptr<const ReplicatedState> replicated = quorum.replicated();
+  quorum_ = &quorum;
+  common_.run = replicated->run;
+  common_.server_key = replicated->server_key;
+  born_ = last_term.job_born_at;
+  if (last_term.leader == 0) return;
+  attempt_.number = replicated->record.attempts_begun;
+  await_voters(self, last_term);
+  if (last_term.leader != self.id) {
+    if (nodes_.find(last_term.leader) == nullptr) {
       using enum Milestone::Kind;
-      note(vacancy.cause.kind == Kind::kResize ? kNodeLeft : kNodeLost, vacancy.cause.host);
+      note(last_term.cause.kind == Kind::kResize ? kNodeLeft : kNodeLost, last_term.cause.host);
     }
     note(Milestone::Kind::kLeaderChanged, self.name);
     out_.emplace_back(job_event::NewLeader{});
   }
-  history_ = *vacancy.annals;
-  go_on_from(handover->chronicle, vacancy.cause);
+  history_ = *last_term.early_history;
+  go_on_from(replicated->record, last_term.cause);
 }
 
 /// Each keeps its place until it has answered, or until its processes must be dead.
-void Coordinator::await_voters(const NodeIdentity& self, const Vacancy& vacancy) {
+void Coordinator::await_voters(const NodeIdentity& self, const LastTerm& last_term) {
   nodes_.await(self.as_voter(), now_, kNever / 2);
   nodes_.compare_programs_with({.programs = self.programs});
-  for (const auto* list : {&mandate_->handover()->voters, &mandate_->handover()->outgoing}) {
+  for (const auto* list : {&quorum_->replicated()->voters, &quorum_->replicated()->outgoing}) {
     for (const Voter& voter : *list) {
       // The last leader stepped down when it lost the quorum that this one has.
-      Time free_at = voter.id == vacancy.leader ? now_ : std::max(now_, vacancy.leases_end_at);
-      if (mandate_->backed_by(voter.id, now_)) free_at = after(now_, lease_length(spec_.timeouts));
+      Time free_at = voter.id == last_term.leader ? now_ : std::max(now_, last_term.leases_end_at);
+      if (quorum_->has_vote_of(voter.id, now_)) free_at = after(now_, lease_length(spec_.timeouts));
       nodes_.await(voter, now_, std::min(after(free_at, kLeaseMargin), kNever / 2));
     }
   }
 }
 
-void Coordinator::go_on_from(const Chronicle& past, const Cause& vacancy) {
+void Coordinator::go_on_from(const JobRecord& past, const Cause& last_term) {
   common_.restarts_used = past.restarts_used;
   plan_ = past.plan;
   planned_nodes_ = past.planned_nodes;
@@ -72,14 +72,14 @@ void Coordinator::go_on_from(const Chronicle& past, const Cause& vacancy) {
   const bool succeeded =
       past.work_done && plan_ && std::ranges::all_of(plan_->processes, needed_no_more);
   std::shared_ptr<const Cause> cause = past.final_cause;
-  if (!cause && !succeeded) cause = std::make_shared<Cause>(vacancy);
+  if (!cause && !succeeded) cause = std::make_shared<Cause>(last_term);
   if (std::ssize(history_) < past.attempts_begun) {
     history_.push_back({static_cast<int>(planned_nodes_.size()),
                         std::max(now_ - born_ - past.last_began, Duration()), cause});
     out_.emplace_back(Milestone{
         .kind = Milestone::Kind::kAttemptEnded, .attempt = attempt_.number - 1, .cause = cause});
   }
-  if (!past.work_done && !past.final_cause) return bequeath();
+  if (!past.work_done && !past.final_cause) return publish_record();
   attempt_.work_done = past.work_done;
   attempt_.cause = cause;
   enter(Phase::kStopping, Order::kKill);
@@ -87,63 +87,64 @@ void Coordinator::go_on_from(const Chronicle& past, const Cause& vacancy) {
 
 /// Until a node has heard from this leader, what it says of its lease is about the last one.
 bool Coordinator::has_answered(NodeRecord& node, const Report& report) {
-  const auto& pledge = report.pledge;
-  const bool echoes = pledge && pledge->leader == common_.leader && pledge->echo >= took_office_at_;
+  const auto& lease_ack = report.lease_ack;
+  const bool echoes =
+      lease_ack && lease_ack->leader == common_.leader && lease_ack->echo >= elected_at_;
   if ((echoes && !report.state.cut_off) || report.state.finished) node.awaited_until = kNever;
   return node.awaited_until == kNever;
 }
 
-void Coordinator::on(const event::Beaconed& event) {
-  NodeRecord* node = event.beacon.farewell ? nodes_.find(event.beacon.node) : nullptr;
+void Coordinator::on(const event::ElectionHeard& event) {
+  NodeRecord* node = event.message.goodbye ? nodes_.find(event.message.node) : nullptr;
   if (node == nullptr || !node->present) return;
   // Its processes are gone, so there is no lease to wait for.
   node->state.gone = true;
   node->busy_until = {};
   nodes_.drop(*node, now_ - kReconnectWait);
-  if (node->takes_part() && !do_without(*node, node->state)) conclude(*event.beacon.farewell);
+  if (node->takes_part() && !do_without(*node, node->state)) conclude(*event.message.goodbye);
 }
 
-void Coordinator::bequeath() {
-  mandate_->record({.attempts_begun = attempt_.number + (attempt_.planned ? 1 : 0),
-                    .restarts_used = common_.restarts_used,
-                    .first_began = started_at_ == kNever ? Duration() : started_at_ - born_,
-                    .last_began = attempt_.planned ? attempt_.began_at - born_ : Duration(),
-                    .plan = plan_,
-                    .planned_nodes = planned_nodes_,
-                    .history = history_,
-                    .work_done = attempt_.work_done,
-                    .final_cause = attempt_.restarting ? nullptr : attempt_.cause,
-                    .outcome = common_.outcome});
+void Coordinator::publish_record() {
+  quorum_->record({.attempts_begun = attempt_.number + (attempt_.planned ? 1 : 0),
+                   .restarts_used = common_.restarts_used,
+                   .first_began = started_at_ == kNever ? Duration() : started_at_ - born_,
+                   .last_began = attempt_.planned ? attempt_.began_at - born_ : Duration(),
+                   .plan = plan_,
+                   .planned_nodes = planned_nodes_,
+                   .history = history_,
+                   .work_done = attempt_.work_done,
+                   .final_cause = attempt_.restarting ? nullptr : attempt_.cause,
+                   .outcome = common_.outcome});
 }
 
 /// An attempt waits for this, so that its nodes could elect another leader. An earlier list of
 /// voters may lack some of them, or have one that is gone.
 bool Coordinator::voters_are_up_to_date() {
   const auto can_vote = [this](const NodeRecord& node) {
-    return !node.takes_part() || mandate_->is_voter(node.id);
+    return !node.takes_part() || quorum_->is_voter(node.id);
   };
-  return mandate_->committed() && mandate_->settled() &&
+  return quorum_->committed() && quorum_->settled() &&
          std::ranges::all_of(nodes_.records(), can_vote) &&
-         std::ranges::equal(wanted_voters(), mandate_->handover()->voters, {}, &Voter::id,
+         std::ranges::equal(wanted_voters(), quorum_->replicated()->voters, {}, &Voter::id,
                             &Voter::id);
 }
 
-void Coordinator::tend_mandate(bool beat) {
-  if (beat || !mandate_->committed()) mandate_->review();
-  if (beat && !mandate_->fresh(now_)) nodes_.resume(now_);
+void Coordinator::replicate(bool beat) {
+  if (beat || !quorum_->committed()) quorum_->recount();
+  if (beat && !quorum_->fresh(now_)) nodes_.resume(now_);
   if (attempt_.planned && !attempt_.all_can_vote && voters_are_up_to_date()) {
     attempt_.all_can_vote = true;
     queue_directives();
   }
   // What is committed goes out before the next change, or a plan could wait for ever.
-  const std::pair current(mandate_->handover()->edition, mandate_->committed());
+  const std::pair current(quorum_->replicated()->version, quorum_->committed());
   if (std::exchange(published_, current) != current) {
     queue_directives();
     wake_at_ = now_;
-  } else if (mandate_->committed() && mandate_->fresh(now_) && !common_.outcome &&
+  } else if (quorum_->committed() && quorum_->fresh(now_) && !common_.outcome &&
              !nodes_.records().empty()) {
-    mandate_->move_towards(wanted_voters());
-    if (mandate_->handover()->edition != current.first) wake_at_ = now_;
+    quorum_->change_voters(wanted_voters());
+    if (quorum_->replicated()->version != current.first) wake_at_ = now_;
   }
 }
 
@@ -153,14 +154,14 @@ std::vector<Voter> Coordinator::wanted_voters() {
   const std::unordered_set<NodeRecord*> in_line(nodes.begin(), nodes.end());
   std::erase_if(nodes, [this](const NodeRecord* node) {
     return node->id == common_.leader ||
-           !(mandate_->is_voter(node->id) || mandate_->backed_by(node->id, now_));
+           !(quorum_->is_voter(node->id) || quorum_->has_vote_of(node->id, now_));
   });
   for (NodeRecord& node : nodes_.records()) {
     const bool busy =
         (node.takes_part() && attempt_.planned && !node.state.gone) || now_ < node.busy_until;
     if (node.id == common_.leader) {
       nodes.insert(nodes.begin(), &node);
-    } else if (busy && !in_line.contains(&node) && mandate_->is_voter(node.id)) {
+    } else if (busy && !in_line.contains(&node) && quorum_->is_voter(node.id)) {
       nodes.push_back(&node);
     }
   }
@@ -172,17 +173,17 @@ std::vector<Voter> Coordinator::wanted_voters() {
 }
 
 void Coordinator::sign(const NodeRecord& node, Directive& directive) const {
-  mandate_->sign(now_, node.id, directive);
-  directive.grant->job_age = now_ - born_;
-  if (!mandate_->committed()) directive.outcome = nullptr;
-  const bool may_start = attempt_.all_can_vote && mandate_->committed() &&
-                         mandate_->is_voter(node.id) && !common_.outcome;
+  quorum_->sign(now_, node.id, directive);
+  directive.lease->job_age = now_ - born_;
+  if (!quorum_->committed()) directive.outcome = nullptr;
+  const bool may_start = attempt_.all_can_vote && quorum_->committed() &&
+                         quorum_->is_voter(node.id) && !common_.outcome;
   if (!directive.outcome && !may_start) directive.plan = nullptr;
 }
 
 bool Coordinator::ready_to_hand_over() const {
-  return own_ending_ && phase_ == Phase::kGathering && mandate_->settled() &&
-         mandate_->handover()->voters.size() > 1;
+  return own_ending_ && phase_ == Phase::kGathering && quorum_->settled() &&
+         quorum_->replicated()->voters.size() > 1;
 }
 
 void Coordinator::end_without_successor() {

@@ -11,7 +11,7 @@ void Coordinator::on(const event::Tick& /*tick*/) {
     for (const Loss& loss : nodes_.check(now_)) lose(loss);
   }
   advance();
-  if (mandate_ != nullptr) tend_mandate(beat);
+  if (quorum_ != nullptr) replicate(beat);
   if (phase_ == Phase::kRunning || phase_ == Phase::kLingering) share_news();
   if (attempt_.departures && !common_.outcome) share_departures();
   if (beat) {
@@ -25,7 +25,7 @@ void Coordinator::on(const event::Tick& /*tick*/) {
   for (NodeRecord* node : std::exchange(queued_, {})) {
     node->directive_queued = false;
     Directive directive = directive_for(*node);
-    if (mandate_ != nullptr) sign(*node, directive);
+    if (quorum_ != nullptr) sign(*node, directive);
     out_.emplace_back(action::SendToNode{node->route, std::move(directive)});
   }
   wake_at_ =
@@ -155,7 +155,7 @@ void Coordinator::absorb(NodeRecord& node, const Report& report) {
   if (report.ending && ends_only_its_node(spec_, *report.ending) && !stillborn) {
     let_go(node, *report.ending, report.state);
   } else if (std::optional<Cause> ending = report.ending) {
-    // Without a range, the job can go on after any node is lost but the leader.
+    // In a fixed job, the job can go on after any node is lost but the leader.
     if (ending->kind == Cause::Kind::kNodeLost && node.id == common_.leader)
       ending->kind = Cause::Kind::kTrouble;
     if (ending->kind == Cause::Kind::kStopRequest) latecomers_until_ = {};

@@ -45,7 +45,7 @@ void Coordinator::let_go(NodeRecord& node, Cause ending, const NodeState& state)
 void Coordinator::hear_of_lease(NodeRecord& node, const NodeState& state) {
   const bool moved_on = phase_ == Phase::kGathering && state.attempt == attempt_.number;
   if (moved_on || state.finished) node.busy_until = {};
-  const bool cut_off = state.cut_off || !(state.finished || mandate_->backed_by(node.id, now_));
+  const bool cut_off = state.cut_off || !(state.finished || quorum_->has_vote_of(node.id, now_));
   if (cut_off && !node.spare && !common_.outcome) {
     const Loss loss{
         &node,

@@ -19,21 +19,21 @@ constexpr std::size_t kMaxStuckShown = 64;
 constexpr std::size_t kMaxNames = 8;
 
 bool beyond_doubt(const Cause& cause) {
-  return cause.standing == Standing::kClosedFirst &&
+  return cause.close_order == CloseOrder::kClosedFirst &&
          !looks_like_victim(cause.exit, last_words_of(cause));
 }
 
 /// Whether `other` may as well have been the first to fail.
 bool is_rival(const Cause& cause, const Cause& other) {
-  const bool unconnected = std::max(cause.standing, other.standing) == Standing::kNoSign;
+  const bool unconnected = std::max(cause.close_order, other.close_order) == CloseOrder::kNoSign;
   const bool alike = other.exit == cause.exit && error_line(other.tail) == error_line(cause.tail) &&
                      (has_traceback(other.tail) || (unconnected && !other.tail.empty()));
   // A small lead rests on words alone, which do not settle what the kernel leaves in doubt.
-  const bool in_doubt = std::min(cause.standing, other.standing) != Standing::kNoSign &&
-                        cause.standing != Standing::kClosedFirst;
+  const bool in_doubt = std::min(cause.close_order, other.close_order) != CloseOrder::kNoSign &&
+                        cause.close_order != CloseOrder::kClosedFirst;
   const int clear_lead = in_doubt ? 5 : 3;
   // If the likeliest is a victim too, no lead clears one that let go of its peers.
-  const bool let_go = cause.kind == Kind::kVictim && other.standing >= Standing::kClosed;
+  const bool let_go = cause.kind == Kind::kVictim && other.close_order >= CloseOrder::kClosed;
   return other.process != cause.process && !alike &&
          (let_go || other.suspicion > cause.suspicion - clear_lead);
 }
@@ -58,10 +58,11 @@ void FailureJudge::weigh(Time now, const Cause& failure) {
 
 /// A runtime's words for a lost peer need not be known beforehand: its plain victims show them.
 void FailureJudge::learn_from(const Cause& failure) {
-  const bool plain_victim = failure.standing == Standing::kLostPeer && has_traceback(failure.tail);
+  const bool plain_victim =
+      failure.close_order == CloseOrder::kLostPeer && has_traceback(failure.tail);
   const bool news = plain_victim && victims_errors_.insert(error_line(failure.tail)).second;
   for (Cause& known : failures_) {
-    if ((news || known.process == failure.process) && known.standing != Standing::kLostPeer &&
+    if ((news || known.process == failure.process) && known.close_order != CloseOrder::kLostPeer &&
         victims_errors_.contains(error_line(known.tail)))
       discount_words(known);
   }
@@ -76,7 +77,7 @@ bool FailureJudge::explained_by_deserter(const Membership& nodes) const {
 bool FailureJudge::settled(const Membership& nodes) const {
   const Cause& best = likeliest();
   if (best.kind == Kind::kFailure && best.exit && best.exit->by_force() &&
-      !has_lost_peer(best.standing))
+      !has_lost_peer(best.close_order))
     return true;
   if (examined_by_ != kNever) return false;
   if (explained_by_deserter(nodes) || nodes.all(&NodeState::all_exited)) return true;

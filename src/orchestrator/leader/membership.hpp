@@ -17,7 +17,7 @@ struct NodeRecord {
   std::string name;
   bool present = true;  ///< False once it is lost or has left.
 
-  // Only with a range.
+  // Only in an elastic job.
   bool spare = false;  ///< It has no part in this attempt. Its rank, if any, is an old one.
   bool leaving = false;
   bool cut_off = false;
@@ -107,7 +107,7 @@ class Membership {
   /// When nodes that were given up on have no processes left.
   Time free_at() const;
 
-  // With a range: membership_seating.cpp.
+  // In an elastic job: membership_seating.cpp.
 
   /// Keeps a place for a node of the last leader's, after those that have one. Null if it has.
   NodeRecord* await(const Voter& voter, Time now, Time until);

@@ -1,4 +1,4 @@
-// Who takes part in a job with a range. Every node is a spare until an attempt seats it.
+// Who takes part in an elastic job. Every node is a spare until an attempt seats it.
 
 #include "orchestrator/leader/membership.hpp"
 

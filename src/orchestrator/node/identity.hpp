@@ -18,12 +18,13 @@ struct Gate {
 
 struct NodeIdentity {
   NodeId id = 0;
-  std::optional<int> rank;  ///< The one it claims. Without a range, the leader claims 0.
+  std::optional<int> rank;  ///< The one it claims. In a fixed job, the leader claims 0.
   std::string address;
   std::string name;
-  bool leads = false;  ///< It has the leader's port. With a range, it leads unless another does.
+  bool leads =
+      false;  ///< It has the leader's port. In an elastic job, it leads unless another does.
   Programs programs;
-  std::string endpoint;    ///< Where it listens, with a range.
+  std::string endpoint;    ///< Where it listens, in an elastic job.
   std::string server_key;  ///< It becomes the job's if this node is the first leader.
   Gate gate;
 

@@ -20,8 +20,8 @@ class LeaderLink {
     // on it.
     if (std::exchange(answered_, directive.heard) != directive.heard) heard_at_ = now;
     if (directive.heard > sent_before_drop_) dropped_at_ = kNever;
-    // The leader's mandate rests on these echoes.
-    if (directive.grant) beat_at_ = now;
+    // The leader's quorum rests on these echoes.
+    if (directive.lease) beat_at_ = now;
     return true;
   }
 

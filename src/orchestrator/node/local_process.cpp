@@ -33,7 +33,7 @@ Cause LocalProcess::cause(Cause::Kind kind, int status, Reason reason) const {
           .command = clipped(command_of(*role, *planned)),
           .log = plan->log_of(*planned),
           .tail = tail_of(since_healthy(evidence.output)),
-          .standing = evidence.standing};
+          .close_order = evidence.close_order};
 }
 
 Cause LocalProcess::failure() const {
@@ -46,7 +46,7 @@ Cause LocalProcess::failure() const {
     found.reason = *abort;
   }
   // It outlives any peer, so its end is never an echo.
-  if (role->builtin) found.standing = Standing::kClosedFirst;
+  if (role->builtin) found.close_order = CloseOrder::kClosedFirst;
   assess(found, evidence.output);
   // No peer is running yet, and a restart would not run it again.
   if (role->sets_up) found.kind = Cause::Kind::kTrouble;

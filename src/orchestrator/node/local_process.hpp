@@ -62,7 +62,7 @@ struct LocalProcess {
     bool out_of_memory = false;
     Bursts output;
     Time drained_at = kNever;  ///< Until then, more output may come through a filter.
-    Standing standing = Standing::kNoSign;
+    CloseOrder close_order = CloseOrder::kNoSign;
     bool exiting = false;
   } evidence;
   bool blamed = false;

@@ -9,7 +9,7 @@ using Kind = Cause::Kind;
 namespace {
 
 /// After killing its processes, how long a node still waits for the coordinator's outcome.
-constexpr Duration kFarewellWait = 1s;
+constexpr Duration kLastWait = 1s;
 
 constexpr Duration kFirstWaitingNotice = 500ms;
 constexpr Duration kWaitingNoticeInterval = 2s;
@@ -80,7 +80,7 @@ void Node::on(const event::StopRequested& event) {
   }
   if (++stop_requests_ > 1) {
     kill_ = true;
-    give_up_at_ = std::min(give_up_at_, now_ + kFarewellWait);
+    give_up_at_ = std::min(give_up_at_, now_ + kLastWait);
     return;
   }
   if (is_notice)
@@ -90,7 +90,7 @@ void Node::on(const event::StopRequested& event) {
   if (processes() && processes()->anything_alive())
     out_.emplace_back(job_event::StopBegun{event.source});
   if (phase_ == Phase::kJoining && !leads_) phase_ = Phase::kLeaving;
-  if (phase_ == Phase::kCutOff) give_up_at_ = std::min(give_up_at_, now_ + kFarewellWait);
+  if (phase_ == Phase::kCutOff) give_up_at_ = std::min(give_up_at_, now_ + kLastWait);
 }
 
 void Node::on(const event::Swept& event) {
@@ -112,7 +112,7 @@ void Node::on(const event::Abandoned& /*event*/) {
   kill_ = true;
   // Only a leader that has no successor has something left to do: it must tell the others.
   const bool tells = leads_ && !spec_.cluster.elastic();
-  give_up_at_ = std::min(give_up_at_, tells ? now_ + kFarewellWait : now_);
+  give_up_at_ = std::min(give_up_at_, tells ? now_ + kLastWait : now_);
 }
 
 void Node::on(const event::Trouble& event) {

@@ -14,7 +14,7 @@ namespace psrun {
 ///  working   for each attempt it offers ports, runs the plan that comes back, reports what happens
 ///            and does as it is ordered.
 ///  cut off   the leader is silent but may restart the job: it stops its processes and waits.
-///            With a range its lease is over, so it kills them, and any leader will do.
+///            In an elastic job its lease is over, so it kills them, and any leader will do.
 ///  leaving   it has the outcome, or knows that none will come, and stops what is left.
 ///
 /// An event only changes state. Reports go out on the next Tick, so that the coordinator judges
@@ -23,16 +23,16 @@ class Node {
  public:
   enum class Phase : std::uint8_t { kJoining, kWorking, kCutOff, kLeaving, kFinished };
 
-  // With a range, the launcher tells it of these.
-  struct Orphaned {
+  // In an elastic job, the launcher tells it of these.
+  struct LostLeader {
     reason::LeaderLost loss;
     bool with_notice;
   };
-  struct Adopted {
+  struct FoundLeader {
     bool leads;
   };
   /// It leads and wants to leave, and now others can take over.
-  struct Relieved {};
+  struct HandedOver {};
 
   /// Its actions go to `out`.
   Node(const JobSpec& spec, NodeIdentity identity, Time now, Actions& out);
@@ -95,9 +95,9 @@ class Node {
   void on(const event::Suspended& event);
   void on(const event::Abandoned& event);
   void on(const event::Trouble& event);
-  void on(const Orphaned& event);
-  void on(const Adopted& event);
-  void on(const Relieved& /*event*/) { phase_ = Phase::kLeaving; }
+  void on(const LostLeader& event);
+  void on(const FoundLeader& event);
+  void on(const HandedOver& /*event*/) { phase_ = Phase::kLeaving; }
   void on(const reason::LedElsewhere& rival) {
     want_end(Cause::Kind::kTrouble, kExitCannotGoOn, rival);
   }
@@ -145,7 +145,7 @@ class Node {
   LeaderLink link_;
   Time lease_until_{};
   std::string leader_endpoint_ = spec_.cluster.leader_endpoint();
-  reason::LeaderLost loss_;  ///< Why it is cut off, with a range.
+  reason::LeaderLost loss_;  ///< Why it is cut off, in an elastic job.
   Directive told_;           ///< The latest, with its attempt's cause even after that is left out.
   std::optional<NodeState> reported_;
   std::shared_ptr<const Plan> plan_;

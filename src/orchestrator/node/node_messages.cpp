@@ -19,8 +19,8 @@ void Node::on(const event::Heard& event) {
     return;
   }
   if (!link_.accept(now_, directive)) return;
-  if (directive.grant) lease_until_ = directive.grant->lease_until;
-  if (directive.handover) leader_endpoint_ = directive.handover->leader.endpoint;
+  if (directive.lease) lease_until_ = directive.lease->lease_until;
+  if (directive.replicated) leader_endpoint_ = directive.replicated->leader.endpoint;
   if (lease_over() && !directive.outcome) return;
   if (phase_ != Phase::kWorking && !kill_) give_up_at_ = kNever;
   if (phase_ == Phase::kJoining) {
@@ -143,7 +143,7 @@ void Node::watch_leader() {
   if (now_ < leader_due()) return;
   const Timeouts& limits = spec_.timeouts;
   if (phase_ == Phase::kJoining) {
-    // With a range the job may be sound, and a scheduler should only replace this node.
+    // In an elastic job the job may be sound, and a scheduler should only replace this node.
     want_end(Kind::kTimeLimit,
              elastic && limits.join <= limits.job ? kExitCannotGoOn : kExitTimedOut,
              reason::NoAnswer{std::min(limits.join, limits.job),
@@ -194,14 +194,14 @@ void Node::lose_lease(const reason::LeaderLost& loss, bool with_notice) {
   if (!with_notice) out_.emplace_back(job_event::CutOff{cause});
 }
 
-void Node::on(const Orphaned& event) {
+void Node::on(const LostLeader& event) {
   lost_quorum_ |= std::exchange(leads_, false);
   lease_until_ = {};
   if (phase_ == Phase::kCutOff && !event.loss.leader.empty()) loss_ = event.loss;
   if (phase_ == Phase::kWorking) lose_lease(event.loss, event.with_notice);
 }
 
-void Node::on(const Adopted& event) {
+void Node::on(const FoundLeader& event) {
   leads_ = event.leads;
   lost_quorum_ = false;
   link_.start_over(now_);

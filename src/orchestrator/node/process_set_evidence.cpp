@@ -19,8 +19,9 @@ constexpr std::size_t kFailuresOfAKind = 4;
 /// It may be the culprit, though its failure cannot be reported yet.
 bool closing(const LocalProcess& process) {
   const LocalProcess::Evidence& seen = process.evidence;
-  const bool lets_go = seen.standing > Standing::kLostPeer ||
-                       (seen.exiting && seen.standing != Standing::kLostPeer) || seen.complaint;
+  const bool lets_go = seen.close_order > CloseOrder::kLostPeer ||
+                       (seen.exiting && seen.close_order != CloseOrder::kLostPeer) ||
+                       seen.complaint;
   return process.draining() || (process.running() && !process.blamed && lets_go);
 }
 
@@ -53,17 +54,18 @@ void ProcessSet::on(Time now, const event::Examined& event) {
   for (const event::Sighting& seen : event.sightings) {
     LocalProcess& process = at(seen.process);
     // A process that has made new connections has got over the loss of older ones.
-    const Standing standing =
-        standing_of(seen.closures, std::max(evidence_since_, seen.connected_at));
+    const CloseOrder close_order =
+        close_order_of(seen.closures, std::max(evidence_since_, seen.connected_at));
     process.evidence.exiting = seen.exiting;
-    if (std::exchange(process.evidence.standing, standing) != standing && process.blamed)
+    if (std::exchange(process.evidence.close_order, close_order) != close_order && process.blamed)
       reassess(process);
   }
 }
 
 bool ProcessSet::left_early(const LocalProcess& process) const {
   return process.record.exit == ExitStatus() && !process.blamed && !process.role->sets_up &&
-         process.exited_at() > evidence_since_ && process.evidence.standing != Standing::kLostPeer;
+         process.exited_at() > evidence_since_ &&
+         process.evidence.close_order != CloseOrder::kLostPeer;
 }
 
 bool ProcessSet::all_succeeded() const {
@@ -85,9 +87,10 @@ void ProcessSet::describe(NodeState& state) const {
     if (will_run || runs || process.draining()) state.all_exited = false;
     if (process.draining()) state.awaited_done = false;
     if (state.examined && closing(process)) state.closing = true;
-    if (state.examined && closing(process) && process.evidence.standing > Standing::kClosed)
+    if (state.examined && closing(process) && process.evidence.close_order > CloseOrder::kClosed)
       state.closed_first = true;
-    if (state.examined && left_early(process) && process.evidence.standing != Standing::kNoSign)
+    if (state.examined && left_early(process) &&
+        process.evidence.close_order != CloseOrder::kNoSign)
       state.left_early = true;
     if (!process.role->serves && (will_run || process.alive())) state.trainers_gone = false;
   }

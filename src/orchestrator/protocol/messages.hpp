@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "orchestrator/protocol/succession.hpp"
+#include "orchestrator/protocol/election_messages.hpp"
 
 namespace psrun {
 
@@ -28,8 +28,9 @@ constexpr Duration silence_limit(const Timeouts& timeouts) {
   return after(timeouts.node, heartbeat_interval(timeouts) + 300ms);
 }
 
-/// With a range, how long a node's pledge to its leader lasts, and its leave to run processes. That
-/// leave rests on the pledges of the heartbeat before, both when an outage begins and when it ends.
+/// In an elastic job, how long a node's vote for its leader lasts, and its leave to run processes.
+/// That leave rests on the acks of the heartbeat before, both when an outage begins and when it
+/// ends.
 constexpr Duration lease_length(const Timeouts& timeouts) {
   return after(silence_limit(timeouts), 3 * heartbeat_interval(timeouts));
 }
@@ -122,7 +123,7 @@ struct Hello {
   std::string address;
   std::string name;
   Programs programs;
-  std::string endpoint;  ///< Where it listens, with a range.
+  std::string endpoint;  ///< Where it listens, in an elastic job.
 };
 
 /// A change in any of these is reported at once.
@@ -176,7 +177,7 @@ struct Report {
   std::optional<Duration> quiet;      ///< Since the last sign of life of any of its processes.
   std::int64_t first_milestone = 0;   ///< How many came before these.
   std::vector<Milestone> milestones;  ///< Those that the coordinator is not known to have.
-  std::optional<Pledge> pledge;
+  std::optional<LeaseAck> lease_ack;
   std::vector<Departure> departures;  ///< Its own, unless the coordinator is known to have them.
   int departures_heard = 0;           ///< Of the whole job's.
 };
@@ -230,9 +231,10 @@ struct Directive {
   int restarts_used = 0;
   int seating = 0;  ///< Counts how often ranks were dealt anew.
   Standby standby = Standby::kNo;
-  std::optional<Grant> grant;
-  std::shared_ptr<const Handover> handover;
-  std::shared_ptr<const History> annals;  ///< From the first attempt. They are seldom renewed.
+  std::optional<LeaseGrant> lease;
+  std::shared_ptr<const ReplicatedState> replicated;
+  std::shared_ptr<const History>
+      early_history;  ///< From the first attempt. They are seldom renewed.
   std::shared_ptr<const DepartureNews> departures;
   int departures_heard = 0;     ///< Of the node's own.
   bool failures_stand = false;  ///< No more will be answered by a Respawn, and peers may know.

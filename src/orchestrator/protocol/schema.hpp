@@ -20,28 +20,29 @@ using namespace reason;
 
 PSRUN_FIELDS(Report, protocol, node, sequence, state, hello, offer, ending, failures, closing,
              left_early, findings, records, fence, progress, quiet, first_milestone, milestones,
-             pledge, departures, departures_heard)
+             lease_ack, departures, departures_heard)
 PSRUN_FIELDS(Directive, protocol, refusal, leader, run, job_id, server_key, sequence, heard,
              position, attempt, order, missing, plan, cause, restarting, respawns, fence, progress,
              quiet, outcome, milestones_heard, debugging, roles_up, restarts_used, seating, standby,
-             grant, handover, annals, departures, departures_heard, failures_stand, hang_limit)
-PSRUN_FIELDS(Beacon, node, endpoint, run, edition, ballot, claim, stamp, backs, backed_endpoint,
-             echo, leases_left, farewell, handover)
+             lease, replicated, early_history, departures, departures_heard, failures_stand,
+             hang_limit)
+PSRUN_FIELDS(ElectionMessage, node, endpoint, run, version, term, state, stamp, voted_for,
+             voted_for_endpoint, echo, leases_left, goodbye, replicated)
 PSRUN_FIELDS(Relay, from, to, asker, question, answer)
 
 PSRUN_FIELDS(AttemptRecord, nodes, elapsed, cause)
 PSRUN_FIELDS(Cause, kind, status, reason, host, process, life, name, pid, exit, command, log, tail,
-             standing, suspicion, candidates, left_early, note)
-PSRUN_FIELDS(Chronicle, attempts_begun, restarts_used, first_began, last_began, plan, planned_nodes,
+             close_order, suspicion, candidates, left_early, note)
+PSRUN_FIELDS(JobRecord, attempts_begun, restarts_used, first_began, last_began, plan, planned_nodes,
              history_from, history, work_done, final_cause, outcome)
 PSRUN_FIELDS(Departure, process, restart_count, how)
 PSRUN_FIELDS(DepartureNews, total, latest)
-PSRUN_FIELDS(Edition, term, version)
+PSRUN_FIELDS(TermVersion, term, index)
 PSRUN_FIELDS(ExitStatus, code, signal)
 PSRUN_FIELDS(Fence, epoch, entries)
 PSRUN_FIELDS(Finding, cause, state, wait_point, stack, silent, serves)
-PSRUN_FIELDS(Grant, edition, stamp, lease_until, job_age)
-PSRUN_FIELDS(Handover, run, job_id, server_key, leader, edition, voters, outgoing, chronicle)
+PSRUN_FIELDS(LeaseGrant, version, stamp, lease_until, job_age)
+PSRUN_FIELDS(ReplicatedState, run, job_id, server_key, leader, version, voters, outgoing, record)
 PSRUN_FIELDS(Hello, description, rank, address, name, programs, endpoint)
 PSRUN_FIELDS(JobDescription::value_type, name, text)
 PSRUN_FIELDS(Milestone, kind, attempt, host, process, pid, exit, stopped_by_psrun, cause, ago,
@@ -54,7 +55,7 @@ PSRUN_FIELDS(NodeState, attempt, offered, has_plan, awaited_done, all_exited, tr
              roles_up, seating, cut_off, departures, all_succeeded)
 PSRUN_FIELDS(Offer, address, name, ports, meeting_port, log_dir)
 PSRUN_FIELDS(Outcome, job_id, cause, attempts, elapsed, records, stuck, history)
-PSRUN_FIELDS(Pledge, leader, edition, stamp, echo)
+PSRUN_FIELDS(LeaseAck, leader, version, stamp, echo)
 PSRUN_FIELDS(ProcessRecord, process, pid, exit, stopped_by_psrun, victim, last_words, restarts,
              elapsed, cpu, max_rss_bytes, tolerated)
 PSRUN_FIELDS(Programs, versions, must_match)
@@ -105,12 +106,14 @@ constexpr auto names(Order /*any*/) {
   return std::array{"wait",   "run",           "examine",  "inspect",
                     "linger", "stop_trainers", "stop_all", "kill"};
 }
-constexpr auto names(Claim /*any*/) { return std::array{"none", "candidate", "leader"}; }
+constexpr auto names(ElectionState /*any*/) {
+  return std::array{"follower", "candidate", "leader"};
+}
 constexpr auto names(Standby /*any*/) { return std::array{"no", "spare", "set_aside"}; }
 constexpr auto names(Departure::How /*any*/) {
   return std::array{"restarting", "finished", "gone"};
 }
-constexpr auto names(Standing /*any*/) {
+constexpr auto names(CloseOrder /*any*/) {
   return std::array{"no_sign", "lost_peer",    "partly_lost",
                     "closed",  "partly_first", "closed_first"};
 }

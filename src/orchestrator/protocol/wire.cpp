@@ -139,8 +139,8 @@ void complete(std::shared_ptr<const Plan>& plan, const JobSpec& spec) {
   plan = std::make_shared<Plan>(make_plan(spec, plan->roster));
 }
 
-void complete(std::shared_ptr<const Handover>& handover, const JobSpec& spec) {
-  if (handover) complete(std::const_pointer_cast<Handover>(handover)->chronicle.plan, spec);
+void complete(std::shared_ptr<const ReplicatedState>& replicated, const JobSpec& spec) {
+  if (replicated) complete(std::const_pointer_cast<ReplicatedState>(replicated)->record.plan, spec);
 }
 
 void complete(Report& /*report*/, const JobSpec& /*spec*/) {}
@@ -151,7 +151,7 @@ void complete(Directive& directive, const JobSpec& spec) {
   // The outcome comes with the last plan, in which the node may have had no part.
   require(!directive.plan || directive.outcome || std::ssize(directive.plan->roster) == size);
   complete(directive.plan, spec);
-  complete(directive.handover, spec);
+  complete(directive.replicated, spec);
 }
 
 /// Every version has `protocol` at the top of its first object, and so can name another's number.
@@ -168,11 +168,11 @@ Decoded<Message> decode(std::string_view bytes, const JobSpec& spec) try {
       unpack(json["relay"], relay);
       return relay;
     }
-    if (json.contains("beacon")) {
-      Beacon beacon;
-      unpack(json["beacon"], beacon);
-      complete(beacon.handover, spec);
-      return beacon;
+    if (json.contains("election")) {
+      ElectionMessage election;
+      unpack(json["election"], election);
+      complete(election.replicated, spec);
+      return election;
     }
     unpack(json, message);
   }
@@ -203,13 +203,15 @@ std::string encode(const Relay& relay) {
   return dump({{"protocol", kProtocolVersion}, {"relay", pack(relay)}});
 }
 
-std::string encode(const Beacon& beacon) {
-  return dump({{"protocol", kProtocolVersion}, {"beacon", pack(beacon)}});
+std::string encode(const ElectionMessage& election) {
+  return dump({{"protocol", kProtocolVersion}, {"election", pack(election)}});
 }
 
-std::string DirectiveEncoder::encode(const std::variant<Directive, Relay, Beacon>& message) {
+std::string DirectiveEncoder::encode(
+    const std::variant<Directive, Relay, ElectionMessage>& message) {
   if (const auto* relay = std::get_if<Relay>(&message)) return psrun::encode(*relay);
-  if (const auto* beacon = std::get_if<Beacon>(&message)) return psrun::encode(*beacon);
+  if (const auto* election = std::get_if<ElectionMessage>(&message))
+    return psrun::encode(*election);
   Directive own = std::get<Directive>(message);
   Strings records(1);
   for_each_field(own, [&]<typename Field>(const std::string& key, Field& field) {

@@ -18,13 +18,13 @@ bool is_shallow_json(std::string_view bytes);
 
 std::string encode(const Report& report);
 std::string encode(const Relay& relay);
-std::string encode(const Beacon& beacon);
+std::string encode(const ElectionMessage& message);
 
 /// The bulky parts that all nodes get alike are encoded once. Each follows the directive as an
 /// object of its own, after an ASCII record separator.
 class DirectiveEncoder {
  public:
-  std::string encode(const std::variant<Directive, Relay, Beacon>& message);
+  std::string encode(const std::variant<Directive, Relay, ElectionMessage>& message);
 
  private:
   struct Part {
@@ -36,7 +36,7 @@ class DirectiveEncoder {
 
 /// A message of another protocol version has only `protocol` set.
 template <typename Message>
-using Decoded = std::variant<std::monostate, Message, Relay, Beacon>;
+using Decoded = std::variant<std::monostate, Message, Relay, ElectionMessage>;
 Decoded<Report> decode_from_node(std::string_view bytes, const JobSpec& spec);
 Decoded<Directive> decode_from_leader(std::string_view bytes, const JobSpec& spec);
 

@@ -115,7 +115,7 @@ void read_leader(Settings& settings) {
   }
 }
 
-/// Without a range a node that is not the host would need a rank of its own.
+/// In a fixed job a node that is not the host would need a rank of its own.
 void read_is_host(Settings& settings, bool is_host) {
   if (settings.text("rank", "-1") != "-1") {
     if ((parse_integer(settings.text("rank")) == 0) == is_host) return;

@@ -84,7 +84,7 @@ bool count_is_given(const Settings& settings) {
   return counts_trainers(settings) || (settings.has("gpus") && settings.has("config"));
 }
 
-/// With a range a node's rank changes, so it is told only its own slots.
+/// In an elastic job a node's rank changes, so it is told only its own slots.
 /// Returns the host if it is overfilled.
 Strings take_own_slots(int slots, const Settings& settings, const Machine& machine, JobSpec& spec) {
   RoleSpec& trainers = *spec.find_role(kTrainerRole);

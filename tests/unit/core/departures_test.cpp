@@ -108,7 +108,8 @@ TEST(DepartureRelay, GathersABurstAndLeavesOutWhatAllNodesHave) {
 
 TEST(Blame, OneThatWasToldOfADepartureIsAVictimThoughItClosedFirst) {
   const std::string words = "psrun.ps.PeerLost: trainer 1 is gone: connection closed\n";
-  Cause told{.exit = ExitStatus{1}, .tail = tail_of(words), .standing = Standing::kClosedFirst};
+  Cause told{
+      .exit = ExitStatus{1}, .tail = tail_of(words), .close_order = CloseOrder::kClosedFirst};
   Cause silent{.exit = ExitStatus{3}};
   assess(told, {words});
   assess(silent, {});

@@ -43,7 +43,7 @@ TEST(Node, KillsItsProcessesOnHearingThatItHasLostItsSeat) {
   auto hear = [&, sequence = 0U](Directive directive) mutable {
     directive.leader = 1;
     directive.sequence = ++sequence;
-    directive.grant = {.lease_until = 1h};
+    directive.lease = {.lease_until = 1h};
     node.step(0s, event::Heard{directive});
     node.step(0s, event::Tick{});
   };

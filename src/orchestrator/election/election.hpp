@@ -2,13 +2,13 @@
 
 #include <set>
 
+#include "orchestrator/election/quorum_tracker.hpp"
 #include "orchestrator/events.hpp"
-#include "orchestrator/failover/mandate.hpp"
 #include "orchestrator/node/identity.hpp"
 
 namespace psrun {
 
-/// Whom a node follows, in a job with a range.
+/// Whom a node follows, in an elastic job.
 ///
 ///  seeking    it calls the addresses of --master and some of the voters at each heartbeat. It
 ///             follows a leader that answers, or else votes for the best candidate.
@@ -17,8 +17,8 @@ namespace psrun {
 ///  following  until its leader is silent, is gone, or says that it leads no more.
 ///
 /// A node backs one other at a time, for a time that both know. So once a quorum has voted, the
-/// last leader has stepped down. A node votes only for one whose handover is as new as its own, so
-/// the next leader knows whatever was committed.
+/// last leader has stepped down. A node votes only for one whose replicated state is as new as its
+/// own, so the next leader knows whatever was committed.
 class Election {
  public:
   /// `job_id` is for a job that this node founds.
@@ -28,71 +28,75 @@ class Election {
   /// Comes before every event. `link_dead_at` is when a closed connection counts as a death.
   void watch(Time now, Time link_dead_at);
   void tick();
-  void hear(const event::Beaconed& event);
+  void hear(const event::ElectionHeard& event);
   void hear(const event::Reported& event);
   void hear(const event::RouteDropped& event);
   Time next_deadline(Time link_dead_at) const;
 
   /// Whether it comes from the leader, which its sender may become by it.
   bool accept(const Directive& directive);
-  Pledge pledge(bool link_is_sound) const;
+  LeaseAck lease_ack(bool link_is_sound) const;
 
   /// Both are for a node whose processes are gone.
-  void say_farewell(const Cause& ending);
-  std::optional<action::KeepWill> changed_will();
+  void say_goodbye(const Cause& ending);
+  std::optional<action::KeepGoodbye> changed_goodbye();
 
-  NodeId leader() const { return bond_.in_office ? bond_.node : 0; }
-  Mandate* mandate() { return leads() ? &*mandate_ : nullptr; }
+  NodeId leader() const { return vote_.is_leader ? vote_.node : 0; }
+  QuorumTracker* quorum() { return leads() ? &*quorum_ : nullptr; }
 
   /// Goes up whenever a leader is lost or found.
-  int turn() const { return turn_; }
-  const Vacancy& vacancy() const { return vacancy_; }
+  int leader_changes() const { return leader_changes_; }
+  const LastTerm& last_term() const { return last_term_; }
 
   /// Set if the job goes on under another leader, of whom its founder had not heard.
   const std::optional<std::string>& rival() const { return rival_; }
 
  private:
   /// The one that this node backs, which may be itself.
-  struct Bond {
+  struct Vote {
     NodeId node = 0;
     std::string endpoint;
-    int ballot = 0;
-    bool in_office = false;
+    int term = 0;
+    bool is_leader = false;
     Time until{};
     std::optional<Time> echo;
   };
   struct Departure {
-    NodeId backed;
+    NodeId voted_for;
     Time at;
   };
   /// Of two candidates, the greater is the better.
-  using Merit = std::tuple<Claim, Edition, int, NodeId>;
+  using Merit = std::tuple<ElectionState, TermVersion, int, NodeId>;
 
   // Following and leaving: election.cpp.
-  void follow(Bond bond);
-  void give_up(std::optional<Duration> silence, std::optional<Cause> farewell = {});
-  void hear_farewell(const Beacon& beacon);
+  void follow(Vote vote);
+  void lose_leader(std::optional<Duration> silence, std::optional<Cause> goodbye = {});
+  void hear_goodbye(const ElectionMessage& message);
   void hold_off_founding();
-  Beacon beacon() const;
-  Beacon farewell(const Cause& ending) const;
-  Strings mourners() const;
-  const Handover* handover() const { return (leads() ? mandate_->handover() : handover_).get(); }
-  Edition edition() const { return handover() != nullptr ? handover()->edition : Edition(); }
+  ElectionMessage message() const;
+  ElectionMessage goodbye(const Cause& ending) const;
+  Strings next_in_line() const;
+  const ReplicatedState* replicated() const {
+    return (leads() ? quorum_->replicated() : replicated_).get();
+  }
+  TermVersion version() const {
+    return replicated() != nullptr ? replicated()->version : TermVersion();
+  }
   bool leads() const { return leader() == self_.id; }
-  bool may_back(NodeId node) const { return bond_.node == node || now_ >= bond_.until; }
+  bool may_vote_for(NodeId node) const { return vote_.node == node || now_ >= vote_.until; }
 
   // Finding a leader: election_votes.cpp.
   void seek();
   /// Once a heartbeat, and again whenever the other is known to claim more.
-  void call(const std::string& endpoint, Claim known = Claim::kNone);
-  void weigh_claim(const Beacon& claimant);
-  void vote_for(const Beacon& candidate);
-  void await_turn();
-  void stand();
-  void count(const event::Beaconed& vote);
-  void excuse_the_departed();
-  void take_office_if_backed();
-  Merit merit_of(const Beacon& claimant) const;
+  void call(const std::string& endpoint, ElectionState known = ElectionState::kFollower);
+  void consider(const ElectionMessage& candidate);
+  void vote_for(const ElectionMessage& candidate);
+  void reset_election_timer();
+  void campaign();
+  void count(const event::ElectionHeard& vote);
+  void remove_departed_voters();
+  void become_leader_if_elected();
+  Merit merit_of(const ElectionMessage& candidate) const;
 
   const JobSpec& spec_;
   const NodeIdentity self_;
@@ -101,22 +105,22 @@ class Election {
   Time now_;
   Time beat_at_ = now_;
 
-  std::shared_ptr<const Handover> handover_;
-  Bond bond_;
-  int ballot_ = 0;
-  int turn_ = 0;
-  std::optional<Mandate> mandate_;
-  Vacancy vacancy_;
+  std::shared_ptr<const ReplicatedState> replicated_;
+  Vote vote_;
+  int term_ = 0;
+  int leader_changes_ = 0;
+  std::optional<QuorumTracker> quorum_;
+  LastTerm last_term_;
   std::map<NodeId, Departure> departed_;
 
   Time seeking_since_ = now_;
-  Time stand_at_ = kNever;
-  Beacon favourite_;  ///< The best claim that was heard lately.
-  Time favourite_until_{};
-  std::set<std::pair<std::string, Claim>> called_;  ///< In this heartbeat.
+  Time campaign_at_ = kNever;
+  ElectionMessage best_candidate_;  ///< The best claim that was heard lately.
+  Time best_candidate_until_{};
+  std::set<std::pair<std::string, ElectionState>> called_;  ///< In this heartbeat.
   bool said_job_exists_ = false;
   std::optional<std::string> rival_;
-  std::pair<Edition, NodeId> willed_;
+  std::pair<TermVersion, NodeId> kept_goodbye_;
 };
 
 }  // namespace psrun

@@ -1,6 +1,6 @@
 #pragma once
 
-// With a range any node may come to lead. These are the messages by which it does.
+// In an elastic job any node may come to lead. These are the messages by which it does.
 
 #include "orchestrator/outcome.hpp"
 
@@ -9,12 +9,12 @@ namespace psrun {
 /// Tells one run of psrun from every other.
 using NodeId = std::uint64_t;
 
-/// A term has one leader, who counts the versions of its handover.
-struct Edition {
+/// A term has one leader, who counts the versions of its replicated state.
+struct TermVersion {
   int term = 0;
-  int version = 0;
+  int index = 0;
 
-  auto operator<=>(const Edition&) const = default;  // NOLINT(modernize-use-nullptr)
+  auto operator<=>(const TermVersion&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 struct Voter {
@@ -25,70 +25,70 @@ struct Voter {
 };
 
 /// How far the job has come. Its times count from the job's birth.
-struct Chronicle {
+struct JobRecord {
   int attempts_begun = 0;
   int restarts_used = 0;
   Duration first_began{};
   Duration last_began{};
   std::shared_ptr<const Plan> plan;  ///< The latest, as are its nodes.
   std::vector<NodeId> planned_nodes;
-  int history_from = 0;  ///< The attempts before this one are in the annals.
+  int history_from = 0;  ///< The attempts before this one are in the early history.
   History history;
   bool work_done = false;
   std::shared_ptr<const Cause> final_cause;
   std::shared_ptr<const Outcome> outcome;
 };
 
-/// All that a successor needs, with the annals. Every node holds a copy.
-struct Handover {
+/// All that a successor needs, with the early history. Every node holds a copy.
+struct ReplicatedState {
   NodeId run = 0;  ///< The job's first leader.
   std::string job_id;
   std::string server_key;
   Voter leader;
-  Edition edition;
+  TermVersion version;
   std::vector<Voter> voters;    ///< In order of succession. Every node with processes is one.
   std::vector<Voter> outgoing;  ///< The last list, until the new one is known to hold.
-  Chronicle chronicle;
+  JobRecord record;
 };
 
 // A `stamp` is the sender's time. It means nothing to the receiver, who gives it back as an `echo`
 // or adds a duration to it. So a lease runs from before its message left, however late that came.
 
 /// The leader's part of a directive.
-struct Grant {
-  Edition edition;
+struct LeaseGrant {
+  TermVersion version;
   Time stamp{};
   Time lease_until{};  ///< By the receiver's clock. It may run processes until then.
   Duration job_age{};
 };
 
 /// A node's part of a report: it backs nobody else for a lease's length from the echo.
-struct Pledge {
+struct LeaseAck {
   NodeId leader = 0;
-  Edition edition;
+  TermVersion version;
   Time stamp{};
   std::optional<Time> echo;
 };
 
-enum class Claim : std::uint8_t { kNone, kCandidate, kLeader };
+enum class ElectionState : std::uint8_t { kFollower, kCandidate, kLeader };
 
 /// Where a node stands. Those that look for a leader send one, and get one back.
-struct Beacon {
+struct ElectionMessage {
   NodeId node = 0;
   std::string endpoint;
   NodeId run = 0;  ///< 0: it has yet to join.
-  Edition edition;
-  int ballot = 0;  ///< The highest term that it has stood in, voted in or obeyed.
-  Claim claim = Claim::kNone;
+  TermVersion version;
+  int term = 0;  ///< The highest term that it has stood in, voted in or obeyed.
+  ElectionState state = ElectionState::kFollower;
   Time stamp{};
 
-  NodeId backs = 0;
-  std::string backed_endpoint;
+  NodeId voted_for = 0;
+  std::string voted_for_endpoint;
   std::optional<Time> echo;  ///< Makes it a vote.
   Duration leases_left{};    ///< How long the last leader's processes may still run.
 
-  std::optional<Cause> farewell;  ///< Its processes are gone, and it will never vote again.
-  std::shared_ptr<const Handover> handover;  ///< With a farewell.
+  std::optional<Cause> goodbye;  ///< Its processes are gone, and it will never vote again.
+  std::shared_ptr<const ReplicatedState> replicated;  ///< With a goodbye.
 };
 
 }  // namespace psrun

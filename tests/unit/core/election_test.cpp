@@ -4,7 +4,7 @@
 
 #include <numeric>
 
-#include "orchestrator/failover/election.hpp"
+#include "orchestrator/election/election.hpp"
 #include "planner/location.hpp"
 
 namespace psrun {
@@ -19,21 +19,22 @@ std::vector<Voter> voters(const std::vector<NodeId>& ids) {
   return list;
 }
 
-std::shared_ptr<Handover> handover_of(const std::vector<NodeId>& ids, Edition edition = {1, 1}) {
-  return std::make_shared<Handover>(
-      Handover{.run = 1, .leader = voters({1}).front(), .edition = edition, .voters = voters(ids)});
+std::shared_ptr<ReplicatedState> state_of(const std::vector<NodeId>& ids,
+                                          TermVersion version = {1, 1}) {
+  return std::make_shared<ReplicatedState>(ReplicatedState{
+      .run = 1, .leader = voters({1}).front(), .version = version, .voters = voters(ids)});
 }
 
-bool has_quorum(int size, NodeId self, const std::vector<NodeId>& backers) {
+bool has_quorum(int size, NodeId self, const std::vector<NodeId>& peers) {
   std::vector<NodeId> all(size);
   std::iota(all.begin(), all.end(), 1);
-  Mandate mandate(self, kLimits, handover_of(all));
-  for (const NodeId node : backers) mandate.count_vote("", {.node = node, .echo = 0s});
-  mandate.review();
-  return mandate.ends_at() > 0s;
+  QuorumTracker quorum(self, kLimits, state_of(all));
+  for (const NodeId node : peers) quorum.count_vote("", {.node = node, .echo = 0s});
+  quorum.recount();
+  return quorum.ends_at() > 0s;
 }
 
-TEST(Mandate, AQuorumIsOverHalfOrHalfWithTheFirst) {
+TEST(QuorumTracker, AQuorumIsOverHalfOrHalfWithTheFirst) {
   EXPECT_TRUE(has_quorum(2, 1, {}));
   EXPECT_FALSE(has_quorum(2, 2, {}));
   EXPECT_FALSE(has_quorum(3, 1, {}));
@@ -45,63 +46,64 @@ TEST(Mandate, AQuorumIsOverHalfOrHalfWithTheFirst) {
 
 class Leading : public testing::Test {
  protected:
-  Leading() { mandate_.begin(voters({1}).front(), 2); }
+  Leading() { quorum_.begin(voters({1}).front(), 2); }
 
   /// Its clock is an hour ahead.
-  void pledge(NodeId node, Time sent, Time arrives) {
-    mandate_.count_pledge(arrives, cat(node), node,
-                          {1, mandate_.handover()->edition, sent + 1h, sent});
-    mandate_.review();
+  void lease_ack(NodeId node, Time sent, Time arrives) {
+    quorum_.count_ack(arrives, cat(node), node,
+                      {1, quorum_.replicated()->version, sent + 1h, sent});
+    quorum_.recount();
   }
   Time lease_of(NodeId node) const {
     Directive directive;
-    mandate_.sign(0s, node, directive);
-    return directive.grant.value_or(Grant()).lease_until - 1h;
+    quorum_.sign(0s, node, directive);
+    return directive.lease.value_or(LeaseGrant()).lease_until - 1h;
   }
 
-  Mandate mandate_{1, kLimits, handover_of({1, 2, 3, 4, 5})};
+  QuorumTracker quorum_{1, kLimits, state_of({1, 2, 3, 4, 5})};
 };
 
 TEST_F(Leading, APledgeCountsFromItsEchoHoweverLateItComes) {
-  pledge(2, 1s, 20s);
-  pledge(3, 5s, 20s);
-  EXPECT_EQ(mandate_.ends_at(), 1s + lease_length(kLimits));
-  mandate_.dropped(21s, "3");
-  EXPECT_EQ(mandate_.ends_at(), 21s + kReconnectWait);
+  lease_ack(2, 1s, 20s);
+  lease_ack(3, 5s, 20s);
+  EXPECT_EQ(quorum_.ends_at(), 1s + lease_length(kLimits));
+  quorum_.dropped(21s, "3");
+  EXPECT_EQ(quorum_.ends_at(), 21s + kReconnectWait);
 }
 
 TEST_F(Leading, NoLeaseOutlastsTheMandate) {
-  pledge(2, 1s, 1s);
-  pledge(3, 9s, 9s);
+  lease_ack(2, 1s, 1s);
+  lease_ack(3, 9s, 9s);
   EXPECT_EQ(lease_of(3), 1s + lease_length(kLimits));
 }
 
 TEST_F(Leading, ANewListNeedsAQuorumOfTheOldOneToo) {
-  for (const NodeId node : {2, 3}) pledge(node, 1s, 1s);
-  mandate_.move_towards(voters({1, 2}));
-  pledge(2, 2s, 2s);
-  EXPECT_FALSE(mandate_.committed());
-  pledge(3, 2s, 2s);
-  EXPECT_TRUE(mandate_.committed() && !mandate_.settled());
-  mandate_.move_towards(voters({1, 2}));
-  EXPECT_TRUE(mandate_.settled());
-  EXPECT_EQ(mandate_.ends_at(), kNever);
+  for (const NodeId node : {2, 3}) lease_ack(node, 1s, 1s);
+  quorum_.change_voters(voters({1, 2}));
+  lease_ack(2, 2s, 2s);
+  EXPECT_FALSE(quorum_.committed());
+  lease_ack(3, 2s, 2s);
+  EXPECT_TRUE(quorum_.committed() && !quorum_.settled());
+  quorum_.change_voters(voters({1, 2}));
+  EXPECT_TRUE(quorum_.settled());
+  EXPECT_EQ(quorum_.ends_at(), kNever);
 }
 
 TEST_F(Leading, ALongHistoryIsSeldomSentWholeAndANodeMayMissThatOnce) {
-  std::vector<int> annals = {0, 0};
+  std::vector<int> early_history = {0, 0};
   for (int attempts = 1; attempts <= 100; ++attempts) {
-    mandate_.record({.history = History(attempts)});
+    quorum_.record({.history = History(attempts)});
     Directive directive;
-    mandate_.sign(0s, 2, directive);
-    if (directive.annals) annals.push_back(static_cast<int>(directive.annals->size()));
-    const Chronicle& recent = directive.handover->chronicle;
+    quorum_.sign(0s, 2, directive);
+    if (directive.early_history)
+      early_history.push_back(static_cast<int>(directive.early_history->size()));
+    const JobRecord& recent = directive.replicated->record;
     ASSERT_LE(recent.history.size(), 16U);
     ASSERT_EQ(recent.history_from + std::ssize(recent.history), attempts);
-    ASSERT_GE(annals[annals.size() - 2], recent.history_from);
-    pledge(2, attempts * 1s, attempts * 1s);
+    ASSERT_GE(early_history[early_history.size() - 2], recent.history_from);
+    lease_ack(2, attempts * 1s, attempts * 1s);
   }
-  EXPECT_EQ(annals.size(), 2U + 100 / 8);
+  EXPECT_EQ(early_history.size(), 2U + 100 / 8);
 }
 
 /// Node 3 of five, which has lost its leader, node 1, at 2 s.
@@ -110,28 +112,29 @@ class Seeking : public testing::Test {
   Seeking() {
     election_.accept({.leader = 1,
                       .run = 1,
-                      .grant = Grant{{1, 5}},
-                      .handover = handover_of({1, 2, 3, 4, 5}, {1, 5})});
+                      .lease = LeaseGrant{{1, 5}},
+                      .replicated = state_of({1, 2, 3, 4, 5}, {1, 5})});
     election_.watch(2s, 2s);
   }
 
-  void hear(Beacon beacon, const Route& route = "") {
-    beacon.run = 1;
-    beacon.endpoint = cat("10.0.0.", beacon.node, ":1");
-    election_.hear(event::Beaconed{route, std::move(beacon)});
+  void hear(ElectionMessage message, const Route& route = "") {
+    message.run = 1;
+    message.endpoint = cat("10.0.0.", message.node, ":1");
+    election_.hear(event::ElectionHeard{route, std::move(message)});
   }
-  bool votes_for(NodeId node, Edition edition, int ballot, const Route& route = "") {
+  bool votes_for(NodeId node, TermVersion version, int term, const Route& route = "") {
     out_.clear();
-    hear({.node = node, .edition = edition, .ballot = ballot, .claim = Claim::kCandidate}, route);
+    hear({.node = node, .version = version, .term = term, .state = ElectionState::kCandidate},
+         route);
     return std::ranges::any_of(out_, [node](const Action& action) {
       const auto* call = std::get_if<action::Call>(&action);
-      return call != nullptr && call->beacon.backs == node && call->beacon.echo;
+      return call != nullptr && call->message.voted_for == node && call->message.echo;
     });
   }
   bool leads_at(Time now) {
     election_.watch(now, kNever);
     election_.tick();
-    hear({.node = 5, .ballot = 2, .backs = 3, .echo = now}, "5");
+    hear({.node = 5, .term = 2, .voted_for = 3, .echo = now}, "5");
     return election_.leader() == 3;
   }
 
@@ -155,7 +158,7 @@ TEST_F(Seeking, BacksOneCandidateAtATimeAndOneInATerm) {
 }
 
 TEST_F(Seeking, ThoseThatLeftCountForTheirLeaderUntilTheirPledgesEnd) {
-  for (const NodeId node : {2, 4}) hear({.node = node, .backs = 1, .farewell = Cause()});
+  for (const NodeId node : {2, 4}) hear({.node = node, .voted_for = 1, .goodbye = Cause()});
   EXPECT_FALSE(leads_at(3s));
   EXPECT_TRUE(leads_at(2s + lease_length(kLimits)));
 }
