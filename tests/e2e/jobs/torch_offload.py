@@ -287,6 +287,7 @@ def alone():
     max_norm_changes_the_rows_that_it_looks_up()
     a_new_optimizer_starts_afresh_and_an_earlier_one_goes_on()
     hooks_of_the_optimizer_find_the_gradient()
+    backward_reaches_only_the_inputs_that_it_names()
     copies_are_plain_and_train_on()
     what_cannot_be_equal_raises()
     a_table_larger_than_the_trainer_is_saved_by_the_servers()
