@@ -1,10 +1,6 @@
-add_library(psrun_train STATIC
-  atomic_file.cpp batch.cpp cells.cpp checkpoints.cpp clicks.cpp columns.cpp continuity.cpp
-  dataset.cpp divergence.cpp files.cpp fm.cpp folder_lock.cpp foreign_formats.cpp
-  hashing.cpp header.cpp inputs.cpp
-  labels.cpp liblinear.cpp libsvm.cpp line_reader.cpp model.cpp options.cpp origin.cpp portion.cpp
-  sagemaker.cpp scales.cpp scores.cpp scoring.cpp shuffle.cpp snapshot.cpp storage.cpp table.cpp
-  trainer.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
+add_library(psrun_train STATIC ${sources})
 target_link_libraries(psrun_train PUBLIC psrun_ps
   PRIVATE Boost::headers ZLIB::ZLIB nlohmann_json::nlohmann_json)
 

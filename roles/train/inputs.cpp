@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "train/atomic_file.hpp"
+#include "train/checkpoint/atomic_file.hpp"
 
 namespace psrun::train {
 namespace {

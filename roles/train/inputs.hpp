@@ -4,9 +4,9 @@
 
 #include <psrun/identity.hpp>
 
-#include "train/dataset.hpp"
+#include "train/checkpoint/storage.hpp"
+#include "train/data/dataset.hpp"
 #include "train/options.hpp"
-#include "train/storage.hpp"
 
 namespace psrun::train {
 

@@ -4,9 +4,9 @@
 #include <boost/algorithm/string.hpp>
 #include <cmath>
 
-#include "train/fm.hpp"
+#include "train/data/words.hpp"
+#include "train/model/fm.hpp"
 #include "train/sagemaker.hpp"
-#include "train/words.hpp"
 
 namespace psrun::train {
 

@@ -7,7 +7,7 @@
 
 #include <psrun/ps/client.hpp>
 
-#include "train/layout.hpp"
+#include "train/data/layout.hpp"
 
 namespace psrun::train {
 

@@ -4,7 +4,7 @@
 #include <array>
 #include <bit>
 
-#include "train/snapshot.hpp"
+#include "train/checkpoint/snapshot.hpp"
 
 namespace psrun::train {
 

@@ -2,8 +2,8 @@
 
 #include <psrun/sdk.hpp>
 
-#include "train/atomic_file.hpp"
-#include "train/fm.hpp"
+#include "train/checkpoint/atomic_file.hpp"
+#include "train/model/fm.hpp"
 
 namespace psrun::train {
 

@@ -3,8 +3,8 @@
 #include <atomic>
 
 #include "train/inputs.hpp"
-#include "train/model.hpp"
-#include "train/scores.hpp"
+#include "train/model/model.hpp"
+#include "train/model/scores.hpp"
 
 namespace psrun::train {
 

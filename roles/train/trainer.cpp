@@ -9,13 +9,13 @@
 #include <csignal>
 #include <psrun/sdk.hpp>
 
-#include "train/continuity.hpp"
-#include "train/divergence.hpp"
+#include "train/checkpoint/continuity.hpp"
+#include "train/checkpoint/storage.hpp"
+#include "train/data/portion.hpp"
 #include "train/inputs.hpp"
-#include "train/portion.hpp"
+#include "train/model/divergence.hpp"
 #include "train/report.hpp"
 #include "train/scoring.hpp"
-#include "train/storage.hpp"
 
 namespace psrun::train {
 namespace {

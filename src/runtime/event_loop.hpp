@@ -2,9 +2,9 @@
 
 #include "health/channel.hpp"
 #include "logging/console.hpp"
+#include "runtime/cluster/switchboard.hpp"
 #include "runtime/private_folder.hpp"
-#include "runtime/recorder.hpp"
-#include "runtime/switchboard.hpp"
+#include "runtime/results/recorder.hpp"
 #include "spawner/signals.hpp"
 
 namespace psrun {

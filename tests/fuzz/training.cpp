@@ -15,8 +15,8 @@
 #include "ps/saves/manifest.hpp"
 #include "ps/saves/posix_disk.hpp"
 #include "ps/saves/row_file.hpp"
-#include "train/files.hpp"
-#include "train/snapshot.hpp"
+#include "train/checkpoint/snapshot.hpp"
+#include "train/data/files.hpp"
 
 namespace psrun::fuzz {
 namespace {

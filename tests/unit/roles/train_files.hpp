@@ -5,7 +5,7 @@
 
 #include <filesystem>
 
-#include "train/dataset.hpp"
+#include "train/data/dataset.hpp"
 #include "unit/support.hpp"
 
 namespace psrun::train {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <random>
 
-#include "train/cells.hpp"
-#include "train/hashing.hpp"
-#include "train/shuffle.hpp"
+#include "train/data/cells.hpp"
+#include "train/data/hashing.hpp"
+#include "train/data/shuffle.hpp"
 #include "train_files.hpp"
 
 namespace psrun::train {

@@ -1,0 +1,289 @@
+#include "runtime/processes/process_host.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "logging/messages.hpp"
+#include "planner/frameworks/framework.hpp"
+#include "spawner/process_group.hpp"
+#include "spawner/procfs.hpp"
+#include "spawner/reaper.hpp"
+#include "spawner/resources.hpp"
+#include "spawner/spawn.hpp"
+
+namespace psrun {
+namespace {
+
+constexpr Duration kGroupCheckInterval = 50ms;
+
+bool group_exists(pid_t leader) { return ::kill(-leader, 0) == 0; }
+
+bool is_running(pid_t pid) { return process_info(pid).has_value(); }
+
+void write_server_key(const AttemptContext& context, const std::string& key) {
+  const std::string path = server_key_file(context);
+  if (path.empty()) return;
+  const Fd file(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
+  if (!file || write_all(file.get(), key) != key.size()) throw system_error("write " + path);
+}
+
+}  // namespace
+
+ProcessHost::ProcessHost(const LaunchConfig& launch, Poller& poller, LogWriter& writer,
+                         Console& console, Deliver deliver)
+    : launch_(launch),
+      poller_(poller),
+      writer_(writer),
+      console_(console),
+      deliver_(std::move(deliver)) {
+  poller_.watch(outputs_.fd(), [this] { outputs_.dispatch(); });
+}
+
+Time ProcessHost::attend() {
+  if (monotonic_now() >= connections_.next_listing()) connections_.list_sockets();
+  Time due = watch_ending_groups();
+  if (launch_.spec.debug) {
+    for (auto& [id, child] : children_) {
+      if (!child.terminal) continue;
+      if (monotonic_now() >= child.terminal->session_ends_at()) tell_of_terminal(id);
+      due = std::min(due, child.terminal->session_ends_at());
+    }
+  }
+  const bool congested = writer_.congested();
+  if (std::exchange(outputs_paused_, congested) != congested)
+    poller_.pause(outputs_.fd(), congested);
+  if (congested) return monotonic_now() + Console::kCongestionPause;
+  return std::min({due, connections_.next_listing(), sidecar_ ? sidecar_->attend() : kNever});
+}
+
+/// No signal comes when the last of a group leaves it, as a daemon does, or is reaped by another.
+Time ProcessHost::watch_ending_groups() {
+  if (monotonic_now() >= group_check_at_) {
+    group_check_at_ = kNever;
+    reap();
+    return {};
+  }
+  if (std::ranges::any_of(lingering_, [this](ProcessId id) { return children_[id].told_to_end; }))
+    group_check_at_ = std::min(group_check_at_, monotonic_now() + kGroupCheckInterval);
+  return group_check_at_;
+}
+
+void ProcessHost::prepare(AttemptContext context, const std::string& server_key) {
+  children_.clear();
+  context_.emplace(std::move(context));
+  no_input_ = Fd(::open("/dev/null", O_RDONLY | O_CLOEXEC));
+  if (!no_input_) no_input_ = Pipe::open().read;
+  connections_.reset(context_->plan.roster);
+  memory_kills_seen_ = out_of_memory_kills();
+  write_server_key(*context_, server_key);
+
+  Environment variables = shared_variables(
+      *context_, launch_.platform.variables(context_->plan, context_->rank, context_->machine));
+  variables.merge(inherited_variables(*context_));
+  environment_.share(variables, context_->private_dir);
+  if (const auto describe = launch_.spec.framework->sidecar) {
+    const Environment& own = launch_.spec.find_role(kTrainerRole)->variables;
+    sidecar_.emplace(describe(*context_, bundled_folder() + "/sidecars"), *context_,
+                     environment_.with(own, "sidecar"), poller_, deliver_);
+  }
+}
+
+void ProcessHost::spawn(const action::Spawn& request) {
+  const ProcessId id = request.process;
+  const PlannedProcess& process = context_->plan.processes[id];
+  release(children_[id]);
+  children_.erase(id);
+  Child& child = children_[id];
+  try {
+    child.pid = start(process, request.restart_count, child);
+  } catch (const Error& error) {
+    release(child);
+    return deliver_(event::StartFailed{id, error.status(), error.what()});
+  }
+  running_[child.pid] = id;
+  connections_.add(id, child.pid);
+  log::debug(cat("started ", process.name, " as pid ", child.pid));
+  deliver_(event::Started{id, child.pid});
+}
+
+pid_t ProcessHost::start(const PlannedProcess& process, int restart_count, Child& child) {
+  const ProcessId id = process.id;
+  const bool split = launch_.spec.output.split_stderr;
+  child.capture.emplace(
+      LogFile(cat(context_->log_dir, "/", process.log_name), launch_.spec.output.log_max_bytes),
+      writer_, console_,
+      Capture::Sources{console_source(process, ConsoleSource::Stream::kOutput),
+                       split ? console_source(process, ConsoleSource::Stream::kErrors) : nullptr});
+  if (launch_.spec.debug) child.terminal.emplace();
+  Pipe output = child.terminal ? DebugTerminal::open() : Pipe::open();
+  Pipe errors = split ? Pipe::open() : Pipe();
+  watch_output(id, child.output = std::move(output.read));
+  if (split) watch_output(id, child.errors = std::move(errors.read));
+
+  Environment own = process_variables(*context_, process, restart_count);
+  if (sidecar_ && process.world_rank) {
+    for (const auto& [name, value] : sidecar_->variables_for(*process.world_rank)) {
+      if (name == "PYTHONPATH") {
+        const std::string earlier =
+            value_or(launch_.spec.variables, name, value_or(context_->machine.environment, name));
+        const std::string rest = value_or(own, name, earlier);
+        own[name] = rest.empty() ? value : cat(value, ":", rest);
+      } else if (!launch_.spec.variables.contains(name)) {
+        own.emplace(name, value);
+      }
+    }
+    connections_.ignore_port(sidecar_->port());
+  }
+  Fd rank_end;
+  if (launch_.spec.framework->needs_bootstrap && process.world_rank) {
+    std::tie(child.bootstrap, rank_end) = socket_pair();
+    poller_.watch(child.bootstrap.get(), [this, id] { read_bootstrap(id); });
+  }
+
+  const RoleSpec& role = context_->role_of(process);
+  Strings command = command_of(role, process);
+  if (role.found_late) command = resolve_command(command, launch_.search);
+  return psrun::spawn({.command = command,
+                       .environment = environment_.with(own, process.name),
+                       .input = child.terminal ? output.write.get() : input_of(process),
+                       .output = output.write.get(),
+                       .errors = (split ? errors : output).write.get(),
+                       .descriptor_3 = rank_end.get(),
+                       .cores = cores_of(*context_, process)});
+}
+
+void ProcessHost::signal(const action::Signal& request) {
+  using To = action::Signal::To;
+  Child& child = children_[request.process];
+  if (child.pid <= 0 || (child.reaped && !lingering_.contains(request.process))) return;
+  if (request.signal == SIGTERM || request.signal == SIGKILL) child.told_to_end = true;
+  std::vector<pid_t> targets = {-child.pid};
+  if (request.to == To::kProgram) {
+    targets = main_processes_of(child.pid).workers();
+  } else if (request.to == To::kTakers) {
+    targets = main_processes_of(child.pid).takers_of(request.signal);
+  } else if (request.to == To::kMain) {
+    // Shells first, or one might go on to its next command. Other wrappers end with their program,
+    // whereas a signal would be passed on a second time, or would take the program's output away.
+    const auto [shells, wrappers, programs, sleepers] = main_processes_of(child.pid);
+    child.main = shells;
+    for (const auto& more : {programs, sleepers})
+      child.main.insert(child.main.end(), more.begin(), more.end());
+    child.wrappers = {wrappers.begin(), wrappers.end()};
+    targets = child.main;
+  } else if (request.to != To::kGroup) {
+    const bool main_runs = std::ranges::any_of(child.main, is_running);
+    targets = members_of(child.pid);
+    std::erase_if(targets, [&](pid_t pid) {
+      return child.terminated.contains(pid) || (main_runs && child.wrappers.contains(pid)) ||
+             (request.to == To::kHelpers && may_be_filter(pid));
+    });
+  }
+  for (const pid_t pid : targets) ::kill(pid, request.signal);
+  if (request.to < To::kMain) return;
+  child.terminated.insert(targets.begin(), targets.end());
+  // A stopped process could not act on it.
+  ::kill(-child.pid, SIGCONT);
+}
+
+event::Measured ProcessHost::measure(const action::Measure& request) {
+  event::Measured measured;
+  for (const ProcessId id : request.processes) {
+    const Child& child = children_[id];
+    event::Usage usage{id};
+    for (const pid_t pid : child.reaped ? members_of(child.pid) : process_tree(child.pid)) {
+      usage.cpu_nanoseconds += cpu_nanoseconds(pid);
+      usage.bytes_written += bytes_written(pid);
+    }
+    usage.ignores_sigterm = std::ranges::all_of(
+        child.main, [](pid_t pid) { return !process_info(pid) || ignores_signal(pid, SIGTERM); });
+    measured.usages.push_back(usage);
+  }
+  return measured;
+}
+
+void ProcessHost::probe(const action::ProbeListeners& request) {
+  const std::set<int> ports = listening_ports(context_->machine.address);
+  for (const ProcessId id : request.processes) {
+    if (ports.contains(context_->plan.processes[id].endpoint.port)) {
+      deliver_(event::Listening{id});
+    }
+  }
+}
+
+bool ProcessHost::killed_for_memory(const ExitStatus& exit) {
+  if (exit.shell_status() != kExitSignalBase + SIGKILL) return false;
+  if (out_of_memory_kills() <= memory_kills_seen_) return false;
+  ++memory_kills_seen_;
+  return true;
+}
+
+void ProcessHost::reap() {
+  // All are reaped first, because a zombie still counts as a member of its group.
+  std::vector<std::pair<ProcessId, ChildNews>> exits;
+  while (const auto news = reap_child()) {
+    const auto found = running_.find(news->pid);
+    if (found == running_.end()) continue;
+    if (news->stop_signal != 0) {
+      deliver_(event::Paused{found->second, news->stop_signal});
+      continue;
+    }
+    exits.emplace_back(found->second, *news);
+    children_[found->second].reaped = true;
+    connections_.remove(found->second);
+    running_.erase(found);
+  }
+  for (const ProcessId id : std::set(lingering_)) {
+    if (group_exists(children_[id].pid)) continue;
+    lingering_.erase(id);
+    deliver_(event::GroupEnded{id});
+  }
+  for (const auto& [id, news] : exits) {
+    // What a rank has said comes before its exit.
+    if (children_[id].bootstrap) read_bootstrap(id);
+    if (sidecar_) sidecar_->read();
+    if (group_exists(news.pid)) lingering_.insert(id);
+    log::debug(cat(context_->plan.processes[id].name, " ", news.exit.describe()));
+    const bool remains = lingering_.contains(id);
+    // Before the output is read, or a filter could write its last and go in between.
+    const bool filter_remains = remains && children_[id].terminated.empty() &&
+                                std::ranges::any_of(members_of(news.pid), may_be_filter);
+    deliver_(event::Exited{.process = id,
+                           .exit = news.exit,
+                           .output = output_of(id),
+                           .group_remains = remains,
+                           .filter_remains = filter_remains,
+                           .out_of_memory = killed_for_memory(news.exit),
+                           .cpu = news.cpu,
+                           .max_rss_bytes = news.max_rss_bytes});
+  }
+  for (const ProcessId id : std::set(lingering_)) {
+    std::vector<pid_t>& main = children_[id].main;
+    if (main.empty() || std::ranges::any_of(main, is_running)) continue;
+    main.clear();
+    deliver_(event::MainEnded{id});
+  }
+}
+
+event::Swept ProcessHost::sweep() {
+  sidecar_.reset();
+  event::Swept swept{sweep_descendants()};
+  for (const pid_t pid : swept.survivors) {
+    log::warning(cat("pid ", pid, " outlives SIGKILL; leaving it behind"));
+  }
+  for (auto& [id, child] : children_) release(child);
+  children_.clear();
+  running_.clear();
+  lingering_.clear();
+  connections_.reset({});
+  return swept;
+}
+
+pid_t ProcessHost::pid_of(ProcessId process) const {
+  const auto found = children_.find(process);
+  return found == children_.end() || found->second.reaped ? 0 : found->second.pid;
+}
+
+}  // namespace psrun

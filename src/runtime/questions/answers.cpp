@@ -1,0 +1,100 @@
+#include "runtime/questions/answers.hpp"
+
+#include "base/files.hpp"
+#include "report/json.hpp"
+#include "report/report.hpp"
+#include "spawner/procfs.hpp"
+
+namespace psrun {
+namespace {
+
+constexpr std::size_t kLogPieceBytes = 256 << 10;
+
+const char* state_of(const LocalProcess& process, bool frozen) {
+  if (process.phase == LocalProcess::Phase::kPending) return "pending";
+  if (!process.running()) return process.record.exit == ExitStatus() ? "done" : "ended";
+  if (process.stop.signal != 0) return "stopping";
+  if (frozen) return "frozen";
+  return process.ready ? "ready" : "running";
+}
+
+json::Value describe_job(const JobSpec& spec, const Node& node) {
+  json::Value rows = json::Value::array();
+  for (ProcessId id = 0; node.plan() && node.plan()->has(id); ++id) {
+    const PlannedProcess& process = node.plan()->processes[id];
+    rows.emplace_back(json::identity_of(spec, *node.plan(), process))["node"] = process.node;
+  }
+  return {{"job_id", node.job_id()},
+          {"status", activity_of(node)},
+          {"attempts", node.attempt() + 1},
+          {"node", node.rank()},
+          {"processes", std::move(rows)}};
+}
+
+json::Value describe(const LocalProcess& process) {
+  const ProcessRecord& record = process.record;
+  Duration cpu = record.cpu;
+  std::int64_t rss_bytes = 0;
+  bool frozen = false;
+  for (const pid_t pid : process.running() ? process_tree(record.pid) : std::vector<pid_t>()) {
+    const ProcessInfo info = process_info(pid).value_or(ProcessInfo());
+    cpu += info.cpu;
+    rss_bytes += info.rss_bytes;
+    frozen = frozen || info.stopped();
+  }
+  const auto [done, total] = process.progress;
+  json::Value row = {{"name", process.planned->name},
+                     {"state", state_of(process, frozen)},
+                     {"pid", json::or_null(record.pid != 0, record.pid)},
+                     {"seconds", to_seconds(process.running() ? monotonic_now() - process.start_at
+                                                              : record.elapsed)},
+                     {"cpu_seconds", to_seconds(cpu)},
+                     {"rss_bytes", rss_bytes},
+                     {"restarts", record.restarts},
+                     {"progress", json::or_null(total > 0, {{"done", done}, {"total", total}})}};
+  if (const auto& tables = process.tables) {
+    row["tables"] = {
+        {"rows", tables->rows}, {"bytes", tables->bytes}, {"requests", tables->requests}};
+  }
+  json::add_exit(record.exit, row);
+  return row;
+}
+
+Relay reply_to(const Relay& asked, json::Value reply) {
+  reply["ticket"] = asked.question->ticket;
+  return {.from = asked.to,
+          .to = asked.from,
+          .asker = asked.asker,
+          .answer = reply.dump(-1, ' ', true, json::Value::error_handler_t::replace)};
+}
+
+}  // namespace
+
+void Answerer::answer(const Relay& asked, const Node& node, const std::string& log_dir) {
+  const Question& question = *asked.question;
+  const auto send = [this, asked](json::Value reply) {
+    deliver_(event::Relayed{reply_to(asked, std::move(reply))});
+  };
+  const ProcessSet* own = node.processes();
+  const LocalProcess* named = own != nullptr ? own->named(question.name) : nullptr;
+  if (question.what == "attach" && named != nullptr)
+    return send(host_.attach(named->id(), question, asked.from != asked.to));
+  if (question.what == "stack" && named != nullptr && named->running())
+    return stacks_.read(*named, send);
+  json::Value reply;
+  if (question.what == "job") reply = describe_job(spec_, node);
+  if (question.what == "processes" && own != nullptr) {
+    for (const LocalProcess& process : own->all()) reply["processes"].push_back(describe(process));
+  }
+  if (question.what == "log" && named != nullptr) {
+    // The name was only looked up. The path is this node's own.
+    const FilePiece piece =
+        read_piece(cat(log_dir, "/", named->planned->log_name), question.offset, kLogPieceBytes);
+    reply = {{"hex", to_hex(piece.bytes)}, {"next", piece.next}};
+  }
+  if (has({"kill", "attach", "stack"}, question.what) && (named == nullptr || !named->running()))
+    reply["error"] = question.name + " is not running";
+  send(std::move(reply));
+}
+
+}  // namespace psrun
