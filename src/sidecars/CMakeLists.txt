@@ -1,4 +1,4 @@
-# Programs that psrun starts beside a framework's ranks; see runtime/sidecar.hpp.
+# Programs that psrun starts beside a framework's ranks; see runtime/processes/sidecar.hpp.
 set(sidecars_dir ${PROJECT_BINARY_DIR}/${PSRUN_ROLES_SUBDIR}/sidecars)
 configure_file(torch_store.py ${sidecars_dir}/torch_store.py COPYONLY)
 configure_file(site/sitecustomize.py ${sidecars_dir}/site/sitecustomize.py COPYONLY)

@@ -119,7 +119,7 @@ void QuorumTracker::begin(Voter self, int term) {
   publish(std::move(next));
 }
 
-void QuorumTracker::record(JobRecord record) {
+void QuorumTracker::replicate(JobRecord record) {
   History& history = record.history;
   if (history.size() >= early_history_->size() + kAttemptsBetweenCopies) {
     early_history_ = std::make_shared<History>(history);
@@ -150,7 +150,7 @@ void QuorumTracker::publish(ReplicatedState next) {
   recount();
 }
 
-void QuorumTracker::sign(Time now, NodeId node, Directive& directive) const {
+void QuorumTracker::grant_lease(Time now, NodeId node, Directive& directive) const {
   directive.lease = {.version = replicated_->version, .stamp = now};
   const auto found = peers_.find(node);
   const Peer peer = found == peers_.end() ? Peer() : found->second;

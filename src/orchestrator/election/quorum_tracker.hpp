@@ -56,12 +56,12 @@ class QuorumTracker {
   void begin(Voter self, int term);
   /// Takes the whole history. The replicated state, which is sent at every change, keeps only its
   /// end.
-  void record(JobRecord record);
+  void replicate(JobRecord record);
 
   /// Takes one step towards this list of voters, if the last step is committed.
   void change_voters(std::vector<Voter> voters);
 
-  void sign(Time now, NodeId node, Directive& directive) const;
+  void grant_lease(Time now, NodeId node, Directive& directive) const;
 
  private:
   struct Peer {

@@ -1,36 +1,189 @@
 #include "orchestrator/leader/coordinator.hpp"
 
-#include "orchestrator/leader/policies.hpp"
+#include "orchestrator/leader/elastic/elastic_ranks.hpp"
+#include "orchestrator/leader/fixed_ranks.hpp"
+#include "orchestrator/leader/restart_policy.hpp"
+#include "orchestrator/leader/results.hpp"
 
 namespace psrun {
 
 using Kind = Cause::Kind;
+using enum JobPhase;
+
+Coordinator::Coordinator(const JobSpec& spec, const NodeIdentity& self, Directive common,
+                         Time born_at, Time now, Actions& out)
+    : spec_(spec),
+      now_(now),
+      // A job on one machine has no link that could fail, and so never wakes up to test it.
+      beat_at_(spec.cluster.alone() ? kNever : now),
+      nodes_(spec.timeouts, self.id),
+      view_{spec, self.id, born_at, now_, record_, attempt_, nodes_, queue_, out},
+      admission_(view_, self),
+      common_(std::move(common)) {}
 
 Coordinator::Coordinator(const JobSpec& spec, const NodeIdentity& self, const std::string& job_id,
                          Time now, Actions& out)
-    : spec_(spec),
-      born_(now),
-      out_(out),
-      now_(now),
-      gate_(self.gate),
-      nodes_(spec, self.id),
-      common_{.leader = self.id, .run = self.id, .job_id = job_id, .server_key = self.server_key},
-      // A job on one machine has no link that could fail, and so never wakes up to test it.
-      beat_at_(spec.cluster.alone() ? kNever : now),
-      phase_deadline_(spec.cluster.alone() ? kNever : after(now, spec.timeouts.join)) {}
+    : Coordinator(
+          spec, self,
+          {.leader = self.id, .run = self.id, .job_id = job_id, .server_key = self.server_key}, now,
+          now, out) {
+  ranks_ = std::make_unique<FixedRanks>(view_);
+}
 
-void Coordinator::enter(Phase phase, Order order, Time deadline) {
-  phase_ = phase;
-  phase_deadline_ = deadline;
-  if (std::exchange(attempt_.order, order) != order) queue_directives();
-  wake_at_ = now_;
-  if (quorum_ != nullptr) publish_record();
+Coordinator::Coordinator(const JobSpec& spec, const NodeIdentity& self, QuorumTracker& quorum,
+                         const LastTerm& last_term, Time now, Actions& out)
+    : Coordinator(spec, self,
+                  {.leader = self.id,
+                   .run = quorum.replicated()->run,
+                   .job_id = quorum.replicated()->job_id,
+                   .server_key = quorum.replicated()->server_key},
+                  last_term.job_born_at, now, out) {
+  auto ranks = std::make_unique<ElasticRanks>(view_, quorum);
+  attempt_.number = quorum.replicated()->record.attempts_begun;
+  if (last_term.leader != 0) record_ = ranks->take_over(self, last_term);
+  ranks_ = std::move(ranks);
+  if (last_term.leader == 0) return;
+  if (record_.outcome) {
+    enter(kAnnouncing, Order::kKill);
+  } else if (record_.work_done || record_.final_cause) {
+    attempt_.cause = record_.final_cause;
+    enter(kStopping, Order::kKill);
+  } else {
+    enter(kGathering, Order::kWait);
+  }
+}
+
+void Coordinator::on(const event::Tick& /*tick*/) {
+  wake_at_ = kNever;
+  const bool is_heartbeat = now_ >= beat_at_;
+  if (is_heartbeat || now_ >= nodes_.next_check()) {
+    for (const Loss& loss : ranks_->find_losses()) lose(loss);
+  }
+  advance();
+  const Time ranks_due = ranks_->tick(is_heartbeat);
+  const Time news_due = news_->publish();
+  if (is_heartbeat) heartbeat();
+  for (const NodeRecord* node : queue_.take()) {
+    Directive directive = directive_for(*node);
+    ranks_->complete(*node, directive);
+    view_.out.emplace_back(action::SendToNode{node->route, std::move(directive)});
+  }
+  wake_at_ = std::max(now_, std::min({wake_at_, beat_at_, ranks_due, news_due, nodes_.next_check(),
+                                      job_due(), phase_due()}));
+}
+
+void Coordinator::heartbeat() {
+  beat_at_ = now_ + heartbeat_interval(spec_.timeouts);
+  ranks_->heartbeat();
+  common_.missing = missing();
+  common_.progress = {};
+  for (const NodeRecord& node : nodes_.records()) common_.progress += node.progress;
+  view_.tell_all();
+}
+
+void Coordinator::resume(Time now) {
+  nodes_.resume(now);
+  const NodeRecord* own = nodes_.find(view_.self);
+  if (own == nullptr || now - now_ < spec_.timeouts.node) return;
+  own_fault_ = {
+      .kind = Kind::kNodeLost, .reason = reason::LeaderHeldUp{now - now_}, .host = own->name};
+  own_fault_until_ = after(now, after(silence_limit(spec_.timeouts), kReconnectWait));
+}
+
+void Coordinator::on(const event::Reported& event) {
+  const bool is_new = nodes_.find(event.report.node) == nullptr;
+  auto sender = admission_.receive(event, *ranks_);
+  if (auto* refusal = std::get_if<Reason>(&sender))
+    return conclude({.reason = std::move(*refusal)});
+  NodeRecord* node = std::get<NodeRecord*>(sender);
+  if (node == nullptr) return;
+  if (is_new) common_.missing = {};
+  absorb(*node, event.report);
+}
+
+void Coordinator::on(const event::ElectionHeard& event) {
+  if (!event.message.goodbye) return;
+  if (auto cause = ranks_->node_said_goodbye(event.message)) conclude(std::move(*cause));
+}
+
+void Coordinator::absorb(NodeRecord& node, const Report& report) {
+  for (std::int64_t number = report.first_milestone;
+       const Milestone& milestone : report.milestones) {
+    if (number++ < node.milestones_heard) continue;
+    node.milestones_heard = number;
+    view_.out.emplace_back(milestone);
+  }
+  if (auto ending = report.ending ? ranks_->node_wants_end(node, report) : std::nullopt) {
+    if (ending->kind == Kind::kStopRequest) latecomers_until_ = {};
+    conclude(std::move(*ending));
+  }
+  if (report.state.wants_kill && attempt_.phase == kStopping && attempt_.order != Order::kKill)
+    enter(kStopping, Order::kKill);
+  if (const auto loss = ranks_->check_lease(node, report.state)) lose(*loss);
+  if (report.state.attempt == attempt_.number && !record_.outcome && !node.spare)
+    absorb_attempt(node, report);
+  if (report.state.finished && !record_.outcome) view_.note(Milestone::Kind::kNodeLeft, node.name);
+  if (report.state.finished) node.present = false;
+}
+
+void Coordinator::absorb_attempt(NodeRecord& node, const Report& report) {
+  const NodeState before = std::exchange(node.state, report.state);
+  if (report.offer && node.rank && node.state.seating == ranks_->seating() &&
+      offer_fits(spec_, {*node.rank, nodes_.size()}, *report.offer))
+    node.offer = *report.offer;
+  if (node.offer.ports.empty()) node.state.offered = false;
+  news_->hear(node, before, report);
+  if (node.state.inspected && !before.inspected && attempt_.phase == kRunning)
+    attempt_.judge.add(report.findings);
+  if (node.state.gone && node.state.has_plan) node.records = report.records;
+  node.progress = report.progress;
+  node.closing = report.closing;
+  node.left_early = report.left_early;
+  // It is back by itself, and offers ports only once its old processes are gone.
+  if (node.id == node.lost_id) node.busy_until = {};
+  for (const Cause& failure : report.failures) weigh_failure(node, failure);
+}
+
+Directive Coordinator::directive_for(const NodeRecord& node) {
+  ++common_.sequence;
+  Directive directive = common_;
+  directive.heard = node.sequence;
+  directive.attempt = attempt_.number;
+  directive.milestones_heard = node.milestones_heard;
+  directive.restarts_used = record_.restarts_used;
+  directive.seating = ranks_->seating();
+  directive.outcome = record_.outcome;
+  if (record_.outcome && (node.spare || !node.state.has_plan)) directive.plan = record_.plan;
+  if (node.spare) return directive;
+  if (node.rank) directive.position = {*node.rank, nodes_.size()};
+  directive.order = attempt_.order;
+  directive.restarting = attempt_.restarting;
+  directive.respawns = node.respawns;
+  directive.hang_limit = attempt_.judge.hang_limit();
+  news_->add_to(directive, node);
+  if (attempt_.planned && !node.state.has_plan) directive.plan = record_.plan;
+  if (!record_.outcome && (!node.state.knows_cause || attempt_.cause_replaced))
+    directive.cause = attempt_.cause;
+  return directive;
+}
+
+std::optional<Route> Coordinator::route_to(int rank) const {
+  const NodeRecord* node = nodes_.at_rank(rank);
+  if (node == nullptr || !node->present || node->route.empty()) return std::nullopt;
+  return node->route;
+}
+
+void Coordinator::lose(const Loss& loss) {
+  if (record_.outcome) return;
+  view_.note(Milestone::Kind::kNodeLost, loss.node->name);
+  news_->give_up_on(*loss.node);
+  if (ranks_->ends_attempt(loss)) conclude(loss.cause);
 }
 
 void Coordinator::weigh_failure(NodeRecord& node, const Cause& failure) {
-  if (attempt_.cause || spare_attempt(node, failure)) return;
-  if (attempt_.work_done && policy::follows_the_end(spec_, failure)) return;
-  if (phase_ == Phase::kRunning && failure.kind != Kind::kTrouble &&
+  if (attempt_.cause || remedy(node, failure)) return;
+  if (record_.work_done && policy::follows_the_end(spec_, failure)) return;
+  if (attempt_.phase == kRunning && failure.kind != Kind::kTrouble &&
       failure.kind != Kind::kNodeLost) {
     attempt_.judge.weigh(now_, failure);
   } else if (failure.kind != Kind::kDeserter && failure.kind != Kind::kHang) {
@@ -39,221 +192,193 @@ void Coordinator::weigh_failure(NodeRecord& node, const Cause& failure) {
 }
 
 /// Says whether the failure is dealt with by restarting only its process, or by doing without it.
-bool Coordinator::spare_attempt(NodeRecord& node, const Cause& failure) {
-  if (!attempt_.planned || !policy::is_one_exit(*plan_, failure)) return false;
+bool Coordinator::remedy(NodeRecord& node, const Cause& failure) {
+  if (!attempt_.planned || !policy::is_one_exit(*record_.plan, failure)) return false;
   auto granted = std::ranges::find(node.respawns, failure.process, &Respawn::process);
   if (granted != node.respawns.end() && granted->life > failure.life) return true;
-  const bool restarts = policy::lone_restart_can_cure(spec_, *plan_, failure) && restart_left() &&
-                        phase_ == Phase::kRunning;
-  if (judging() && !attempt_.work_done) return false;
-  if (!restarts && !policy::tolerates(spec_, *plan_, failure, attempt_.tolerated)) return false;
-  ++(restarts ? common_.restarts_used : attempt_.tolerated);
+  const policy::Remedy remedy = policy::remedy_for(view_, failure);
+  if (remedy == policy::Remedy::kNone) return false;
+  const bool tolerated = remedy == policy::Remedy::kTolerate;
+  ++(tolerated ? attempt_.tolerated : record_.restarts_used);
   if (granted == node.respawns.end()) granted = node.respawns.emplace(granted);
-  *granted = {failure.process, failure.life + 1, !restarts};
-  queue_directive(node);
+  *granted = {failure.process, failure.life + 1, tolerated};
+  queue_.add(node);
   return true;
 }
 
-/// Peers fail on hearing that a process is gone, so they hear it only after every node has had a
-/// first look at its own. They do not wait for the verdict, which may be waiting for them.
-bool Coordinator::failures_stand() const {
-  if (attempt_.work_done) return attempt_.tolerated >= spec_.recovery.tolerated;
-  return attempt_.judge.has_first_evidence();
+void Coordinator::conclude(Cause cause) {
+  if (attempt_.phase >= kAnnouncing) return;
+  if (cause.kind == Kind::kNodeLost && own_fault_ && now_ < own_fault_until_) cause = *own_fault_;
+  const bool curable = policy::new_attempt_can_cure(spec_, cause) && !record_.work_done;
+  if (attempt_.cause && (!attempt_.restarting || curable)) return;
+  const bool restarts = curable && policy::may_restart(view_, cause);
+  // Before the start, a lost node just leaves its seat for whoever comes next.
+  if (attempt_.phase == kGathering && (restarts || (curable && attempt_.number > 0))) return;
+  if (attempt_.job_never_began() && cause.kind == Kind::kTrouble)
+    latecomers_until_ = now_ + kLatecomerWait;
+  if (restarts) ranks_->restarting_after(cause);
+  const Order order = policy::first_stop_order(spec_, record_.plan.get(), cause);
+  attempt_.cause_replaced = attempt_.cause != nullptr;
+  attempt_.restarting = restarts;
+  attempt_.cause = std::make_shared<Cause>(std::move(cause));
+  if (!restarts) record_.final_cause = attempt_.cause;
+  enter(kStopping, std::max(order, attempt_.order));
+  view_.tell_all();
 }
 
-void Coordinator::conclude(Cause cause) {
-  if (phase_ >= Phase::kAnnouncing) return;
-  if (cause.kind == Kind::kNodeLost && own_fault_ && now_ < own_fault_until_) cause = *own_fault_;
-  const bool curable = policy::new_attempt_can_cure(spec_, cause) && !attempt_.work_done;
-  if (attempt_.cause && (!attempt_.restarting || curable)) return;
-  // Before the start, a lost node just leaves its seat for whoever comes next.
-  const bool may_go_on = restart_left() || calls_for_resize(spec_, cause);
-  if (phase_ == Phase::kGathering && curable && (may_go_on || attempt_.number > 0)) return;
-
-  if (never_began() && cause.kind == Kind::kTrouble) latecomers_until_ = now_ + kLatecomerWait;
-  attempt_.cause_replaced = attempt_.cause != nullptr;
-  attempt_.restarting = curable && may_go_on;
-  if (attempt_.restarting && spec_.cluster.elastic()) hold_against_its_node(cause);
-  attempt_.cause = std::make_shared<Cause>(std::move(cause));
-  enter(Phase::kStopping,
-        std::max(policy::first_stop_order(spec_, plan_.get(), *attempt_.cause), attempt_.order));
-  queue_directives();
+void Coordinator::enter(JobPhase phase, Order order) {
+  attempt_.phase = phase;
+  if (std::exchange(attempt_.order, order) != order) view_.tell_all();
+  wake_at_ = now_;
+  ranks_->record_changed();
 }
 
 Time Coordinator::job_due() const {
-  return phase_ <= Phase::kLingering || attempt_.restarting ? after(born_, spec_.timeouts.job)
-                                                            : kNever;
-}
-
-MissingNodes Coordinator::missing() const {
-  if (phase_ != Phase::kGathering) return {};
-  return spec_.cluster.elastic() ? nodes_.shortfall(now_) : nodes_.missing();
+  const bool runs_on = attempt_.phase <= kLingering || attempt_.restarting;
+  return runs_on ? after(view_.born_at, spec_.timeouts.job) : kNever;
 }
 
 Time Coordinator::phase_due() const {
-  if (phase_ == Phase::kRunning) {
-    if (awaits_roll_call()) return kNever;
-    return std::min(attempt_.judge.next_deadline(), judging() ? kNever : last_call_ends_);
+  switch (attempt_.phase) {
+    case kGathering:
+      return ranks_->gathering_ends_at(
+          std::max(attempt_.not_before, attempt_.number > 0 ? nodes_.free_at() : Time()));
+    case kRunning: return awaits_every_node() ? kNever : attempt_.judge.next_deadline();
+    case kLingering: return attempt_.linger_until;
+    case kAnnouncing: return now_ < latecomers_until_ ? latecomers_until_ : kNever;
+    case kStopping:
+    case kFinished: break;
   }
-  if (phase_ == Phase::kGathering && own_ending_) return kNever;
-  if (phase_ == Phase::kAnnouncing && now_ < latecomers_until_) return latecomers_until_;
-  const bool gathered =
-      phase_ == Phase::kGathering && nodes_.complete() && nodes_.all(&NodeState::offered);
-  if (!gathered) return phase_deadline_;
-  return std::max(attempt_.not_before, attempt_.number > 0 ? nodes_.free_at() : Time());
+  return kNever;
+}
+
+bool Coordinator::awaits_every_node() const {
+  return ranks_->verdict_needs_every_node() && attempt_.judging() &&
+         !nodes_.all(attempt_.settling() ? &NodeState::examined : &NodeState::inspected);
+}
+
+MissingNodes Coordinator::missing() const {
+  return attempt_.phase == kGathering ? ranks_->missing() : MissingNodes();
 }
 
 void Coordinator::advance() {
-  if (now_ >= job_due() && phase_ != Phase::kLingering) {
-    const bool settling =
-        phase_ == Phase::kRunning && attempt_.judge.phase() == FailureJudge::Phase::kSettling;
-    conclude(settling ? attempt_.judge.verdict(nodes_)
-                      : Cause{Kind::kTimeLimit, kExitTimedOut,
-                              reason::TimedOut{spec_.timeouts.job, missing()}});
+  if (now_ >= job_due() && attempt_.phase != kLingering) {
+    conclude(attempt_.phase == kRunning && attempt_.settling()
+                 ? attempt_.judge.verdict(nodes_)
+                 : Cause{Kind::kTimeLimit, kExitTimedOut,
+                         reason::TimedOut{spec_.timeouts.job, missing()}});
   }
-  switch (phase_) {
-    case Phase::kGathering: return gather();
-    case Phase::kRunning: return run();
-    case Phase::kLingering:
-      if (nodes_.all(&NodeState::all_exited) || now_ >= std::min(phase_deadline_, job_due()))
-        enter(Phase::kStopping, Order::kStopAll);
+  switch (attempt_.phase) {
+    case kGathering: return gather();
+    case kRunning: return run();
+    case kLingering:
+      if (nodes_.all(&NodeState::all_exited) || now_ >= std::min(phase_due(), job_due()))
+        enter(kStopping, Order::kStopAll);
       return;
-    case Phase::kStopping: return stop();
-    case Phase::kAnnouncing: {
-      const bool all_told = std::ssize(nodes_.records()) + refused_ >= spec_.cluster.node_count ||
-                            now_ >= latecomers_until_;
-      if (all_told && std::ranges::none_of(nodes_.records(), &NodeRecord::present))
-        phase_ = Phase::kFinished;
+    case kStopping: return stop();
+    case kAnnouncing: {
+      const bool all_came =
+          std::ssize(nodes_.records()) + admission_.refused() >= spec_.cluster.node_count;
+      if ((all_came || now_ >= latecomers_until_) &&
+          std::ranges::none_of(nodes_.records(), &NodeRecord::present))
+        attempt_.phase = kFinished;
       return;
     }
-    case Phase::kFinished: return;
+    case kFinished: return;
   }
 }
 
 void Coordinator::gather() {
-  if (own_ending_) return end_without_successor();
-  if (spec_.cluster.elastic()) {
-    choose_nodes();
-  } else if (nodes_.assign_ranks()) {
-    queue_directives();
-  }
+  if (auto cause = ranks_->deal_ranks()) return conclude(std::move(*cause));
   if (now_ < phase_due()) return;
-  if (!nodes_.complete() || !nodes_.all(&NodeState::offered)) {
+  if (!nodes_.all_offered()) {
     const bool again = attempt_.number > 0;
     return conclude(
         {Kind::kTimeLimit, again ? kExitCannotGoOn : kExitTimedOut,
          reason::NotJoined{spec_.timeouts.join, missing(), spec_.cluster.control_port, again}});
   }
   Roster roster;
-  for (int rank = 0; rank < nodes_.size(); ++rank) roster.push_back(nodes_.at_rank(rank)->offer);
-  plan_ = std::make_shared<Plan>(make_plan(spec_, std::move(roster)));
+  for (const NodeRecord* node : nodes_.seats()) roster.push_back(node->offer);
+  record_.plan = std::make_shared<Plan>(make_plan(spec_, std::move(roster)));
   const auto awaited = [&](const PlannedProcess& p) { return spec_.roles[p.role].awaited; };
-  if (std::ranges::none_of(plan_->processes, awaited))
+  if (std::ranges::none_of(record_.plan->processes, awaited))
     return conclude({.reason = reason::NoTrainer{}});
   for (const std::string& name : {spec_.end_with, spec_.reads_stdin}) {
-    if (!name.empty() && plan_->find(name) == nullptr)
+    if (!name.empty() && record_.plan->find(name) == nullptr)
       return conclude({.status = kExitUsage, .reason = reason::NoSuchProcess{name}});
   }
+  start_attempt();
+}
+
+void Coordinator::start_attempt() {
   for (NodeRecord& node : nodes_.records()) node.records.clear();
-  note_resize();
-  last_call_ends_ = kNever;
+  std::vector<NodeId> planned;
+  for (const NodeRecord* node : nodes_.seats()) planned.push_back(node->id);
+  ranks_->begin_attempt(planned);
+  record_.planned_nodes = std::move(planned);
+  record_.last_began = now_ - view_.born_at;
+  if (record_.attempts_begun++ == 0) record_.first_began = record_.last_began;
   attempt_.planned = true;
-  attempt_.began_at = now_;
-  attempt_.departures = std::make_unique<DepartureRelay>(spec_, plan_, attempt_.number);
-  started_at_ = std::min(started_at_, now_);
-  enter(Phase::kRunning, Order::kRun);
+  news_->begin();
+  enter(kRunning, Order::kRun);
 }
 
 void Coordinator::run() {
-  const bool done = policy::work_is_done(nodes_, attempt_.is_ending);
-  const bool forgiven = done && attempt_.judge.phase() == FailureJudge::Phase::kSettling &&
-                        policy::follows_the_end(spec_, attempt_.judge.verdict(nodes_));
-  if (!done || (judging() && !forgiven)) {
-    auto cause = awaits_roll_call() ? std::nullopt : attempt_.judge.advance(now_, nodes_);
+  const bool done = nodes_.all(&NodeState::awaited_done) && ranks_->may_finish();
+  const bool forgiven =
+      done && attempt_.settling() && policy::follows_the_end(spec_, attempt_.judge.verdict(nodes_));
+  if (!done || (attempt_.judging() && !forgiven)) {
+    auto cause = awaits_every_node() ? std::nullopt : attempt_.judge.advance(now_, nodes_);
+    if (!cause && !attempt_.judging()) cause = ranks_->take_in_newcomers();
     if (cause) return conclude(std::move(*cause));
-    const Order order = attempt_.judge.phase() == FailureJudge::Phase::kSettling ? Order::kExamine
-                                                                                 : Order::kInspect;
-    if (judging() && order != attempt_.order) enter(phase_, order);
-    if (!judging() && spec_.cluster.elastic()) grow();
+    const Order order = attempt_.settling() ? Order::kExamine : Order::kInspect;
+    if (attempt_.judging() && order != attempt_.order) enter(kRunning, order);
     return;
   }
-  attempt_.work_done = true;
+  record_.work_done = true;
   // With nothing left to wait for, going straight on saves a round of messages.
-  if (nodes_.all(&NodeState::all_exited)) return enter(Phase::kStopping, Order::kStopAll);
-  enter(Phase::kLingering, Order::kLinger, after(now_, spec_.timeouts.server_wait));
+  if (nodes_.all(&NodeState::all_exited)) return enter(kStopping, Order::kStopAll);
+  attempt_.linger_until = after(now_, spec_.timeouts.server_wait);
+  enter(kLingering, Order::kLinger);
 }
 
 void Coordinator::stop() {
   if (attempt_.order == Order::kStopTrainers && nodes_.all(&NodeState::trainers_gone))
-    enter(Phase::kStopping, Order::kStopAll);
+    enter(kStopping, Order::kStopAll);
   if (!nodes_.all(&NodeState::gone)) return;
-  end_attempt();
-  policy::shorten_old_causes(history_);
-  if (!attempt_.restarting) return announce();
-  const Duration pause =
-      calls_for_resize(spec_, *attempt_.cause) ? 0s : restart_pause(++common_.restarts_used);
-  const int next = attempt_.number + 1;
-  attempt_ = {FailureJudge(spec_.timeouts.settle), next, now_ + pause};
-  if (spec_.cluster.elastic()) nodes_.unseat_all();
-  last_call_ends_ = now_;
-  for (NodeRecord& node : nodes_.records()) {
-    node.state = {.attempt = next};
-    node.offer = {};
-    node.progress = {};
-    node.respawns.clear();
-    node.departures_heard = 0;
-    node.closing = node.left_early = {};
+  if (attempt_.planned) {
+    records_ = collect_records(view_);
+    record_.history.push_back(
+        {nodes_.size(), now_ - view_.born_at - record_.last_began, attempt_.cause});
+    view_.out.emplace_back(Milestone{.kind = Milestone::Kind::kAttemptEnded,
+                                     .attempt = attempt_.number,
+                                     .cause = attempt_.cause});
   }
-  enter(Phase::kGathering, Order::kWait, after(attempt_.not_before, spec_.timeouts.join));
-  queue_directives();
+  shorten_old_causes(record_.history);
+  attempt_.restarting ? restart() : announce();
 }
 
-void Coordinator::end_attempt() {
-  if (!attempt_.planned) return;
-  records_.clear();
-  for (const NodeRecord& node : nodes_.records()) {
-    for (const ProcessRecord& record : node.records) {
-      if (plan_->has(record.process) && plan_->processes[record.process].node == node.rank)
-        records_.push_back(record);
-    }
-  }
-  std::ranges::sort(records_, {}, &ProcessRecord::process);
-  history_.push_back({nodes_.size(), now_ - attempt_.began_at, attempt_.cause});
-  out_.emplace_back(Milestone{
-      .kind = Milestone::Kind::kAttemptEnded, .attempt = attempt_.number, .cause = attempt_.cause});
+void Coordinator::restart() {
+  const Duration pause =
+      calls_for_resize(spec_, *attempt_.cause) ? 0s : restart_pause(++record_.restarts_used);
+  attempt_ = {FailureJudge(spec_.timeouts.settle), attempt_.number + 1, now_ + pause};
+  news_.emplace(view_);
+  for (NodeRecord& node : nodes_.records()) node.begin_attempt(attempt_.number);
+  ranks_->begin_gathering(after(attempt_.not_before, spec_.timeouts.join));
+  enter(kGathering, Order::kWait);
+  view_.tell_all();
 }
 
 void Coordinator::announce() {
-  Outcome outcome{.job_id = common_.job_id,
-                  .attempts = attempt_.planned ? attempt_.number + 1 : std::max(attempt_.number, 1),
-                  .elapsed = now_ - (started_at_ == kNever ? born_ : started_at_),
-                  .records = std::move(records_),
-                  .history = std::move(history_)};
-  if (attempt_.cause) outcome.cause = *attempt_.cause;
-  if (outcome.cause && outcome.cause->kind == Kind::kHang)
-    outcome.stuck = attempt_.judge.findings();
-  auto* late = outcome.cause && attempt_.planned
-                   ? std::get_if<reason::TimedOut>(&outcome.cause->reason)
-                   : nullptr;
-  for (ProcessRecord& record : outcome.records) {
-    const PlannedProcess& process = plan_->processes[record.process];
-    if (late != nullptr && record.stopped_by_psrun && spec_.roles[process.role].awaited)
-      late->still_running.push_back(process.name);
-    // It ended because psrun had stopped a peer.
-    const bool followed = record.exit && !record.exit->ok() &&
-                          !attempt_.judge.knows(record.process) && spec_.recovery.whole_job() &&
-                          !record.tolerated;
-    if (followed && outcome.cause && policy::is_clean_stop(*outcome.cause))
-      record.stopped_by_psrun = true;
-  }
-  if (!outcome.history.empty() && attempt_.planned && outcome.cause)
-    outcome.history.back().cause = std::make_shared<Cause>(*outcome.cause);
+  record_.outcome =
+      std::make_shared<Outcome>(make_outcome(view_, common_.job_id, std::move(records_)));
+  // The outcome has it, and need not be replicated with a second copy.
+  record_.history.clear();
   for (const NodeRecord& node : nodes_.records()) {
-    if (node.present) note(Milestone::Kind::kNodeLeft, node.name);
+    if (node.present) view_.note(Milestone::Kind::kNodeLeft, node.name);
   }
-  common_.outcome = std::make_shared<Outcome>(std::move(outcome));
-  enter(Phase::kAnnouncing, attempt_.order);
-  queue_directives();
+  enter(kAnnouncing, attempt_.order);
+  view_.tell_all();
 }
 
 }  // namespace psrun

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <unordered_map>
 
 #include "orchestrator/protocol/messages.hpp"
@@ -45,6 +46,14 @@ struct NodeRecord {
   int departures_heard = 0;
   std::vector<ProcessRecord> records;
 
+  void begin_attempt(int number) {
+    state = {.attempt = number};
+    offer = {};
+    progress = {};
+    closing = left_early = {};
+    respawns.clear();
+    departures_heard = 0;
+  }
   bool takes_part() const { return present && !spare; }
   bool usable(Time now) const { return present && !leaving && !cut_off && now >= aside_until; }
 };
@@ -53,45 +62,31 @@ struct Loss {
   NodeRecord* node;
   Cause cause;
   bool had_work;
+  bool fell_silent =
+      false;  ///< So it may still run its processes. Otherwise its connection closed.
 };
 
 /// Sorts numeric addresses as numbers.
 std::int64_t address_order(const std::string& address);
 
-/// Who is in the job, at which rank, and whether they can still be heard.
+/// The nodes that the leader knows, which of them has which rank, and whether they can still be
+/// heard. A RankPolicy decides who gets a rank.
 class Membership {
  public:
   static constexpr std::size_t kMaxNames = 10;  ///< In a list of nodes.
 
-  /// Rank 0 is kept for the node that shares the coordinator's process.
-  Membership(const JobSpec& spec, NodeId leader);
+  /// The node `leader` shares the coordinator's process, and so is never lost.
+  Membership(const Timeouts& limits, NodeId leader) : limits_(limits), leader_(leader) {}
 
-  /// `open` says whether an empty seat may be taken now. Gives null if the node may ask again.
-  std::variant<NodeRecord*, Reason> admit(const Report& report, bool open);
-
-  /// The first of the programs that both name which is not the same as on the leader.
-  std::optional<reason::OtherProgram> other_program(const Hello& hello) const;
-
-  /// Once everyone is here, ranks those that claimed no rank by address, so that a host keeps its
-  /// rank from run to run. Says whether it ranked any.
-  bool assign_ranks();
-
-  void reroute(NodeRecord& node, const Route& route);
-  void dropped(Time now, const Route& route);
-  void drop(NodeRecord& node, Time at);
-
-  /// Gives up on those that are dead or silent.
-  std::vector<Loss> check(Time now);
-  /// The leader was held up, so nobody could be heard.
-  void resume(Time now);
-  Time next_check() const { return check_at_; }
-
+  /// It takes over the record of a `lost` node, if one is given.
+  NodeRecord& add(NodeRecord node, NodeRecord* lost = nullptr);
   NodeRecord* find(NodeId id) const;
-  NodeRecord* at_rank(int rank) const;
   std::deque<NodeRecord>& records() { return nodes_; }
-  Strings collect(Strings NodeRecord::*names) const;
+  const std::deque<NodeRecord>& records() const { return nodes_; }
 
-  /// The number of nodes that an attempt has.
+  /// By rank. An empty seat is null.
+  std::vector<NodeRecord*>& seats() { return seats_; }
+  NodeRecord* at_rank(int rank) const;
   int size() const { return static_cast<int>(seats_.size()); }
   bool everyone_came() const { return nodes_.size() == seats_.size(); }
   bool all_seats_taken() const {
@@ -102,53 +97,37 @@ class Membership {
       return node == nullptr || !node->takes_part();
     });
   }
-  MissingNodes missing() const;
+  bool all_offered() const { return complete() && all(&NodeState::offered); }
+
+  // Of those that take part.
+  bool all(bool NodeState::*holds) const;
+  bool any(bool NodeState::*holds) const;
+  Strings collect(Strings NodeRecord::*names) const;
+
+  void reroute(NodeRecord& node, const Route& route);
+  void dropped(Time now, const Route& route);
+  void drop(NodeRecord& node, Time at);
+  /// It counts as lost unless it answers by then.
+  void await(NodeRecord& node, Time until);
+
+  /// Gives up on those that are dead or silent.
+  std::vector<Loss> check(Time now);
+  Time next_check() const { return check_at_; }
+
+  /// The leader was held up, so nobody could be heard.
+  void resume(Time now);
 
   /// When nodes that were given up on have no processes left.
   Time free_at() const;
 
-  // In an elastic job: membership_seating.cpp.
-
-  /// Keeps a place for a node of the last leader's, after those that have one. Null if it has.
-  NodeRecord* await(const Voter& voter, Time now, Time until);
-  void compare_programs_with(const Hello& own) { programs_ = own.programs; }
-
-  /// Who would have which rank in an attempt that began now.
-  std::vector<NodeRecord*> line_up(Time now);
-  void reseat(const std::vector<NodeRecord*>& seats);
-  void unseat_all();
-
-  /// Goes on without a member, whose processes are dead by `lease_ends_at` and a margin.
-  void eject(NodeRecord& node, Time lease_ends_at);
-
-  /// Holds a failure or a loss against the node's host.
-  void strike(Time now, NodeRecord& node);
-
-  /// What the job lacks of its least size.
-  MissingNodes shortfall(Time now) const;
-
-  /// Of those that take part.
-  bool all(bool NodeState::*holds) const;
-  bool any(bool NodeState::*holds) const;
-
  private:
-  std::optional<Reason> disagreement(const Report& report) const;
-  NodeRecord& enlist(NodeId id, const Hello& hello);
-  Time aside_until(const std::string& address) const;
-  NodeRecord* vacancy(const Hello& hello);
-  NodeRecord& seat(NodeRecord* vacated, NodeId id, const Hello& hello);
-
-  const JobSpec& spec_;
-  const JobDescription description_;
+  const Timeouts& limits_;
   const NodeId leader_;
-  Programs programs_;  ///< The leader's.
   std::deque<NodeRecord> nodes_;
-  std::vector<NodeRecord*> seats_;  ///< By rank.
+  std::vector<NodeRecord*> seats_;
   std::unordered_map<NodeId, NodeRecord*> by_id_;
   std::unordered_map<Route, NodeRecord*> by_route_;
   Time check_at_ = kNever;
-  bool ranked_ = false;
-  std::map<std::string, std::vector<Time>> strikes_;  ///< By address.
 };
 
 }  // namespace psrun

@@ -89,12 +89,10 @@ TEST_F(DepartureLogTest, WithoutALeaderTheLatestLivesElsewhereAreGoneAndThatIsNo
 
 TEST(DepartureRelay, GathersABurstAndLeavesOutWhatAllNodesHave) {
   const JobSpec spec = job_of(1, 8, 2);
-  Membership nodes(spec, 1);
-  for (const int rank : {0, 1})
-    nodes.admit({.node = rank + 1U, .hello = Hello{describe_job(spec), rank}}, true);
+  Membership nodes(spec.timeouts, 1);
   DepartureRelay relay(spec, std::make_shared<Plan>(plan_of(spec)), 0);
-  NodeRecord& near = *nodes.at_rank(0);
-  NodeRecord& far = *nodes.at_rank(1);
+  NodeRecord& near = nodes.add({.id = 1, .rank = 0});
+  NodeRecord& far = nodes.add({.id = 2, .rank = 1});
   relay.hear(near, {.departures = {{1, 0, kFinished}}});
   ASSERT_TRUE(relay.publish(1s, nodes));
   const Lines burst = {{2, 0, kFinished}, {3, 0, kGone}};

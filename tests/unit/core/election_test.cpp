@@ -56,7 +56,7 @@ class Leading : public testing::Test {
   }
   Time lease_of(NodeId node) const {
     Directive directive;
-    quorum_.sign(0s, node, directive);
+    quorum_.grant_lease(0s, node, directive);
     return directive.lease.value_or(LeaseGrant()).lease_until - 1h;
   }
 
@@ -92,9 +92,9 @@ TEST_F(Leading, ANewListNeedsAQuorumOfTheOldOneToo) {
 TEST_F(Leading, ALongHistoryIsSeldomSentWholeAndANodeMayMissThatOnce) {
   std::vector<int> early_history = {0, 0};
   for (int attempts = 1; attempts <= 100; ++attempts) {
-    quorum_.record({.history = History(attempts)});
+    quorum_.replicate({.history = History(attempts)});
     Directive directive;
-    quorum_.sign(0s, 2, directive);
+    quorum_.grant_lease(0s, 2, directive);
     if (directive.early_history)
       early_history.push_back(static_cast<int>(directive.early_history->size()));
     const JobRecord& recent = directive.replicated->record;

@@ -5,8 +5,12 @@
 #include "orchestrator/blame.hpp"
 #include "orchestrator/last_words.hpp"
 #include "orchestrator/leader/coordinator.hpp"
-#include "orchestrator/leader/policies.hpp"
+#include "orchestrator/leader/elastic/seating.hpp"
+#include "orchestrator/leader/fixed_ranks.hpp"
+#include "orchestrator/leader/restart_policy.hpp"
+#include "orchestrator/leader/results.hpp"
 #include "report/report.hpp"
+#include "unit/core/leader.hpp"
 #include "unit/jobs.hpp"
 
 namespace psrun {
@@ -75,7 +79,7 @@ TEST(Coordinator, WithoutASecretANodeTooManyLearnsNothingAndFailsNothing) {
 TEST(History, OnlyTheLastHundredCausesKeepTheirCommandAndTail) {
   const auto whole = std::make_shared<Cause>(Cause{.name = "p0", .command = {"a"}, .tail = {"b"}});
   History history(115, {.cause = whole});
-  policy::shorten_old_causes(history);
+  shorten_old_causes(history);
   for (std::size_t attempt = 0; attempt < history.size(); ++attempt) {
     const Cause& cause = *history[attempt].cause;
     EXPECT_EQ(cause.name, "p0");
@@ -83,11 +87,12 @@ TEST(History, OnlyTheLastHundredCausesKeepTheirCommandAndTail) {
   }
 }
 
-TEST(Membership, NamesAFewOfThoseMissingAndCountsTheRest) {
+TEST(FixedRanks, NamesAFewOfThoseMissingAndCountsTheRest) {
   const JobSpec spec = job_of(1, 1, 13);
-  Membership nodes(spec, 1);
-  nodes.admit(hello_from(1, spec, 0), true);
-  const std::string words = notice_of(job_event::Waiting{nodes.missing()}, spec).text;
+  Leader leader{spec};
+  FixedRanks ranks(leader.view);
+  ranks.admit(hello_from(1, spec, 0));
+  const std::string words = notice_of(job_event::Waiting{ranks.missing()}, spec).text;
   EXPECT_TRUE(words.starts_with("waiting for 10.0.0.2, ") &&
               words.ends_with("10.0.0.11 and 2 more"))
       << words;
@@ -107,9 +112,9 @@ class FailureJudgeTest : public testing::Test {
   }
   std::string named(Time now) { return judge_.advance(now, nodes_).value_or(Cause()).name; }
 
-  const JobSpec spec_ = job_of(1, 1);
-  Membership nodes_{spec_, 1};
-  NodeRecord& node_ = *std::get<NodeRecord*>(nodes_.admit(hello_from(1, spec_, 0), true));
+  const Timeouts limits_;
+  Membership nodes_{limits_, 1};
+  NodeRecord& node_ = nodes_.add({.id = 1});
   FailureJudge judge_{5s};
 };
 
@@ -189,33 +194,36 @@ TEST(CloseOrder, ComesFromTheFirstClosuresThatAreNotForgiven) {
   EXPECT_EQ(close_order_of({{1s, kClosedFirst}, {2s, kLostPeer}, {2s, kLostPeer}}, 0s), kClosed);
 }
 
-TEST(Membership, AReplacementWaitsUntilASilentNodeHasStoppedItsProcesses) {
+TEST(FixedRanks, AReplacementWaitsUntilASilentNodeHasStoppedItsProcesses) {
   const JobSpec spec = job_of(1, 1, 2);
-  Membership nodes(spec, 1);
-  nodes.admit(hello_from(1, spec, 0), true);
-  nodes.admit(hello_from(2, spec, 1), true);
-  ASSERT_EQ(nodes.check(40s).size(), 1U);
-  EXPECT_GT(std::get<NodeRecord*>(nodes.admit(hello_from(3, spec, 1), true))->busy_until,
+  Leader leader{spec};
+  FixedRanks ranks(leader.view);
+  ranks.admit(hello_from(1, spec, 0));
+  ranks.admit(hello_from(2, spec, 1));
+  leader.now = 40s;
+  ASSERT_EQ(ranks.find_losses().size(), 1U);
+  EXPECT_GT(std::get<NodeRecord*>(ranks.admit(hello_from(3, spec, 1)))->busy_until,
             40s + spec.timeouts.grace);
 }
 
-TEST(Membership, ASecondPsrunOfOneHostIsRefusedOnlyOnceTheFirstIsHeardAgain) {
+TEST(FixedRanks, ASecondPsrunOfOneHostIsRefusedOnlyOnceTheFirstIsHeardAgain) {
   const JobSpec spec = job_of(1, 1, 2);
   for (const std::optional<int> rank : {std::optional(1), std::optional<int>()}) {
-    Membership nodes(spec, 1);
-    nodes.admit(hello_from(1, spec, 0), true);
+    Leader leader{spec};
+    FixedRanks ranks(leader.view);
+    ranks.admit(hello_from(1, spec, 0));
     const Hello hello{describe_job(spec), rank, "10.0.0.2", "follower"};
     Report report{.node = 2, .hello = hello};
-    NodeRecord& first = *std::get<NodeRecord*>(nodes.admit(report, true));
+    NodeRecord& first = *std::get<NodeRecord*>(ranks.admit(report));
     report.node = 3;
     for (int asked = 0; asked < 2; ++asked)
-      EXPECT_EQ(std::get<NodeRecord*>(nodes.admit(report, true)), nullptr);
+      EXPECT_EQ(std::get<NodeRecord*>(ranks.admit(report)), nullptr);
     ++first.sequence;
-    EXPECT_TRUE(std::holds_alternative<Reason>(nodes.admit(report, true)));
+    EXPECT_TRUE(std::holds_alternative<Reason>(ranks.admit(report)));
   }
 }
 
-class ElasticMembership : public testing::Test {
+class SeatingTest : public testing::Test {
  protected:
   static JobSpec elastic_job() {
     JobSpec spec = job_of(1, 1, 3);
@@ -224,23 +232,24 @@ class ElasticMembership : public testing::Test {
   }
   NodeRecord& add(int host, std::optional<int> rank = std::nullopt) {
     const Hello hello{describe_job(spec_), rank, cat("10.0.0.", host), cat(host)};
-    return *std::get<NodeRecord*>(nodes_.admit({.node = next_id_++, .hello = hello}, true));
+    return seating_.enlist(next_id_++, hello);
   }
   std::string seat(Time now = 0s) {
-    const std::vector<NodeRecord*> line = nodes_.line_up(now);
-    nodes_.unseat_all();
-    nodes_.reseat(line);
+    const std::vector<NodeRecord*> line = seating_.line_up(now);
+    seating_.unseat_all();
+    seating_.reseat(line);
     std::string names;
     for (const NodeRecord* node : line) names += node->name;
     return names;
   }
 
   JobSpec spec_ = elastic_job();
-  Membership nodes_{spec_, 1};
+  Membership nodes_{spec_.timeouts, 1};
+  Seating seating_{spec_.cluster, 1, nodes_};
   NodeId next_id_ = 1;
 };
 
-TEST_F(ElasticMembership, AReplacementThatClaimsARankGoesInBetween) {
+TEST_F(SeatingTest, AReplacementThatClaimsARankGoesInBetween) {
   add(9, 0);
   add(2, 2);
   NodeRecord& middle = add(3, 1);
@@ -250,10 +259,10 @@ TEST_F(ElasticMembership, AReplacementThatClaimsARankGoesInBetween) {
   EXPECT_EQ(seat(), "942");
 }
 
-TEST_F(ElasticMembership, AHostIsSetAsideUntilItsStrikesHaveAged) {
+TEST_F(SeatingTest, AHostIsSetAsideUntilItsStrikesHaveAged) {
   add(1, 0);
   NodeRecord& flapping = add(2);
-  for (const Time at : {0min, 4min, 8min}) nodes_.strike(at, flapping);
+  for (const Time at : {0min, 4min, 8min}) seating_.strike(at, flapping);
   flapping.present = false;
   add(2);
   EXPECT_EQ(seat(9min), "1");
@@ -271,33 +280,46 @@ TEST(FenceCollector, WaitsOnlyForNodesThatHaveRanks) {
   EXPECT_EQ(fences.news_for({.fence_passed = 1}), nullptr);
 }
 
-TEST(Policies, OnlyATrainersOwnFailureRestartsItAlone) {
-  JobSpec spec = job_of(1, 1);
-  const Plan plan = make_plan(spec, imagine_roster(spec, {}));
-  const Cause of_trainer{.kind = Cause::Kind::kFailure, .process = 1};
-  EXPECT_TRUE(policy::new_attempt_can_cure(spec, of_trainer));
+class RestartPolicy : public testing::Test, protected Leader {
+ protected:
+  using enum policy::Remedy;
+
+  /// A server, and three trainers.
+  RestartPolicy() : Leader{job_of(1, 3)} {
+    record.plan = std::make_shared<Plan>(make_plan(spec, imagine_roster(spec, {})));
+    attempt.phase = JobPhase::kRunning;
+  }
+
+  const Cause of_server_{.kind = Cause::Kind::kFailure, .process = 0};
+  const Cause of_trainer_{.kind = Cause::Kind::kFailure, .process = 2, .name = "trainer.1"};
+};
+
+TEST_F(RestartPolicy, AProcessIsRestartedAloneOnlyIfItsRoleMayBeAndARestartIsLeft) {
+  spec.recovery = {.max_restarts = 1};
+  EXPECT_TRUE(policy::new_attempt_can_cure(spec, of_trainer_));
+  EXPECT_EQ(policy::remedy_for(view, of_trainer_), kNone);
   spec.recovery.restart = "trainer";
-  EXPECT_FALSE(policy::new_attempt_can_cure(spec, of_trainer));
-  EXPECT_TRUE(policy::is_one_exit(plan, of_trainer));
-  EXPECT_TRUE(spec.recovery.restarts_alone(policy::role_of(spec, plan, of_trainer)));
-  const Cause of_server{.kind = Cause::Kind::kFailure, .process = 0};
-  EXPECT_FALSE(spec.recovery.restarts_alone(policy::role_of(spec, plan, of_server)));
-  spec.recovery = {.restart = "process", .tolerated = 9};
-  EXPECT_TRUE(spec.recovery.restarts_alone(policy::role_of(spec, plan, of_server)));
-  EXPECT_FALSE(policy::tolerates(spec, plan, of_server, 0));
-  EXPECT_FALSE(policy::is_one_exit(plan, {.kind = Cause::Kind::kHang, .process = 1}));
+  EXPECT_FALSE(policy::new_attempt_can_cure(spec, of_trainer_));
+  EXPECT_EQ(policy::remedy_for(view, of_trainer_), kRestartAlone);
+  EXPECT_EQ(policy::remedy_for(view, of_server_), kNone);
+  spec.recovery.restart = "process";
+  EXPECT_EQ(policy::remedy_for(view, of_server_), kRestartAlone);
+  record.restarts_used = 1;
+  EXPECT_EQ(policy::remedy_for(view, of_server_), kNone);
+  EXPECT_FALSE(policy::is_one_exit(*record.plan, {.kind = Cause::Kind::kHang, .process = 1}));
 }
 
-TEST(Policies, ToleranceLeavesOneTrainerAndTheOneThatEndsTheJob) {
-  JobSpec spec = job_of(0, 3);
-  const Plan plan = make_plan(spec, imagine_roster(spec, {}));
-  const Cause failure{.process = 1, .name = "trainer.1"};
-  EXPECT_FALSE(policy::tolerates(spec, plan, failure, 0));
+TEST_F(RestartPolicy, ToleranceLeavesOneTrainerAndTheOneThatEndsTheJob) {
+  EXPECT_EQ(policy::remedy_for(view, of_trainer_), kNone);
   spec.recovery.tolerated = 9;
-  EXPECT_TRUE(policy::tolerates(spec, plan, failure, 1));
-  EXPECT_FALSE(policy::tolerates(spec, plan, failure, 2));
+  EXPECT_EQ(policy::remedy_for(view, of_server_), kNone);
+  attempt.tolerated = 1;
+  EXPECT_EQ(policy::remedy_for(view, of_trainer_), kTolerate);
+  attempt.tolerated = 2;
+  EXPECT_EQ(policy::remedy_for(view, of_trainer_), kNone);
+  attempt.tolerated = 0;
   spec.end_with = "trainer.1";
-  EXPECT_FALSE(policy::tolerates(spec, plan, failure, 0));
+  EXPECT_EQ(policy::remedy_for(view, of_trainer_), kNone);
 }
 
 }  // namespace
