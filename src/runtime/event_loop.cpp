@@ -107,7 +107,7 @@ class EventLoop {
         static_cast<int>(std::ranges::count_if(news.signals, is_stop_request));
     resources_.abandoned |= news.guardian_died;
     if (news.guardian_died) deliver(event::Abandoned{});
-    host_.take_input(news.input);
+    host_.streams().take_input(news.input);
     if (news.child_changed) host_.reap();
   }
 
@@ -192,7 +192,7 @@ class EventLoop {
   }
 
   void act(const action::ReadOutput& request) {
-    deliver(event::OutputRead{request.process, host_.output_of(request.process)});
+    deliver(event::OutputRead{request.process, host_.streams().output_of(request.process)});
   }
 
   void act(const action::SendToRole& send) { channel_.send_to_role(send.route, send.bytes); }

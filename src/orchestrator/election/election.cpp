@@ -7,6 +7,13 @@ namespace {
 /// it.
 constexpr Duration kFoundingWait = 400ms;
 
+/// Raft draws election timeouts at random. Here each voter's is this much longer than that of the
+/// one before it, so that most terms have one candidate.
+constexpr Duration kTimeoutStep = 250ms;
+
+/// A node calls so many voters at a time. In a long list it moves on as their timeouts pass.
+constexpr std::size_t kCalledAtOnce = 8;
+
 constexpr std::size_t kToldOfGoodbye = 8;
 
 }  // namespace
@@ -64,7 +71,7 @@ void Election::hear(const event::ElectionHeard& event) {
     vote_ = {};
   }
   if (leader() == 0 && (same_job || replicated() == nullptr) && !departed_.contains(other.node)) {
-    // Only an answer shows that a claimant can hear, and one that cannot would waste every vote.
+    // Only an answer shows that a candidate can hear, and one that cannot would waste every vote.
     if (other.state != ElectionState::kFollower && event.route.empty()) consider(other);
     if (other.state != ElectionState::kFollower && !event.route.empty())
       call(other.endpoint, other.state);
@@ -81,7 +88,7 @@ void Election::hear(const event::Reported& event) {
     if (replicated() == nullptr && lease_ack.version.term > 0) hold_off_founding();
     out_.emplace_back(action::SendToNode{event.route, message()});
   } else if (report.state.finished && lease_ack.leader == self_.id && report.node != self_.id) {
-    departed_.insert({report.node, {self_.id, now_}});
+    departed_.add(now_, report.node, self_.id);
     quorum_->remove_voter(report.node);
   } else if (!departed_.contains(report.node)) {
     quorum_->count_ack(now_, event.route, report.node, lease_ack);
@@ -113,7 +120,7 @@ bool Election::accept(const Directive& directive) {
     if (!welcome || !complete || lease.version < version()) return false;
     if (directive.replicated) replicated_ = directive.replicated;
     if (leader() != directive.leader || vote_.term != lease.version.term)
-      follow({directive.leader, replicated_->leader.endpoint, lease.version.term});
+      become_follower({directive.leader, replicated_->leader.endpoint, lease.version.term});
     vote_.until = after(now_, lease_length(spec_.timeouts));
     last_term_.job_born_at = now_ - lease.job_age;
   }
@@ -123,7 +130,7 @@ bool Election::accept(const Directive& directive) {
   return true;
 }
 
-void Election::follow(Vote vote) {
+void Election::become_follower(Vote vote) {
   quorum_.reset();
   vote_ = std::move(vote);
   vote_.is_leader = true;
@@ -154,7 +161,7 @@ void Election::lose_leader(std::optional<Duration> silence, std::optional<Cause>
 }
 
 void Election::hear_goodbye(const ElectionMessage& message) {
-  if (!departed_.insert({message.node, {message.voted_for, now_}}).second) return;
+  if (!departed_.add(now_, message.node, message.voted_for)) return;
   if (leads()) return remove_departed_voters();
   // Its vote may have begun a term or committed a replicated state, and nobody can ask it again.
   term_ = std::max(term_, message.term);
@@ -199,7 +206,6 @@ ElectionMessage Election::goodbye(const Cause& ending) const {
   return last;
 }
 
-/// The next in line.
 Strings Election::next_in_line() const {
   Strings endpoints;
   for (const Voter& voter : replicated()->voters) {
@@ -231,6 +237,122 @@ std::optional<action::KeepGoodbye> Election::changed_goodbye() {
       goodbye({.kind = Cause::Kind::kNodeLost, .reason = reason::Killed{}, .host = self_.name})};
   if (leader() != 0 && !leads()) kept.endpoints.push_back(vote_.endpoint);
   return kept;
+}
+
+void Election::seek() {
+  if (now_ < best_candidate_until_) call(best_candidate_.endpoint);
+  if (replicated() == nullptr) return;
+  if (!departed_.contains(replicated()->leader.id)) call(replicated()->leader.endpoint);
+  std::vector<Voter> voters = replicated()->voters;
+  voters.insert(voters.end(), replicated()->outgoing.begin(), replicated()->outgoing.end());
+  const std::size_t first =
+      (now_ - seeking_since_) / (kCalledAtOnce * kTimeoutStep) * kCalledAtOnce;
+  for (std::size_t i = 0; i < std::min(kCalledAtOnce, voters.size()); ++i) {
+    const Voter& voter = voters[(first + i) % voters.size()];
+    if (!departed_.contains(voter.id)) call(voter.endpoint);
+  }
+}
+
+void Election::call(const std::string& endpoint, ElectionState known) {
+  if (endpoint != self_.endpoint && called_.emplace(endpoint, known).second)
+    out_.emplace_back(action::Call{endpoint, message()});
+}
+
+Election::Merit Election::merit_of(const ElectionMessage& candidate) const {
+  if (replicated() == nullptr) return {candidate.state, candidate.version, 0, candidate.node};
+  const std::vector<Voter>& voters = replicated()->voters;
+  const auto place = voters.end() - std::ranges::find(voters, candidate.node, &Voter::id);
+  return {candidate.state, candidate.version, place, candidate.node};
+}
+
+void Election::consider(const ElectionMessage& candidate) {
+  const bool is_leader = candidate.state == ElectionState::kLeader;
+  if (candidate.version < version() || (!is_leader && replicated() == nullptr)) return;
+  if (quorum_ && merit_of(candidate) < merit_of(message())) return;
+  if (now_ < best_candidate_until_ && candidate.node != best_candidate_.node &&
+      merit_of(candidate) < merit_of(best_candidate_))
+    return;
+  best_candidate_ = candidate;
+  best_candidate_until_ = now_ + vote_length(spec_.timeouts);
+  if (quorum_) vote_ = {};
+  if (replicated() != nullptr) reset_election_timer();
+  if (!may_vote_for(candidate.node)) return;
+  if (!is_leader) return vote_for(candidate);
+  become_follower({.node = candidate.node,
+                   .endpoint = candidate.endpoint,
+                   .term = candidate.version.term,
+                   .until = best_candidate_until_});
+  out_.emplace_back(action::Follow{candidate.endpoint});
+}
+
+/// A node has one vote in a term. If that is spent, its answer tells the candidate to try a later
+/// term.
+void Election::vote_for(const ElectionMessage& candidate) {
+  const bool again = vote_.node == candidate.node && vote_.term == candidate.term;
+  if (!again && candidate.term <= term_) return call(candidate.endpoint);
+  term_ = candidate.term;
+  vote_ = {.node = candidate.node,
+           .endpoint = candidate.endpoint,
+           .term = term_,
+           .until = best_candidate_until_,
+           .echo = candidate.stamp};
+  if (!again) out_.emplace_back(action::Call{candidate.endpoint, message()});
+}
+
+/// Also ends a candidacy.
+void Election::reset_election_timer() {
+  quorum_.reset();
+  if (replicated() == nullptr) return hold_off_founding();
+  campaign_at_ = seeking_since_;
+  for (const Voter& voter : replicated()->voters) {
+    if (voter.id == self_.id) break;
+    if (voter.id != replicated()->leader.id && !departed_.contains(voter.id))
+      campaign_at_ += kTimeoutStep;
+  }
+  campaign_at_ = std::max(campaign_at_, best_candidate_until_);
+}
+
+void Election::campaign() {
+  if (replicated() == nullptr) {
+    replicated_ = std::make_shared<ReplicatedState>(ReplicatedState{.run = self_.id,
+                                                                    .job_id = job_id_,
+                                                                    .server_key = self_.server_key,
+                                                                    .voters = {self_.as_voter()}});
+  }
+  vote_ = {.node = self_.id, .endpoint = self_.endpoint, .term = ++term_};
+  quorum_.emplace(self_.id, spec_.timeouts, replicated_);
+  beat_at_ = now_;
+  remove_departed_voters();
+}
+
+void Election::count(const event::ElectionHeard& vote) {
+  const ElectionMessage& voter = vote.message;
+  if (!voter.echo && voter.term >= term_) {
+    term_ = voter.term;
+    return campaign();
+  }
+  if (!voter.echo || voter.term != term_) return;
+  quorum_->count_vote(vote.route, voter);
+  last_term_.leases_end_at = std::max(last_term_.leases_end_at, after(now_, voter.leases_left));
+  become_leader_if_elected();
+}
+
+void Election::remove_departed_voters() {
+  departed_.remove_from(*quorum_, self_.id, now_, lease_length(spec_.timeouts));
+  if (!leads()) become_leader_if_elected();
+}
+
+void Election::become_leader_if_elected() {
+  quorum_->recount();
+  if (now_ >= quorum_->ends_at()) return;
+  last_term_.leader = replicated_->leader.id;
+  quorum_->begin(self_.as_voter(), term_);
+  vote_.is_leader = true;
+  ++leader_changes_;
+  called_.clear();
+  seek();
+  for (const Route& route : quorum_->routes())
+    out_.emplace_back(action::SendToNode{route, message()});
 }
 
 }  // namespace psrun

@@ -2,23 +2,25 @@
 
 #include <set>
 
-#include "orchestrator/election/quorum_tracker.hpp"
+#include "orchestrator/election/goodbyes.hpp"
 #include "orchestrator/events.hpp"
 #include "orchestrator/node/identity.hpp"
 
 namespace psrun {
 
-/// Whom a node follows, in an elastic job.
+/// Elects the leader of an elastic job, much as Raft does. A node is in one of three states.
 ///
-///  seeking    it calls the addresses of --master and some of the voters at each heartbeat. It
+///  follower   until its leader is silent, is gone, or says that it leads no more. Without a leader
+///             it calls the addresses of --master and some of the voters at each heartbeat. It
 ///             follows a leader that answers, or else votes for the best candidate.
-///  standing   its turn has come, and it has heard of no better candidate. It still seeks.
-///  leading    a quorum has voted for it, and goes on backing it. Without one it seeks again.
-///  following  until its leader is silent, is gone, or says that it leads no more.
+///  candidate  its election timeout has passed, and it has heard of no better candidate.
+///  leader     a quorum has voted for it, and goes on renewing those votes. Without one it steps
+///  down.
 ///
-/// A node backs one other at a time, for a time that both know. So once a quorum has voted, the
-/// last leader has stepped down. A node votes only for one whose replicated state is as new as its
-/// own, so the next leader knows whatever was committed.
+/// As in Raft, a node has one vote in a term, and gives it only to a candidate whose replicated
+/// state is as new as its own. So the next leader knows whatever was committed. Unlike in Raft, a
+/// vote also binds for a time that both know. So once a quorum has voted, the last leader has
+/// stepped down.
 class Election {
  public:
   /// `job_id` is for a job that this node founds.
@@ -52,7 +54,7 @@ class Election {
   const std::optional<std::string>& rival() const { return rival_; }
 
  private:
-  /// The one that this node backs, which may be itself.
+  /// The node that has this node's vote, which may be itself.
   struct Vote {
     NodeId node = 0;
     std::string endpoint;
@@ -61,15 +63,11 @@ class Election {
     Time until{};
     std::optional<Time> echo;
   };
-  struct Departure {
-    NodeId voted_for;
-    Time at;
-  };
   /// Of two candidates, the greater is the better.
   using Merit = std::tuple<ElectionState, TermVersion, int, NodeId>;
 
-  // Following and leaving: election.cpp.
-  void follow(Vote vote);
+  // Following and leaving.
+  void become_follower(Vote vote);
   void lose_leader(std::optional<Duration> silence, std::optional<Cause> goodbye = {});
   void hear_goodbye(const ElectionMessage& message);
   void hold_off_founding();
@@ -85,9 +83,10 @@ class Election {
   bool leads() const { return leader() == self_.id; }
   bool may_vote_for(NodeId node) const { return vote_.node == node || now_ >= vote_.until; }
 
-  // Finding a leader: election_votes.cpp.
+  // Finding a leader.
   void seek();
-  /// Once a heartbeat, and again whenever the other is known to claim more.
+  /// Once a heartbeat, and again whenever the other is known to have become a candidate or the
+  /// leader.
   void call(const std::string& endpoint, ElectionState known = ElectionState::kFollower);
   void consider(const ElectionMessage& candidate);
   void vote_for(const ElectionMessage& candidate);
@@ -111,11 +110,11 @@ class Election {
   int leader_changes_ = 0;
   std::optional<QuorumTracker> quorum_;
   LastTerm last_term_;
-  std::map<NodeId, Departure> departed_;
+  Goodbyes departed_;
 
   Time seeking_since_ = now_;
   Time campaign_at_ = kNever;
-  ElectionMessage best_candidate_;  ///< The best claim that was heard lately.
+  ElectionMessage best_candidate_;  ///< Of those that were heard lately.
   Time best_candidate_until_{};
   std::set<std::pair<std::string, ElectionState>> called_;  ///< In this heartbeat.
   bool said_job_exists_ = false;

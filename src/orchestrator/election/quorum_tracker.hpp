@@ -17,11 +17,11 @@ struct LastTerm {
   std::shared_ptr<const History> early_history = std::make_shared<History>();
 };
 
-/// Who backs this node, as a candidate and then as the leader, and the replicated state that it
+/// Who votes for this node, as a candidate and then as the leader, and the replicated state that it
 /// publishes.
 ///
 /// A quorum is over half of the voters, or exactly half with the first. While the list changes, it
-/// takes a quorum of both lists. Any two quorums thus share a node, which backs one leader at a
+/// takes a quorum of both lists. Any two quorums thus share a node, which votes for one leader at a
 /// time.
 class QuorumTracker {
  public:

@@ -20,6 +20,12 @@ Strings clipped(const Strings& command) {
 
 }  // namespace
 
+void LocalProcess::retire(Time now) {
+  stop.rest_at = stop.kill_at = kNever;
+  phase = granted_life > life ? Phase::kPending : Phase::kGone;
+  if (phase == Phase::kPending) start_at = now + restart_pause(granted_life);
+}
+
 Cause LocalProcess::cause(Cause::Kind kind, int status, Reason reason) const {
   return {.kind = kind,
           .status = status,

@@ -79,6 +79,9 @@ struct LocalProcess {
            granted_life == life;
   }
 
+  /// Nothing of it is left. It is pending again if a restart is due.
+  void retire(Time now);
+
   Cause cause(Cause::Kind kind, int status, Reason reason) const;
 
   /// From its exit or its complaint.

@@ -1,10 +1,10 @@
 #pragma once
 
-#include "orchestrator/node/departure_log.hpp"
 #include "orchestrator/node/identity.hpp"
 #include "orchestrator/node/leader_link.hpp"
+#include "orchestrator/node/local_attempt.hpp"
 #include "orchestrator/node/milestone_queue.hpp"
-#include "orchestrator/node/process_set.hpp"
+#include "orchestrator/node/waiting_notice.hpp"
 
 namespace psrun {
 
@@ -62,34 +62,18 @@ class Node {
 
   /// The latest, or null before the first.
   const std::shared_ptr<const Plan>& plan() const { return plan_; }
-  const ProcessSet* processes() const { return attempt_.processes.get(); }
+  const ProcessSet* processes() const { return attempt_->processes(); }
   const std::string& job_id() const { return told_.job_id; }
   int rank() const { return told_.position ? told_.position->rank : -1; }
-  int attempt() const { return attempt_.number; }
+  int attempt() const { return attempt_->number(); }
   Progress progress() const;
 
  private:
-  /// What a restart forgets.
-  struct Attempt {
-    enum class Sweep : std::uint8_t { kNotYet, kAsked, kDone };
-
-    int number = 0;
-    Time say_waiting_at{};
-    std::optional<std::optional<MissingNodes>> said_waiting_for;
-    std::optional<int> seating;  ///< The one that it has claimed ports for.
-    std::optional<Offer> offer;
-    std::unique_ptr<ProcessSet> processes;
-    std::unique_ptr<DepartureLog> departures;  ///< With the processes.
-    bool prepared = false;  ///< Not if the plan came when the attempt was already ending.
-    std::optional<Cause> cut_off;
-    Sweep sweep = Sweep::kNotYet;
-  };
-
   void on(const event::Tick& tick);
   void on(const event::Heard& event);
   void on(const event::LinkDropped& /*event*/) { link_.dropped(now_); }
   void on(const event::KeysRefused& event);
-  void on(const event::PortsClaimed& event) { attempt_.offer = event.offer; }
+  void on(const event::PortsClaimed& event) { attempt_->offer(event.offer); }
   void on(const event::Swept& event);
   void on(const event::StopRequested& event);
   void on(const event::Suspended& event);
@@ -102,7 +86,7 @@ class Node {
     want_end(Cause::Kind::kTrouble, kExitCannotGoOn, rival);
   }
   void on(const auto& about_processes) {
-    if (attempt_.processes) attempt_.processes->on(now_, about_processes);
+    if (processes()) attempt_->processes()->on(now_, about_processes);
   }
 
   void keep_milestones(std::size_t from);
@@ -114,6 +98,7 @@ class Node {
   void watch_leader();
   void lose_leader(std::optional<Duration> silence, bool replaced = false);
   void lose_lease(const reason::LeaderLost& loss, bool with_notice = false);
+  void move_on();
   void obey();
   void finish();
   void send_report();
@@ -130,7 +115,7 @@ class Node {
   bool parting() const { return ending_ && ends_only_its_node(spec_, *ending_); }
   bool stops_after_success() const;
   bool work_goes_on() const;
-  bool idle() const { return !processes() || attempt_.sweep == Attempt::Sweep::kDone; }
+  bool idle() const { return attempt_->idle(); }
   std::string own_name() const { return spec_.cluster.alone() ? "" : identity_.name; }
 
   const JobSpec& spec_;
@@ -149,7 +134,8 @@ class Node {
   Directive told_;           ///< The latest, with its attempt's cause even after that is left out.
   std::optional<NodeState> reported_;
   std::shared_ptr<const Plan> plan_;
-  Attempt attempt_;
+  std::unique_ptr<LocalAttempt> attempt_ = std::make_unique<LocalAttempt>(spec_, 0, out_);
+  WaitingNotice waiting_{now_};
   MilestoneQueue milestones_;
   std::optional<ProcessRecord> setup_;  ///< Once it has succeeded.
 

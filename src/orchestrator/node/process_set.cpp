@@ -13,13 +13,6 @@ using To = action::Signal::To;
 /// Few enough that an early failure interrupts a large start.
 constexpr int kStartsPerTurn = 8;
 
-/// How long a process that said `fail` has to exit with a status of its own.
-constexpr Duration kComplaintWait = 1s;
-
-/// A filter that still has a failed process's output gets this long for each piece, and in all.
-constexpr Duration kFilterPause = 1s;
-constexpr Duration kFilterWait = 5s;
-
 constexpr Duration kEarlyServerWarning = 2s;
 
 bool ended_by(const ExitStatus& exit, int signal) {
@@ -87,17 +80,11 @@ void ProcessSet::on(Time /*now*/, const event::Debugged& event) {
   process.attached = event.attached;
 }
 
-bool ProcessSet::debugging() const {
-  return spec_.debug && std::ranges::any_of(processes_, [](const LocalProcess& process) {
-           return process.running() && (process.at_breakpoint || process.attached);
-         });
-}
-
 void ProcessSet::on(Time /*now*/, const event::StartFailed& event) {
   LocalProcess& process = at(event.process);
   process.phase = Phase::kGone;
-  blame(process,
-        process.cause(Cause::Kind::kTrouble, event.status, reason::NotStarted{event.reason}));
+  evidence_.blame(process, process.cause(Cause::Kind::kTrouble, event.status,
+                                         reason::NotStarted{event.reason}));
 }
 
 void ProcessSet::on(Time now, const event::Exited& event) {
@@ -110,20 +97,15 @@ void ProcessSet::on(Time now, const event::Exited& event) {
   record.max_rss_bytes = event.max_rss_bytes;
   process.evidence.output = event.output;
   process.evidence.out_of_memory = event.out_of_memory;
-  if (!process.blamed) judge(now, process, event);
-  tell_of_failed_stop(process, event);
-  if (process.blamed && event.filter_remains && !stopping_)
-    process.evidence.drained_at = now + kFilterPause;
-  reassess(process);
+  if (!process.blamed) judge(now, process, event.exit);
+  stopper_.exited(process, event);
+  evidence_.exited(now, process, event.filter_remains && !stopper_.has_begun());
   out_.emplace_back(milestone(Milestone::Kind::kProcessExited, process));
-  if (!process.blamed) process.evidence.output = {};
-  if (evidence_ != Evidence::kUnwanted) evidence_ = Evidence::kStale;
   process.phase = Phase::kLingering;
-  if (!event.group_remains) retire(now, process);
+  if (!event.group_remains) process.retire(now);
 }
 
-void ProcessSet::judge(Time now, LocalProcess& process, const event::Exited& event) {
-  const ExitStatus& exit = event.exit;
+void ProcessSet::judge(Time now, LocalProcess& process, const ExitStatus& exit) {
   const bool needed = process.role->builtin && process.stop.signal == 0 && !winding_down_;
   const bool normal = (exit.ok() && !needed) || (winding_down_ && ended_by(exit, SIGTERM)) ||
                       (process.stop.signal != 0 && ended_by(exit, process.stop.signal));
@@ -133,52 +115,31 @@ void ProcessSet::judge(Time now, LocalProcess& process, const event::Exited& eve
                              : std::nullopt;
   if (!normal || process.evidence.complaint) {
     process.record.stopped_by_psrun = false;
-    blame(process, process.failure());
+    evidence_.blame(process, process.failure());
   } else if (desertion) {
-    blame(process, process.cause(Cause::Kind::kDeserter, 1, *desertion));
+    evidence_.blame(process, process.cause(Cause::Kind::kDeserter, 1, *desertion));
   } else if (process.role->serves && !ends_job(process) && !winding_down_) {
     early_servers_.push_back(process.planned->name);
     early_warning_at_ = std::min(early_warning_at_, now + kEarlyServerWarning);
   }
 }
 
-bool ProcessSet::may_fail_alone(const LocalProcess& process) const {
-  return spec_.recovery.restarts_alone(*process.role) ||
-         (process.role->trains && spec_.recovery.tolerated > 0);
-}
-
 bool ProcessSet::ends_job(const LocalProcess& process) const {
   return spec_.end_with.empty() ? process.role->awaited : process.planned->name == spec_.end_with;
-}
-
-void ProcessSet::blame(LocalProcess& process, Cause cause) {
-  const bool deserter = cause.kind == Cause::Kind::kDeserter;
-  if (!deserter && !may_fail_alone(process)) halted_ = true;
-  process.blamed = !deserter;
-  process.evidence.complaint_due = kNever;
-  ++failures_seen_;
-  failures_.push_back(std::move(cause));
-  if (!deserter) evidence_ = Evidence::kStale;
 }
 
 void ProcessSet::on(Time now, const event::GroupEnded& event) {
   LocalProcess& process = at(event.process);
   if (process.draining()) process.evidence.drained_at = now;
-  if (process.phase == Phase::kLingering) retire(now, process);
+  if (process.phase == Phase::kLingering) process.retire(now);
 }
 
 void ProcessSet::on(Time now, const event::Measured& event) {
   for (const event::Usage& usage : event.usages) {
     LocalProcess& process = at(usage.process);
-    LocalProcess::Stop& stop = process.stop;
-    if (stop.signal == 0) hangs_.measured(now, usage);
-    const bool wrote =
-        std::exchange(stop.bytes_written, usage.bytes_written) != usage.bytes_written;
-    // One that ignores the signal and writes nothing has nothing to save.
-    if (stop.signal == SIGKILL && (wrote || !usage.ignores_sigterm)) {
-      blame(process, process.cause(Cause::Kind::kFailure, kExitSignalBase + SIGKILL,
-                                   reason::CutShort{stop.grace}));
-    }
+    if (process.stop.signal == 0) hangs_.measured(now, usage);
+    if (auto failure = Stopper::measured(process, usage))
+      evidence_.blame(process, std::move(*failure));
   }
 }
 
@@ -186,15 +147,6 @@ void ProcessSet::on(Time /*now*/, const event::UserSignal& event) {
   for (const LocalProcess& process : processes_) {
     if (process.running() && process.role->works())
       out_.emplace_back(action::Signal{process.id(), event.signal, To::kTakers});
-  }
-}
-
-void ProcessSet::retire(Time now, LocalProcess& process) {
-  process.stop.rest_at = process.stop.kill_at = kNever;
-  process.phase = Phase::kGone;
-  if (process.granted_life > process.life) {
-    process.phase = Phase::kPending;
-    process.start_at = now + restart_pause(process.granted_life);
   }
 }
 
@@ -209,8 +161,7 @@ void ProcessSet::on(Time now, const event::Printed& event) {
   LocalProcess& process = at(event.process);
   // A stack dump is output too, but no sign of life.
   if (!process.liveness.beats && !hangs_.inspecting()) process.liveness.last_sign = now;
-  if (process.draining())
-    process.evidence.drained_at = std::min(now + kFilterPause, process.exited_at() + kFilterWait);
+  Evidence::printed(now, process);
 }
 
 void ProcessSet::on(Time now, const event::Listening& event) {
@@ -241,14 +192,8 @@ void ProcessSet::on(Time now, const event::RoleSent& event) {
   if (message.word != Word::kFail) return;
   process.evidence.said_fail = true;
   if (message.is_final) process.evidence.is_final = true;
-  const bool stopped = process.stop.signal != 0 && !process.stop.must_end_well;
-  if (process.evidence.complaint || process.blamed || stopped) return;
-  process.evidence.complaint = printable(message.reason, 1000);
-  process.evidence.complaint_due = now + kComplaintWait;
-  out_.emplace_back(action::ReadOutput{process.id()});
+  evidence_.complained(now, process, message.reason);
 }
-
-void ProcessSet::on(Time /*now*/, const event::SidecarReady& /*event*/) { awaits_sidecar_ = false; }
 
 void ProcessSet::on(Time /*now*/, const event::BootstrapRequest& event) {
   LocalProcess& process = at(event.process);
@@ -258,15 +203,6 @@ void ProcessSet::on(Time /*now*/, const event::BootstrapRequest& event) {
   process.evidence.abort = std::move(abort);
   out_.emplace_back(action::ReadOutput{process.id()});
 }
-
-void ProcessSet::on(Time /*now*/, const event::OutputRead& event) {
-  LocalProcess& process = at(event.process);
-  process.evidence.output = event.output;
-  if (process.blamed) return reassess(process);
-  if (process.evidence.abort) blame(process, process.failure());
-}
-
-void ProcessSet::on(Time /*now*/, const event::Inspected& event) { hangs_.judge(event); }
 
 void ProcessSet::on(Time now, const event::Suspended& event) {
   if (event.suspended == std::exchange(suspended_, event.suspended)) return;
@@ -281,14 +217,10 @@ void ProcessSet::pass_fence(const Fence& fence) {
   if (bootstrap_) bootstrap_->pass(fence, out_);
 }
 
-void ProcessSet::inspect(Time now, Duration hang_limit) {
-  halted_ = true;
-  hangs_.inspect(now, hang_limit, out_);
-}
-
 void ProcessSet::respawn(Time now, const Respawn& respawn) {
-  const auto failure = std::ranges::find(failures_, respawn.process, &Cause::process);
-  if (failure == failures_.end() || respawn.life != failure->life + 1) return;
+  const std::optional<Cause> failure = evidence_.withdraw(respawn.process, respawn.life - 1);
+  if (!failure) return;
+  if (!halted()) evidence_.stand_down();
   LocalProcess& process = at(respawn.process);
   Milestone step = milestone(
       respawn.tolerated ? Milestone::Kind::kProcessTolerated : Milestone::Kind::kProcessRestarting,
@@ -297,41 +229,24 @@ void ProcessSet::respawn(Time now, const Respawn& respawn) {
   out_.insert(out_.end(),
               {step, respawn.tolerated ? JobEvent(job_event::Tolerated{*failure})
                                        : job_event::ProcessRestart{*failure, respawn.life}});
-  failures_.erase(failure);
-  ++failures_seen_;
-  if (failures_.empty() && !halted_) evidence_ = Evidence::kUnwanted;
-  evidence_since_ = {};
   process.record.tolerated = respawn.tolerated;
   if (!respawn.tolerated) process.granted_life = respawn.life;
-  if (process.alive()) return kill(now, process);
-  retire(now, process);
+  process.alive() ? stopper_.kill(now, process) : process.retire(now);
 }
 
 void ProcessSet::advance(Time now) {
   for (LocalProcess& process : processes_) {
-    if (now >= process.evidence.complaint_due) blame(process, process.failure());
-    if (now >= process.evidence.drained_at) {
-      process.evidence.drained_at = kNever;
-      ++failures_seen_;
-      out_.emplace_back(action::ReadOutput{process.id()});
-      evidence_ = Evidence::kStale;
-    }
-    enforce_grace(now, process);
+    evidence_.advance(now, process);
+    stopper_.advance(now, process);
   }
-  if (evidence_ == Evidence::kStale && !stopping_) {
-    evidence_ = Evidence::kAsked;
-    out_.emplace_back(action::Examine{});
-  }
+  if (!stopper_.has_begun()) evidence_.refresh();
   if (may_start()) start_some(now);
   if (may_start()) order_.advance(now, out_);
-  if (auto hang = watching() ? hangs_.check(now, out_) : std::nullopt) {
-    halted_ = true;
-    ++failures_seen_;
-    failures_.push_back(std::move(*hang));
-  }
+  if (auto hang = watching() ? hangs_.check(now, out_) : std::nullopt)
+    evidence_.add_hang(std::move(*hang));
   if (now >= early_warning_at_) {
     early_warning_at_ = kNever;
-    if (!winding_down_)
+    if (!winding_down_ && !stopper_.has_begun())
       out_.emplace_back(job_event::ServersLeft{std::exchange(early_servers_, {})});
   }
 }
@@ -366,6 +281,41 @@ void ProcessSet::start_some(Time now) {
                .liveness = {.last_sign = now}};
     out_.emplace_back(action::Spawn{process.id(), attempt_ + life});
   }
+}
+
+bool ProcessSet::all_succeeded() const {
+  return std::ranges::all_of(processes_, [](const LocalProcess& process) {
+    return process.succeeded() && !process.alive();
+  });
+}
+
+void ProcessSet::describe(NodeState& state) const {
+  state.all_succeeded = all_succeeded();
+  state.awaited_done = state.all_exited = state.trainers_gone = true;
+  for (const LocalProcess& process : processes_) {
+    const bool will_run = process.phase == Phase::kPending && !halted();
+    const bool done = process.succeeded() || process.record.tolerated;
+    const bool may_yet_fail = process.evidence.complaint_due != kNever || process.draining();
+    if ((ends_job(process) && !done) || may_yet_fail) state.awaited_done = false;
+    const bool runs = process.running() && !(winding_down_ && process.role->builtin);
+    if (will_run || runs || process.draining()) state.all_exited = false;
+    if (!process.role->serves && (will_run || process.alive())) state.trainers_gone = false;
+    if (process.running() && (process.at_breakpoint || process.attached)) state.debugging = true;
+  }
+  evidence_.describe(state);
+  state.roles_up = order_.up_here();
+  state.inspected = hangs_.findings().has_value();
+  if (!bootstrap_) return;
+  state.bootstrapped = bootstrap_->used();
+  state.fence_passed = bootstrap_->fences_passed();
+  state.fence_entered = state.fence_passed + (bootstrap_->all_waiting() ? 1 : 0);
+}
+
+void ProcessSet::describe(Report& report) const {
+  evidence_.describe(report);
+  if (hangs_.findings()) report.findings = *hangs_.findings();
+  if (bootstrap_) report.fence = bootstrap_->waiting_fence();
+  report.progress = progress();
 }
 
 std::vector<ProcessRecord> ProcessSet::records() const {

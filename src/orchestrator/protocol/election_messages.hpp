@@ -9,7 +9,7 @@ namespace psrun {
 /// Tells one run of psrun from every other.
 using NodeId = std::uint64_t;
 
-/// A term has one leader, who counts the versions of its replicated state.
+/// Orders the versions of the replicated state, as term and index order the entries of Raft's log.
 struct TermVersion {
   int term = 0;
   int index = 0;
@@ -62,7 +62,7 @@ struct LeaseGrant {
   Duration job_age{};
 };
 
-/// A node's part of a report: it backs nobody else for a lease's length from the echo.
+/// A node's part of a report: it votes for nobody else for a lease's length from the echo.
 struct LeaseAck {
   NodeId leader = 0;
   TermVersion version;
@@ -72,13 +72,14 @@ struct LeaseAck {
 
 enum class ElectionState : std::uint8_t { kFollower, kCandidate, kLeader };
 
-/// Where a node stands. Those that look for a leader send one, and get one back.
+/// Raft's request for a vote and its answer, in one: each side says all that it knows. Those that
+/// look for a leader send one, and get one back.
 struct ElectionMessage {
   NodeId node = 0;
   std::string endpoint;
   NodeId run = 0;  ///< 0: it has yet to join.
   TermVersion version;
-  int term = 0;  ///< The highest term that it has stood in, voted in or obeyed.
+  int term = 0;  ///< The highest term that it has been a candidate in, voted in or obeyed.
   ElectionState state = ElectionState::kFollower;
   Time stamp{};
 

@@ -37,7 +37,7 @@ Inspection::Inspection(const action::Inspect& request, ProcessHost& host)
     const pid_t pid = worker_of(process_tree(host.pid_of(process)));
     const ProcessInfo info = process_info(pid).value_or(ProcessInfo());
     observations_.push_back(
-        {process, std::string(1, info.state), wait_point(pid), host.output_of(process)});
+        {process, std::string(1, info.state), wait_point(pid), host.streams().output_of(process)});
     const bool wanted = info.stopped() || std::ranges::binary_search(request.suspects, process);
     if (wanted && dumps_python_stack(pid)) dumping_[process] = pid;
   }
@@ -59,7 +59,8 @@ std::optional<event::Inspected> Inspection::poll() {
   const auto alive = [](const auto& entry) { return process_info(entry.second).has_value(); };
   if (now < give_up_at_ && std::ranges::any_of(dumping_, alive)) return std::nullopt;
   for (event::Observation& seen : observations_) {
-    if (dumping_.contains(seen.process)) seen.stack_dump = join(host_.output_of(seen.process), "");
+    if (dumping_.contains(seen.process))
+      seen.stack_dump = join(host_.streams().output_of(seen.process), "");
   }
   return event::Inspected{std::move(observations_)};
 }

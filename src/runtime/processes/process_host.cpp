@@ -35,27 +35,17 @@ ProcessHost::ProcessHost(const LaunchConfig& launch, Poller& poller, LogWriter& 
                          Console& console, Deliver deliver)
     : launch_(launch),
       poller_(poller),
-      writer_(writer),
-      console_(console),
-      deliver_(std::move(deliver)) {
-  poller_.watch(outputs_.fd(), [this] { outputs_.dispatch(); });
-}
+      deliver_(std::move(deliver)),
+      streams_(launch, poller, writer, console, deliver_,
+               [this] { connections_.note_activity(); }) {}
 
 Time ProcessHost::attend() {
   if (monotonic_now() >= connections_.next_listing()) connections_.list_sockets();
-  Time due = watch_ending_groups();
-  if (launch_.spec.debug) {
-    for (auto& [id, child] : children_) {
-      if (!child.terminal) continue;
-      if (monotonic_now() >= child.terminal->session_ends_at()) tell_of_terminal(id);
-      due = std::min(due, child.terminal->session_ends_at());
-    }
-  }
-  const bool congested = writer_.congested();
-  if (std::exchange(outputs_paused_, congested) != congested)
-    poller_.pause(outputs_.fd(), congested);
-  if (congested) return monotonic_now() + Console::kCongestionPause;
-  return std::min({due, connections_.next_listing(), sidecar_ ? sidecar_->attend() : kNever});
+  const Time groups_due = watch_ending_groups();
+  const Time streams_due = streams_.attend();
+  if (streams_.paused()) return streams_due;
+  return std::min({groups_due, streams_due, connections_.next_listing(),
+                   sidecar_ ? sidecar_->attend() : kNever});
 }
 
 /// No signal comes when the last of a group leaves it, as a daemon does, or is reaped by another.
@@ -73,8 +63,6 @@ Time ProcessHost::watch_ending_groups() {
 void ProcessHost::prepare(AttemptContext context, const std::string& server_key) {
   children_.clear();
   context_.emplace(std::move(context));
-  no_input_ = Fd(::open("/dev/null", O_RDONLY | O_CLOEXEC));
-  if (!no_input_) no_input_ = Pipe::open().read;
   connections_.reset(context_->plan.roster);
   memory_kills_seen_ = out_of_memory_kills();
   write_server_key(*context_, server_key);
@@ -93,13 +81,12 @@ void ProcessHost::prepare(AttemptContext context, const std::string& server_key)
 void ProcessHost::spawn(const action::Spawn& request) {
   const ProcessId id = request.process;
   const PlannedProcess& process = context_->plan.processes[id];
-  release(children_[id]);
-  children_.erase(id);
-  Child& child = children_[id];
+  streams_.close(id);
+  Child& child = children_[id] = {};
   try {
-    child.pid = start(process, request.restart_count, child);
+    child.pid = start(process, request.restart_count);
   } catch (const Error& error) {
-    release(child);
+    streams_.close(id);
     return deliver_(event::StartFailed{id, error.status(), error.what()});
   }
   running_[child.pid] = id;
@@ -108,20 +95,8 @@ void ProcessHost::spawn(const action::Spawn& request) {
   deliver_(event::Started{id, child.pid});
 }
 
-pid_t ProcessHost::start(const PlannedProcess& process, int restart_count, Child& child) {
-  const ProcessId id = process.id;
-  const bool split = launch_.spec.output.split_stderr;
-  child.capture.emplace(
-      LogFile(cat(context_->log_dir, "/", process.log_name), launch_.spec.output.log_max_bytes),
-      writer_, console_,
-      Capture::Sources{console_source(process, ConsoleSource::Stream::kOutput),
-                       split ? console_source(process, ConsoleSource::Stream::kErrors) : nullptr});
-  if (launch_.spec.debug) child.terminal.emplace();
-  Pipe output = child.terminal ? DebugTerminal::open() : Pipe::open();
-  Pipe errors = split ? Pipe::open() : Pipe();
-  watch_output(id, child.output = std::move(output.read));
-  if (split) watch_output(id, child.errors = std::move(errors.read));
-
+pid_t ProcessHost::start(const PlannedProcess& process, int restart_count) {
+  const ProcessStreams::Ends ends = streams_.open(*context_, process);
   Environment own = process_variables(*context_, process, restart_count);
   if (sidecar_ && process.world_rank) {
     for (const auto& [name, value] : sidecar_->variables_for(*process.world_rank)) {
@@ -136,21 +111,15 @@ pid_t ProcessHost::start(const PlannedProcess& process, int restart_count, Child
     }
     connections_.ignore_port(sidecar_->port());
   }
-  Fd rank_end;
-  if (launch_.spec.framework->needs_bootstrap && process.world_rank) {
-    std::tie(child.bootstrap, rank_end) = socket_pair();
-    poller_.watch(child.bootstrap.get(), [this, id] { read_bootstrap(id); });
-  }
-
   const RoleSpec& role = context_->role_of(process);
   Strings command = command_of(role, process);
   if (role.found_late) command = resolve_command(command, launch_.search);
   return psrun::spawn({.command = command,
                        .environment = environment_.with(own, process.name),
-                       .input = child.terminal ? output.write.get() : input_of(process),
-                       .output = output.write.get(),
-                       .errors = (split ? errors : output).write.get(),
-                       .descriptor_3 = rank_end.get(),
+                       .input = ends.input,
+                       .output = ends.output.get(),
+                       .errors = (ends.errors ? ends.errors : ends.output).get(),
+                       .descriptor_3 = ends.bootstrap.get(),
                        .cores = cores_of(*context_, process)});
 }
 
@@ -186,6 +155,11 @@ void ProcessHost::signal(const action::Signal& request) {
   child.terminated.insert(targets.begin(), targets.end());
   // A stopped process could not act on it.
   ::kill(-child.pid, SIGCONT);
+}
+
+void ProcessHost::reply(const action::BootstrapReply& reply) {
+  if (reply.to_sidecar && sidecar_) return sidecar_->send(reply.line);
+  streams_.reply(reply.process, reply.line);
 }
 
 event::Measured ProcessHost::measure(const action::Measure& request) {
@@ -242,7 +216,7 @@ void ProcessHost::reap() {
   }
   for (const auto& [id, news] : exits) {
     // What a rank has said comes before its exit.
-    if (children_[id].bootstrap) read_bootstrap(id);
+    streams_.read_bootstrap(id);
     if (sidecar_) sidecar_->read();
     if (group_exists(news.pid)) lingering_.insert(id);
     log::debug(cat(context_->plan.processes[id].name, " ", news.exit.describe()));
@@ -252,7 +226,7 @@ void ProcessHost::reap() {
                                 std::ranges::any_of(members_of(news.pid), may_be_filter);
     deliver_(event::Exited{.process = id,
                            .exit = news.exit,
-                           .output = output_of(id),
+                           .output = streams_.output_of(id),
                            .group_remains = remains,
                            .filter_remains = filter_remains,
                            .out_of_memory = killed_for_memory(news.exit),
@@ -273,7 +247,7 @@ event::Swept ProcessHost::sweep() {
   for (const pid_t pid : swept.survivors) {
     log::warning(cat("pid ", pid, " outlives SIGKILL; leaving it behind"));
   }
-  for (auto& [id, child] : children_) release(child);
+  streams_.close_all();
   children_.clear();
   running_.clear();
   lingering_.clear();

@@ -77,8 +77,10 @@ void Answerer::answer(const Relay& asked, const Node& node, const std::string& l
   };
   const ProcessSet* own = node.processes();
   const LocalProcess* named = own != nullptr ? own->named(question.name) : nullptr;
-  if (question.what == "attach" && named != nullptr)
-    return send(host_.attach(named->id(), question, asked.from != asked.to));
+  if (question.what == "attach" && named != nullptr) {
+    const auto signal = [this](const action::Signal& request) { host_.signal(request); };
+    return send(host_.streams().attach(named->id(), question, asked.from != asked.to, signal));
+  }
   if (question.what == "stack" && named != nullptr && named->running())
     return stacks_.read(*named, send);
   json::Value reply;

@@ -58,19 +58,19 @@ TEST_F(DepartureLogTest, ARestartThatIsCalledOffIsFollowedByGone) {
   set_.on(1s, event::Exited{kTrainer, {3}});
   set_.respawn(1s, {kTrainer, 1});
   EXPECT_EQ(new_lines(), (Lines{{kTrainer, kAttempt, kRestarting}}));
-  set_.stop(1s, ProcessSet::Who::kTrainers, 5s, false);
+  set_.stopper().stop(1s, Stopper::Who::kTrainers, 5s, false);
   EXPECT_EQ(new_lines(true), (Lines{{kTrainer, kAttempt, kGone}}));
 }
 
 TEST_F(DepartureLogTest, OneThatSaysFailWhileItIsStoppedHasNotFinished) {
-  set_.stop(1s, ProcessSet::Who::kEveryone, 5s, false);
+  set_.stopper().stop(1s, Stopper::Who::kEveryone, 5s, false);
   set_.on(1s, event::RoleSent{"", {.name = "trainer.0", .word = Word::kFail}});
   for (const ProcessId id : {0, kTrainer}) set_.on(2s, event::Exited{id, {}});
   EXPECT_EQ(new_lines(true), (Lines{{0, kAttempt, kFinished}, {kTrainer, kAttempt, kGone}}));
 }
 
 TEST_F(DepartureLogTest, AProgramThatSavesBehindItsDeadWrapperIsNotGoneYet) {
-  set_.stop(1s, ProcessSet::Who::kTrainers, 5s, false);
+  set_.stopper().stop(1s, Stopper::Who::kTrainers, 5s, false);
   set_.on(1s, event::Exited{kTrainer, {.signal = SIGTERM}, {}, true});
   EXPECT_EQ(new_lines(true), Lines());
   set_.on(2s, event::MainEnded{kTrainer});

@@ -63,7 +63,7 @@ TEST_F(ProcessSetTest, NeedsNoWakeUpWhileAllIsWell) {
 }
 
 TEST_F(ProcessSetTest, ATrainerThatExits0OnSigtermHasNotFinishedItsWork) {
-  set_.stop(1s, ProcessSet::Who::kTrainers, 5s, false);
+  set_.stopper().stop(1s, Stopper::Who::kTrainers, 5s, false);
   set_.on(2s, event::Exited{kTrainer, {}});
   EXPECT_FALSE(state().awaited_done);
   EXPECT_TRUE(state().trainers_gone);
@@ -71,7 +71,7 @@ TEST_F(ProcessSetTest, ATrainerThatExits0OnSigtermHasNotFinishedItsWork) {
 }
 
 TEST_F(ProcessSetTest, AGroupThatOutlivesItsLeaderGetsTheWholeGrace) {
-  set_.stop(1s, ProcessSet::Who::kTrainers, 5s, false);
+  set_.stopper().stop(1s, Stopper::Who::kTrainers, 5s, false);
   set_.on(1s, event::Exited{kTrainer, {.signal = SIGTERM}, {}, true});
   set_.advance(1s);
   EXPECT_FALSE(state().trainers_gone);
@@ -83,15 +83,15 @@ TEST_F(ProcessSetTest, AGroupThatOutlivesItsLeaderGetsTheWholeGrace) {
 }
 
 TEST_F(ProcessSetTest, GivesUpOnWhatOutlivesSigkill) {
-  set_.kill(1s);
+  set_.stopper().kill_all(1s);
   set_.advance(1s);
   set_.advance(set_.next_deadline());
   EXPECT_FALSE(set_.anything_alive());
 }
 
 TEST_F(ProcessSetTest, WaitsLongerForTheKilledWhileARestartDependsOnThem) {
-  set_.be_patient_with_the_killed(true);
-  set_.kill(1s);
+  set_.stopper().be_patient_with_the_killed(true);
+  set_.stopper().kill_all(1s);
   Time now = 1s;
   for (set_.advance(now); set_.anything_alive();) set_.advance(now = set_.next_deadline());
   EXPECT_EQ(now, 91s);
@@ -107,7 +107,7 @@ TEST_F(ProcessSetTest, Status143IsAFailureOnlyBeforeTheWorkIsDone) {
 
 TEST_F(ProcessSetTest, AStackDumpIsNoSignOfLife) {
   spec_.timeouts.stall = 2s;
-  set_.inspect(3s, 2s);
+  set_.hangs().inspect(3s, 2s, out_);
   set_.on(3s, event::Printed{kTrainer});
   set_.on(3s, event::Inspected{{{kServer, "S"}, {kTrainer, "S"}}});
   Report report;
@@ -126,7 +126,7 @@ TEST_F(ProcessSetTest, WorkOnADiskIsNoSignOfLifeAndCountsFromItsLastBreak) {
   say(0s, "trainer.0", "reading c");
   say(3s, "trainer.0", "");
   say(3s, "trainer.0", "reading d");
-  set_.inspect(4s, 4s);
+  set_.hangs().inspect(4s, 4s, out_);
   set_.on(4s, event::Inspected{{{kTrainer, "D"}, {kServer, "S"}}});
   Report report;
   set_.describe(report);

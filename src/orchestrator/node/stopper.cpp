@@ -1,9 +1,8 @@
-// From SIGTERM, through the grace, to SIGKILL.
+#include "orchestrator/node/stopper.hpp"
 
 #include <csignal>
 
 #include "orchestrator/last_words.hpp"
-#include "orchestrator/node/process_set.hpp"
 
 namespace psrun {
 namespace {
@@ -16,9 +15,8 @@ constexpr Duration kKillWaitForRestart = 90s;
 
 }  // namespace
 
-void ProcessSet::stop(Time now, Who who, Duration grace, bool success, bool requested) {
-  halted_ = stopping_ = true;
-  early_warning_at_ = kNever;
+void Stopper::stop(Time now, Who who, Duration grace, bool success, bool requested) {
+  has_begun_ = true;
   Strings running;
   for (LocalProcess& process : processes_) {
     const bool chosen = who == Who::kEveryone || !process.role->serves;
@@ -35,7 +33,7 @@ void ProcessSet::stop(Time now, Who who, Duration grace, bool success, bool requ
 
 /// Its helpers, such as data loaders, stay until the main process has gone or half the grace is
 /// over.
-void ProcessSet::terminate(Time now, LocalProcess& process, Duration grace) {
+void Stopper::terminate(Time now, LocalProcess& process, Duration grace) {
   LocalProcess::Stop& stop = process.stop;
   stop = {SIGTERM,
           grace,
@@ -49,13 +47,14 @@ void ProcessSet::terminate(Time now, LocalProcess& process, Duration grace) {
       action::Signal{process.id(), SIGTERM, stop.main_ended ? To::kHelpers : To::kMain});
 }
 
-void ProcessSet::on(Time /*now*/, const event::MainEnded& event) {
-  at(event.process).stop.main_ended = true;
-  out_.emplace_back(action::Signal{event.process, SIGTERM, To::kHelpers});
+void Stopper::main_ended(LocalProcess& process) {
+  process.stop.main_ended = true;
+  out_.emplace_back(action::Signal{process.id(), SIGTERM, To::kHelpers});
 }
 
-/// It is no cause, since the job ends or goes on regardless, but the user counts on that save.
-void ProcessSet::tell_of_failed_stop(const LocalProcess& process, const event::Exited& event) {
+/// A save that fails is no cause, since the job ends or goes on regardless, but the user counts on
+/// it.
+void Stopper::exited(const LocalProcess& process, const event::Exited& event) {
   const int status = event.exit.shell_status();
   const bool as_told = status == 0 || status == kExitSignalBase + SIGTERM ||
                        status == kExitSignalBase + SIGINT || process.stop.signal == SIGKILL;
@@ -65,7 +64,16 @@ void ProcessSet::tell_of_failed_stop(const LocalProcess& process, const event::E
     out_.emplace_back(job_event::FailedToStop{process.planned->name, event.exit, error_line(tail)});
 }
 
-void ProcessSet::enforce_grace(Time now, LocalProcess& process) {
+std::optional<Cause> Stopper::measured(LocalProcess& process, const event::Usage& usage) {
+  LocalProcess::Stop& stop = process.stop;
+  const bool wrote = std::exchange(stop.bytes_written, usage.bytes_written) != usage.bytes_written;
+  // One that ignores the signal and writes nothing has nothing to save.
+  if (stop.signal != SIGKILL || (!wrote && usage.ignores_sigterm)) return std::nullopt;
+  return process.cause(Cause::Kind::kFailure, kExitSignalBase + SIGKILL,
+                       reason::CutShort{stop.grace});
+}
+
+void Stopper::advance(Time now, LocalProcess& process) {
   LocalProcess::Stop& stop = process.stop;
   const bool may_be_saving = stop.must_end_well &&
                              (process.role->serves || !spec_.end_with.empty()) &&
@@ -89,18 +97,18 @@ void ProcessSet::enforce_grace(Time now, LocalProcess& process) {
     out_.emplace_back(job_event::Unkillable{process.planned->name, process.record.pid});
     unkillable_ = &process;
     process.granted_life = process.life;
-    retire(now, process);
+    process.retire(now);
   }
 }
 
-void ProcessSet::kill(Time now) {
-  halted_ = stopping_ = true;
+void Stopper::kill_all(Time now) {
+  has_begun_ = true;
   for (LocalProcess& process : processes_) {
     if (process.alive() && process.stop.signal != SIGKILL) kill(now, process);
   }
 }
 
-void ProcessSet::kill(Time now, LocalProcess& process) {
+void Stopper::kill(Time now, LocalProcess& process) {
   process.stop.signal = SIGKILL;
   process.stop.rest_at = kNever;
   process.stop.killed_at = now;
