@@ -1,9 +1,8 @@
-// The simulated processes.
+#include "sim/kernel.hpp"
 
 #include <csignal>
 
 #include "planner/frameworks/framework.hpp"
-#include "sim/world.hpp"
 
 namespace psrun::sim {
 namespace {
@@ -16,15 +15,15 @@ constexpr const char* kPeerError = "ConnectionResetError: connection reset by pe
 }  // namespace
 
 /// Dropped if by then the process has been replaced or is gone.
-void World::later(Duration wait, int host, ProcessId id,
-                  const std::function<void(Process&)>& work) {
-  at(now_ + wait, host, [this, host, id, work, pid = hosts_[host].processes.at(id).pid] {
-    const auto found = hosts_[host].processes.find(id);
-    if (found != hosts_[host].processes.end() && found->second.pid == pid) work(found->second);
+void Kernel::later(Duration wait, int host, ProcessId id,
+                   const std::function<void(Process&)>& work) {
+  stage_.at(now_ + wait, host, [this, host, id, work, pid = processes_[host].at(id).pid] {
+    const auto found = processes_[host].find(id);
+    if (found != processes_[host].end() && found->second.pid == pid) work(found->second);
   });
 }
 
-World::Answer World::act(int host, const action::Spawn& request) {
+Answer Kernel::act(int host, const action::Spawn& request) {
   const ProcessId id = request.process;
   const RoleSpec& role = scenario_.spec.roles[hosts_[host].plan->processes[id].role];
   const bool trainer = role.awaited;
@@ -34,11 +33,11 @@ World::Answer World::act(int host, const action::Spawn& request) {
   referee_.expect(!hosts_[host].awaits_sidecar, "no rank starts before its sidecar", host);
   referee_.started(host, id, request.restart_count, role);
   const Process& process =
-      hosts_[host].processes[id] = {.pid = next_id_++,
-                                    .restart_count = request.restart_count,
-                                    .trainer = trainer,
-                                    .group_remains = random_.chance(10),
-                                    .stubborn = random_.chance(scenario_.stubborn_percent)};
+      processes_[host][id] = {.pid = stage_.next_id++,
+                              .restart_count = request.restart_count,
+                              .trainer = trainer,
+                              .group_remains = random_.chance(10),
+                              .stubborn = random_.chance(scenario_.stubborn_percent)};
   const bool bootstraps = scenario_.spec.framework->needs_bootstrap;
   const bool may_fail =
       chaos || trainer || scenario_.spec.recovery.restarts_alone(role) ||
@@ -57,14 +56,14 @@ World::Answer World::act(int host, const action::Spawn& request) {
     later(work + random_.up_to(3s), host, id, [=, this](Process& self) {
       if (self.doomed || self.exited || all_silent_) return;
       const bool deserts = chaos && random_.chance(3);
-      if (bootstraps && !deserts) deliver(host, event::BootstrapRequest{id, "cmd=finalize"});
+      if (bootstraps && !deserts) stage_.deliver(host, event::BootstrapRequest{id, "cmd=finalize"});
       exit(host, id, {});
     });
   }
   if (bootstraps) {
     later(random_.up_to(300ms), host, id, [=, this](Process&) {
       referee_.entered_barrier(id);
-      deliver(host, event::BootstrapRequest{id, "cmd=barrier_in"});
+      stage_.deliver(host, event::BootstrapRequest{id, "cmd=barrier_in"});
     });
   }
   if (id == scenario_.culprit) {
@@ -73,16 +72,16 @@ World::Answer World::act(int host, const action::Spawn& request) {
       all_silent_ = true;
       if (scenario_.stuck_on_disk) return say(host, id, {.word = Word::kDisk, .reason = "writing"});
       self.frozen = true;
-      deliver(host, event::Paused{id, SIGSTOP});
+      stage_.deliver(host, event::Paused{id, SIGSTOP});
     });
   }
   if (scenario_.story == Story::kHang && id == 0 && id != scenario_.culprit) keep_saving(host, id);
   if (scenario_.spec.debug && is_last) {
     later(300ms, host, id, [=, this](Process&) {
       silent_until_ = now_ + 4s;
-      deliver(host, event::Debugged{id, true, false});
+      stage_.deliver(host, event::Debugged{id, true, false});
       later(4s, host, id, [=, this](Process&) {
-        deliver(host, event::Debugged{id, false, false});
+        stage_.deliver(host, event::Debugged{id, false, false});
       });
     });
   }
@@ -91,13 +90,13 @@ World::Answer World::act(int host, const action::Spawn& request) {
   return event::Started{id, process.pid};
 }
 
-void World::say(int host, ProcessId id, RoleMessage message) {
+void Kernel::say(int host, ProcessId id, RoleMessage message) {
   message.name = hosts_[host].plan->processes[id].name;
-  deliver(host, event::RoleSent{"", std::move(message)});
+  stage_.deliver(host, event::RoleSent{"", std::move(message)});
 }
 
 /// Its disk is busy nearly all the time, and sound.
-void World::keep_saving(int host, ProcessId id) {
+void Kernel::keep_saving(int host, ProcessId id) {
   later(200ms, host, id, [=, this](Process&) {
     keep_saving(host, id);
     say(host, id, {.word = Word::kDisk});
@@ -106,16 +105,16 @@ void World::keep_saving(int host, ProcessId id) {
 }
 
 /// A failure takes three round trips to be decided and told, and an exit with 0 takes one.
-void World::expect_departure(int host, ProcessId id, int restart_count) {
-  at(now_ + 8 * scenario_.delay + 2 * kDeparturePause + std::ssize(hosts_) * 1ms, kNoHost,
-     [=, this, attempt = hosts_[host].attempt] {
-       referee_.departure_is_due(attempt, id, restart_count);
-     });
+void Kernel::expect_departure(int host, ProcessId id, int restart_count) {
+  stage_.at(now_ + 8 * scenario_.delay + 2 * kDeparturePause + std::ssize(hosts_) * 1ms, kNoHost,
+            [=, this, attempt = hosts_[host].attempt] {
+              referee_.departures().departure_is_due(attempt, id, restart_count);
+            });
 }
 
 /// By its status, by saying so, or by aborting. After the last two it may exit 0, or stay.
-void World::fail(int host, ProcessId id, const char* output) {
-  Process& process = hosts_[host].processes.at(id);
+void Kernel::fail(int host, ProcessId id, const char* output) {
+  Process& process = processes_[host].at(id);
   if (process.exited || random_.chance(70)) return exit(host, id, {3}, output);
   process.doomed = true;
   referee_.complained(id);
@@ -127,20 +126,20 @@ void World::fail(int host, ProcessId id, const char* output) {
     if (is_final) referee_.gave_up(id);
     return say(host, id, {.word = Word::kFail, .is_final = is_final});
   }
-  deliver(host, event::BootstrapRequest{id, "cmd=abort exitcode=3"});
+  stage_.deliver(host, event::BootstrapRequest{id, "cmd=abort exitcode=3"});
 }
 
-World::Answer World::act(int host, const action::Examine& /*request*/) {
+Answer Kernel::act(int host, const action::Examine& /*request*/) {
   event::Examined examined;
-  for (const auto& [id, closure] : hosts_[host].closures)
+  for (const auto& [id, closure] : closures_[host])
     examined.sightings.push_back({.process = id, .closures = {closure}});
   return examined;
 }
 
-World::Answer World::act(int host, const action::Measure& request) {
+Answer Kernel::act(int host, const action::Measure& request) {
   event::Measured measured;
   for (const ProcessId id : request.processes) {
-    const Process& process = hosts_[host].processes.at(id);
+    const Process& process = processes_[host].at(id);
     // In a hang, those that are not frozen spin.
     const bool computes = scenario_.story != Story::kChaos && !process.frozen;
     const bool saves = scenario_.story == Story::kChaos && process.pid % 2 == 0;
@@ -150,40 +149,41 @@ World::Answer World::act(int host, const action::Measure& request) {
   return measured;
 }
 
-World::Answer World::act(int /*host*/, const action::ReadOutput& request) {
+Answer Kernel::act(int /*host*/, const action::ReadOutput& request) {
   return event::OutputRead{request.process, {random_.chance(30) ? kPeerError : kOwnError}};
 }
 
-World::Answer World::act(int /*host*/, const action::ProbeListeners& request) {
+Answer Kernel::act(int /*host*/, const action::ProbeListeners& request) {
   if (random_.chance(50)) return {};
   referee_.ready(request.processes.front());
   return event::Listening{request.processes.front()};
 }
 
-World::Answer World::act(int /*host*/, const action::BootstrapReply& reply) {
+Answer Kernel::act(int /*host*/, const action::BootstrapReply& reply) {
   if (reply.line.starts_with("cmd=barrier_out")) referee_.passed_barrier();
   return {};
 }
 
-void World::keep_printing(int host, ProcessId id) {
+void Kernel::keep_printing(int host, ProcessId id) {
   later(random_.up_to(300ms), host, id, [=, this](Process& self) {
     if (self.exited || all_silent_) return;
     keep_printing(host, id);
     if (now_ < silent_until_) return;
     if (self.pid % 3 == 0) referee_.ready(id);
-    self.pid % 3 == 0 ? say(host, id, {.word = Word::kBeat}) : deliver(host, event::Printed{id});
+    self.pid % 3 == 0 ? say(host, id, {.word = Word::kBeat})
+                      : stage_.deliver(host, event::Printed{id});
   });
 }
 
 /// Those that talked to a crashed node fail, and not all of them say why.
-void World::lose_peers_on(int lost) {
+void Kernel::lose_peers_on(int lost) {
   const auto trains = [](const auto& entry) {
     return entry.second.trainer && !entry.second.exited;
   };
-  if (std::ranges::none_of(hosts_[lost].processes, trains)) return;
+  if (std::ranges::none_of(processes_[lost], trains)) return;
   for (int host = 0; host < std::ssize(hosts_); ++host) {
     if (host == lost || hosts_[host].attempt != hosts_[lost].attempt) continue;
-    for (const auto& entry : hosts_[host].processes) {
+    for (const auto& entry : processes_[host]) {
       if (!trains(entry) || random_.chance(50) || !scenario_.spec.end_with.empty()) continue;
       const char* words = random_.chance(50) ? kPeerError : kOwnError;
       later(random_.up_to(100ms), host, entry.first,
@@ -193,14 +193,13 @@ void World::lose_peers_on(int lost) {
 }
 
 /// The culprit closes its sockets and cleans up, while some of its peers die at once.
-void World::begin_cascade(int culprit_host, ProcessId culprit) {
+void Kernel::begin_cascade(int culprit_host, ProcessId culprit) {
   for (int host = 0; host < std::ssize(hosts_); ++host) {
-    for (auto& [id, process] : hosts_[host].processes) {
+    for (auto& [id, process] : processes_[host]) {
       const bool is_culprit = host == culprit_host && id == culprit;
       process.doomed = true;
       if (scenario_.kernel_tells)
-        hosts_[host].closures[id] = {now_,
-                                     is_culprit ? CloseOrder::kClosedFirst : CloseOrder::kLostPeer};
+        closures_[host][id] = {now_, is_culprit ? CloseOrder::kClosedFirst : CloseOrder::kLostPeer};
       if (!is_culprit && random_.chance(40)) continue;
       // Where the kernel tells, words may mislead.
       const char* words = is_culprit != scenario_.kernel_tells ? kOwnError : kPeerError;
@@ -210,31 +209,30 @@ void World::begin_cascade(int culprit_host, ProcessId culprit) {
   }
 }
 
-void World::exit(int host, ProcessId id, ExitStatus status, const std::string& output) {
-  if (!hosts_[host].processes.contains(id)) return;
-  const Process process = hosts_[host].processes.at(id);
+void Kernel::exit(int host, ProcessId id, ExitStatus status, const std::string& output) {
+  if (!processes_[host].contains(id)) return;
+  const Process process = processes_[host].at(id);
   if (process.exited) return;
-  hosts_[host].processes.at(id).exited = true;
+  processes_[host].at(id).exited = true;
   referee_.exited(host, id, status);
   if (!process.group_remains || !process.signalled)
     expect_departure(host, id, process.restart_count);
   if (!process.group_remains) {
-    hosts_[host].processes.erase(id);
+    processes_[host].erase(id);
     referee_.gone(host, id);
   }
-  deliver(host, event::Exited{id,
-                              status,
-                              {output},
-                              process.group_remains,
-                              process.group_remains && scenario_.story == Story::kChaos});
+  stage_.deliver(host, event::Exited{id,
+                                     status,
+                                     {output},
+                                     process.group_remains,
+                                     process.group_remains && scenario_.story == Story::kChaos});
 }
 
-World::Answer World::act(int host, const action::Signal& request) {
+Answer Kernel::act(int host, const action::Signal& request) {
   const ProcessId id = request.process;
   referee_.signalled(host, request);
-  const auto found = hosts_[host].processes.find(id);
-  if (found == hosts_[host].processes.end() ||
-      (request.signal != SIGTERM && request.signal != SIGKILL))
+  const auto found = processes_[host].find(id);
+  if (found == processes_[host].end() || (request.signal != SIGTERM && request.signal != SIGKILL))
     return {};
   found->second.signalled = true;
   const bool kill = request.signal == SIGKILL;
@@ -250,23 +248,23 @@ World::Answer World::act(int host, const action::Signal& request) {
       self.group_remains = self.group_remains && !kill;
       const bool helpers_remain = self.group_remains;
       exit(host, id, status);
-      if (helpers_remain) deliver(host, event::MainEnded{id});
+      if (helpers_remain) stage_.deliver(host, event::MainEnded{id});
       return;
     }
-    hosts_[host].processes.erase(id);
+    processes_[host].erase(id);
     referee_.gone(host, id);
-    deliver(host, event::GroupEnded{id});
+    stage_.deliver(host, event::GroupEnded{id});
   });
   return {};
 }
 
-World::Answer World::act(int host, const action::Inspect& request) {
+Answer Kernel::act(int host, const action::Inspect& request) {
   event::Inspected seen;
   for (const ProcessId id : request.processes) {
-    seen.observations.push_back({id, hosts_[host].processes.at(id).frozen ? "T" : "S", "futex"});
+    seen.observations.push_back({id, processes_[host].at(id).frozen ? "T" : "S", "futex"});
   }
-  at(now_ + random_.up_to(200ms), host, [=, this, id = hosts_[host].id] {
-    if (hosts_[host].id == id) deliver(host, seen);
+  stage_.at(now_ + random_.up_to(200ms), host, [=, this, id = hosts_[host].id] {
+    if (hosts_[host].id == id) stage_.deliver(host, seen);
   });
   return {};
 }

@@ -1,16 +1,14 @@
-// The simulated network.
-
-#include "sim/world.hpp"
+#include "sim/network.hpp"
 
 namespace psrun::sim {
 
 constexpr const char* kStranger = "stranger";
 
-Route World::route_of(int host) const { return cat(host, "/", hosts_[host].connection); }
+Route Network::route_of(int host) const { return cat(host, "/", links_[host].connection); }
 
-bool World::reaches(int from, int to) const {
-  const Host& sender = hosts_[from];
-  const Host& receiver = hosts_[to];
+bool Network::reaches(int from, int to) const {
+  const Link& sender = links_[from];
+  const Link& receiver = links_[to];
   const auto divides = [&](const Fault& split) {
     const bool from_inside = (split.side >> from & 1U) != 0;
     return now_ < split.at + split.lasts && from_inside != ((split.side >> to & 1U) != 0) &&
@@ -22,22 +20,21 @@ bool World::reaches(int from, int to) const {
 }
 
 /// `owner` has made the connection.
-void World::transmit(int from, int to, const std::function<void()>& arrive, int owner) {
-  if (from == to) return at(now_, to, arrive);
+void Network::transmit(int from, int to, const std::function<void()>& arrive, int owner) {
+  if (from == to) return stage_.at(now_, to, arrive);
   if (!reaches(from, to) || random_.chance(scenario_.loss_percent)) return;
   do {
-    at(now_ + random_.up_to(scenario_.delay), to, arrive);
+    stage_.at(now_ + random_.up_to(scenario_.delay), to, arrive);
   } while (random_.chance(scenario_.duplicate_percent));
   if (!random_.chance(scenario_.duplicate_percent)) return;
   // A copy that turns up long after, perhaps in the next attempt. It dies with its connection.
-  at(now_ + random_.up_to(4s), to, [this, owner, arrive, id = hosts_[owner].id] {
+  stage_.at(now_ + random_.up_to(4s), to, [this, owner, arrive, id = hosts_[owner].id] {
     if (hosts_[owner].launcher && hosts_[owner].id == id) arrive();
   });
 }
 
-World::Answer World::act(int host, const action::SendToLeader& send) {
-  if (const auto* report = std::get_if<Report>(&send.message)) give_notice_if_done(host, *report);
-  const int leader = hosts_[host].follows;
+Answer Network::act(int host, const action::SendToLeader& send) {
+  const int leader = links_[host].follows;
   if (leader < 0) return {};
   if (!hosts_[leader].launcher && random_.chance(30)) return event::KeysRefused{};
   std::visit(
@@ -54,32 +51,30 @@ World::Answer World::act(int host, const action::SendToLeader& send) {
           *arrival = event::RelayPassing{route_of(host), message};
         }
         transmit(
-            host, leader, [this, leader, arrival] { deliver(leader, *arrival); }, host);
+            host, leader, [this, leader, arrival] { stage_.deliver(leader, *arrival); }, host);
       },
       send.message);
   return {};
 }
 
 /// It has the channel's keys and the run's id, and asks for a seat and for the job's end.
-void World::intrude() {
+void Network::intrude() {
   const Cause stop{Cause::Kind::kStopRequest, 130, reason::Stopped{kStranger}};
   Report report{.node = ~0ULL,
                 .sequence = ~0ULL,
                 .hello = Hello{describe_job(scenario_.spec)},
                 .ending = stop};
-  deliver(0, event::Reported{kStranger, report, "10.9.9.9"});
+  stage_.deliver(0, event::Reported{kStranger, report, "10.9.9.9"});
   const bool seats_taken = scenario_.story < Scenario::Story::kRecovery && hosts_[0].attempt >= 0;
-  if (seats_taken) deliver(0, event::Reported{kStranger, report, address_of(0)});
+  if (seats_taken) stage_.deliver(0, event::Reported{kStranger, report, address_of(0)});
   report.node = hosts_[0].id;
-  deliver(0, event::Reported{kStranger, report, address_of(0)});
-  deliver(0, event::RelayPassing{kStranger, {.question = Question{.what = "stop"}}});
-  deliver(0, event::ElectionHeard{kStranger,
-                                  {.node = report.node, .run = report.node, .goodbye = stop}});
+  stage_.deliver(0, event::Reported{kStranger, report, address_of(0)});
+  stage_.deliver(0, event::RelayPassing{kStranger, {.question = Question{.what = "stop"}}});
+  stage_.deliver(0, event::ElectionHeard{
+                        kStranger, {.node = report.node, .run = report.node, .goodbye = stop}});
 }
 
-World::Answer World::act(int leader, const action::SendToNode& send) {
-  if (const auto* directive = std::get_if<Directive>(&send.message))
-    stall_before_an_early_fault(leader, *directive);
+Answer Network::act(int leader, const action::SendToNode& send) {
   if (send.route == kStranger) {
     const auto* answer = std::get_if<Directive>(&send.message);
     referee_.expect(answer != nullptr && answer->refusal && answer->server_key.empty(),
@@ -94,11 +89,6 @@ World::Answer World::act(int leader, const action::SendToNode& send) {
   }
   const auto arrival = std::make_shared<Event>();
   if (const auto* directive = std::get_if<Directive>(&send.message)) {
-    if (directive->lease && run_ == 0) run_ = directive->run;
-    if (directive->lease && directive->run != run_) {
-      at(now_, leader, [this, leader] { end_second_job(leader); });
-      return {};
-    }
     referee_.dispatched(leader, *directive);
     *arrival = event::Heard{
         scenario_.through_wire
@@ -108,69 +98,88 @@ World::Answer World::act(int leader, const action::SendToNode& send) {
     *arrival = event::Relayed{std::get<Relay>(send.message)};
   }
   const auto arrive = [this, host, route = send.route, arrival] {
-    if (route == route_of(host)) deliver(host, *arrival);
+    if (route == route_of(host)) stage_.deliver(host, *arrival);
   };
   transmit(leader, host, arrive, host);
   return {};
 }
 
-void World::send_election_message(int from, int to, const Route& route,
-                                  const ElectionMessage& election) {
+void Network::send_election_message(int from, int to, const Route& route,
+                                    const ElectionMessage& election) {
   const auto arrival = std::make_shared<const Event>(event::ElectionHeard{
       route, scenario_.through_wire
                  ? std::get<ElectionMessage>(decode_from_node(encode(election), scenario_.spec))
                  : election});
   const auto arrive = [this, to, arrival, id = hosts_[to].id] {
-    if (hosts_[to].id == id) deliver(to, *arrival);
+    if (hosts_[to].id == id) stage_.deliver(to, *arrival);
   };
   // It is said only once, and TCP loses nothing on a sound network.
   if (election.goodbye && reaches(from, to))
-    return at(now_ + random_.up_to(scenario_.delay), to, arrive);
+    return stage_.at(now_ + random_.up_to(scenario_.delay), to, arrive);
   transmit(from, to, arrive, from);
 }
 
-World::Answer World::act(int host, const action::Call& call) {
+Answer Network::act(int host, const action::Call& call) {
   referee_.expect(!call.endpoint.empty(), "a call has an address", host);
   if (!call.endpoint.empty())
     send_election_message(host, host_at(call.endpoint), cat(host, "/call"), call.message);
   return {};
 }
 
-World::Answer World::act(int host, const action::Follow& follow) {
-  Host& self = hosts_[host];
+Answer Network::act(int host, const action::Follow& follow) {
+  Link& self = links_[host];
   if (const int last = self.follows; last >= 0 && last != host && reaches(host, last)) {
-    at(now_ + scenario_.delay, last,
-       [this, last, route = route_of(host)] { deliver(last, event::RouteDropped{route}); });
+    stage_.at(now_ + scenario_.delay, last, [this, last, route = route_of(host)] {
+      stage_.deliver(last, event::RouteDropped{route});
+    });
   }
   ++self.connection;
   self.follows = host_at(follow.endpoint);
   return {};
 }
 
-World::Answer World::act(int host, const action::Lead& /*lead*/) {
+Answer Network::act(int host, const action::Lead& /*lead*/) {
   return act(host, action::Follow{address_of(host)});
 }
 
 /// Both sides see that, after what was sent before it.
-void World::close_line(int follower) {
-  const int leader = hosts_[follower].follows;
+void Network::close_line(int follower) {
+  const int leader = links_[follower].follows;
   if (leader < 0 || leader == follower || !reaches(follower, leader) || !reaches(leader, follower))
     return;
-  at(now_ + scenario_.delay, kNoHost,
-     [this, follower, leader, route = route_of(follower), id = hosts_[follower].id] {
-       const bool current = route == route_of(follower);
-       if (current) ++hosts_[follower].connection;
-       at(now_, leader, [this, leader, route] { deliver(leader, event::RouteDropped{route}); });
-       at(now_, follower, [this, follower, leader, id] {
-         if (hosts_[follower].id == id && hosts_[follower].follows == leader)
-           deliver(follower, event::LinkDropped{});
-       });
-     });
+  stage_.at(now_ + scenario_.delay, kNoHost,
+            [this, follower, leader, route = route_of(follower), id = hosts_[follower].id] {
+              const bool current = route == route_of(follower);
+              if (current) ++links_[follower].connection;
+              stage_.at(now_, leader, [this, leader, route] {
+                stage_.deliver(leader, event::RouteDropped{route});
+              });
+              stage_.at(now_, follower, [this, follower, leader, id] {
+                if (hosts_[follower].id == id && links_[follower].follows == leader)
+                  stage_.deliver(follower, event::LinkDropped{});
+              });
+            });
 }
 
-void World::hang_up(int host) {
+void Network::hang_up(int host) {
   for (int follower = 0; follower < std::ssize(hosts_); ++follower) {
-    if (follower == host || hosts_[follower].follows == host) close_line(follower);
+    if (follower == host || links_[follower].follows == host) close_line(follower);
+  }
+}
+
+void Network::connect(int host, int leader) {
+  ++links_[host].connection;
+  links_[host].follows = leader;
+}
+
+void Network::strike(Fault fault) {
+  Link& link = links_[fault.host];
+  switch (fault.kind) {
+    case Fault::Kind::kDeaf: link.deaf_until = now_ + fault.lasts; return;
+    case Fault::Kind::kMute: link.mute_until = now_ + fault.lasts; return;
+    case Fault::Kind::kPartition: link.cut_until = now_ + fault.lasts; return;
+    case Fault::Kind::kReset: return hang_up(fault.host);
+    default: fault.side |= 1U << fault.host; return splits_.push_back(fault);
   }
 }
 

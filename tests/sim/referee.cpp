@@ -1,8 +1,6 @@
 #include "sim/referee.hpp"
 
 #include <csignal>
-#include <cstdio>
-#include <cstdlib>
 
 #include "report/report.hpp"
 
@@ -16,388 +14,341 @@ bool same_cause(const Cause& left, const Cause& right) {
          left.host == right.host;
 }
 
-void narrate(Time now, int host, const std::string& text) {
-  static const bool replaying = std::getenv("PSRUN_SIM_SEED") != nullptr;
-  if (replaying) std::printf("%9.3f host %d: %s\n", to_seconds(now), host, text.c_str());
-}
-
 }  // namespace
-
-void Referee::expect(bool holds, std::string_view promise, int host) {
-  if (holds) return;
-  narrate(now_, host, cat("BROKEN: ", promise));
-  complaints_.push_back(cat("at ", now_ / 1ms, " ms, host ", host, ": ", promise));
-}
 
 void Referee::acted(int host, const Action& action) {
   action_kinds_ |= 1ULL << action.index();
-  trace_ = Random(trace_ ^ (now_.count() * 1024 + host) * 32 ^ action.index()).next();
+  trace_ = Random(trace_ ^ (seen_.now.count() * 1024 + host) * 32 ^ action.index()).next();
 }
 
 void Referee::told(int host, const std::string& text) {
-  narrate(now_, host, "says: " + text);
-  expect(!text.empty(), "every event has words", host);
+  narrate(seen_.now, host, "says: " + text);
+  seen_.expect(!text.empty(), "every event has words", host);
 }
 
 void Referee::answered(int host, const Route& asker) {
-  if (scenario_.story != Story::kChaos)
-    expect(asker == cat(host), "an answer returns to the psctl that asked", host);
+  if (seen_.scenario.story != Story::kChaos)
+    seen_.expect(asker == cat(host), "an answer returns to the psctl that asked", host);
 }
 
 void Referee::passed_barrier() {
   const auto arrived =
-      std::ranges::count_if(runs_, [](const auto& run) { return run.second.at_barrier; });
-  expect(arrived == planned(0) + planned(1), "a barrier opens only once every rank is in it");
+      std::ranges::count_if(seen_.runs, [](const auto& run) { return run.second.at_barrier; });
+  seen_.expect(arrived == seen_.planned(0) + seen_.planned(1),
+               "a barrier opens only once every rank is in it");
 }
 
 void Referee::booted(int host) {
-  narrate(now_, host, "psrun starts");
-  hosts_[host] = {.running = true, .booted_at = now_, .struck = hosts_[host].struck};
+  narrate(seen_.now, host, "psrun starts");
+  seen_.hosts[host] = {.running = true, .booted_at = seen_.now, .struck = seen_.hosts[host].struck};
 }
 
 void Referee::ranked(int host, int rank) {
-  if (scenario_.story < Story::kChaos) expect(rank == host, "a host keeps its rank", host);
+  if (seen_.scenario.story < Story::kChaos)
+    seen_.expect(rank == host, "a host keeps its rank", host);
 }
 
 void Referee::prepared(int host, const action::Prepare& request) {
   const int attempt = request.attempt;
   const Plan& plan = *request.plan;
   if (run_ == 0) std::tie(run_, server_key_) = std::pair(request.run, request.server_key);
-  expect(request.run == run_ && run_ != 0, "a run has one id, under every leader", host);
-  expect(request.server_key == server_key_ && !server_key_.empty(), "a run has one server key",
-         host);
-  narrate(now_, host, cat("attempt ", attempt));
-  const JobSpec& spec = scenario_.spec;
-  expect(attempt > hosts_[host].attempt, "an attempt begins once", host);
-  expect(elastic() || attempt <= spec.recovery.max_restarts, "restarts stay within --max_restart",
-         host);
-  if (attempt > newest_attempt_) begin_attempt(attempt, plan);
-  expect(attempt == newest_attempt_, "attempts never go back", host);
-  expect(std::ssize(plan.processes) ==
-             planned(0) + planned(1) + (spec.roles.back().sets_up ? std::ssize(roster_) : 0),
-         "the plan has every process", host);
-  expect(!elastic() || std::ranges::count(roster_, host) == 1, "a spare starts nothing", host);
-  hosts_[host].attempt = attempt;
-  hosts_[host].departures.clear();
-  hosts_[host].did_its_work = true;
-  hosts_[host].trained = false;
-  hosts_[host].stopping = hosts_[host].suspended = false;
-}
-
-int Referee::planned(int role) const {
-  const Count& count = scenario_.spec.roles[role].count;
-  return count.number * (count.per == Count::Per::kNode ? static_cast<int>(roster_.size()) : 1);
+  seen_.expect(request.run == run_ && run_ != 0, "a run has one id, under every leader", host);
+  seen_.expect(request.server_key == server_key_ && !server_key_.empty(),
+               "a run has one server key", host);
+  narrate(seen_.now, host, cat("attempt ", attempt));
+  const JobSpec& spec = seen_.scenario.spec;
+  seen_.expect(attempt > seen_.hosts[host].attempt, "an attempt begins once", host);
+  seen_.expect(seen_.elastic() || attempt <= spec.recovery.max_restarts,
+               "restarts stay within --max_restart", host);
+  if (attempt > seen_.newest_attempt) begin_attempt(attempt, plan);
+  seen_.expect(attempt == seen_.newest_attempt, "attempts never go back", host);
+  seen_.expect(
+      std::ssize(plan.processes) == seen_.planned(0) + seen_.planned(1) +
+                                        (spec.roles.back().sets_up ? std::ssize(seen_.roster) : 0),
+      "the plan has every process", host);
+  seen_.expect(!seen_.elastic() || std::ranges::count(seen_.roster, host) == 1,
+               "a spare starts nothing", host);
+  seen_.hosts[host].attempt = attempt;
+  departures_.begin_file(host);
+  seen_.hosts[host].did_its_work = true;
+  seen_.hosts[host].trained = false;
+  seen_.hosts[host].stopping = seen_.hosts[host].suspended = false;
 }
 
 void Referee::begin_attempt(int attempt, const Plan& plan) {
   // One that was planned before the outcome may reach a node late, and is ended at once.
-  expect(!outcome_announced_ || attempt < attempts_announced_,
-         "an announced outcome survives its leader");
+  seen_.expect(!outcome_announced_ || attempt < attempts_announced_,
+               "an announced outcome survives its leader");
   undisturbed_ = true;
-  newest_attempt_ = attempt;
-  attempt_began_at_ = now_;
-  runs_.clear();
+  seen_.newest_attempt = attempt;
+  seen_.attempt_began_at = seen_.now;
+  seen_.runs.clear();
   trainers_alive_ = 0;
-  for (int host = 0; host < std::ssize(hosts_); ++host) {
+  for (int host = 0; host < std::ssize(seen_.hosts); ++host) {
     // On waking, it learns of a closed connection only then.
-    const bool froze = elastic() && now_ <= hosts_[host].thawed_at + kReconnectWait + kLeaseMargin;
-    expect(hosts_[host].alive.empty() || froze, "the old attempt is gone first", host);
+    const bool froze =
+        seen_.elastic() && seen_.now <= seen_.hosts[host].thawed_at + kReconnectWait + kLeaseMargin;
+    seen_.expect(seen_.hosts[host].alive.empty() || froze, "the old attempt is gone first", host);
   }
-  check_roster(plan);
-}
-
-void Referee::check_roster(const Plan& plan) {
-  std::vector<int> before = std::exchange(roster_, {});
-  for (const Offer& offer : plan.roster) roster_.push_back(host_at(offer.address));
-  const ClusterSpec& cluster = scenario_.spec.cluster;
-  expect(std::ssize(roster_) >= cluster.fewest_nodes() &&
-             std::ssize(roster_) <= cluster.node_count && (roster_.front() == leader_ || term_ > 1),
-         "a roster has the leader first, and a size in the range");
-  if (!must_go_on() || (term_ > 1 && scenario_.loss_percent > 0)) return;
-  std::vector<int> survivors = roster_;
-  std::erase_if(before, [this](int host) { return hosts_[host].struck; });
-  std::erase_if(survivors, [&](int host) { return std::ranges::count(before, host) == 0; });
-  expect(survivors == before, "sound nodes keep their seats and their order");
-}
-
-void Referee::check_resizes(const Outcome& outcome) {
-  const JobSpec& spec = scenario_.spec;
-  int restarts = 0;
-  for (std::size_t i = 0; i + 1 < outcome.history.size(); ++i)
-    restarts += calls_for_resize(spec, *outcome.history[i].cause) ? 0 : 1;
-  expect(restarts <= spec.recovery.max_restarts, "restarts stay within --max_restart");
-  if (!must_go_on()) return;
-  // A server that is lost while it may be saving fails the job, as in a fixed job.
-  const bool work_was_done = outcome.cause && outcome.cause->kind == Cause::Kind::kNodeLost;
-  if (work_was_done) return check_success(outcome);
-  expect(!outcome.cause, "the job outlives the nodes that it can do without");
-  for (int host = 0; host < std::ssize(hosts_); ++host) {
-    const Host& self = hosts_[host];
-    if (!self.running || self.struck || self.booted_at > attempt_began_at_) continue;
-    expect(std::ssize(roster_) == spec.cluster.node_count || std::ranges::count(roster_, host) > 0,
-           "no sound node waits while there is room", host);
-  }
+  elastic_.check_roster(plan);
 }
 
 void Referee::started(int host, ProcessId id, int restart_count, const RoleSpec& role) {
   const bool trainer = role.awaited;
   ++starts_;
-  hosts_[host].setting_up = role.sets_up ? id : kNoProcess;
+  seen_.hosts[host].setting_up = role.sets_up ? id : kNoProcess;
   check_order(host, role);
-  narrate(now_, host, cat("starts ", id));
-  expect(!hosts_[host].stopping, "nothing starts after its node began to stop", host);
-  expect(!hosts_[host].suspended, "nothing starts under Ctrl-Z", host);
-  expect(hosts_[host].alive.insert(id).second, "a process never runs twice at once", host);
-  expect(restart_count > runs_[id].restart_count, "a process starts once an attempt", host);
-  expect(!runs_[id].departed, "nothing starts after its peers were told that it would not", host);
-  expect(!runs_[id].hopeless, "a final failure is not followed by a restart of its process", host);
+  narrate(seen_.now, host, cat("starts ", id));
+  seen_.expect(!seen_.hosts[host].stopping, "nothing starts after its node began to stop", host);
+  seen_.expect(!seen_.hosts[host].suspended, "nothing starts under Ctrl-Z", host);
+  seen_.expect(seen_.hosts[host].alive.insert(id).second, "a process never runs twice at once",
+               host);
+  seen_.expect(restart_count > seen_.runs[id].restart_count, "a process starts once an attempt",
+               host);
+  seen_.expect(!seen_.runs[id].departed,
+               "nothing starts after its peers were told that it would not", host);
+  seen_.expect(!seen_.runs[id].hopeless,
+               "a final failure is not followed by a restart of its process", host);
   // One that is restarted alone has let others start for good.
-  const bool was_ready = runs_[id].ready && scenario_.spec.recovery.restarts_alone(role);
-  runs_[id] = {restart_count, trainer, role.sets_up};
-  runs_[id].ready = was_ready;
+  const bool was_ready = seen_.runs[id].ready && seen_.scenario.spec.recovery.restarts_alone(role);
+  seen_.runs[id] = {restart_count, trainer, role.sets_up};
+  seen_.runs[id].ready = was_ready;
   trainers_alive_ += trainer ? 1 : 0;
 }
 
 void Referee::check_order(int host, const RoleSpec& role) {
-  const std::vector<RoleSpec>& roles = scenario_.spec.roles;
-  if (role.sets_up) return expect(!hosts_[host].set_up, "a node is set up once", host);
+  const std::vector<RoleSpec>& roles = seen_.scenario.spec.roles;
+  if (role.sets_up) return seen_.expect(!seen_.hosts[host].set_up, "a node is set up once", host);
   if (roles.back().sets_up) {
-    expect(hosts_[host].set_up && setups_done_ >= std::ssize(roster_),
-           "no role starts until every node is set up", host);
+    seen_.expect(seen_.hosts[host].set_up && setups_done_ >= std::ssize(seen_.roster),
+                 "no role starts until every node is set up", host);
   }
-  for (ProcessId id = 0; std::ranges::count(role.after, 0) > 0 && id < planned(0); ++id)
-    expect(runs_[id].ready || runs_[id].exit == ExitStatus(), "a role starts after its elders",
-           host);
+  for (ProcessId id = 0; std::ranges::count(role.after, 0) > 0 && id < seen_.planned(0); ++id)
+    seen_.expect(seen_.runs[id].ready || seen_.runs[id].exit == ExitStatus(),
+                 "a role starts after its elders", host);
 }
 
 void Referee::signalled(int host, const action::Signal& request) {
   using To = action::Signal::To;
   const auto [id, signal, to] = request;
-  narrate(now_, host, cat(signal_name(signal), " to ", id));
-  expect(hosts_[host].alive.contains(id), "no reaped process is signalled", host);
-  if (signal == SIGTERM || signal == SIGKILL) hosts_[host].setting_up = kNoProcess;
-  if (outdated(host)) return;
-  Run& run = runs_[id];
+  narrate(seen_.now, host, cat(signal_name(signal), " to ", id));
+  seen_.expect(seen_.hosts[host].alive.contains(id), "no reaped process is signalled", host);
+  if (signal == SIGTERM || signal == SIGKILL) seen_.hosts[host].setting_up = kNoProcess;
+  if (seen_.outdated(host)) return;
+  Facts::Run& run = seen_.runs[id];
   if (signal == SIGUSR1)
-    expect(run.trainer && to == To::kTakers, "a user's signal reaches only trainers", host);
+    seen_.expect(run.trainer && to == To::kTakers, "a user's signal reaches only trainers", host);
   if (signal != SIGTERM && signal != SIGKILL) return;
-  if (to == To::kMain) run.terminated_at = now_;
+  if (to == To::kMain) run.terminated_at = seen_.now;
   if (signal == SIGTERM && to != To::kMain && !run.exit) {
-    expect(now_ >= after(run.terminated_at, scenario_.spec.timeouts.grace / 2),
-           "helpers outlast the main process, or half the grace", host);
+    seen_.expect(seen_.now >= after(run.terminated_at, seen_.scenario.spec.timeouts.grace / 2),
+                 "helpers outlast the main process, or half the grace", host);
   }
   run.cut_short = run.cut_short || (signal == SIGKILL && run.saving && !run.exit && !run.trainer);
-  if (scenario_.story == Story::kCascade && !run.trainer && runs_[scenario_.culprit].trainer) {
-    expect(trainers_alive_ == 0, "after a trainer's crash, servers outlive all trainers", host);
+  if (seen_.scenario.story == Story::kCascade && !run.trainer &&
+      seen_.runs[seen_.scenario.culprit].trainer) {
+    seen_.expect(trainers_alive_ == 0, "after a trainer's crash, servers outlive all trainers",
+                 host);
   }
-  if (signal == SIGTERM) hosts_[host].stopping = true;
+  if (signal == SIGTERM) seen_.hosts[host].stopping = true;
   if (!run.exit) run.signalled = true;
-  if (scenario_.story == Story::kStop && !run.trainer) {
-    expect(trainers_alive_ == 0, "on a stop request, servers outlive all trainers", host);
+  if (seen_.scenario.story == Story::kStop && !run.trainer) {
+    seen_.expect(trainers_alive_ == 0, "on a stop request, servers outlive all trainers", host);
   }
-  if (scenario_.story == Story::kResize && !hit_hard_ && to == To::kMain && !run.trainer &&
-      !run.sets_up && scenario_.spec.end_with.empty()) {
-    for (const auto& [other_id, other] : runs_)
-      expect(!other.trainer || other.exit, "after a notice, servers outlive all trainers", host);
+  if (seen_.scenario.story == Story::kResize && !hit_hard_ && to == To::kMain && !run.trainer &&
+      !run.sets_up && seen_.scenario.spec.end_with.empty()) {
+    for (const auto& [other_id, other] : seen_.runs)
+      seen_.expect(!other.trainer || other.exit, "after a notice, servers outlive all trainers",
+                   host);
   }
-  if (scenario_.story == Story::kHarmless && !run.trainer && scenario_.spec.end_with.empty()) {
-    for (const auto& [other_id, other] : runs_) {
-      expect(!other.trainer || other.exit, "servers stay until the last trainer has ended", host);
+  if (seen_.scenario.story == Story::kHarmless && !run.trainer &&
+      seen_.scenario.spec.end_with.empty()) {
+    for (const auto& [other_id, other] : seen_.runs) {
+      seen_.expect(!other.trainer || other.exit, "servers stay until the last trainer has ended",
+                   host);
     }
   }
 }
 
 void Referee::exited(int host, ProcessId id, ExitStatus status) {
-  narrate(now_, host, cat(id, " ", status.describe()));
-  if (hosts_[host].setting_up == id && status.ok() && (outdated(host) || !runs_[id].complained)) {
-    hosts_[host].set_up = true;
+  narrate(seen_.now, host, cat(id, " ", status.describe()));
+  if (seen_.hosts[host].setting_up == id && status.ok() &&
+      (seen_.outdated(host) || !seen_.runs[id].complained)) {
+    seen_.hosts[host].set_up = true;
     ++setups_done_;
   }
-  if (outdated(host)) return;
-  Run& run = runs_[id];
+  if (seen_.outdated(host)) return;
+  Facts::Run& run = seen_.runs[id];
   run.exit = status;
-  failed_saves_ += elastic() && !hit_hard_ && run.signalled && status.code == 1;
-  const JobSpec& spec = scenario_.spec;
-  hosts_[host].did_its_work &= status.ok() && !run.signalled;
-  hosts_[host].trained |= run.trainer;
+  failed_saves_ += seen_.elastic() && !hit_hard_ && run.signalled && status.code == 1;
+  const JobSpec& spec = seen_.scenario.spec;
+  seen_.hosts[host].did_its_work &= status.ok() && !run.signalled;
+  seen_.hosts[host].trained |= run.trainer;
   const bool may_be_forgiven =
       (run.trainer && spec.recovery.tolerated > 0) || !spec.end_with.empty();
-  if (!status.ok() && !run.signalled && !may_be_forgiven) doomed_at_ = std::min(doomed_at_, now_);
+  if (!status.ok() && !run.signalled && !may_be_forgiven)
+    doomed_at_ = std::min(doomed_at_, seen_.now);
 }
 
 void Referee::gone(int host, ProcessId id) {
-  hosts_[host].alive.erase(id);
-  if (!outdated(host)) trainers_alive_ -= runs_[id].trainer ? 1 : 0;
-}
-
-void Referee::check_term(int host, const Directive& directive) {
-  const int term = directive.lease->version.term;
-  hosts_[host].lost_quorum = false;
-  if (term > term_) {
-    narrate(now_, host, cat("leads in term ", term));
-    term_ = term;
-    leader_ = host;
-    // Its successor may not have heard of it.
-    if (!outcome_announced_) final_cause_.reset();
-  }
-  expect((term == term_ && host == leader_) || directive.outcome || outcome_announced_,
-         "a term has one leader, and begins only once the last is over", host);
-}
-
-void Referee::lost_touch(int host, const reason::LeaderLost& loss) {
-  // It may miss the next attempt, through no fault of its own.
-  hosts_[host].lost_quorum = !loss.unheard.empty();
-  if (loss.silence ? hosts_[leader_].struck : std::ranges::count(roster_, host) == 0)
-    hosts_[host].struck = true;
-  const Strings& unheard = loss.unheard;
-  const auto struck = [this](const std::string& name) { return hosts_[host_at(name)].struck; };
-  if (unheard.empty() || scenario_.story != Story::kResize) return;
-  expect(std::ranges::all_of(unheard, struck),
-         "a leader loses touch only with nodes that have a fault");
-  quorum_lost_ = true;
+  seen_.hosts[host].alive.erase(id);
+  if (!seen_.outdated(host)) trainers_alive_ -= seen_.runs[id].trainer ? 1 : 0;
 }
 
 void Referee::dispatched(int host, const Directive& directive) {
-  if (directive.lease) check_term(host, directive);
+  // A new leader may not have heard of its predecessor's cause.
+  if (directive.lease && elastic_.check_term(host, directive, outcome_announced_) &&
+      !outcome_announced_)
+    final_cause_.reset();
   if (directive.order > Order::kRun) undisturbed_ = false;
   if (directive.cause && std::holds_alternative<reason::NodeLeaving>(directive.cause->reason)) {
-    expect(hosts_[host_at(directive.cause->host)].done_when_told !=
-               std::pair(term_, directive.attempt),
-           "a notice to a node that has finished restarts nothing", host);
+    seen_.expect(seen_.hosts[host_at(directive.cause->host)].done_when_told !=
+                     std::pair(elastic_.term(), directive.attempt),
+                 "a notice to a node that has finished restarts nothing", host);
   }
   if (directive.outcome) {
     outcome_announced_ = true;
     attempts_announced_ = directive.outcome->attempts;
   }
   if (final_cause_ && !directive.refusal) {
-    expect(!directive.restarting, "a job that is over is not restarted");
+    seen_.expect(!directive.restarting, "a job that is over is not restarted");
     const Cause* told = directive.cause.get();
     if (directive.outcome && directive.outcome->cause) told = &*directive.outcome->cause;
-    expect(told == nullptr ? !directive.outcome : same_cause(*told, *final_cause_),
-           "the cause never changes once announced");
+    seen_.expect(told == nullptr ? !directive.outcome : same_cause(*told, *final_cause_),
+                 "the cause never changes once announced");
   } else if (directive.cause && !directive.restarting) {
     final_cause_ = directive.cause;
-    narrate(now_, host, cat("announces: ", final_cause_->name, " ", reason_of(*final_cause_)));
+    narrate(seen_.now, host, cat("announces: ", final_cause_->name, " ", reason_of(*final_cause_)));
     check_cause(*final_cause_);
   }
 }
 
 void Referee::check_cause(const Cause& cause) {
   if (cause.kind != Cause::Kind::kFailure && cause.kind != Cause::Kind::kVictim) return;
-  const Run& run = runs_[cause.process];
+  const Facts::Run& run = seen_.runs[cause.process];
   if (run.complained || (run.saving && std::holds_alternative<reason::CutShort>(cause.reason)))
     return;
-  expect(run.exit && !run.exit->ok(), "the cause has really failed");
+  seen_.expect(run.exit && !run.exit->ok(), "the cause has really failed");
   // Only a bad status while shutting down after success can be held against a stopped process.
-  expect(!run.signalled || (cause.exit && cause.exit->signal == 0 &&
-                            (!run.trainer || !scenario_.spec.end_with.empty())),
-         "the cause is never a process that psrun stopped");
+  seen_.expect(!run.signalled || (cause.exit && cause.exit->signal == 0 &&
+                                  (!run.trainer || !seen_.scenario.spec.end_with.empty())),
+               "the cause is never a process that psrun stopped");
 }
 
 void Referee::struck(const Fault& fault) {
-  narrate(now_, fault.host,
+  narrate(seen_.now, fault.host,
           cat("fault ", static_cast<int>(fault.kind), " for ", format_duration(fault.lasts)));
   using Kind = Fault::Kind;
-  if (fault.kind == Kind::kFreeze) thawed_at_ = std::max(thawed_at_, now_ + fault.lasts);
-  Host& self = hosts_[fault.host];
-  if (fault.kind == Kind::kFreeze) self.thawed_at = std::max(self.thawed_at, now_ + fault.lasts);
-  const bool done =
-      self.attempt == newest_attempt_ && self.alive.empty() && self.trained && self.did_its_work;
-  if (fault.kind == Kind::kNotice && done && fault.host != leader_ && undisturbed_ &&
-      scenario_.story == Story::kResize && scenario_.loss_percent == 0)
-    self.done_when_told = {term_, newest_attempt_};
+  if (fault.kind == Kind::kFreeze) thawed_at_ = std::max(thawed_at_, seen_.now + fault.lasts);
+  Facts::Host& self = seen_.hosts[fault.host];
+  if (fault.kind == Kind::kFreeze)
+    self.thawed_at = std::max(self.thawed_at, seen_.now + fault.lasts);
+  const bool done = self.attempt == seen_.newest_attempt && self.alive.empty() && self.trained &&
+                    self.did_its_work;
+  if (fault.kind == Kind::kNotice && done && fault.host != elastic_.leader() && undisturbed_ &&
+      seen_.scenario.story == Story::kResize && seen_.scenario.loss_percent == 0)
+    self.done_when_told = {elastic_.term(), seen_.newest_attempt};
   // A second notice kills at once.
   hit_hard_ = hit_hard_ || fault.kind != Kind::kNotice || self.struck;
-  self.struck = true;
+  self.struck = seen_.any_struck = true;
   undisturbed_ = false;
   const bool outage = fault.kind == Kind::kPartition || fault.kind == Kind::kFreeze;
-  const bool fatal = outage ? hosts_.size() > 1 && fault.lasts > 2 * scenario_.spec.timeouts.node
-                            : fault.kind == Kind::kCrash || fault.kind == Kind::kGuardianKilled ||
-                                  fault.kind == Kind::kStopRequest;
-  if (fatal && hosts_[fault.host].attempt >= 0) doomed_at_ = std::min(doomed_at_, now_);
+  const bool fatal =
+      outage ? seen_.hosts.size() > 1 && fault.lasts > 2 * seen_.scenario.spec.timeouts.node
+             : fault.kind == Kind::kCrash || fault.kind == Kind::kGuardianKilled ||
+                   fault.kind == Kind::kStopRequest;
+  if (fatal && seen_.hosts[fault.host].attempt >= 0) doomed_at_ = std::min(doomed_at_, seen_.now);
 }
 
 /// From the first fatal event, in a job without restarts.
 Duration Referee::ending_bound() const {
-  const Timeouts& limits = scenario_.spec.timeouts;
-  const Duration silences = hosts_.size() > 1 ? 2 * silence_limit(limits) + kReconnectWait : 0s;
+  const Timeouts& limits = seen_.scenario.spec.timeouts;
+  const Duration silences =
+      seen_.hosts.size() > 1 ? 2 * silence_limit(limits) + kReconnectWait : 0s;
   return silences + limits.settle + 2 * limits.grace_after_request + 1s;
 }
 
 void Referee::finished(int host, const action::Finish& finish) {
   const Outcome& outcome = *finish.outcome;
-  narrate(now_, host,
+  narrate(seen_.now, host,
           cat("finishes with ", outcome.exit_code(), finish.agreed ? "" : " alone",
               outcome.cause ? ": " + reason_of(*outcome.cause) : ""));
-  expect(hosts_[host].alive.empty(), "no node finishes with a live process", host);
-  expect(finish.agreed || outcome.cause, "no node declares success by itself", host);
-  if (scenario_.story < Story::kRecovery) {
-    expect(finish.agreed || scenario_.loss_percent > 0, "a connected node hears the verdict", host);
+  seen_.expect(seen_.hosts[host].alive.empty(), "no node finishes with a live process", host);
+  seen_.expect(finish.agreed || outcome.cause, "no node declares success by itself", host);
+  if (seen_.scenario.story < Story::kRecovery) {
+    seen_.expect(finish.agreed || seen_.scenario.loss_percent > 0,
+                 "a connected node hears the verdict", host);
   }
-  const Host& self = hosts_[host];
-  if (self.lost_quorum && host == leader_ && !finish.agreed)
-    expect(finish.runs_hook, "the last leader runs --on_end, also without its quorum", host);
-  expect(self.joined || !elastic() || finish.result == action::Finish::Result::kIfNone,
-         "a node that never joined replaces no result", host);
+  const Facts::Host& self = seen_.hosts[host];
+  if (self.lost_quorum && host == elastic_.leader() && !finish.agreed)
+    seen_.expect(finish.runs_hook, "the last leader runs --on_end, also without its quorum", host);
+  seen_.expect(self.joined || !seen_.elastic() || finish.result == action::Finish::Result::kIfNone,
+               "a node that never joined replaces no result", host);
   if (!finish.agreed) return;
   if (verdict_) {
     const bool same = outcome.cause && verdict_->cause
                           ? same_cause(*outcome.cause, *verdict_->cause)
                           : outcome.exit_code() == verdict_->exit_code();
-    return expect(same, "connected nodes agree on the verdict", host);
+    return seen_.expect(same, "connected nodes agree on the verdict", host);
   }
   verdict_ = outcome;
   check_story(outcome);
-  if (elastic()) check_resizes(outcome);
+  if (seen_.elastic()) elastic_.check_restarts(outcome);
+  // A server that is lost while it may be saving fails the job, as in a fixed job.
+  const bool work_was_done = outcome.cause && outcome.cause->kind == Cause::Kind::kNodeLost;
+  if (elastic_.must_go_on())
+    work_was_done ? check_success(outcome) : elastic_.check_survival(outcome);
   using enum Milestone::Kind;
-  expect(term_ > 1 ? std::ssize(outcome.history) > newest_attempt_
-                   : std::ssize(outcome.history) == milestones_[kAttemptEnded],
-         "history has every attempt");
-  if (scenario_.story < Story::kRecovery) {
-    expect(milestones_[kProcessStarted] == starts_ && milestones_[kProcessExited] == starts_,
-           "the leader records each start and each exit once");
+  seen_.expect(elastic_.term() > 1 ? std::ssize(outcome.history) > seen_.newest_attempt
+                                   : std::ssize(outcome.history) == milestones_[kAttemptEnded],
+               "history has every attempt");
+  if (seen_.scenario.story < Story::kRecovery) {
+    seen_.expect(milestones_[kProcessStarted] == starts_ && milestones_[kProcessExited] == starts_,
+                 "the leader records each start and each exit once");
   }
   if (!outcome.cause) check_success(outcome);
 }
 
 void Referee::check_success(const Outcome& outcome) {
-  const JobSpec& spec = scenario_.spec;
-  const auto succeeded = [](const Run& run) {
+  const JobSpec& spec = seen_.scenario.spec;
+  const auto succeeded = [](const Facts::Run& run) {
     return run.trainer && !run.signalled && !run.complained && run.exit == ExitStatus();
   };
-  int failed = planned(1);
-  for (const auto& [id, run] : runs_) {
-    expect(!run.cut_short, "no success if a server was killed while it saved");
+  int failed = seen_.planned(1);
+  for (const auto& [id, run] : seen_.runs) {
+    seen_.expect(!run.cut_short, "no success if a server was killed while it saved");
     failed -= succeeded(run) ? 1 : 0;
   }
   if (!spec.end_with.empty())
-    return expect(succeeded(runs_[planned(0) + 1]), "success means that --end_with exited 0");
-  expect(failed <= spec.recovery.tolerated && failed < planned(1),
-         "success means that every trainer exited 0, but for those that are tolerated");
-  if (scenario_.story != Story::kChaos) {
-    expect(failed == std::ranges::count_if(outcome.records, &ProcessRecord::tolerated),
-           "a tolerated failure is recorded");
+    return seen_.expect(succeeded(seen_.runs[seen_.planned(0) + 1]),
+                        "success means that --end_with exited 0");
+  seen_.expect(failed <= spec.recovery.tolerated && failed < seen_.planned(1),
+               "success means that every trainer exited 0, but for those that are tolerated");
+  if (seen_.scenario.story != Story::kChaos) {
+    seen_.expect(failed == std::ranges::count_if(outcome.records, &ProcessRecord::tolerated),
+                 "a tolerated failure is recorded");
   }
 }
 
 void Referee::check_story(const Outcome& outcome) {
   const int named = outcome.cause ? outcome.cause->process : kNoProcess;
-  switch (scenario_.story) {
-    case Story::kHarmless: return expect(!outcome.cause, "a short outage does not end the job");
-    case Story::kRecovery: return expect(!outcome.cause, "restarts cure what they can");
+  switch (seen_.scenario.story) {
+    case Story::kHarmless:
+      return seen_.expect(!outcome.cause, "a short outage does not end the job");
+    case Story::kRecovery: return seen_.expect(!outcome.cause, "restarts cure what they can");
     case Story::kCascade:
-      expect(named == scenario_.culprit, "the culprit is named, not a victim");
-      return expect(outcome.cause && outcome.cause->candidates.empty(),
-                    "clear evidence leaves no doubt");
+      seen_.expect(named == seen_.scenario.culprit, "the culprit is named, not a victim");
+      return seen_.expect(outcome.cause && outcome.cause->candidates.empty(),
+                          "clear evidence leaves no doubt");
     case Story::kStop:
-      return expect(outcome.exit_code() == 128 + SIGTERM, "a stop request is the cause");
+      return seen_.expect(outcome.exit_code() == 128 + SIGTERM, "a stop request is the cause");
     case Story::kHang:
-      expect(
-          outcome.cause && scenario_.stuck_on_disk ==
+      seen_.expect(
+          outcome.cause && seen_.scenario.stuck_on_disk ==
                                std::holds_alternative<reason::StuckOnDisk>(outcome.cause->reason),
           "a disk is blamed if, and only if, it is at fault");
-      return expect(named == scenario_.culprit && outcome.exit_code() == kExitTimedOut,
-                    "the process that the others wait for is named");
+      return seen_.expect(named == seen_.scenario.culprit && outcome.exit_code() == kExitTimedOut,
+                          "the process that the others wait for is named");
     case Story::kChaos:
     case Story::kResize:
     case Story::kFailover: return;
@@ -405,22 +356,23 @@ void Referee::check_story(const Outcome& outcome) {
 }
 
 void Referee::ended(int host) {
-  Host& self = hosts_[host];
+  Facts::Host& self = seen_.hosts[host];
   const bool took_part =
-      self.attempt >= 0 && scenario_.spec.recovery.max_restarts == 0 && !elastic();
+      self.attempt >= 0 && seen_.scenario.spec.recovery.max_restarts == 0 && !seen_.elastic();
   if (took_part && doomed_at_ != kNever) {
-    expect(now_ <= std::max(doomed_at_, thawed_at_) + ending_bound(), "every node ends in time",
-           host);
+    seen_.expect(seen_.now <= std::max(doomed_at_, thawed_at_) + ending_bound(),
+                 "every node ends in time", host);
   }
   for (const ProcessId id : std::set(self.alive)) gone(host, id);
   self.running = false;
 }
 
 void Referee::all_over() {
-  for (int host = 0; host < std::ssize(hosts_); ++host)
-    expect(!hosts_[host].running, "every node ends", host);
-  expect(failed_saves_ <= failed_saves_told_, "a save that fails after a notice is told");
-  expect(verdict_ || scenario_.story == Story::kChaos || quorum_lost_, "the job reaches a verdict");
+  for (int host = 0; host < std::ssize(seen_.hosts); ++host)
+    seen_.expect(!seen_.hosts[host].running, "every node ends", host);
+  seen_.expect(failed_saves_ <= failed_saves_told_, "a save that fails after a notice is told");
+  seen_.expect(verdict_ || seen_.scenario.story == Story::kChaos || elastic_.quorum_lost(),
+               "the job reaches a verdict");
 }
 
 }  // namespace psrun::sim

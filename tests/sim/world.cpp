@@ -1,38 +1,30 @@
-// The clock, and psrun's own life and death. Its processes are in kernel.cpp.
-
 #include "sim/world.hpp"
 
 #include <csignal>
+#include <deque>
 
 #include "planner/frameworks/framework.hpp"
 #include "report/report.hpp"
 
 namespace psrun::sim {
 
-World::World(const Scenario& scenario)
-    : scenario_(scenario),
-      random_(~scenario.seed),
-      referee_(scenario, now_),
-      hosts_(scenario.arrivals.size()),
-      failures_left_(scenario.failures_allowed) {}
-
 const Referee& World::run() {
   for (int host = 0; host < std::ssize(hosts_); ++host) {
-    at(scenario_.arrivals[host], host, [this, host] { boot(host); });
+    stage_.at(scenario_.arrivals[host], host, [this, host] { boot(host); });
   }
   for (const Fault& fault : scenario_.faults)
-    at(fault.at, kNoHost, [this, &fault] { strike(fault); });
+    stage_.at(fault.at, kNoHost, [this, &fault] { strike(fault); });
   for (Time time{}; scenario_.has_stranger && time < 6s; time += 700ms)
-    at(time, 0, [this] { intrude(); });
+    stage_.at(time, 0, [this] { network_.intrude(); });
   // The count catches a loop in which no time passes.
-  for (auto steps = 100'000 * hosts_.size(); !agenda_.empty() && now_ < 5min && steps > 0;
+  for (auto steps = 100'000 * hosts_.size(); !stage_.agenda.empty() && now_ < 5min && steps > 0;
        --steps) {
-    auto entry = agenda_.extract(agenda_.begin());
-    now_ = entry.key();
+    auto entry = stage_.agenda.extract(stage_.agenda.begin());
+    stage_.now = entry.key();
     const auto& [host, work] = entry.mapped();
     if (host != kNoHost && hosts_[host].frozen_until > now_) {
       entry.key() = hosts_[host].frozen_until;
-      agenda_.insert(std::move(entry));
+      stage_.agenda.insert(std::move(entry));
     } else {
       work();
     }
@@ -41,17 +33,12 @@ const Referee& World::run() {
   return referee_;
 }
 
-void World::at(Time time, int host, std::function<void()> work) {
-  agenda_.emplace(std::max(time, now_), std::pair(host, std::move(work)));
-}
-
 void World::boot(int host) {
   Host& self = hosts_[host];
   if (self.launcher) return;
-  self.id = next_id_++;
-  ++self.connection;
-  self.follows = host == 0 && scenario_.spec.cluster.elastic() ? kNoHost : 0;
-  self.kept.reset();
+  self.id = stage_.next_id++;
+  network_.connect(host, host == 0 && scenario_.spec.cluster.elastic() ? kNoHost : 0);
+  self.goodbye.reset();
   self.tick_at = kNever;
   const bool claims = host == 0 || scenario_.claim_ranks;
   NodeIdentity identity{self.id,
@@ -86,15 +73,32 @@ void World::deliver(int host, Event event) {
   if (self.launcher->next_deadline() >= self.tick_at) return;
   self.tick_at = self.launcher->next_deadline();
   const Duration lag = scenario_.lag > 0s ? random_.up_to(scenario_.lag) : 0s;
-  at(self.tick_at + lag, host, [this, host, wanted = self.tick_at] {
+  stage_.at(self.tick_at + lag, host, [this, host, wanted = self.tick_at] {
     if (hosts_[host].tick_at != wanted) return;
     hosts_[host].tick_at = kNever;
     deliver(host, event::Tick{});
   });
 }
 
-World::Answer World::act(int host, const action::KeepGoodbye& kept) {
-  hosts_[host].kept = kept;
+Answer World::act(int host, const action::SendToLeader& send) {
+  if (const auto* report = std::get_if<Report>(&send.message)) give_notice_if_done(host, *report);
+  return network_.act(host, send);
+}
+
+Answer World::act(int host, const action::SendToNode& send) {
+  if (const auto* directive = std::get_if<Directive>(&send.message)) {
+    stall_before_an_early_fault(host, *directive);
+    if (directive->lease && run_ == 0) run_ = directive->run;
+    if (directive->lease && directive->run != run_) {
+      stage_.at(now_, host, [this, host] { end_second_job(host); });
+      return {};
+    }
+  }
+  return network_.act(host, send);
+}
+
+Answer World::act(int host, const action::KeepGoodbye& kept) {
+  hosts_[host].goodbye = kept;
   return {};
 }
 
@@ -103,34 +107,31 @@ void World::end_second_job(int host) {
   if (!hosts_[host].launcher) return;
   const auto could_tell = [&](const Host& other) {
     const auto other_host = static_cast<int>(&other - hosts_.data());
-    return other_host != host && other.launcher && other.kept &&
+    return other_host != host && other.launcher && other.goodbye &&
            !other.launcher->node().has_verdict() &&
-           std::max({other.frozen_until, other.cut_until, other.deaf_until, other.mute_until}) +
-                   1s <
-               now_;
+           std::max(other.frozen_until, network_.sound_since(other_host)) + 1s < now_;
   };
   const Host& self = hosts_[host];
-  const bool sound =
-      splits_.empty() && scenario_.loss_percent == 0 &&
-      std::max({self.frozen_until, self.cut_until, self.deaf_until, self.mute_until}) + 1s < now_;
+  const bool sound = !network_.was_split() && scenario_.loss_percent == 0 &&
+                     std::max(self.frozen_until, network_.sound_since(host)) + 1s < now_;
   referee_.expect(!sound || scenario_.spec.cluster.other_masters.empty() ||
                       std::ranges::none_of(hosts_, could_tell),
                   "a job that can be found is not founded again", host);
   end_psrun(host);
 }
 
-World::Answer World::act(int host, const action::SendToRole& send) {
+Answer World::act(int host, const action::SendToRole& send) {
   if (!send.route.empty()) referee_.answered(host, send.route);
   return {};
 }
 
-World::Answer World::act(int host, const action::Answer& request) {
+Answer World::act(int host, const action::Answer& request) {
   const Relay& asked = request.relay;
   return event::Relayed{
       {.from = asked.to, .to = asked.from, .asker = asked.asker, .answer = cat(host)}};
 }
 
-World::Answer World::act(int host, const action::ClaimPorts& request) {
+Answer World::act(int host, const action::ClaimPorts& request) {
   referee_.ranked(host, request.position.rank);
   if (scenario_.story == Scenario::Story::kChaos && random_.chance(1))
     return event::Trouble{kExitCannotGoOn, "no free port"};
@@ -139,62 +140,62 @@ World::Answer World::act(int host, const action::ClaimPorts& request) {
                                         [](int, bool) { return true; })};
 }
 
-World::Answer World::act(int host, const action::Prepare& request) {
+Answer World::act(int host, const action::Prepare& request) {
   hosts_[host].plan = request.plan;
   hosts_[host].attempt = request.attempt;
-  hosts_[host].closures.clear();
+  kernel_.begin_attempt(host);
   referee_.prepared(host, request);
   if (request.attempt >= attempts_struck_ &&
       request.attempt < std::ssize(scenario_.fault_in_attempt)) {
     attempts_struck_ = request.attempt + 1;
     const Fault& fault = scenario_.fault_in_attempt[request.attempt];
-    at(now_ + fault.at, kNoHost, [this, &fault, attempt = request.attempt] {
+    stage_.at(now_ + fault.at, kNoHost, [this, &fault, attempt = request.attempt] {
       if (referee_.runs_undisturbed(attempt)) strike_if_bearable(fault);
     });
   }
   hosts_[host].awaits_sidecar = scenario_.spec.framework->sidecar != nullptr;
-  at(now_ + random_.up_to(100ms), host, [=, this, id = hosts_[host].id] {
+  stage_.at(now_ + random_.up_to(100ms), host, [=, this, id = hosts_[host].id] {
     if (hosts_[host].id != id || hosts_[host].plan != request.plan) return;
     if (std::exchange(hosts_[host].awaits_sidecar, false)) deliver(host, event::SidecarReady{});
   });
   return {};
 }
 
-World::Answer World::act(int host, const action::WriteDepartures& request) {
+Answer World::act(int host, const action::WriteDepartures& request) {
   referee_.expect(hosts_[host].attempt == hosts_[host].launcher->node().attempt(),
                   "departures go into their own attempt's file", host);
-  for (const Departure& line : request.departures) referee_.wrote(host, line);
+  for (const Departure& line : request.departures) referee_.departures().wrote(host, line);
   return {};
 }
 
-World::Answer World::act(int host, const action::OpenLogs& /*request*/) {
+Answer World::act(int host, const action::OpenLogs& /*request*/) {
   referee_.joined(host);
   return {};
 }
 
-World::Answer World::act(int host, const action::Finish& finish) {
+Answer World::act(int host, const action::Finish& finish) {
   referee_.finished(host, finish);
   return {};
 }
 
-World::Answer World::act(int host, const JobEvent& event) {
+Answer World::act(int host, const JobEvent& event) {
   if (const auto* cut_off = std::get_if<job_event::CutOff>(&event))
-    referee_.lost_touch(host, std::get<reason::LeaderLost>(cut_off->cause.reason));
+    referee_.membership().lost_touch(host, std::get<reason::LeaderLost>(cut_off->cause.reason));
   if (std::holds_alternative<job_event::FailedToStop>(event)) referee_.told_of_failed_save();
   referee_.told(host, notice_of(event, scenario_.spec).text);
   return {};
 }
 
-World::Answer World::act(int host, const Milestone& milestone) {
+Answer World::act(int host, const Milestone& milestone) {
   if (host == 0) referee_.recorded(milestone);
   return {};
 }
 
 void World::end_psrun(int host) {
   hosts_[host].launcher.reset();
-  hosts_[host].processes.clear();
+  kernel_.kill_all(host);
   referee_.ended(host);
-  hang_up(host);
+  network_.hang_up(host);
 }
 
 /// The plan is then the last that its followers hear of it.
@@ -213,7 +214,7 @@ void World::give_notice_if_done(int host, const Report& report) {
   if (scenario_.story != Scenario::Story::kResize || host < scenario_.spec.cluster.min_nodes ||
       !report.state.all_succeeded || report.ending || !random_.chance(20))
     return;
-  at(now_, kNoHost, [this, host] { strike({Fault::Kind::kNotice, host, now_, 1s}); });
+  stage_.at(now_, kNoHost, [this, host] { strike({Fault::Kind::kNotice, host, now_, 1s}); });
 }
 
 void World::strike_if_bearable(Fault fault) {
@@ -230,49 +231,49 @@ void World::strike(Fault fault) {
   if (!hosts_[host].launcher) return;
   referee_.struck(fault);
   switch (fault.kind) {
-    case Fault::Kind::kDeaf: hosts_[host].deaf_until = now_ + fault.lasts; return;
-    case Fault::Kind::kMute: hosts_[host].mute_until = now_ + fault.lasts; return;
     case Fault::Kind::kNotice:
-      at(now_ + fault.lasts, host, [this, host] { boot(host); });
-      return at(now_, host, [this, host] {
+      stage_.at(now_ + fault.lasts, host, [this, host] { boot(host); });
+      return stage_.at(now_, host, [this, host] {
         deliver(host, event::StopRequested{SIGTERM, "SIGTERM"});
       });
     case Fault::Kind::kSplit:
-    case Fault::Kind::kOneWaySplit: fault.side |= 1U << host; return splits_.push_back(fault);
+    case Fault::Kind::kOneWaySplit:
+    case Fault::Kind::kDeaf:
+    case Fault::Kind::kMute:
+    case Fault::Kind::kPartition:
+    case Fault::Kind::kReset: return network_.strike(fault);
     case Fault::Kind::kSupervisorKilled:
-      if (const auto& kept = hosts_[host].kept) {
+      if (const auto& kept = hosts_[host].goodbye) {
         for (const std::string& endpoint : kept->endpoints)
           act(host, action::Call{endpoint, kept->goodbye});
       }
       [[fallthrough]];
     case Fault::Kind::kCrash:
-      if (scenario_.story > Scenario::Story::kChaos) lose_peers_on(host);
+      if (scenario_.story > Scenario::Story::kChaos) kernel_.lose_peers_on(host);
       end_psrun(host);
       if (host != 0 || scenario_.spec.cluster.elastic())
-        at(now_ + fault.lasts, host, [this, host] { boot(host); });
+        stage_.at(now_ + fault.lasts, host, [this, host] { boot(host); });
       return;
     case Fault::Kind::kGuardianKilled:
-      return at(now_, host, [this, host] { deliver(host, event::Abandoned{}); });
-    case Fault::Kind::kPartition: hosts_[host].cut_until = now_ + fault.lasts; return;
+      return stage_.at(now_, host, [this, host] { deliver(host, event::Abandoned{}); });
     case Fault::Kind::kFreeze: hosts_[host].frozen_until = now_ + fault.lasts; return;
-    case Fault::Kind::kReset: return hang_up(host);
     case Fault::Kind::kStopRequest:
-      return at(now_, host, [this, host] {
+      return stage_.at(now_, host, [this, host] {
         if (random_.chance(30)) return deliver(host, event::Asked{cat(host), {.what = "stop"}});
         deliver(host, event::StopRequested{SIGTERM, "SIGTERM"});
       });
     case Fault::Kind::kCtrlZ:
       for (const bool suspended : {true, false}) {
-        at(now_ + (suspended ? 0s : fault.lasts), host, [this, host, suspended] {
+        stage_.at(now_ + (suspended ? 0s : fault.lasts), host, [this, host, suspended] {
           referee_.suspended(host, suspended);
           deliver(host, event::Suspended{suspended});
         });
       }
       return;
     case Fault::Kind::kUserSignal:
-      return at(now_, host, [this, host] { deliver(host, event::UserSignal{SIGUSR1}); });
+      return stage_.at(now_, host, [this, host] { deliver(host, event::UserSignal{SIGUSR1}); });
     case Fault::Kind::kQuestion:
-      return at(now_, host, [this, host, other = random_.below(std::ssize(hosts_))] {
+      return stage_.at(now_, host, [this, host, other = random_.below(std::ssize(hosts_))] {
         deliver(host, event::Asked{cat(host), {.what = "processes", .node = other}});
       });
   }
