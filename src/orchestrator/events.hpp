@@ -7,6 +7,7 @@
 
 #include "orchestrator/job_events.hpp"
 #include "orchestrator/protocol/messages.hpp"
+#include "orchestrator/result_duty.hpp"
 
 namespace psrun {
 
@@ -283,20 +284,10 @@ struct BootstrapReply {
 /// Kill whatever has escaped its process group. Answered by Swept.
 struct Sweep {};
 struct Finish {
-  /// When this node writes result.json. Other nodes may share its log folder.
-  enum class Result : std::uint8_t {
-    kAlways,
-    kIfLastOut,  ///< The job may go on without it.
-    kIfNone,     ///< It has never joined, perhaps because the job was over.
-  };
-  static Result result_of_outsider(const JobSpec& spec) {
-    return spec.cluster.elastic() ? Result::kIfNone : Result::kAlways;
-  }
-
   std::shared_ptr<const Outcome> outcome;
   bool agreed;  ///< The coordinator's verdict, and not only this node's view.
   bool runs_hook = false;
-  Result result = Result::kAlways;
+  ResultDuty result = ResultDuty::kAlways;
 };
 
 using Action = std::variant<SendToLeader, SendToNode, SendToRole, Answer, Redial, OpenLogs,

@@ -70,6 +70,11 @@ void Launcher::on(const event::Tick& tick) {
     node_.step(now_, Node::HandedOver{});
 }
 
+void Launcher::on(const event::Reported& event) {
+  if (!event.peer.empty() && node_.awaits_own_address()) node_.step(now_, Node::Reached{});
+  elect_and_coordinate(event);
+}
+
 void Launcher::on(const event::ElectionHeard& event) {
   if (!elects()) return;
   elect_and_coordinate(event);

@@ -28,7 +28,7 @@ class Launcher {
 
  private:
   void on(const event::Tick& tick);
-  void on(const event::Reported& event) { elect_and_coordinate(event); }
+  void on(const event::Reported& event);
   void on(const event::RouteDropped& event) { elect_and_coordinate(event); }
   void on(const event::ElectionHeard& event);
   void on(const event::Heard& event);

@@ -1,6 +1,6 @@
 #include <csignal>
 
-#include "orchestrator/last_words.hpp"
+#include "orchestrator/blame/last_words.hpp"
 #include "report/report.hpp"
 
 namespace psrun {

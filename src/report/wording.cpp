@@ -1,6 +1,6 @@
 // The words for every reason and every event.
 
-#include "orchestrator/last_words.hpp"
+#include "orchestrator/blame/last_words.hpp"
 #include "planner/frameworks/framework.hpp"
 #include "planner/location.hpp"
 #include "report/report.hpp"

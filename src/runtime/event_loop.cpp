@@ -122,7 +122,7 @@ class EventLoop {
       case Arrival::Kind::kFromNode: {
         const auto listed = switchboard_.as_listed(peer);
         if (!listed) return;
-        if (launch_.address_is_guess && !peer.empty()) learn_own_address(peer);
+        if (launch_.address_is_guess && !peer.empty()) take_address_towards(peer, launch_);
         auto message = decode_from_node(bytes, launch_.spec);
         if (auto* report = std::get_if<Report>(&message))
           deliver(event::Reported{route, std::move(*report), *listed});
@@ -154,13 +154,6 @@ class EventLoop {
         switchboard_.try_second_port();
         return deliver(event::KeysRefused{});
     }
-  }
-
-  void learn_own_address(const std::string& peer) {
-    take_address_towards(peer, launch_);
-    needs_peer_ = false;
-    if (const auto request = std::exchange(unclaimed_, std::nullopt))
-      guarded([&] { act(*request); });
   }
 
   void act(const action::SendToLeader& send) {
@@ -238,7 +231,6 @@ class EventLoop {
   }
 
   void act(const action::ClaimPorts& request) {
-    if (needs_peer_) return void(unclaimed_ = request);
     const Machine& machine = launch_.machine;
     check_devices(launch_.spec, request.position, machine);
     check_descriptors(launch_.spec, request.position, machine, raise_descriptor_limit());
@@ -291,9 +283,6 @@ class EventLoop {
   std::deque<Event> events_;
   std::shared_ptr<const Outcome> outcome_;
   Time live_line_at_ = launch_.console.live_line ? born_ + kLiveLineInterval : kNever;
-  /// An offer has this node's address, so it waits for the node that will show which that is.
-  bool needs_peer_ = launch_.address_is_guess && launch_.spec.cluster.fewest_nodes() > 1;
-  std::optional<action::ClaimPorts> unclaimed_;
   bool introduced_ = false;
 };
 

@@ -18,7 +18,7 @@ struct LauncherResources {
 
   // How the loop ended.
   bool runs_hook = false;
-  action::Finish::Result result = action::Finish::Result::kAlways;
+  ResultDuty result = ResultDuty::kAlways;
   bool abandoned = false;  ///< The user has killed psrun.
   bool hurried = false;    ///< That, or the user has asked twice.
   int stop_requests = 0;

@@ -55,12 +55,15 @@ void tell_platform(const LaunchConfig& launch, const Ending& ending) {
 /// In the guardian, which knows nothing of the processes.
 void record_killing(const LaunchConfig& launch, const std::string& private_dir,
                     const Error& error) {
-  const bool job_may_go_on =
+  const bool said_goodbye =
       launch.spec.cluster.elastic() && send_kept_goodbye(private_dir, channel_keys(launch));
   const std::string address = health_address_in(private_dir);
   try_for(5s, [=, &launch] {
     std::optional<LogFolder> logs = LogFolder::left_by(launch.spec.output.log_dir, address);
-    if (logs && (job_may_go_on ? !logs->is_last_out() : logs->has_result())) return;
+    if (logs &&
+        !writes_result(duty_after_killing(said_goodbye),
+                       {[&] { return logs->is_last_out(); }, [&] { return logs->has_result(); }}))
+      return;
     const Ending ending{std::make_shared<Outcome>(
         Outcome{logs ? logs->job_id() : launch.spec.job_id, cause_of(error)})};
     store_result(launch.spec, ending, logs ? &*logs : nullptr, address);
@@ -84,7 +87,7 @@ int supervise(LaunchConfig& launch, const std::string& private_dir, Fd lifeline)
                           launch.in_fanout}),
       .recorder = Recorder(launch, health_address_in(private_dir)),
       .runs_hook = launch.spec.cluster.alone(),
-      .result = action::Finish::result_of_outsider(launch.spec)};
+      .result = duty_of_outsider(launch.spec)};
   Ending ending = take_part(launch, resources);
   ending.log_dir = resources.recorder.close(ending, resources.result);
   tell_platform(launch, ending);

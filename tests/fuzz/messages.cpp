@@ -3,7 +3,7 @@
 #include "cli/psctl/report_page.hpp"
 #include "fuzz/targets.hpp"
 #include "logging/line_tagger.hpp"
-#include "orchestrator/last_words.hpp"
+#include "orchestrator/blame/last_words.hpp"
 #include "orchestrator/launcher.hpp"
 #include "orchestrator/protocol/wire.hpp"
 #include "planner/frameworks/framework.hpp"

@@ -130,9 +130,14 @@ void Kernel::fail(int host, ProcessId id, const char* output) {
 }
 
 Answer Kernel::act(int host, const action::Examine& /*request*/) {
+  using TcpState = ConnectionLedger::TcpState;
+  const auto state_of = [&](const ConnectionLedger::Ends& ends) {
+    const bool is_here = host_at(ends.first) == host;
+    return is_here && closed_first_.contains(ends) ? TcpState::kClosedFirst : TcpState::kOther;
+  };
   event::Examined examined;
-  for (const auto& [id, closure] : closures_[host])
-    examined.sightings.push_back({.process = id, .closures = {closure}});
+  for (auto& [id, seen] : connections_[host].examine(now_, state_of, true))
+    examined.sightings.push_back(std::move(seen));
   return examined;
 }
 
@@ -192,14 +197,27 @@ void Kernel::lose_peers_on(int lost) {
   }
 }
 
+/// On one host, the peer may close its own end before the watcher has seen the hang-up.
+void Kernel::close_connection(int culprit_host, ProcessId culprit, int peer_host, ProcessId peer) {
+  const ConnectionLedger::SocketId own = 2ULL * peer;
+  const ConnectionLedger::Ends ends{cat(address_of(culprit_host), ":", own),
+                                    cat(address_of(peer_host), ":", own + 1)};
+  connections_[culprit_host].add(own, culprit, ends, false, {});
+  connections_[peer_host].add(own + 1, peer, {ends.second, ends.first}, false, {});
+  closed_first_.insert(ends);
+  closed_by_culprit_.push_back({own});
+  if (peer_host == culprit_host && random_.chance(50))
+    return closed_by_culprit_.push_back({own + 1});
+  connections_[peer_host].note(now_, {{own + 1, now_}}, {});
+}
+
 /// The culprit closes its sockets and cleans up, while some of its peers die at once.
 void Kernel::begin_cascade(int culprit_host, ProcessId culprit) {
   for (int host = 0; host < std::ssize(hosts_); ++host) {
     for (auto& [id, process] : processes_[host]) {
       const bool is_culprit = host == culprit_host && id == culprit;
       process.doomed = true;
-      if (scenario_.kernel_tells)
-        closures_[host][id] = {now_, is_culprit ? CloseOrder::kClosedFirst : CloseOrder::kLostPeer};
+      if (scenario_.kernel_tells && !is_culprit) close_connection(culprit_host, culprit, host, id);
       if (!is_culprit && random_.chance(40)) continue;
       // Where the kernel tells, words may mislead.
       const char* words = is_culprit != scenario_.kernel_tells ? kOwnError : kPeerError;
@@ -207,6 +225,7 @@ void Kernel::begin_cascade(int culprit_host, ProcessId culprit) {
             [=, this, id = id](Process&) { exit(host, id, {1}, words); });
     }
   }
+  connections_[culprit_host].note(now_, {}, std::exchange(closed_by_culprit_, {}));
 }
 
 void Kernel::exit(int host, ProcessId id, ExitStatus status, const std::string& output) {

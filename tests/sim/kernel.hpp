@@ -1,5 +1,6 @@
 #pragma once
 
+#include "orchestrator/blame/connection_ledger.hpp"
 #include "sim/stage.hpp"
 
 namespace psrun::sim {
@@ -19,7 +20,7 @@ class Kernel {
   Answer act(int host, const action::BootstrapReply& reply);
   static Answer act(int /*host*/, const action::Sweep& /*sweep*/) { return event::Swept{}; }
 
-  void begin_attempt(int host) { closures_[host].clear(); }
+  void begin_attempt(int host) { connections_[host] = {}; }
   void kill_all(int host) { processes_[host].clear(); }
   void lose_peers_on(int lost);
 
@@ -43,6 +44,7 @@ class Kernel {
   void later(Duration wait, int host, ProcessId id, const std::function<void(Process&)>& work);
   void exit(int host, ProcessId id, ExitStatus status, const std::string& output = "");
   void keep_printing(int host, ProcessId id);
+  void close_connection(int culprit_host, ProcessId culprit, int peer_host, ProcessId peer);
   void begin_cascade(int host, ProcessId id);
 
   Stage& stage_;
@@ -52,7 +54,9 @@ class Kernel {
   Referee& referee_ = stage_.referee;
   std::vector<Host>& hosts_ = stage_.hosts;
   std::vector<std::map<ProcessId, Process>> processes_{hosts_.size()};
-  std::vector<std::map<ProcessId, Closure>> closures_{hosts_.size()};
+  std::vector<ConnectionLedger> connections_{hosts_.size()};
+  std::set<ConnectionLedger::Ends> closed_first_;  ///< These ends are in TIME_WAIT.
+  std::vector<ConnectionLedger::Closed> closed_by_culprit_;
   int failures_left_ = scenario_.failures_allowed;
   Time silent_until_{};  ///< All wait for one that is at a breakpoint.
   bool all_silent_ = false;

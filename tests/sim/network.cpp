@@ -51,7 +51,7 @@ Answer Network::act(int host, const action::SendToLeader& send) {
           *arrival = event::RelayPassing{route_of(host), message};
         }
         transmit(
-            host, leader, [this, leader, arrival] { stage_.deliver(leader, *arrival); }, host);
+            host, leader, [this, leader, arrival] { receive(leader, *arrival); }, host);
       },
       send.message);
   return {};
@@ -59,6 +59,7 @@ Answer Network::act(int host, const action::SendToLeader& send) {
 
 /// It has the channel's keys and the run's id, and asks for a seat and for the job's end.
 void Network::intrude() {
+  hosts_[0].was_reached = true;
   const Cause stop{Cause::Kind::kStopRequest, 130, reason::Stopped{kStranger}};
   Report report{.node = ~0ULL,
                 .sequence = ~0ULL,
@@ -167,9 +168,43 @@ void Network::hang_up(int host) {
   }
 }
 
-void Network::connect(int host, int leader) {
-  ++links_[host].connection;
-  links_[host].follows = leader;
+Strings Network::connect(int host) {
+  const ClusterSpec& cluster = scenario_.spec.cluster;
+  Link& link = links_[host];
+  ++link.connection;
+  link.follows = host == 0 && cluster.elastic() ? kNoHost : 0;
+  Names& names = link.names.emplace(stage_);
+  if (scenario_.stale_names && host > 0)
+    seek_leader(host, std::make_shared<LeaderSearch>(scenario_.spec, names,
+                                                     names.address_of(cluster.leader), now_));
+  Strings listed;
+  if (!scenario_.has_stranger || host > 0) return listed;
+  for (int rank = 0; rank < std::ssize(hosts_); ++rank)
+    listed.push_back(names.address_of(name_of(rank)));
+  if (scenario_.stale_names) link.listed.emplace(cluster, names, listed);
+  return listed;
+}
+
+void Network::seek_leader(int host, const std::shared_ptr<LeaderSearch>& search) {
+  links_[host].follows =
+      is_stale(search->endpoint().host) ? kNoHost : host_at(search->endpoint().host);
+  if (links_[host].follows != kNoHost) return;
+  stage_.at(search->next_deadline(), host, [=, this, id = hosts_[host].id] {
+    if (hosts_[host].id != id) return;
+    search->advance(now_, false);
+    seek_leader(host, search);
+  });
+}
+
+void Network::receive(int leader, Event event) {
+  auto* reported = std::get_if<event::Reported>(&event);
+  if (std::optional<ListedHosts>& listed = links_[leader].listed; listed && reported != nullptr) {
+    const std::optional<std::string> peer = listed->as_listed(now_, reported->peer);
+    if (!peer) return;
+    reported->peer = *peer;
+  }
+  if (reported != nullptr && !reported->peer.empty()) hosts_[leader].was_reached = true;
+  stage_.deliver(leader, std::move(event));
 }
 
 void Network::strike(Fault fault) {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "orchestrator/protocol/wire.hpp"
-#include "sim/stage.hpp"
+#include "sim/names.hpp"
 
 namespace psrun::sim {
 
@@ -17,8 +17,8 @@ class Network {
   Answer act(int host, const action::Lead& lead);
   static Answer act(int /*host*/, const action::Redial& /*redial*/) { return {}; }
 
-  /// A new psrun there dials `leader`, which may be kNoHost.
-  void connect(int host, int leader);
+  /// For a new psrun there. Gives the addresses of the listed hosts, as it sees them.
+  Strings connect(int host);
   void hang_up(int host);
   /// Takes a fault of the network's own.
   void strike(Fault fault);
@@ -38,12 +38,16 @@ class Network {
     Time cut_until{};
     Time deaf_until{};
     Time mute_until{};
+    std::optional<Names> names;
+    std::optional<ListedHosts> listed;
   };
 
   Route route_of(int host) const;
   bool reaches(int from, int to) const;
   void transmit(int from, int to, const std::function<void()>& arrive, int owner);
   void send_election_message(int from, int to, const Route& route, const ElectionMessage& message);
+  void seek_leader(int host, const std::shared_ptr<LeaderSearch>& search);
+  void receive(int leader, Event event);
   void close_line(int follower);
 
   Stage& stage_;

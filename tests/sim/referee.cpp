@@ -270,6 +270,7 @@ Duration Referee::ending_bound() const {
 
 void Referee::finished(int host, const action::Finish& finish) {
   const Outcome& outcome = *finish.outcome;
+  endings_.finished(host, finish);
   narrate(seen_.now, host,
           cat("finishes with ", outcome.exit_code(), finish.agreed ? "" : " alone",
               outcome.cause ? ": " + reason_of(*outcome.cause) : ""));
@@ -282,7 +283,7 @@ void Referee::finished(int host, const action::Finish& finish) {
   const Facts::Host& self = seen_.hosts[host];
   if (self.lost_quorum && host == elastic_.leader() && !finish.agreed)
     seen_.expect(finish.runs_hook, "the last leader runs --on_end, also without its quorum", host);
-  seen_.expect(self.joined || !seen_.elastic() || finish.result == action::Finish::Result::kIfNone,
+  seen_.expect(self.joined || !seen_.elastic() || finish.result == ResultDuty::kIfNone,
                "a node that never joined replaces no result", host);
   if (!finish.agreed) return;
   if (verdict_) {
@@ -365,9 +366,11 @@ void Referee::ended(int host) {
   }
   for (const ProcessId id : std::set(self.alive)) gone(host, id);
   self.running = false;
+  endings_.ended(host);
 }
 
 void Referee::all_over() {
+  endings_.all_over(verdict_);
   for (int host = 0; host < std::ssize(seen_.hosts); ++host)
     seen_.expect(!seen_.hosts[host].running, "every node ends", host);
   seen_.expect(failed_saves_ <= failed_saves_told_, "a save that fails after a notice is told");

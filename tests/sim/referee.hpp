@@ -2,6 +2,7 @@
 
 #include "sim/departure_referee.hpp"
 #include "sim/elastic_referee.hpp"
+#include "sim/ending_referee.hpp"
 
 namespace psrun::sim {
 
@@ -58,6 +59,7 @@ class Referee {
   }
 
   DepartureReferee& departures() { return departures_; }
+  EndingReferee& endings() { return endings_; }
   ElasticReferee& membership() { return elastic_; }
 
  private:
@@ -71,6 +73,7 @@ class Referee {
   Facts seen_;
   DepartureReferee departures_{seen_};
   ElasticReferee elastic_{seen_};
+  EndingReferee endings_{seen_};
   std::map<Milestone::Kind, int> milestones_;  ///< The leader's.
   NodeId run_ = 0;
   std::string server_key_;

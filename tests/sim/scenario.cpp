@@ -200,6 +200,13 @@ Scenario make_scenario(std::uint64_t seed, int nodes) {
   const int processes = shape_job(scenario, random, nodes > 0 ? nodes : drawn);
   scenario.stubborn_percent = random.chance(30) ? 20 : 0;
   scenario.has_stranger = seed % 3 == 0;
+  scenario.leader_guesses = seed % 7 == 0;
+  // The other stories need the job to have begun by kMidRun.
+  scenario.stale_names =
+      (scenario.story < Story::kStop || scenario.story == Story::kChaos) && seed % 11 == 1;
+  for (int host = 0; host < std::ssize(scenario.arrivals) && scenario.stale_names; ++host)
+    scenario.spec.cluster.hosts.push_back(name_of(host));
+  if (scenario.stale_names) scenario.spec.cluster.leader = name_of(0);
   scenario.kernel_tells = random.chance(50);
   switch (scenario.story) {
     case Story::kHarmless: add_harmless_faults(scenario, random); break;

@@ -75,11 +75,13 @@ struct Scenario {
   Story story = Story::kHarmless;
   JobSpec spec;
   bool claim_ranks = true;
-  bool through_wire = false;   ///< Messages are encoded and decoded, as in a real job.
-  bool kernel_tells = false;   ///< Who closed first is known, and victims print nothing.
-  bool one_prints = false;     ///< The others compute in silence.
-  bool stuck_on_disk = false;  ///< In a hang: the culprit sleeps there, and is not frozen.
-  bool has_stranger = false;   ///< The job has no secret, and someone tries to get in.
+  bool through_wire = false;    ///< Messages are encoded and decoded, as in a real job.
+  bool kernel_tells = false;    ///< Who closed first is known, and victims print nothing.
+  bool one_prints = false;      ///< The others compute in silence.
+  bool stuck_on_disk = false;   ///< In a hang: the culprit sleeps there, and is not frozen.
+  bool has_stranger = false;    ///< The job has no secret, and someone tries to get in.
+  bool stale_names = false;     ///< See Names.
+  bool leader_guesses = false;  ///< Which of its addresses the others will use.
   std::vector<Time> arrivals;
   Duration delay = 1ms;
   Duration lag{};  ///< A busy psrun reads all that comes in so long before it acts on any.
@@ -95,6 +97,7 @@ struct Scenario {
 
 inline std::string address_of(int host) { return cat("10.0.", host / 256, ".", host % 256); }
 
+inline std::string name_of(int host) { return cat("host", host); }
 inline int host_at(const std::string& endpoint) {
   const Strings parts = split(endpoint, '.');
   return std::stoi(parts[2]) * 256 + std::stoi(parts[3]);

@@ -19,6 +19,7 @@ struct Host {
   std::shared_ptr<const Plan> plan;
   int attempt = -1;
   bool awaits_sidecar = false;
+  bool was_reached = false;  ///< By another node.
   Time tick_at = kNever;
   Time frozen_until{};
 };

@@ -37,7 +37,6 @@ void World::boot(int host) {
   Host& self = hosts_[host];
   if (self.launcher) return;
   self.id = stage_.next_id++;
-  network_.connect(host, host == 0 && scenario_.spec.cluster.elastic() ? kNoHost : 0);
   self.goodbye.reset();
   self.tick_at = kNever;
   const bool claims = host == 0 || scenario_.claim_ranks;
@@ -50,8 +49,8 @@ void World::boot(int host) {
                         address_of(host) + ":6169",
                         cat("key of ", self.id)};
   identity.gate.keys_are_public = scenario_.has_stranger;
-  for (int listed = 0; scenario_.has_stranger && host == 0 && listed < std::ssize(hosts_); ++listed)
-    identity.gate.addresses.insert(address_of(listed));
+  identity.address_is_guess = scenario_.leader_guesses && host == 0;
+  for (const std::string& listed : network_.connect(host)) identity.gate.addresses.insert(listed);
   self.launcher = std::make_unique<Launcher>(scenario_.spec, identity, "sim", now_);
   referee_.booted(host);
   deliver(host, event::Tick{});
@@ -132,6 +131,9 @@ Answer World::act(int host, const action::Answer& request) {
 }
 
 Answer World::act(int host, const action::ClaimPorts& request) {
+  referee_.expect(
+      host > 0 || !scenario_.leader_guesses || hosts_.size() == 1 || hosts_[0].was_reached,
+      "a leader offers no address that it has only guessed");
   referee_.ranked(host, request.position.rank);
   if (scenario_.story == Scenario::Story::kChaos && random_.chance(1))
     return event::Trouble{kExitCannotGoOn, "no free port"};
@@ -243,6 +245,7 @@ void World::strike(Fault fault) {
     case Fault::Kind::kPartition:
     case Fault::Kind::kReset: return network_.strike(fault);
     case Fault::Kind::kSupervisorKilled:
+      referee_.endings().killed(host, hosts_[host].goodbye.has_value());
       if (const auto& kept = hosts_[host].goodbye) {
         for (const std::string& endpoint : kept->endpoints)
           act(host, action::Call{endpoint, kept->goodbye});

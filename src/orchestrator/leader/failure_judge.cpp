@@ -1,7 +1,7 @@
 #include "orchestrator/leader/failure_judge.hpp"
 
-#include "orchestrator/blame.hpp"
-#include "orchestrator/last_words.hpp"
+#include "orchestrator/blame/blame.hpp"
+#include "orchestrator/blame/last_words.hpp"
 
 namespace psrun {
 

@@ -1,6 +1,6 @@
 #include "orchestrator/leader/membership.hpp"
 
-#include "base/names.hpp"
+#include "planner/placement.hpp"
 
 namespace psrun {
 

@@ -2,8 +2,8 @@
 
 #include <csignal>
 
-#include "orchestrator/blame.hpp"
-#include "orchestrator/last_words.hpp"
+#include "orchestrator/blame/blame.hpp"
+#include "orchestrator/blame/last_words.hpp"
 
 namespace psrun {
 namespace {

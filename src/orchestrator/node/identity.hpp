@@ -27,6 +27,7 @@ struct NodeIdentity {
   std::string endpoint;    ///< Where it listens, in an elastic job.
   std::string server_key;  ///< It becomes the job's if this node is the first leader.
   Gate gate;
+  bool address_is_guess = false;  ///< See Location.
 
   Voter as_voter() const { return {id, name, endpoint, rank.value_or(kMaxNodes)}; }
 };

@@ -1,7 +1,7 @@
 #include "orchestrator/node/local_process.hpp"
 
-#include "orchestrator/blame.hpp"
-#include "orchestrator/last_words.hpp"
+#include "orchestrator/blame/blame.hpp"
+#include "orchestrator/blame/last_words.hpp"
 
 namespace psrun {
 namespace {

@@ -145,7 +145,7 @@ void Node::move_on() {
 }
 
 void Node::obey() {
-  if (order() == Order::kWait) attempt_->claim_ports(told_);
+  if (order() == Order::kWait && !awaits_own_address_) attempt_->claim_ports(told_);
   ProcessSet* set = attempt_->processes();
   if (set == nullptr) return;
   if (spec_.roles.back().sets_up && set->all().back().succeeded())
@@ -186,8 +186,8 @@ void Node::finish() {
   const bool may_go_on = spec_.cluster.elastic() && !has_verdict();
   action::Finish finish{has_verdict() ? told_.outcome : own, has_verdict(),
                         may_go_on ? lost_quorum_ : leads_};
-  if (may_go_on) finish.result = action::Finish::Result::kIfLastOut;
-  if (!joined_) finish.result = action::Finish::result_of_outsider(spec_);
+  if (may_go_on) finish.result = ResultDuty::kIfLastOut;
+  if (!joined_) finish.result = duty_of_outsider(spec_);
   out_.emplace_back(std::move(finish));
 }
 

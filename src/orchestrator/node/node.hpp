@@ -34,6 +34,9 @@ class Node {
   /// It leads and wants to leave, and now others can take over.
   struct HandedOver {};
 
+  /// It leads, and another node has reached it.
+  struct Reached {};
+
   /// Its actions go to `out`.
   Node(const JobSpec& spec, NodeIdentity identity, Time now, Actions& out);
 
@@ -52,6 +55,7 @@ class Node {
 
   Phase phase() const { return phase_; }
   bool has_verdict() const { return told_.outcome != nullptr; }
+  bool awaits_own_address() const { return awaits_own_address_; }
   bool leads() const { return leads_; }
   const LeaderLink& link() const { return link_; }
   const std::optional<Cause>& ending() const { return ending_; }
@@ -82,6 +86,7 @@ class Node {
   void on(const LostLeader& event);
   void on(const FoundLeader& event);
   void on(const HandedOver& /*event*/) { phase_ = Phase::kLeaving; }
+  void on(const Reached& /*event*/) { awaits_own_address_ = false; }
   void on(const reason::LedElsewhere& rival) {
     want_end(Cause::Kind::kTrouble, kExitCannotGoOn, rival);
   }
@@ -142,6 +147,8 @@ class Node {
   std::optional<Cause> ending_;  ///< Why this node itself wants the job over.
   int stop_requests_ = 0;
   int keys_refused_ = 0;
+  /// An offer has this node's address, so it waits for the node that will show which that is.
+  bool awaits_own_address_ = identity_.address_is_guess && spec_.cluster.fewest_nodes() > 1;
   bool joined_ = false;
   bool lost_quorum_ = false;  ///< It has led, and has heard of no leader since.
   bool suspended_ = false;

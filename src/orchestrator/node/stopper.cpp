@@ -2,7 +2,7 @@
 
 #include <csignal>
 
-#include "orchestrator/last_words.hpp"
+#include "orchestrator/blame/last_words.hpp"
 
 namespace psrun {
 namespace {

@@ -159,7 +159,8 @@ std::variant<NodeIdentity, Cause> join_job(LaunchConfig& launch, Channel& channe
                         .leads = leads,
                         .programs = survey_programs(launch),
                         .server_key = random_server_key(),
-                        .gate = gate};
+                        .gate = gate,
+                        .address_is_guess = launch.address_is_guess};
   if (cluster.elastic()) {
     identity.endpoint =
         leads ? cat(launch.address_is_guess ? cluster.leader : location.leader_address, ":",

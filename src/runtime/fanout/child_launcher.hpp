@@ -3,7 +3,8 @@
 // What passes between a fan-out and the psrun of one of its nodes.
 
 #include "logging/console.hpp"
-#include "platforms/fanout_result.hpp"
+#include "orchestrator/fanout_result.hpp"
+#include "platforms/platform.hpp"
 
 namespace psrun {
 

@@ -11,7 +11,7 @@
 
 #include "logging/console.hpp"
 #include "logging/messages.hpp"
-#include "platforms/fanout_result.hpp"
+#include "orchestrator/fanout_result.hpp"
 #include "platforms/login_queue.hpp"
 #include "runtime/fanout/child_launcher.hpp"
 #include "runtime/fanout/input_relay.hpp"
@@ -42,7 +42,7 @@ class FanoutRunner {
         patience_(patience),
         console_(style),
         children_(fanout.nodes.size()),
-        result_(fanout) {
+        result_(static_cast<int>(fanout.nodes.size()), fanout.range.value_or(NodeRange()).least) {
     events_.watch(signals_.fd(), [this] { read_signals(); });
   }
 
@@ -71,14 +71,13 @@ class FanoutRunner {
   bool needs_other_leader() const { return result_.needs_other_leader() && !stopping_; }
 
  private:
-  /// The nodes may have other folders, may never have started, or may know only that they were
-  /// stopped.
   void keep_result_true(const std::string& log_dir, const std::string& earlier, int status) const {
     const std::string result = result_in(log_dir);
     const std::string why = replace_all(split(result_.report(), '\n').front(), "psrun: ", "");
-    if (result.empty()) return;
-    result == earlier ? store_bare_result(log_dir, status, why)
-                      : overrule_result(log_dir, result, status, why);
+    using enum FanoutResult::Mending;
+    const FanoutResult::Mending mending = result_.mending(!result.empty(), result == earlier);
+    if (mending == kReplace) store_bare_result(log_dir, status, why);
+    if (mending == kOverrule) overrule_result(log_dir, result, status, why);
   }
 
   bool ending() const { return result_.status() || stopping_; }
@@ -268,10 +267,16 @@ class FanoutRunner {
     }
     launcher.ended = true;
     logins_.logged_in(rank_of(launcher));
-    const std::string warning =
-        result_.node_ended(monotonic_now(), *launcher.node,
-                           {exit, launcher.report, launcher.recent_errors, console_.congested(),
-                            rank_of(launcher) == 0, launcher.stage});
+    const FanoutNode& node = *launcher.node;
+    const std::string warning = result_.node_ended(
+        monotonic_now(),
+        {.exit = exit,
+         .report = launcher.report,
+         .console_stuck = console_.congested(),
+         .first = rank_of(launcher) == 0,
+         .stage = launcher.stage,
+         .name = node.name,
+         .explanation = node.explain ? node.explain(exit, launcher.recent_errors) : ""});
     if (!warning.empty()) console_.say(cat("psrun: warning: ", warning, "\n"));
     if (ending()) last_news_at_ = monotonic_now();
     if (!result_.job_is_gone()) return;

@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include <array>
-#include <set>
 
 #include "base/names.hpp"
 #include "spawner/procfs.hpp"
@@ -16,17 +15,19 @@ namespace {
 
 constexpr Duration kFirstListing = 100ms;
 
-/// A connection that is gone by then served one request, and its end means nothing.
-constexpr Duration kLasting = 15ms;
-
 /// One hang-up is followed by others within microseconds, too soon to sleep or look around between.
 constexpr Duration kCascade = 2ms;
 
-constexpr Duration kForgetAfter = 1h;
+using TcpState = ConnectionLedger::TcpState;
 
-bool closed_first(int state) {
-  return state == TCP_FIN_WAIT1 || state == TCP_FIN_WAIT2 || state == TCP_TIME_WAIT;
+TcpState state_from(int state) {
+  if (state == TCP_FIN_WAIT1 || state == TCP_FIN_WAIT2 || state == TCP_TIME_WAIT)
+    return TcpState::kClosedFirst;
+  return state == TCP_ESTABLISHED ? TcpState::kEstablished : TcpState::kOther;
 }
+
+/// Of "socket:[1234]".
+std::uint64_t inode_of(const std::string& file) { return std::stoull(file.substr(8)); }
 
 bool is_exiting(pid_t pid) {
   return process_info(pid).value_or(ProcessInfo{.exiting = true}).exiting;
@@ -83,7 +84,7 @@ void ConnectionWatch::reset(const Roster& roster) {
   const std::lock_guard lock(mutex_);
   pids_.clear();
   sockets_.clear();
-  by_ends_.clear();
+  ledger_ = {};
   addresses_.clear();
   for (const Offer& node : roster) addresses_.push_back(node.address);
 }
@@ -92,6 +93,7 @@ void ConnectionWatch::add(ProcessId process, pid_t pid) {
   const std::lock_guard lock(mutex_);
   pids_[process] = pid;
   std::erase_if(sockets_, [&](const auto& entry) { return entry.second.process == process; });
+  ledger_.forget(process);
   changed_at_ = listed_at_ = monotonic_now();
   list_at_ = listed_at_ + kFirstListing;
 }
@@ -99,9 +101,9 @@ void ConnectionWatch::add(ProcessId process, pid_t pid) {
 void ConnectionWatch::note_activity() {
   // So that listing takes under a fiftieth of a core at first, and next to nothing later.
   const Duration pause =
-      std::max({2 * kLasting, 50 * listing_cost_, (listed_at_ - changed_at_) / 50});
+      std::max({2 * kLastingConnection, 50 * listing_cost_, (listed_at_ - changed_at_) / 50});
   // Not at once: these may be a process's last words, and a listing would hold up the job's end.
-  list_at_ = std::min(list_at_, std::max(listed_at_ + pause, monotonic_now() + kLasting));
+  list_at_ = std::min(list_at_, std::max(listed_at_ + pause, monotonic_now() + kLastingConnection));
 }
 
 void ConnectionWatch::list_sockets() {
@@ -128,13 +130,14 @@ void ConnectionWatch::list_sockets() {
   list_at_ = kNever;
   // An idle job is left alone until it prints again.
   if (busy || cpu - std::exchange(cpu_nanoseconds_, cpu) > 5'000'000 || found_new) note_activity();
-  if (found_new && (!confirming || changed_at_ == listed_at_)) list_at_ = started + kLasting;
+  if (found_new && (!confirming || changed_at_ == listed_at_))
+    list_at_ = started + kLastingConnection;
 }
 
 /// Says whether there were any.
 bool ConnectionWatch::classify_new_sockets() {
   std::unique_lock lock(mutex_);
-  const auto is_new = [](const auto& entry) { return entry.second.kind == Socket::Kind::kNew; };
+  const auto is_new = [](const auto& entry) { return entry.second.is_new; };
   const bool any = std::ranges::any_of(sockets_, is_new);
   note_closures();
   if (std::ranges::none_of(sockets_, is_new)) return any;
@@ -143,7 +146,7 @@ bool ConnectionWatch::classify_new_sockets() {
   for (const TcpSocket& row : tcp_sockets()) table[row.file] = row;
   lock.lock();
   for (auto& [file, socket] : sockets_) {
-    if (socket.kind != Socket::Kind::kNew) continue;
+    if (!socket.is_new) continue;
     const TcpSocket& row = table[file];
     // It stays new until it has connected or listens.
     if ((row.state == 0 || row.state == TCP_SYN_SENT) &&
@@ -154,17 +157,15 @@ bool ConnectionWatch::classify_new_sockets() {
     const bool within_job =
         !row.remote.ends_with(ignored_port_) &&
         (is_loopback(row.remote) || has(addresses_, split(row.remote, ':').front()));
-    socket.kind = row.state == TCP_LISTEN                      ? Socket::Kind::kListener
-                  : row.state == TCP_ESTABLISHED && within_job ? Socket::Kind::kConnection
-                                                               : Socket::Kind::kOther;
-    if (socket.kind == Socket::Kind::kOther) continue;
-    socket.local = row.local;
-    socket.remote = row.remote;
+    socket.is_new = false;
+    const bool listens = row.state == TCP_LISTEN;
+    if (!listens && (row.state != TCP_ESTABLISHED || !within_job)) continue;
+    if (!ledger_.add(inode_of(file), socket.process, {row.local, row.remote}, listens,
+                     socket.known_since))
+      continue;
     changed_at_ = listed_at_;
-    by_ends_[{row.local, row.remote}] = file;
-    if (socket.kind == Socket::Kind::kListener) continue;
-    if (!watch_hangup(hangups_.get(), socket.pid, std::stoi(socket.descriptor),
-                      std::stoull(file.substr(8))))
+    if (!listens &&
+        !watch_hangup(hangups_.get(), socket.pid, std::stoi(socket.descriptor), inode_of(file)))
       all_in_epoll_ = false;
   }
   if (changed_at_ == listed_at_ && !watcher_.joinable()) {
@@ -177,100 +178,29 @@ bool ConnectionWatch::classify_new_sockets() {
 }
 
 void ConnectionWatch::note_closures(const Hangups& hangups) {
-  const Time now = monotonic_now();
-  std::map<ProcessId, Time> first_news;
-  const auto note = [&](Socket& socket, Time at, CloseOrder how) {
-    socket.ended_at = at;
-    socket.how = how;
-    first_news.emplace(socket.process, at);
-  };
-  for (const auto& [inode, at, both_ways] : hangups) {
-    const auto found = sockets_.find(cat("socket:[", inode, "]"));
-    if (found == sockets_.end() || found->second.how == CloseOrder::kClosedFirst) continue;
-    found->second.shut_both_ways = both_ways;
-    note(found->second, at, both_ways ? CloseOrder::kClosed : CloseOrder::kLostPeer);
-    Socket* peer = peer_of(found->second);
-    if (peer != nullptr && !both_ways && peer->how != CloseOrder::kLostPeer)
-      note(*peer, at, CloseOrder::kClosedFirst);
-  }
-  for (auto& [file, socket] : sockets_) {
-    if (socket.ended_at != kNever || open_file(socket.pid, socket.descriptor) == file) continue;
-    socket.by_exit = !hangups.empty() && all_in_epoll_ && is_exiting(socket.pid);
-    const Time at = first_news.emplace(socket.process, hangups.empty() ? now : hangups.front().at)
-                        .first->second;
-    note(socket, at, CloseOrder::kClosed);
-  }
-  std::erase_if(by_ends_, [&](const auto& entry) { return !sockets_.contains(entry.second); });
-  std::erase_if(sockets_, [now](const auto& entry) {
-    return now >= after(entry.second.ended_at,
-                        entry.second.kind > Socket::Kind::kOther ? kForgetAfter : 0s);
+  std::vector<ConnectionLedger::Closed> closed;
+  std::erase_if(sockets_, [&](const auto& entry) {
+    const auto& [file, socket] = entry;
+    if (open_file(socket.pid, socket.descriptor) == file) return false;
+    closed.push_back({inode_of(file), !hangups.empty() && all_in_epoll_ && is_exiting(socket.pid)});
+    return true;
   });
-}
-
-ConnectionWatch::Socket* ConnectionWatch::peer_of(const Socket& socket) {
-  const auto file = by_ends_.find({socket.remote, socket.local});
-  const auto found = file == by_ends_.end() ? sockets_.end() : sockets_.find(file->second);
-  return found == sockets_.end() ? nullptr : &found->second;
-}
-
-/// The end that closes first waits in FIN_WAIT and TIME_WAIT. A reset leaves no such trace.
-void ConnectionWatch::settle_order(Time now) {
-  std::optional<std::map<Ends, int>> states;
-  const auto state_of = [&](const Ends& ends) {
-    if (!states) {
-      states.emplace();
-      for (const TcpSocket& row : tcp_sockets()) (*states)[{row.local, row.remote}] = row.state;
-    }
-    return (*states)[ends];
-  };
-  for (auto& [file, socket] : sockets_) {
-    if (socket.kind != Socket::Kind::kConnection) continue;
-    const Ends near{socket.local, socket.remote};
-    const Ends far{socket.remote, socket.local};
-    const Socket* peer = peer_of(socket);
-    if (peer != nullptr && peer->process == socket.process) {
-      socket.kind = Socket::Kind::kOther;
-    } else if (socket.ended_at == kNever) {
-      if (!all_in_epoll_ && state_of(near) != TCP_ESTABLISHED)
-        std::tie(socket.ended_at, socket.how) = std::pair(now, CloseOrder::kLostPeer);
-    } else if (socket.how == CloseOrder::kClosed) {
-      const bool peer_later =
-          peer != nullptr && (peer->ended_at == kNever || peer->how == CloseOrder::kLostPeer);
-      const bool peer_earlier = peer != nullptr && peer->how == CloseOrder::kClosedFirst;
-      if (peer_later || (!peer_earlier && closed_first(state_of(near)))) {
-        socket.how = CloseOrder::kClosedFirst;
-      } else if (peer_earlier || socket.shut_both_ways || closed_first(state_of(far))) {
-        socket.how = CloseOrder::kLostPeer;
-      } else if (socket.by_exit && (peer == nullptr || !peer->by_exit)) {
-        // An exit mostly takes longer than the watcher does to wake and see the peer go first.
-        socket.how = CloseOrder::kPartlyFirst;
-      }
-    }
-  }
+  ledger_.note(monotonic_now(), hangups, closed);
 }
 
 event::Examined ConnectionWatch::examine() {
   const std::lock_guard lock(mutex_);
   note_closures();
-  settle_order(monotonic_now());
-  std::map<ProcessId, event::Sighting> sightings;
+  std::optional<std::map<ConnectionLedger::Ends, int>> states;
+  const auto state_of = [&states](const ConnectionLedger::Ends& ends) {
+    if (!states) {
+      states.emplace();
+      for (const TcpSocket& row : tcp_sockets()) (*states)[{row.local, row.remote}] = row.state;
+    }
+    return state_from((*states)[ends]);
+  };
+  auto sightings = ledger_.examine(monotonic_now(), state_of, all_in_epoll_);
   for (const auto& [process, pid] : pids_) sightings[process].exiting = is_exiting(pid);
-  std::map<ProcessId, std::multiset<Time>> ports_closed;
-  for (const auto& [file, socket] : sockets_) {
-    if (socket.kind == Socket::Kind::kListener)
-      ports_closed[socket.process].insert(socket.ended_at);
-    if (socket.kind != Socket::Kind::kConnection) continue;
-    event::Sighting& seen = sightings[socket.process];
-    seen.connected_at = std::max(seen.connected_at, socket.known_since);
-    if (socket.ended_at != kNever) seen.closures.push_back({socket.ended_at, socket.how});
-  }
-  // Ports tell no order, so they count only if most of them went well before the connections.
-  for (const auto& [process, times] : ports_closed) {
-    const Time until = *std::next(times.begin(), std::ssize(times) / 2);
-    event::Sighting& seen = sightings[process];
-    if (until != kNever && until > seen.connected_at)
-      seen.closures.push_back({until + kLasting, CloseOrder::kClosed});
-  }
   event::Examined examined;
   for (auto& [process, seen] : sightings)
     examined.sightings.emplace_back(std::move(seen)).process = process;

@@ -5,11 +5,11 @@
 #include <thread>
 
 #include "base/files.hpp"
-#include "orchestrator/events.hpp"
+#include "orchestrator/blame/connection_ledger.hpp"
 
 namespace psrun {
 
-/// Records the order in which this node's processes close their connections within the job.
+/// Shows a ConnectionLedger how this node's processes close their connections within the job.
 ///
 /// A closed socket has no owner any more, so sockets are listed beforehand: at the start, and then
 /// ever more seldom while the job prints or computes. Where the kernel lends psrun a copy of one,
@@ -39,38 +39,24 @@ class ConnectionWatch {
     pid_t pid;
     std::string descriptor;
     Time known_since;
-    enum class Kind : std::uint8_t { kNew, kOther, kListener, kConnection } kind = Kind::kNew;
-    std::string local, remote;
-    Time ended_at = kNever;
-    CloseOrder how = CloseOrder::kNoSign;
-    bool shut_both_ways = false;
-    bool by_exit = false;
+    bool is_new = true;
   };
-
-  using Ends = std::pair<std::string, std::string>;
-  struct Hangup {
-    std::uint64_t inode;
-    Time at;
-    bool both_ways;  ///< After a reset, or after the process's own shutdown().
-  };
-  using Hangups = std::vector<Hangup>;
+  using Hangups = std::vector<ConnectionLedger::Hangup>;
 
   void await_hangups();
   bool classify_new_sockets();
 
-  // These need the mutex.
-  Socket* peer_of(const Socket& socket);  ///< Null unless it is on this node.
+  /// Needs the mutex.
   void note_closures(const Hangups& hangups = {});
-  void settle_order(Time now);
 
   Fd hangups_;
   Pipe stop_;
   Strings addresses_;
   std::string ignored_port_ = ":0";
   std::map<ProcessId, pid_t> pids_;
-  std::mutex mutex_;                       ///< For the sockets.
-  std::map<std::string, Socket> sockets_;  ///< By what open_file() calls them.
-  std::map<Ends, std::string> by_ends_;
+  std::mutex mutex_;                       ///< For the sockets and the ledger.
+  std::map<std::string, Socket> sockets_;  ///< The open ones, by what open_file() calls them.
+  ConnectionLedger ledger_;
   bool all_in_epoll_ = true;
   Time changed_at_{};
   Time listed_at_{};

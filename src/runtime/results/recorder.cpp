@@ -51,32 +51,32 @@ void Recorder::lead(const std::vector<Milestone>& unheard) {
   if (events_) events_->lead(lines);
 }
 
-bool Recorder::is_last_out() {
+bool Recorder::ask(const std::function<bool()>& question) {
   flush();
-  const auto last = std::make_shared<bool>();
-  return writer_.run([last, folder = folder_] { *last = folder->is_last_out(); }) && *last;
+  const auto answer = std::make_shared<bool>();
+  return writer_.run([answer, question] { *answer = question(); }) && *answer;
 }
 
-std::string Recorder::close(const Ending& ending, action::Finish::Result result) {
-  using enum action::Finish::Result;
-  // In a folder that other nodes still use, this node's view would pass for the job's result.
-  const bool shared = result == kIfLastOut && folder_;
-  const bool has_last_word = !shared || is_last_out();
+std::string Recorder::close(const Ending& ending, ResultDuty duty) {
+  const std::string path = cat(launch_.spec.output.log_dir, "/", kResultFile);
+  const bool has_last_word = writes_result(
+      duty,
+      {.is_last_out =
+           [&] { return !folder_ || ask([folder = folder_] { return folder->is_last_out(); }); },
+       // A fan-out sees to that itself.
+       .has_result = [&] { return launch_.in_fanout || ask([path] { return exists(path); }); }});
   if (events_) {
-    if (shared && has_last_word) events_->lead();
+    if (duty == ResultDuty::kIfLastOut && has_last_word) events_->lead();
     if (has_last_word) events_->add(format_end_event(*ending.outcome));
     events_->flush();
     events_.reset();
   }
-  const bool leaves_it_to_fanout = result == kIfNone && launch_.in_fanout;
   const auto stored_in = std::make_shared<std::string>();
-  const bool answered = writer_.run([=, &spec = launch_.spec, folder = std::move(folder_),
-                                     address = health_address_]() mutable {
-    const bool is_late = result == kIfNone && exists(cat(spec.output.log_dir, "/", kResultFile));
-    if (has_last_word && !leaves_it_to_fanout && !is_late)
-      *stored_in = store_result(spec, ending, folder.get(), address);
-    folder.reset();
-  });
+  const bool answered = writer_.run(
+      [=, &spec = launch_.spec, folder = std::move(folder_), address = health_address_]() mutable {
+        if (has_last_word) *stored_in = store_result(spec, ending, folder.get(), address);
+        folder.reset();
+      });
   if (answered) return *stored_in;
   log::warning("the log folder does not answer, so it lacks result.json and the last output");
   return "";

@@ -38,11 +38,12 @@ class Recorder {
 
   /// Lets go of the folder too, so that the next job does not have to wait for a slow console.
   /// Gives its path if the result went there.
-  std::string close(const Ending& ending, action::Finish::Result result);
+  std::string close(const Ending& ending, ResultDuty duty);
 
  private:
   void await(std::function<void()> work);
-  bool is_last_out();
+  /// On the writer's thread. False if the folder does not answer.
+  bool ask(const std::function<bool()>& question);
 
   const LaunchConfig& launch_;
   const std::string health_address_;

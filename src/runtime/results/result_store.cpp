@@ -43,7 +43,6 @@ void store_bare_result(const std::string& log_dir, int status, const std::string
 
 void overrule_result(const std::string& log_dir, const std::string& result, int status,
                      const std::string& text) {
-  if (status == 0) return;
   const std::string mended = with_other_ending(result, {.cause = cause_of({status, text})});
   if (mended.empty()) return;
   try_for(5s, [=] { write_file_atomically(cat(log_dir, "/", kResultFile), mended); });

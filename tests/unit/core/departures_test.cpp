@@ -4,8 +4,8 @@
 
 #include <csignal>
 
-#include "orchestrator/blame.hpp"
-#include "orchestrator/last_words.hpp"
+#include "orchestrator/blame/blame.hpp"
+#include "orchestrator/blame/last_words.hpp"
 #include "orchestrator/leader/departure_relay.hpp"
 #include "orchestrator/node/departure_log.hpp"
 #include "unit/jobs.hpp"

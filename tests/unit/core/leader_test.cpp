@@ -2,8 +2,8 @@
 
 #include <gtest/gtest.h>
 
-#include "orchestrator/blame.hpp"
-#include "orchestrator/last_words.hpp"
+#include "orchestrator/blame/blame.hpp"
+#include "orchestrator/blame/last_words.hpp"
 #include "orchestrator/leader/coordinator.hpp"
 #include "orchestrator/leader/elastic/seating.hpp"
 #include "orchestrator/leader/fixed_ranks.hpp"

@@ -1,7 +1,7 @@
 // outputs/ holds what PyTorch 2.10 and Open MPI 4.1 printed in real failures, with shorter paths.
 
-#include "orchestrator/blame.hpp"
-#include "orchestrator/last_words.hpp"
+#include "orchestrator/blame/blame.hpp"
+#include "orchestrator/blame/last_words.hpp"
 
 #include <gtest/gtest.h>
 

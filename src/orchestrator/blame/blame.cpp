@@ -1,10 +1,10 @@
-#include "orchestrator/blame.hpp"
+#include "orchestrator/blame/blame.hpp"
 
 #include <array>
 #include <csignal>
 #include <set>
 
-#include "orchestrator/last_words.hpp"
+#include "orchestrator/blame/last_words.hpp"
 
 namespace psrun {
 namespace {

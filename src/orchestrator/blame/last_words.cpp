@@ -1,4 +1,4 @@
-#include "orchestrator/last_words.hpp"
+#include "orchestrator/blame/last_words.hpp"
 
 #include <algorithm>
 #include <cctype>
