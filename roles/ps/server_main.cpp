@@ -6,6 +6,8 @@
 #include <psrun/ps/server.hpp>
 #include <psrun/sdk.hpp>
 
+#include "ps/core/invariant.hpp"
+
 namespace {
 
 // Slurm signals all of a job's processes at once, and the trainers need their servers to save.
@@ -33,5 +35,5 @@ int main() try {
                         : error.what();
   std::fprintf(stderr, "psrun-server: %s\n", why);
   psrun::fail(why);
-  return 1;
+  return dynamic_cast<const psrun::ps::BrokenInvariant*>(&error) != nullptr ? 125 : 1;
 }

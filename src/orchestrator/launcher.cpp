@@ -2,6 +2,8 @@
 
 #include <csignal>
 
+#include "orchestrator/invariant.hpp"
+
 namespace psrun {
 
 Launcher::Launcher(const JobSpec& spec, const NodeIdentity& identity, const std::string& job_id,
@@ -17,9 +19,13 @@ Launcher::Launcher(const JobSpec& spec, const NodeIdentity& identity, const std:
 
 Actions Launcher::step(Time now, const Event& event) {
   now_ = now;
-  if (elects()) election_->watch(now, node_.link().dead_at());
-  follow_election();
-  std::visit([this](const auto& happening) { on(happening); }, event);
+  try {
+    if (elects()) election_->watch(now, node_.link().dead_at());
+    follow_election();
+    std::visit([this](const auto& happening) { on(happening); }, event);
+  } catch (const BrokenInvariant& broken) {
+    node_.step(now, reason::Bug{broken.what()});
+  }
   if (election_) add_election_messages();
   return std::exchange(out_, {});
 }

@@ -39,6 +39,7 @@ struct CutShort { Duration grace{}; };
 struct Trouble { std::string error; std::string on; };
 struct Stopped { std::string source; std::string on; };
 struct Killed {};
+struct Bug { std::string broken_rule; };
 struct NoTrainer {};
 struct NoSuchProcess { std::string name; };
 struct TimedOut { Duration limit{}; MissingNodes missing; Strings still_running; };
@@ -71,7 +72,7 @@ using Reason = std::variant<Trouble, NotStarted, Failed, Aborted, Deserted, NotR
                             Stopped, Killed, NoTrainer, NoSuchProcess, TimedOut, Unresolved, NotJoined, NoAnswer,
                             NodeLost, LeaderHeldUp, Unkillable, LeaderLost, OtherProtocol, Disagreement,
                             OtherProgram, NoSuchRank, RankTaken, TooMany, Stranger, NodeLeaving, NodesArrived,
-                            LedElsewhere, StuckOnDisk, Unlisted>;
+                            LedElsewhere, StuckOnDisk, Unlisted, Bug>;
 // clang-format on
 
 }  // namespace reason

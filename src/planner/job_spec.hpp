@@ -176,6 +176,11 @@ struct JobSpec {
   const RoleSpec* find_role(std::string_view name) const;
   RoleSpec* find_role(std::string_view name);
 
+  /// Whether the job waits for this process to succeed.
+  bool ends_job(int role, std::string_view process) const {
+    return end_with.empty() ? roles[role].awaited : process == end_with;
+  }
+
   /// Whether some role starts only after this one.
   bool holds_others_back(int role) const;
 };

@@ -96,6 +96,10 @@ struct ReasonWords {
     return cat("stopped by ", r.source, around(" on ", r.on));
   }
   auto operator()(Killed) const { return cat("psrun on ", cause.host, " was killed"); }
+  auto operator()(const Bug& r) const {
+    return cat("psrun on ", cause.host,
+               " has found a fault in itself; this rule was broken: ", r.broken_rule);
+  }
   auto operator()(NoTrainer) const {
     return cat("no node has a trainer to run; check the counts and the GPUs");
   }
@@ -334,6 +338,7 @@ std::string remedy_of(const Cause& cause) {
     return cat("run the same command there, with the same secret, and open port ", late->port,
                " on the leader");
   }
+  if (std::holds_alternative<Bug>(cause.reason)) return "please report this, with events.jsonl";
   if (std::holds_alternative<NotReady>(cause.reason))
     return "a role is ready once it runs `psctl notify ready` or, as a server, listens";
   if (std::holds_alternative<StuckOnDisk>(cause.reason))

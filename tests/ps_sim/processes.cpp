@@ -1,3 +1,4 @@
+#include "ps/core/invariant.hpp"
 #include "ps/saves/file_steps.hpp"
 #include "ps_sim/job.hpp"
 
@@ -74,7 +75,13 @@ void ServerProcess::step(ServerEvent event) {
                 asked->route.c_str());
   }
   const uint64_t reported = job_.reported_loss;
-  for (const ServerAction& action : core_.step(std::move(event))) {
+  ServerActions actions;
+  try {
+    actions = core_.step(std::move(event));
+  } catch (const BrokenInvariant& broken) {
+    world_.object(name + " " + broken.what());
+  }
+  for (const ServerAction& action : actions) {
     if (world_.dice.one_in(job_.setup.faults.server_kill)) {
       job_.kill(*this);
       const auto* batch = std::get_if<Remember>(&action);

@@ -80,7 +80,11 @@ void World::deliver(int host, Event event) {
 }
 
 Answer World::act(int host, const action::SendToLeader& send) {
-  if (const auto* report = std::get_if<Report>(&send.message)) give_notice_if_done(host, *report);
+  if (const auto* report = std::get_if<Report>(&send.message)) {
+    if (report->ending && std::holds_alternative<reason::Bug>(report->ending->reason))
+      referee_.expect(false, reason_of(*report->ending), host);
+    give_notice_if_done(host, *report);
+  }
   return network_.act(host, send);
 }
 

@@ -1,4 +1,5 @@
 #include "ps/core/meetings.hpp"
+#include "ps/core/invariant.hpp"
 
 #include <array>
 #include <utility>
@@ -125,6 +126,7 @@ void Meetings::settle_barrier() {
   }
   if (turn_away_those_out_of_step(present)) return;
   const Arrival& first = present.front()->wait->arrival;
+  invariant(first.round > state_.rounds.of(first.everywhere), "a barrier is completed once");
   state_.rounds.of(first.everywhere) = first.round;
   state_.last_answer = complete(present);
   journal_.put("meetings", state_);

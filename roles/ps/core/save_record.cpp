@@ -1,4 +1,5 @@
 #include "ps/core/save_record.hpp"
+#include "ps/core/invariant.hpp"
 
 #include <utility>
 
@@ -118,6 +119,8 @@ ServerAction SaveRecord::come_back(bool synchronous) {
 ServerAction SaveRecord::restore_next() {
   const std::optional<Copy>& copy = state_.written ? state_.written : state_.base;
   const Tally saved = copy ? copy->tally : Tally();
+  invariant(saved.row_updates <= store_.tally().row_updates,
+            "the journal counts every update that a save has");
   const uint64_t lost = store_.tally().row_updates - saved.row_updates;
   const std::string cannot =
       "cannot come back without losing " + std::to_string(lost) + " row updates";

@@ -12,6 +12,7 @@ class ServerCore {
   // `comes_back` says that psrun would give this server another life.
   ServerCore(const JobShape& job, uint32_t server, bool comes_back, size_t threads = 1);
 
+  // Throws BrokenInvariant, and then nothing of that step has been acknowledged.
   ServerActions step(ServerEvent event);
 
   bool all_finished() const { return sessions_.all_finished(); }

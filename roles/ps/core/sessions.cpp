@@ -1,4 +1,5 @@
 #include "ps/core/sessions.hpp"
+#include "ps/core/invariant.hpp"
 
 #include <utility>
 
@@ -80,6 +81,7 @@ void Sessions::answer(Trainer& trainer, uint64_t sequence, const Answer& answer)
 }
 
 void Sessions::answer_once(Trainer& trainer, uint64_t sequence, const Answer& first) {
+  invariant(sequence > trainer.done, "a request takes effect once, and in its order");
   trainer.done = sequence;
   if (first.status != Status::kOk || !first.result.empty()) {
     trainer.answers.push_back({sequence, first});
@@ -111,6 +113,8 @@ std::vector<Request> Sessions::take_held(std::span<Trainer> trainers) {
   std::vector<Request> pushes;
   for (Trainer& trainer : trainers) {
     if (trainer.held.empty()) continue;
+    invariant(trainer.held.front().header().sequence > trainer.stepped,
+              "a synchronous push is part of one step only");
     std::ranges::move(trainer.held, std::back_inserter(pushes));
     trainer.held.clear();
     trainer.stepped = trainer.held_up_to;

@@ -1,5 +1,7 @@
 #include "orchestrator/election/quorum_tracker.hpp"
 
+#include "orchestrator/invariant.hpp"
+
 namespace psrun {
 namespace {
 
@@ -112,6 +114,7 @@ void QuorumTracker::recount() {
 }
 
 void QuorumTracker::begin(Voter self, int term) {
+  invariant(term > replicated_->version.term, "a term has one leader");
   begun_ = true;
   ReplicatedState next = *replicated_;
   next.leader = std::move(self);
@@ -120,6 +123,10 @@ void QuorumTracker::begin(Voter self, int term) {
 }
 
 void QuorumTracker::replicate(JobRecord record) {
+  const JobRecord& last = replicated_->record;
+  invariant(record.attempts_begun >= last.attempts_begun && record.work_done >= last.work_done &&
+                (!last.outcome || record.outcome == last.outcome),
+            "the job's record never goes back");
   History& history = record.history;
   if (history.size() >= early_history_->size() + kAttemptsBetweenCopies) {
     early_history_ = std::make_shared<History>(history);

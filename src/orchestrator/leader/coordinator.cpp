@@ -1,5 +1,6 @@
 #include "orchestrator/leader/coordinator.hpp"
 
+#include "orchestrator/invariant.hpp"
 #include "orchestrator/leader/elastic/elastic_ranks.hpp"
 #include "orchestrator/leader/fixed_ranks.hpp"
 #include "orchestrator/leader/restart_policy.hpp"
@@ -311,6 +312,12 @@ void Coordinator::gather() {
 }
 
 void Coordinator::start_attempt() {
+  const auto is_busy = [this](const NodeRecord& node) {
+    return (node.takes_part() && node.state.has_plan) ||
+           (attempt_.number > 0 && now_ < node.busy_until);
+  };
+  invariant(std::ranges::none_of(nodes_.records(), is_busy),
+            "an attempt starts only once the last one is gone from every node");
   for (NodeRecord& node : nodes_.records()) node.records.clear();
   std::vector<NodeId> planned;
   for (const NodeRecord* node : nodes_.seats()) planned.push_back(node->id);
@@ -370,6 +377,8 @@ void Coordinator::restart() {
 }
 
 void Coordinator::announce() {
+  invariant(attempt_.cause || work_was_done(view_, records_),
+            "a job succeeds only if its work was done");
   record_.outcome =
       std::make_shared<Outcome>(make_outcome(view_, common_.job_id, std::move(records_)));
   // The outcome has it, and need not be replicated with a second copy.

@@ -29,6 +29,14 @@ void shorten_old_causes(History& history) {
   }
 }
 
+bool work_was_done(const LeaderView& job, const std::vector<ProcessRecord>& records) {
+  return job.record.work_done && std::ranges::all_of(records, [&](const ProcessRecord& record) {
+           const PlannedProcess& process = job.record.plan->processes[record.process];
+           return !job.spec.ends_job(process.role, process.name) || record.tolerated ||
+                  record.exit == ExitStatus();
+         });
+}
+
 Outcome make_outcome(const LeaderView& job, std::string job_id,
                      std::vector<ProcessRecord> records) {
   const Attempt& attempt = job.attempt;

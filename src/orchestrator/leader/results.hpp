@@ -12,6 +12,9 @@ std::vector<ProcessRecord> collect_records(const LeaderView& job);
 /// The outcome must fit into one message, so only recent causes keep their command and output.
 void shorten_old_causes(History& history);
 
+/// Looks at the exits themselves, and not at what the nodes have concluded from them.
+bool work_was_done(const LeaderView& job, const std::vector<ProcessRecord>& records);
+
 /// `records` are those of the last attempt that began.
 Outcome make_outcome(const LeaderView& job, std::string job_id, std::vector<ProcessRecord> records);
 

@@ -56,6 +56,8 @@ Cause LocalProcess::failure() const {
   assess(found, evidence.output);
   // No peer is running yet, and a restart would not run it again.
   if (role->sets_up) found.kind = Cause::Kind::kTrouble;
+  // The server has found a fault in itself, which a restart would only hide.
+  if (role->builtin && status == kExitCannotGoOn) found.kind = Cause::Kind::kTrouble;
   return found;
 }
 

@@ -1,5 +1,7 @@
 #include "orchestrator/node/node.hpp"
 
+#include "orchestrator/invariant.hpp"
+
 #include <csignal>
 
 namespace psrun {
@@ -109,6 +111,13 @@ void Node::on(const event::Abandoned& /*event*/) {
   give_up_at_ = std::min(give_up_at_, tells ? now_ + kLastWait : now_);
 }
 
+/// It kills its processes, so that none saves what may be wrong, and does not count on the leader.
+void Node::on(const reason::Bug& bug) {
+  ending_ = {Kind::kTrouble, kExitCannotGoOn, bug, identity_.name};
+  kill_ = true;
+  give_up_at_ = std::min(give_up_at_, after(now_ + kLastWait, spec_.timeouts.grace));
+}
+
 void Node::on(const event::Trouble& event) {
   want_end(Kind::kTrouble, event.status, reason::Trouble{event.reason, own_name()});
   if (phase_ == Phase::kJoining) give_up_at_ = std::min(give_up_at_, now_ + kLatecomerWait);
@@ -150,6 +159,8 @@ void Node::obey() {
   if (set == nullptr) return;
   if (spec_.roles.back().sets_up && set->all().back().succeeded())
     setup_ = set->all().back().record;
+  invariant(order() != Order::kRun || !lease_over(),
+            "a node runs processes only while its lease lasts");
   const Cause* cause = told_.cause.get();
   attempt_->obey(now_, told_,
                  {.order = order(),
@@ -229,7 +240,10 @@ void Node::learn(const Directive& directive) {
   tell_news(before);
   if (told_.attempt != attempt()) return;
   if (attempt_->can_take(told_)) {
-    ProcessSet& set = attempt_->take_plan(told_, order() == Order::kRun);
+    const bool runs = order() == Order::kRun;
+    invariant(!runs || std::exchange(last_started_, attempt()) < attempt(),
+              "a node starts each attempt once, and in order");
+    ProcessSet& set = attempt_->take_plan(told_, runs);
     plan_ = told_.plan;
     set.on(now_, event::Suspended{suspended_});
     if (setup_) set.skip_setup(*setup_);

@@ -87,6 +87,7 @@ class Node {
   void on(const FoundLeader& event);
   void on(const HandedOver& /*event*/) { phase_ = Phase::kLeaving; }
   void on(const Reached& /*event*/) { awaits_own_address_ = false; }
+  void on(const reason::Bug& bug);
   void on(const reason::LedElsewhere& rival) {
     want_end(Cause::Kind::kTrouble, kExitCannotGoOn, rival);
   }
@@ -145,6 +146,7 @@ class Node {
   std::optional<ProcessRecord> setup_;  ///< Once it has succeeded.
 
   std::optional<Cause> ending_;  ///< Why this node itself wants the job over.
+  int last_started_ = -1;        ///< The latest attempt whose processes it was to start.
   int stop_requests_ = 0;
   int keys_refused_ = 0;
   /// An offer has this node's address, so it waits for the node that will show which that is.

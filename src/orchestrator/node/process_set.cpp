@@ -125,7 +125,7 @@ void ProcessSet::judge(Time now, LocalProcess& process, const ExitStatus& exit) 
 }
 
 bool ProcessSet::ends_job(const LocalProcess& process) const {
-  return spec_.end_with.empty() ? process.role->awaited : process.planned->name == spec_.end_with;
+  return spec_.ends_job(process.planned->role, process.planned->name);
 }
 
 void ProcessSet::on(Time now, const event::GroupEnded& event) {

@@ -51,6 +51,7 @@ constexpr Duration kStrikeMemory = 10min;
 inline bool ends_only_its_node(const JobSpec& spec, const Cause& ending) {
   return spec.cluster.elastic() && ending.kind != Cause::Kind::kStopRequest &&
          !std::holds_alternative<reason::Unkillable>(ending.reason) &&
+         !std::holds_alternative<reason::Bug>(ending.reason) &&
          !std::holds_alternative<reason::LedElsewhere>(ending.reason);
 }
 

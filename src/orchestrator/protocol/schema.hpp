@@ -66,6 +66,7 @@ PSRUN_FIELDS(Respawn, process, life, tolerated)
 PSRUN_FIELDS(Voter, id, name, endpoint, wanted_rank)
 
 PSRUN_FIELDS(Aborted, call, code)
+PSRUN_FIELDS(Bug, broken_rule)
 PSRUN_FIELDS(CutShort, grace)
 PSRUN_FIELDS(Deserted, missing_call)
 PSRUN_FIELDS(Disagreement, node, setting, on_leader, on_node)

@@ -5,6 +5,7 @@
 #include <csignal>
 
 #include "orchestrator/launcher.hpp"
+#include "report/report.hpp"
 #include "unit/jobs.hpp"
 
 namespace psrun {
@@ -182,6 +183,44 @@ TEST(Node, AProcessThatOutlivesSigkillCallsTheRestartOff) {
   const Actions actions = launcher.step(0s, event::Tick{});
   const auto report = std::get<Report>(std::get<action::SendToLeader>(actions.back()).message);
   EXPECT_EQ(std::get<reason::Unkillable>(report.ending.value_or(Cause()).reason).pid, 77);
+}
+
+TEST(Launcher, AnAttemptThatGoesBackEndsTheJobAndNamesTheRule) {
+  const JobSpec spec = job_of(0, 2, 2);
+  const Roster roster = imagine_roster(spec, {});
+  Launcher launcher(spec, {.id = 2, .rank = 1}, "job", 0s);
+  Report last;
+  int spawns = 0;
+  const std::function<void(const Event&)> deliver = [&](const Event& event) {
+    for (const Action& action : launcher.step(0s, event)) {
+      if (const auto* sent = std::get_if<action::SendToLeader>(&action))
+        last = std::get<Report>(sent->message);
+      if (std::holds_alternative<action::ClaimPorts>(action))
+        deliver(event::PortsClaimed{roster[1]});
+      if (std::holds_alternative<action::Sweep>(action)) deliver(event::Swept{});
+      if (std::holds_alternative<action::Signal>(action))
+        deliver(event::Exited{1, {.signal = SIGKILL}});
+      spawns += std::holds_alternative<action::Spawn>(action) ? 1 : 0;
+    }
+  };
+  std::uint64_t sequence = 0;
+  for (const int attempt : {1, 0}) {
+    for (const Order order : {Order::kWait, Order::kRun}) {
+      deliver(event::Heard{{.leader = 1,
+                            .sequence = ++sequence,
+                            .position = {{1, 2}},
+                            .attempt = attempt,
+                            .order = order,
+                            .plan = order == Order::kRun
+                                        ? std::make_shared<Plan>(make_plan(spec, roster))
+                                        : nullptr}});
+      for (int tick = 0; tick < 3; ++tick) deliver(event::Tick{});
+    }
+  }
+  EXPECT_EQ(spawns, 1);
+  const Cause cause = last.ending.value_or(Cause{.status = 0});
+  EXPECT_EQ(cause.status, kExitCannotGoOn);
+  EXPECT_TRUE(contains(reason_of(cause), "starts each attempt once")) << reason_of(cause);
 }
 
 TEST(LeaderLink, ADropIsForgottenOnlyOnceALaterReportIsAnswered) {
