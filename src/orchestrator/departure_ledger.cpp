@@ -12,7 +12,7 @@ bool DepartureLedger::concerns(ProcessId process) const {
   const auto among = [process](std::span<const PlannedProcess> role) {
     return !role.empty() && role.front().id <= process && process <= role.back().id;
   };
-  return !servers_.empty() && (among(servers_) || among(trainers_));
+  return is_kept() && (among(servers_) || among(trainers_));
 }
 
 bool DepartureLedger::add(const Departure& departure) {

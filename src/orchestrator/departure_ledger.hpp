@@ -20,6 +20,7 @@ class DepartureLedger {
   /// Whichever of that node's processes were left are gone.
   void give_up_on(int rank);
 
+  bool is_kept() const { return !servers_.empty(); }
   int size() const { return static_cast<int>(entries_.size()); }
   std::vector<Departure> after_first(int count) const {
     return {entries_.begin() + std::clamp(count, 0, size()), entries_.end()};

@@ -236,7 +236,18 @@ struct Prepare {
 };
 /// For this node's trainers and servers to read. Answered only by Trouble.
 struct WriteDepartures {
-  std::vector<Departure> departures;
+  /// The leader's news is shared, not copied. A node writes the part that it lacks.
+  std::vector<Departure> lines(const Plan& plan) const {
+    std::vector<Departure> lacking(news->latest.begin() + first, news->latest.end());
+    std::erase_if(lacking, [&](const Departure& line) {
+      return !plan.has(line.process) || plan.processes[line.process].node == written_node;
+    });
+    return lacking;
+  }
+
+  std::shared_ptr<const DepartureNews> news;
+  int first = 0;
+  int written_node = -1;  ///< It has written the ends of its own processes.
 };
 /// Answered by Started or StartFailed.
 struct Spawn {

@@ -199,7 +199,7 @@ class EventLoop {
   void act(const action::Inspect& request) { inspection_.emplace(request, host_); }
   void act(const action::BootstrapReply& reply) { host_.reply(reply); }
   void act(const action::WriteDepartures& request) {
-    if (departures_) departures_->append(request.departures);
+    if (departures_) departures_->append(request.lines(*node().plan()));
   }
   void act(const action::Finish& finish) {
     if (launch_.in_fanout && finish.agreed) resources_.console.say(cat(kOutcomeMark));

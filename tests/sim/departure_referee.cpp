@@ -52,7 +52,7 @@ void DepartureReferee::departure_is_due(int attempt, ProcessId id, int restart_c
       id >= seen_.planned(0) + seen_.planned(1) || seen_.scenario.loss_percent > 0 ||
       seen_.scenario.story == Scenario::Story::kChaos || seen_.any_struck)
     return;
-  for (int host = 0; host < std::ssize(seen_.hosts); ++host) {
+  for (int host = 0; host < std::min<int>(std::ssize(seen_.hosts), kHostsWatched); ++host) {
     const Facts::Host& self = seen_.hosts[host];
     if (seen_.outdated(host) || self.alive.empty()) continue;
     const auto line = files_[host].find(id);

@@ -7,6 +7,9 @@ namespace psrun::sim {
 /// Checks the lines that nodes write into their files of departures.
 class DepartureReferee {
  public:
+  /// Every node's file has a line for every process, which is too much to read in a large job.
+  static constexpr int kHostsWatched = 16;
+
   explicit DepartureReferee(Facts& seen) : seen_(seen) {}
 
   void begin_file(int host) { files_.erase(host); }

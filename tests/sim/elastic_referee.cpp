@@ -29,7 +29,8 @@ void ElasticReferee::check_roster(const Plan& plan) {
   if (!must_go_on() || (term_ > 1 && seen_.scenario.loss_percent > 0)) return;
   std::vector<int> survivors = seen_.roster;
   std::erase_if(before, [this](int host) { return seen_.hosts[host].struck; });
-  std::erase_if(survivors, [&](int host) { return std::ranges::count(before, host) == 0; });
+  const std::set<int> sound(before.begin(), before.end());
+  std::erase_if(survivors, [&](int host) { return !sound.contains(host); });
   seen_.expect(survivors == before, "sound nodes keep their seats and their order");
 }
 

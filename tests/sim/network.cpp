@@ -136,6 +136,7 @@ Answer Network::act(int host, const action::Follow& follow) {
   }
   ++self.connection;
   self.follows = host_at(follow.endpoint);
+  links_[self.follows].was_dialled = true;
   return {};
 }
 
@@ -163,15 +164,17 @@ void Network::close_line(int follower) {
 }
 
 void Network::hang_up(int host) {
-  for (int follower = 0; follower < std::ssize(hosts_); ++follower) {
-    if (follower == host || links_[follower].follows == host) close_line(follower);
+  for (int follower = 0; links_[host].was_dialled && follower < std::ssize(hosts_); ++follower) {
+    if (links_[follower].follows == host) close_line(follower);
   }
+  close_line(host);
 }
 
 Strings Network::connect(int host) {
   const ClusterSpec& cluster = scenario_.spec.cluster;
   Link& link = links_[host];
   ++link.connection;
+  links_[0].was_dialled = true;
   link.follows = host == 0 && cluster.elastic() ? kNoHost : 0;
   Names& names = link.names.emplace(stage_);
   if (scenario_.stale_names && host > 0)

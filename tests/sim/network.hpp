@@ -35,6 +35,7 @@ class Network {
   struct Link {
     int follows = 0;  ///< Where its line to the leader goes.
     int connection = 0;
+    bool was_dialled = false;
     Time cut_until{};
     Time deaf_until{};
     Time mute_until{};

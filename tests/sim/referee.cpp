@@ -66,8 +66,8 @@ void Referee::prepared(int host, const action::Prepare& request) {
       std::ssize(plan.processes) == seen_.planned(0) + seen_.planned(1) +
                                         (spec.roles.back().sets_up ? std::ssize(seen_.roster) : 0),
       "the plan has every process", host);
-  seen_.expect(!seen_.elastic() || std::ranges::count(seen_.roster, host) == 1,
-               "a spare starts nothing", host);
+  seen_.expect(seen_.roster.at(request.rank) == host,
+               "a node runs only its own part, and a spare nothing", host);
   seen_.hosts[host].attempt = attempt;
   departures_.begin_file(host);
   seen_.hosts[host].did_its_work = true;

@@ -119,5 +119,21 @@ TEST(Simulator, AThousandNodesNameTheCulprit) {
   EXPECT_EQ(world.run().complaints(), Strings());
 }
 
+TEST(Simulator, AThousandElasticNodesOutliveTheirLeader) {
+  Scenario scenario = failover_of(setting("PSRUN_SIM_NODES", 1000), 1);
+  scenario.spec.roles = {make_role(kServerRole), make_role(kTrainerRole)};
+  scenario.spec.roles[0].count = {0};
+  scenario.spec.roles[1].count = {1, Count::Per::kNode};
+  scenario.spec.builtin_servers = scenario.through_wire = false;
+  scenario.spec.end_with.clear();
+  scenario.loss_percent = 0;
+  scenario.lag = {};
+  scenario.fault_in_attempt[0].at = 1s;
+  World world(scenario);
+  const Referee& referee = world.run();
+  EXPECT_EQ(referee.complaints(), Strings());
+  EXPECT_EQ(referee.verdict().value_or(Outcome()).attempts, 2);
+}
+
 }  // namespace
 }  // namespace psrun::sim

@@ -170,7 +170,9 @@ Answer World::act(int host, const action::Prepare& request) {
 Answer World::act(int host, const action::WriteDepartures& request) {
   referee_.expect(hosts_[host].attempt == hosts_[host].launcher->node().attempt(),
                   "departures go into their own attempt's file", host);
-  for (const Departure& line : request.departures) referee_.departures().wrote(host, line);
+  if (host >= DepartureReferee::kHostsWatched) return {};
+  for (const Departure& line : request.lines(*hosts_[host].plan))
+    referee_.departures().wrote(host, line);
   return {};
 }
 

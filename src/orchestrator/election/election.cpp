@@ -243,12 +243,14 @@ void Election::seek() {
   if (now_ < best_candidate_until_) call(best_candidate_.endpoint);
   if (replicated() == nullptr) return;
   if (!departed_.contains(replicated()->leader.id)) call(replicated()->leader.endpoint);
-  std::vector<Voter> voters = replicated()->voters;
-  voters.insert(voters.end(), replicated()->outgoing.begin(), replicated()->outgoing.end());
+  const std::vector<Voter>& voters = replicated()->voters;
+  const std::size_t count = voters.size() + replicated()->outgoing.size();
   const std::size_t first =
       (now_ - seeking_since_) / (kCalledAtOnce * kTimeoutStep) * kCalledAtOnce;
-  for (std::size_t i = 0; i < std::min(kCalledAtOnce, voters.size()); ++i) {
-    const Voter& voter = voters[(first + i) % voters.size()];
+  for (std::size_t i = 0; i < std::min(kCalledAtOnce, count); ++i) {
+    const std::size_t at = (first + i) % count;
+    const Voter& voter =
+        at < voters.size() ? voters[at] : replicated()->outgoing[at - voters.size()];
     if (!departed_.contains(voter.id)) call(voter.endpoint);
   }
 }
@@ -343,6 +345,7 @@ void Election::remove_departed_voters() {
 }
 
 void Election::become_leader_if_elected() {
+  if (!quorum_->has_half_the_votes()) return;
   quorum_->recount();
   if (now_ >= quorum_->ends_at()) return;
   last_term_.leader = replicated_->leader.id;

@@ -35,7 +35,7 @@ Value reached_by_quorum(const ReplicatedState& replicated, const auto& value_of)
 
 void QuorumTracker::count_vote(const Route& route, const ElectionMessage& vote) {
   Peer& peer = peers_[vote.node];
-  peer.route = route;
+  reroute(vote.node, route);
   peer.until = std::max(peer.until, *vote.echo + vote_length(limits_));
 }
 
@@ -43,7 +43,7 @@ void QuorumTracker::count_ack(Time now, const Route& route, NodeId node,
                               const LeaseAck& lease_ack) {
   Peer& peer = peers_[node];
   if (lease_ack.stamp < peer.stamp) return;
-  peer.route = route;
+  reroute(node, route);
   peer.stamp = lease_ack.stamp;
   peer.heard_at = now;
   if (lease_ack.leader != self_ || lease_ack.version.term != replicated_->version.term) return;
@@ -53,16 +53,25 @@ void QuorumTracker::count_ack(Time now, const Route& route, NodeId node,
   peer.until = std::max(peer.until, after(peer.echo, lease_length(limits_)));
 }
 
+void QuorumTracker::reroute(NodeId node, const Route& route) {
+  by_route_.erase(std::exchange(peers_[node].route, route));
+  by_route_[route] = node;
+}
+
 /// The node sees the same, and its vote ends as soon.
 void QuorumTracker::dropped(Time now, const Route& route) {
-  for (auto& [id, peer] : peers_) {
-    if (peer.route == route) peer.until = std::min(peer.until, now + kReconnectWait);
-  }
-  recount();
+  const auto node = by_route_.extract(route);
+  const auto peer = node ? peers_.find(node.mapped()) : peers_.end();
+  if (peer == peers_.end() || peer->second.route != route || outcome_stands_) return;
+  peer->second.until = std::min(peer->second.until, now + kReconnectWait);
+  // Many may drop at once, so it assumes the worst until the next count.
+  ends_at_ = std::min(ends_at_, now + kReconnectWait);
+  needs_recount_ = true;
 }
 
 void QuorumTracker::remove_voter(NodeId node) {
   peers_.erase(node);
+  if (outcome_stands_) return;
   const auto is_it = [node](const Voter& voter) { return voter.id == node; };
   if (std::ranges::none_of(replicated_->voters, is_it) &&
       std::ranges::none_of(replicated_->outgoing, is_it))
@@ -101,6 +110,7 @@ Strings QuorumTracker::unheard(Time now) const {
 void QuorumTracker::recount() {
   // Nodes leave once they have the outcome, and it takes no quorum to repeat it.
   if (outcome_stands_) return;
+  needs_recount_ = false;
   ends_at_ = reached_by_quorum<Time>(*replicated_, [this](NodeId id) { return vote_ends_at(id); });
   const auto held_by = [this](NodeId id) {
     if (id == self_) return replicated_->version;

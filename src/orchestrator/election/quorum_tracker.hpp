@@ -43,8 +43,12 @@ class QuorumTracker {
   std::vector<Route> routes() const;
   Strings unheard(Time now) const;
 
-  /// Brings the next two up to date. Acks that have come since only make them too cautious.
+  /// Brings ends_at() and committed() up to date. Acks that have come since only make them too
+  /// cautious.
   void recount();
+  bool needs_recount() const { return needs_recount_ || !committed_; }
+  /// A quick test that saves a count for each of the first votes.
+  bool has_half_the_votes() const { return 2 * (peers_.size() + 1) >= replicated_->voters.size(); }
   Time ends_at() const { return ends_at_; }
   /// A quorum has been heard lately. Otherwise the silence may be this node's own deafness.
   bool fresh(Time now) const { return ends_at_ - now >= lease_length(limits_) / 2; }
@@ -74,6 +78,7 @@ class QuorumTracker {
   };
 
   Time vote_ends_at(NodeId node) const;
+  void reroute(NodeId node, const Route& route);
   void publish(ReplicatedState next);
 
   const NodeId self_;
@@ -82,9 +87,11 @@ class QuorumTracker {
   std::shared_ptr<const History> early_history_ = std::make_shared<History>();
   TermVersion early_history_since_;
   std::unordered_map<NodeId, Peer> peers_;
+  std::unordered_map<Route, NodeId> by_route_;
   std::unordered_set<NodeId> voter_ids_;
   bool begun_ = false;
   Time ends_at_{};
+  bool needs_recount_ = false;
   bool committed_ = false;
   bool outcome_stands_ = false;
 };

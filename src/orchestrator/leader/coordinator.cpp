@@ -11,6 +11,10 @@ namespace psrun {
 using Kind = Cause::Kind;
 using enum JobPhase;
 
+/// A tick looks at every node. So that the work grows only in line with the nodes, a larger job
+/// has fewer ticks, each for more reports: they are 1 ms apart with 100 nodes.
+constexpr Duration kRestPerNode = 10us;
+
 Coordinator::Coordinator(const JobSpec& spec, const NodeIdentity& self, Directive common,
                          Time born_at, Time now, Actions& out)
     : spec_(spec),
@@ -56,6 +60,7 @@ Coordinator::Coordinator(const JobSpec& spec, const NodeIdentity& self, QuorumTr
 
 void Coordinator::on(const event::Tick& /*tick*/) {
   wake_at_ = kNever;
+  rested_at_ = now_ + (spec_.cluster.alone() ? 0 : std::ssize(nodes_.records())) * kRestPerNode;
   const bool is_heartbeat = now_ >= beat_at_;
   if (is_heartbeat || now_ >= nodes_.next_check()) {
     for (const Loss& loss : ranks_->find_losses()) lose(loss);

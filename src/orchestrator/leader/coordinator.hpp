@@ -30,7 +30,8 @@ class Coordinator {
   void step(Time now, const Happening& event) {
     if (finished()) return;
     if (now > after(wake_at_, lateness_limit(spec_.timeouts))) resume(now);
-    now_ = wake_at_ = now;
+    now_ = now;
+    wake_at_ = std::max(now, std::min(wake_at_, rested_at_));
     on(event);
   }
 
@@ -82,6 +83,7 @@ class Coordinator {
   Time now_;
   Time wake_at_ = now_;
   Time beat_at_;
+  Time rested_at_{};  ///< News that comes before this waits for it.
 
   JobRecord record_;
   Attempt attempt_{FailureJudge(spec_.timeouts.settle)};

@@ -47,7 +47,7 @@ std::variant<NodeRecord*, Reason> FixedRanks::admit(const Report& report) {
 
 /// The place of a lost node that had claimed no rank: the newcomer's own earlier one, if possible.
 NodeRecord* FixedRanks::vacancy(const Hello& hello) {
-  if (hello.rank && !nodes_.everyone_came()) return nullptr;
+  if (!any_lost_ || (hello.rank && !nodes_.everyone_came())) return nullptr;
   NodeRecord* any = nullptr;
   for (NodeRecord& node : nodes_.records()) {
     if (node.present || node.claimed_rank) continue;
@@ -115,6 +115,7 @@ MissingNodes FixedRanks::missing() const {
 
 std::vector<Loss> FixedRanks::find_losses() {
   std::vector<Loss> losses = nodes_.check(job_.now);
+  any_lost_ |= !losses.empty();
   std::erase_if(losses, [](const Loss& loss) { return !loss.had_work; });
   for (const Loss& loss : losses) {
     if (!loss.fell_silent) continue;
@@ -125,6 +126,7 @@ std::vector<Loss> FixedRanks::find_losses() {
 }
 
 std::optional<Cause> FixedRanks::node_wants_end(NodeRecord& node, const Report& report) {
+  any_lost_ = true;
   Cause ending = *report.ending;
   // A restart can replace any lost node but the leader.
   if (ending.kind == Cause::Kind::kNodeLost && node.id == job_.self)

@@ -33,6 +33,7 @@ class FixedRanks final : public RankPolicy {
   Membership& nodes_ = job_.nodes;
   Time join_by_;
   bool ranked_ = false;
+  bool any_lost_ = false;  ///< Or has left. Until then no seat is worth searching for.
 };
 
 }  // namespace psrun

@@ -31,6 +31,7 @@ void DepartureLog::observe(Time now, const ProcessSet& processes, bool failures_
     const Departure departure{process.id(), process.record.restarts, *how};
     if (ledger_.add(departure) && nodes_ > 1) own_.push_back(departure);
   }
+  queue_ledger();
   if (now < next_deadline()) return;
   announced_ = static_cast<int>(own_.size());
   pause_until_ = now + kDeparturePause;
@@ -38,21 +39,36 @@ void DepartureLog::observe(Time now, const ProcessSet& processes, bool failures_
 
 void DepartureLog::hear(const Directive& directive) {
   own_heard_ = std::clamp(directive.departures_heard, 0, static_cast<int>(own_.size()));
-  if (!directive.departures) return;
-  heard_ = directive.departures->total;
-  for (const Departure& departure : directive.departures->latest) ledger_.add(departure);
+  const auto& news = directive.departures;
+  if (!news || news->total <= heard_) return;
+  const auto size = static_cast<int>(news->latest.size());
+  const int lacking = std::min(news->total - heard_, size);
+  heard_ = news->total;
+  if (!others_lost_)
+    unwritten_.push_back(news_.emplace_back(action::WriteDepartures{news, size - lacking, rank_}));
 }
 
 void DepartureLog::lose_other_nodes() {
+  if (std::exchange(others_lost_, true) || !ledger_.is_kept()) return;
+  for (const action::WriteDepartures& heard : std::exchange(news_, {})) {
+    for (const Departure& line : heard.lines(plan_)) ledger_.add(line);
+  }
+  queued_ = ledger_.size();
   for (int rank = 0; rank < nodes_; ++rank) {
     if (rank != rank_) ledger_.give_up_on(rank);
   }
+  queue_ledger();
+}
+
+void DepartureLog::queue_ledger() {
+  if (queued_ == ledger_.size()) return;
+  const DepartureNews lines{.latest = ledger_.after_first(std::exchange(queued_, ledger_.size()))};
+  unwritten_.push_back({std::make_shared<DepartureNews>(lines)});
 }
 
 void DepartureLog::write(Actions& out) {
-  if (written_ == ledger_.size()) return;
-  out.emplace_back(
-      action::WriteDepartures{ledger_.after_first(std::exchange(written_, ledger_.size()))});
+  out.insert(out.end(), unwritten_.begin(), unwritten_.end());
+  unwritten_.clear();
 }
 
 void DepartureLog::describe(Report& report) const {

@@ -11,7 +11,10 @@ class DepartureLog {
  public:
   /// The plan must outlive it.
   DepartureLog(const JobSpec& spec, const Plan& plan, int rank, int attempt)
-      : ledger_(spec, plan, attempt), rank_(rank), nodes_(static_cast<int>(plan.roster.size())) {}
+      : plan_(plan),
+        ledger_(spec, plan, attempt),
+        rank_(rank),
+        nodes_(static_cast<int>(plan.roster.size())) {}
 
   /// Until `failures_stand`, a process that has failed may yet be restarted or tolerated.
   void observe(Time now, const ProcessSet& processes, bool failures_stand);
@@ -26,15 +29,21 @@ class DepartureLog {
   void describe(Report& report) const;
 
  private:
-  DepartureLedger ledger_;
+  void queue_ledger();
+
+  const Plan& plan_;
+  DepartureLedger ledger_;  ///< It has the other nodes' only once they are lost.
   const int rank_;
   const int nodes_;
   std::vector<Departure> own_;  ///< Only if there are other nodes to tell.
   int announced_ = 0;  ///< A change in this is reported at once, so a burst changes it seldom.
   Time pause_until_{};
-  int own_heard_ = 0;  ///< By the leader.
-  int heard_ = 0;      ///< From the leader.
-  int written_ = 0;
+  int own_heard_ = 0;                          ///< By the leader.
+  int heard_ = 0;                              ///< From the leader.
+  int queued_ = 0;                             ///< Of the ledger.
+  std::vector<action::WriteDepartures> news_;  ///< All that was heard.
+  std::vector<action::WriteDepartures> unwritten_;
+  bool others_lost_ = false;
 };
 
 }  // namespace psrun

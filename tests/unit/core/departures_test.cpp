@@ -31,7 +31,11 @@ class DepartureLogTest : public testing::Test {
     Actions out;
     log_.observe(0s, set_, failures_stand);
     log_.write(out);
-    return out.empty() ? Lines() : std::get<action::WriteDepartures>(out.at(0)).departures;
+    Lines lines;
+    for (const Action& action : out)
+      std::ranges::copy(std::get<action::WriteDepartures>(action).lines(plan_),
+                        std::back_inserter(lines));
+    return lines;
   }
 
   JobSpec spec_ = job_of(1, 2, 2);

@@ -64,7 +64,7 @@ void Replicator::end_running_attempt(JobRecord& record, const LastTerm& last_ter
 }
 
 bool Replicator::advance(bool is_heartbeat) {
-  if (is_heartbeat || !quorum_.committed()) quorum_.recount();
+  if (is_heartbeat || quorum_.needs_recount()) quorum_.recount();
   if (is_heartbeat && !quorum_.fresh(job_.now)) job_.nodes.resume(job_.now);
   if (job_.attempt.planned && cleared_attempt_ != job_.attempt.number && voters_are_up_to_date()) {
     cleared_attempt_ = job_.attempt.number;

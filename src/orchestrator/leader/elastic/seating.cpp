@@ -38,12 +38,16 @@ std::vector<NodeRecord*> Seating::line_up(Time now) const {
   }
   std::ranges::stable_sort(newcomers, {},
                            [](const NodeRecord* node) { return address_order(node->address); });
+  int highest_wanted = 0;
+  for (const NodeRecord* node : line) highest_wanted = std::max(highest_wanted, node->wanted_rank);
   for (NodeRecord* node : newcomers) {
     const auto comes_later = [&](const NodeRecord* other) {
       return node->id == leader_ ||
              (other->id != leader_ && other->wanted_rank > node->wanted_rank);
     };
-    line.insert(std::ranges::find_if(line, comes_later), node);
+    const bool is_last = node->id != leader_ && node->wanted_rank >= highest_wanted;
+    line.insert(is_last ? line.end() : std::ranges::find_if(line, comes_later), node);
+    highest_wanted = std::max(highest_wanted, node->wanted_rank);
   }
   return line;
 }
