@@ -53,11 +53,6 @@ TEST(Simulator, ElasticSeedsKeepEveryInvariant) {
   run_seeds(make_elastic_scenario, 3000, {0, 3, 124, 125, 143});
 }
 
-TEST(Simulator, ANodeThatLeftUnderOneLeaderCanBeCalledUnderTheNext) {
-  const Scenario scenario = make_elastic_scenario(54460);
-  EXPECT_EQ(World(scenario).run().complaints(), Strings());
-}
-
 /// Its leader is busy, and dies just as an attempt starts.
 Scenario failover_of(int nodes, int seed) {
   Scenario scenario = make_elastic_scenario(4 * seed + 3);
@@ -83,6 +78,23 @@ TEST(Simulator, ALostNodeIsNoVoterWhenTheNextAttemptStarts) {
     return scenario;
   };
   run_seeds(story, 100, {0});
+}
+
+/// The second leader has only the name of a node that the first had struck from the voters. That
+/// node comes back and votes again, so the others must learn where to call it.
+TEST(Simulator, ANodeThatLeftUnderOneLeaderCanBeCalledUnderTheNext) {
+  const auto story = [](int seed) {
+    Scenario scenario = failover_of(4, seed);
+    scenario.story = Scenario::Story::kChaos;
+    scenario.spec.cluster.min_nodes = 4;
+    scenario.spec.timeouts.join = 1min;
+    scenario.fault_in_attempt.clear();
+    scenario.faults = {{Fault::Kind::kPartition, 3, 2s, 10s},
+                       {Fault::Kind::kCrash, Fault::kLeader, 7s, 4s},
+                       {Fault::Kind::kCrash, Fault::kLeader, 15s, 4s}};
+    return scenario;
+  };
+  run_seeds(story, 20, {0});
 }
 
 TEST(Simulator, DeliversEveryKindOfEventAndSeesEveryKindOfAction) {
