@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "planner/frameworks/framework.hpp"
+#include "spawner/spawn.hpp"
 
 namespace psrun {
 namespace {
