@@ -19,7 +19,8 @@ psrun_add_layer(base PUBLIC Threads::Threads Boost::headers)
 psrun_add_layer(report PUBLIC psrun_orchestrator nlohmann_json::nlohmann_json)
 psrun_add_layer(logging PUBLIC psrun_base PRIVATE spdlog::spdlog_header_only)
 psrun_add_layer(platforms PUBLIC psrun_report)
-psrun_add_layer(runtime PUBLIC psrun_platforms psrun_spawner psrun_health psrun_logging)
+psrun_add_layer(runtime PUBLIC psrun_platforms psrun_spawner psrun_health psrun_logging
+                PRIVATE psrun::sdk)
 psrun_add_layer(cli PUBLIC psrun_runtime Boost::program_options PRIVATE ${YAML_CPP_LIBRARIES})
 psrun_add_layer(cli/psctl PUBLIC psrun_cli PRIVATE psrun::sdk)
 

@@ -8,6 +8,8 @@ Faults:
   ...-slow      cleans up for 0.1 to 1.5 s between closing its sockets and exiting
   segv, abort   crashes; with MPI, abort is MPI_Abort
   kill          SIGKILL, as from the kernel when memory runs out
+  absent        never comes to the next collective, so its peers time out
+  ...-short     comes in the fourth step, within milliseconds of connecting
 
 Victims are `loud` with their runtime's own error, `silent` with only status 1, or `slow`: loud, and
 cleaning up as a slow culprit does. Failures come in chains: a server that loses a trainer fails,
@@ -23,6 +25,7 @@ from pathlib import Path
 JOBS = Path(__file__).resolve().parent / "jobs"
 PYTHON = "/usr/bin/python3"
 FRAMEWORKS = os.environ["PSRUN_FRAMEWORKS"] + "/bin/python3"
+HOROVOD = str(Path(FRAMEWORKS).parents[2] / "horovod/bin/python3")
 
 
 @dataclass
@@ -30,7 +33,10 @@ class Runtime:
     name: str
     tool: str  # Runs the program, or compiles it.
     program: str
-    faults: str = "exit error-slow eof eof-slow refused-slow segv kill early early-slow"
+    faults: str = (
+        "exit error-slow eof eof-slow refused-slow segv kill early early-slow "
+        "exit-short error-slow-short"
+    )
     culprits: str = "pserver.1 trainer.1"
     victims: tuple[str, ...] = ("loud", "silent", "slow")
     framework: str = "paddle"
@@ -56,10 +62,39 @@ RUNTIMES = [
         trainers=2,
     ),
     Runtime(
+        "openmpi",
+        "mpicc.openmpi",
+        "reduce.c",
+        faults="exit refused abort segv kill early exit-short",
+        culprits="trainer.0 trainer.2",
+        victims=("loud",),
+        framework="mpi",
+        servers=0,
+    ),
+    Runtime(
+        "horovod",
+        HOROVOD,
+        "ring.py",
+        faults="error error-slow eof kill error-short error-slow-short",
+        culprits="trainer.0 trainer.2",  # The first also coordinates.
+        victims=("loud", "slow"),
+        framework="mpi",
+        servers=0,
+    ),
+    Runtime(
+        "jax",
+        FRAMEWORKS,
+        "sharded.py",
+        faults="error error-slow kill error-slow-short",
+        culprits="trainer.0 trainer.2",  # The first also has the coordination service.
+        victims=("loud",),
+        servers=0,
+    ),
+    Runtime(
         "gloo",
         FRAMEWORKS,
         "ddp.py",
-        faults="error-slow eof abort early",
+        faults="error-slow eof abort early error-slow-short eof-slow-short absent",
         culprits="trainer.0 trainer.2",  # The first also has the store.
         framework="torch",
         servers=0,
@@ -99,11 +134,12 @@ class Case:
         return f"{self.runtime.name}_{self.fault}_{self.culprit}_{self.victims}_{self.hosts}host"
 
 
-# The whole product is six times as long. Each runtime starts the turns at another place.
-CASES = [
-    Case(run, fault, culprit, run.victims[(r + f + 2 * c) % len(run.victims)], 1 + (r + f + c) % 2)
-    for r, run in enumerate(RUNTIMES)
-    for f, fault in enumerate(run.faults.split())
-    for c, culprit in enumerate(run.culprits.split())
-    if (fault, culprit) != ("early", "chief.0")  # That is how such a job succeeds.
-]
+def cases_of(runtimes: list[Runtime]) -> list[Case]:
+    """The whole product is six times as long. Each runtime starts the turns at another place."""
+    return [
+        Case(run, fault, culprit, run.victims[(r + f + 2 * c) % len(run.victims)], 1 + (r + f + c) % 2)
+        for r, run in enumerate(runtimes)
+        for f, fault in enumerate(run.faults.split())
+        for c, culprit in enumerate(run.culprits.split())
+        if (fault, culprit) != ("early", "chief.0")  # That is how such a job succeeds.
+    ]

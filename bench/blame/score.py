@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import json
 import os
 import re
@@ -15,14 +16,14 @@ import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Iterator
 
-from corpus import CASES, FRAMEWORKS, JOBS, Case
+from corpus import FRAMEWORKS, HOROVOD, JOBS, RUNTIMES, Case, cases_of
 from network import Network, why_unavailable  # type: ignore[import]
 from stage import Stage, fresh_stage, read  # type: ignore[import]
 from table import figure, print_head, print_row  # type: ignore[import]
 
-VERDICTS = RIGHT, UNSURE, WRONG = "right", "unsure", "confidently wrong"
+VERDICTS = RIGHT, HEDGED, UNSURE, WRONG = "right", "right, but unsure", "unsure", "confidently wrong"
 UNPRIVILEGED = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]
 
 
@@ -37,7 +38,7 @@ class Outcome:
 def judge(case: Case, cause: dict[str, Any]) -> str:
     leavers = cause.get("left_early") if case.fault.startswith("early") else None
     if case.culprit in [cause.get("process"), *(leavers or [])]:
-        return RIGHT
+        return HEDGED if cause.get("candidates") else RIGHT
     return UNSURE if case.culprit in (cause.get("candidates") or []) else WRONG
 
 
@@ -59,7 +60,8 @@ def start(stage: Stage, psrun: Path, case: Case, timeout: int) -> None:
         flags += ["--env=UCX_TLS=tcp,self"]
         if runtime.trainers == 1:
             flags += ["--server_nodes=1"]  # Or the second host would have nothing to run.
-    os.environ.update(FAULT=case.fault, CULPRIT=case.culprit, VICTIMS=case.victims)
+    fault = case.fault if runtime.program.endswith(".py") else case.fault.removesuffix("-short")
+    os.environ.update(FAULT=fault, CULPRIT=case.culprit, VICTIMS=case.victims)
     for host in hosts:
         host.run("hostname", host.name)
         stage.start([*host.via, *UNPRIVILEGED, psrun, *flags, "--log_dir", host.name, *program])
@@ -71,9 +73,10 @@ def play(stage: Stage, psrun: Path, case: Case) -> Outcome:
         processes = runtime.servers + runtime.trainers + (runtime.framework == "tensorflow")
         return sum("step 20\n" in read(log) for log in logs) == processes
 
-    timeout = 100 if case.runtime.tool == FRAMEWORKS else 30
+    timeout = 100 if case.runtime.tool in (FRAMEWORKS, HOROVOD) else 30
     start(stage, psrun, case, timeout)
-    stage.wait_until(all_are_stepping)
+    if not case.fault.endswith("-short"):
+        stage.wait_until(all_are_stepping)
     (stage.folder / "strike").touch()
     stage.until_ended([job.pid for job in stage.jobs], timeout + 30)
     ended = time.monotonic()
@@ -83,6 +86,17 @@ def play(stage: Stage, psrun: Path, case: Case) -> Outcome:
     cause = result.get("cause") or {}
     said = f"{result['status']}, named {cause.get('process')}"
     return Outcome(case, judge(case, cause), (ended - float(struck)) * 1000, said)
+
+
+@contextlib.contextmanager
+def busy(count: int) -> Iterator[None]:
+    loops = [subprocess.Popen(["sh", "-c", "while :; do :; done"]) for _ in range(count)]
+    try:
+        yield
+    finally:
+        for loop in loops:
+            loop.kill()
+            loop.wait()
 
 
 def print_tally(title: str, outcomes: list[Outcome]) -> None:
@@ -95,11 +109,12 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="bench/run blame")
     parser.add_argument("--psrun", required=True, type=Path)
     parser.add_argument("--repeat", type=int, default=1, help="runs of each case")
+    parser.add_argument("--load", type=int, default=0, help="busy processes beside the jobs")
     parser.add_argument("--list", action="store_true", help="print the cases' names")
     parser.add_argument("filter", nargs="*", help="only cases whose name has one of these patterns")
     options = parser.parse_args()
 
-    cases = [case for case in CASES if re.search("|".join(options.filter), str(case))]
+    cases = [case for case in cases_of(RUNTIMES) if re.search("|".join(options.filter), str(case))]
     if options.list:
         print(*cases, sep="\n")
         return 0
@@ -119,7 +134,7 @@ def main() -> int:
     outcomes: list[Outcome] = []
     runs = [case for case in cases if case.runtime not in missing] * options.repeat
     for number, case in enumerate(runs, 1):
-        with fresh_stage() as stage:
+        with fresh_stage() as stage, busy(options.load):
             try:
                 outcomes.append(outcome := play(stage, options.psrun.resolve(), case))
                 verdict, detail = outcome.verdict, f"{outcome.said}, {outcome.milliseconds:.0f} ms"
@@ -132,7 +147,7 @@ def main() -> int:
     if not any(kept.iterdir()):
         kept.rmdir()
 
-    right = sum(each.verdict == RIGHT for each in outcomes)
+    right = sum(each.verdict in (RIGHT, HEDGED) for each in outcomes)
     if outcomes:
         print_head("Runtime", "Cases", *map(str.capitalize, VERDICTS), "Fault to exit, median ms")
         for name in dict.fromkeys(each.case.runtime.name for each in outcomes):

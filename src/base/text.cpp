@@ -175,16 +175,24 @@ std::string suggestion(std::string_view word, const Strings& candidates, std::st
   return best == nullptr ? "" : cat(" Did you mean ", prefix, *best, "?");
 }
 
+/// How much of the text after an ESC belongs to its sequence: a colour or a cursor movement, a
+/// title or a link, or a choice of character set.
+static std::size_t rest_of_escape(std::string_view text) {
+  if (text.empty()) return 0;
+  const auto through = [&](std::size_t last) { return std::min(last, text.size() - 1) + 1; };
+  if (text[0] == '[') return through(text.find_first_not_of("0123456789;:?", 1));
+  if (text[0] == ']') return std::min(text.find_first_of("\a\x1b"), text.size());
+  if (text[0] == '(' || text[0] == ')') return through(1);
+  return contains("\\78=>", text.substr(0, 1)) ? 1 : 0;
+}
+
 std::string printable(std::string_view text, std::size_t max_bytes) {
   std::string result;
   while (!text.empty()) {
     const auto [code, bytes] = take_character(text);
     std::string_view shown = code ? bytes : "\uFFFD";
     if (code && is_control(*code)) shown = contains("\t\n", bytes) ? " " : "";
-    // A colour or cursor sequence goes whole.
-    if (code == '\x1b' && text.starts_with('[')) {
-      text.remove_prefix(std::min(text.find_first_not_of("0123456789;:?", 1), text.size() - 1) + 1);
-    }
+    if (code == '\x1b') text.remove_prefix(rest_of_escape(text));
     if (result.size() + shown.size() > max_bytes) break;
     result += shown;
   }

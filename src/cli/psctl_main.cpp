@@ -19,6 +19,8 @@ Commands:
   status [--json]               every process with its state, or the result of a finished job
   logs [-f] [NAME]              the logs of a process, a role or all; -f follows them
   stacks [NAME]                 where each process is now, with equal places folded
+  profile [--seconds N]         where the trainers spend their time, and whom the others wait for
+                                (default 10 s; --json for programs)
   attach NAME                   a terminal on a process of a job that has --debug
   metrics [--listen HOST:PORT]  the job in Prometheus's text format, printed or served
   report [--output FILE]        a finished job as one HTML page (default DIR/report.html)
@@ -46,7 +48,8 @@ po::variables_map parse(const Strings& given) try {
   known.add_options()("json", "")("follow,f", "")("help,h", "")("version", "");
   known.add_options()("log_dir,log-dir", po::value<Strings>())("signal", po::value<Strings>())(
       "words", po::value<Strings>());
-  known.add_options()("listen", po::value<Strings>())("output", po::value<Strings>());
+  known.add_options()("listen", po::value<Strings>())("output", po::value<Strings>())(
+      "seconds", po::value<Strings>());
   po::variables_map flags;
   po::store(
       po::command_line_parser(given)
@@ -87,6 +90,12 @@ void run(const po::variables_map& flags) {
   }
   if (command == "stacks" && words.size() <= 2)
     return show_stacks(log_dir, words.size() == 2 ? words[1] : "");
+  if (command == "profile" && words.size() == 1) {
+    const std::int64_t seconds = parse_integer(last("seconds", "10")).value_or(0);
+    if (seconds < 1 || seconds > 3600)
+      throw usage_error("--seconds: expected a whole number from 1 to 3600");
+    return show_profile(log_dir, static_cast<int>(seconds), flags.contains("json"));
+  }
   if (command == "attach" && words.size() == 2) return attach(log_dir, words[1]);
   if (command == "kill" && words.size() == 2) {
     const std::optional<int> signal = parse_signal(last("signal", "KILL"));
@@ -94,7 +103,8 @@ void run(const po::variables_map& flags) {
     return kill_process(log_dir, words[1], *signal);
   }
   throw usage_error(
-      "expected status, logs [NAME], stacks [NAME], attach NAME, metrics, report, stop, kill NAME "
+      "expected status, logs [NAME], stacks [NAME], profile, attach NAME, metrics, report, stop, "
+      "kill NAME "
       "or notify; see `psctl --help`");
 }
 

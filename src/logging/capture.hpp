@@ -4,6 +4,7 @@
 
 #include "logging/log_file.hpp"
 #include "logging/log_writer.hpp"
+#include "logging/output_tail.hpp"
 
 namespace psrun {
 
@@ -20,17 +21,14 @@ class Capture {
   /// No more will come for now.
   void flush();
 
-  /// The end of what was added, cut where it paused.
-  Strings tail() const;
+  const OutputTail& tail() const { return tail_; }
 
  private:
   std::shared_ptr<LogFile> file_;
   LogWriter& writer_;
   Console& console_;
   Sources sources_;
-  std::string tail_;
-  std::vector<std::size_t> bursts_;  ///< The sizes of the last few.
-  Time added_at_{};
+  OutputTail tail_;
   bool unflushed_ = false;
 };
 

@@ -18,6 +18,7 @@ using Bursts = Strings;
 struct Closure {
   Time at;
   CloseOrder how;
+  bool seen_at_once = false;  ///< Otherwise it may have ended well before.
 };
 
 namespace event {
@@ -123,6 +124,8 @@ struct Sighting {
   bool exiting = false;
   Time connected_at{};  ///< When it last made a lasting connection.
   std::vector<Closure> closures;
+  bool connected = false;
+  Time printed_at{};
 };
 struct Examined {
   std::vector<Sighting> sightings;

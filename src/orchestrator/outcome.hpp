@@ -1,5 +1,6 @@
 #pragma once
 
+#include <csignal>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -22,6 +23,15 @@ enum class CloseOrder : std::uint8_t {
   kClosed,       ///< It closed, and the order is not known.
   kPartlyFirst,  ///< Or probably first.
   kClosedFirst,
+};
+
+/// What a failed process says of its failure.
+enum class Words : std::uint8_t {
+  kNone,
+  kOwnError,
+  kLostConnection,  ///< To a peer, or perhaps only to a file or an outside service.
+  kLostPeer,        ///< In words that only the end of another process of the job brings out.
+  kTimedOut,        ///< It waited in vain for a peer to come to a collective.
 };
 
 /// A reason to end the job, with all that a report needs to show.
@@ -52,10 +62,12 @@ struct Cause {
   std::string log;
   Strings tail;
   CloseOrder close_order = CloseOrder::kNoSign;
-  int suspicion = 0;   ///< Of several failures, the highest is the cause.
-  Strings candidates;  ///< With this one, if they cannot be told apart.
-  Strings left_early;  ///< Those whose exit with status 0 it may have failed on.
-  std::string note;    ///< What the program left for its platform.
+  Words words = Words::kNone;
+  bool spoke_first = false;  ///< Its last output came before any peer hung up on it.
+  Strings candidates;        ///< With this one, if they cannot be told apart.
+  Strings left_early;        ///< Those whose exit with status 0 it may have failed on.
+  Strings victims;           ///< Those that failed on losing it, or another victim.
+  std::string note;          ///< What the program left for its platform.
 };
 
 inline Cause cause_of(const Error& error) {
@@ -87,6 +99,16 @@ struct ProcessRecord {
   Duration cpu{};
   std::int64_t max_rss_bytes = 0;
   bool tolerated = false;
+
+  /// A process that was already failing when psrun signalled it still shows its own status.
+  bool failed_by_itself() const {
+    if (!exit || exit->ok()) return false;
+    const int signal = exit->shell_status() - kExitSignalBase;
+    return !stopped_by_psrun || (signal != SIGTERM && signal != SIGKILL);
+  }
+  bool failed_like(const ProcessRecord& other) const {
+    return exit == other.exit && last_words == other.last_words && !other.stopped_by_psrun;
+  }
 };
 
 struct AttemptRecord {

@@ -32,6 +32,8 @@ struct Deserted { std::string missing_call; };
 struct NotReady { Duration limit{}; bool serves = false; };
 struct Stalled { Duration limit{}; Duration silent{}; bool beats = false; };
 struct Frozen {};
+struct StillExiting { Duration settle{}; };
+struct Absent { std::string waiter; std::string error; };
 struct StuckOnDisk { std::string operation; Duration lasted{}; };
 struct CutShort { Duration grace{}; };
 
@@ -72,7 +74,7 @@ using Reason = std::variant<Trouble, NotStarted, Failed, Aborted, Deserted, NotR
                             Stopped, Killed, NoTrainer, NoSuchProcess, TimedOut, Unresolved, NotJoined, NoAnswer,
                             NodeLost, LeaderHeldUp, Unkillable, LeaderLost, OtherProtocol, Disagreement,
                             OtherProgram, NoSuchRank, RankTaken, TooMany, Stranger, NodeLeaving, NodesArrived,
-                            LedElsewhere, StuckOnDisk, Unlisted, Bug>;
+                            LedElsewhere, StuckOnDisk, Unlisted, Bug, StillExiting, Absent>;
 // clang-format on
 
 }  // namespace reason

@@ -1,5 +1,5 @@
 #include "orchestrator/protocol/schema.hpp"
-#include "report/json.hpp"
+#include "report/account.hpp"
 #include "report/report.hpp"
 
 namespace psrun {
@@ -32,7 +32,7 @@ std::string format_event(const Milestone& milestone) {
   }
   if (milestone.kind == kResized)
     object.update({{"nodes", milestone.nodes}, {"previous_nodes", milestone.previous_nodes}});
-  if (milestone.kind > kProcessExited) object["cause"] = json::describe(milestone.cause.get());
+  if (milestone.kind > kProcessExited) object["cause"] = account_of(milestone.cause.get());
   return line_of(object);
 }
 

@@ -19,9 +19,6 @@ void add_exit(const std::optional<ExitStatus>& exit, Value& object);
 
 const char* status_of(const Outcome& outcome);
 
-/// Null without a cause.
-Value describe(const Cause* cause, const std::vector<Finding>& stuck = {});
-
 /// Bytes that are not UTF-8 are replaced.
 std::string indented(const Value& value);
 

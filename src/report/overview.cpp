@@ -44,7 +44,8 @@ std::string summary(const JobSpec& spec, const Ending& ending) {
   Strings failed;
   for (const ProcessRecord& record : outcome.records) {
     if (ending.plan && ending.plan->has(record.process) &&
-        (record.tolerated || (!spec.end_with.empty() && record.victim && failed_by_itself(record))))
+        (record.tolerated ||
+         (!spec.end_with.empty() && record.victim && record.failed_by_itself())))
       failed.push_back(ending.plan->processes[record.process].name);
     cpu += record.cpu;
     largest = std::max(largest, record.max_rss_bytes);

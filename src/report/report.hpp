@@ -45,9 +45,6 @@ std::string format_event(const Milestone& milestone);
 std::string format_start_event(const std::string& job_id);
 std::string format_end_event(const Outcome& outcome);
 
-/// A process that was already failing when psrun signalled it still shows its own status.
-bool failed_by_itself(const ProcessRecord& record);
-
 /// The same on every node of a job.
 std::string failure_block(const Outcome& outcome, const Plan* plan, bool colour = false);
 std::string restart_block(const Cause& cause, const std::string& what_next);

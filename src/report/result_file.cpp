@@ -1,4 +1,4 @@
-#include "report/json.hpp"
+#include "report/account.hpp"
 #include "report/report.hpp"
 
 namespace psrun {
@@ -23,6 +23,7 @@ json::Value describe_processes(const JobSpec& spec, const Plan& plan, const Outc
     row["seconds"] = to_seconds(record.elapsed);
     row["cpu_seconds"] = to_seconds(record.cpu);
     row["max_rss_bytes"] = record.max_rss_bytes;
+    if (!known && !outcome.records.empty()) row["lost"] = true;
     if (record.tolerated) row["tolerated"] = true;
   }
   return rows;
@@ -34,7 +35,7 @@ json::Value describe_history(const JobSpec& spec, const Outcome& outcome) {
     rows.push_back({{"attempt", attempt},
                     {"nodes", nodes},
                     {"seconds", to_seconds(elapsed)},
-                    {"cause", json::describe(cause)}});
+                    {"cause", account_of(cause)}});
   };
   for (const auto& [nodes, elapsed, cause] : outcome.history)
     add(static_cast<int>(rows.size()), nodes, elapsed, cause.get());
@@ -77,28 +78,6 @@ const char* json::status_of(const Outcome& outcome) {
   return late ? "timed_out" : "failed";
 }
 
-json::Value json::describe(const Cause* cause, const std::vector<Finding>& stuck) {
-  if (cause == nullptr) return {};
-  const bool of_process = !cause->name.empty();
-  Value object = {{"process", or_null(of_process, cause->name)},
-                  {"host", or_null(!cause->host.empty(), cause->host)},
-                  {"reason", reason_of(*cause)},
-                  {"command", cause->command}};
-  add_exit(cause->exit, object);
-  object["log"] = or_null(of_process, cause->log);
-  object["tail"] = cause->tail;
-  object["remedy"] = or_null(!remedy_of(*cause).empty(), remedy_of(*cause));
-  if (!cause->candidates.empty()) object["candidates"] = cause->candidates;
-  if (!cause->left_early.empty()) object["left_early"] = cause->left_early;
-  for (const Finding& finding : stuck) {
-    object["stuck"].push_back({{"process", finding.cause.name},
-                               {"state", finding.state},
-                               {"wait_point", finding.wait_point},
-                               {"stack", finding.stack}});
-  }
-  return object;
-}
-
 std::string json::indented(const Value& value) {
   return value.dump(2, ' ', false, Value::error_handler_t::replace) + "\n";
 }
@@ -111,7 +90,7 @@ std::string format_result(const JobSpec& spec, const Ending& ending) {
                         {"exit_code", outcome.exit_code()},
                         {"attempts", outcome.attempts},
                         {"seconds", to_seconds(outcome.elapsed)}};
-  result["cause"] = json::describe(outcome.cause ? &*outcome.cause : nullptr, outcome.stuck);
+  result["cause"] = account_of(outcome, ending.plan.get());
   result["history"] = describe_history(spec, outcome);
   result["processes"] = json::Value::array();
   if (ending.plan) result["processes"] = describe_processes(spec, *ending.plan, outcome);
@@ -123,7 +102,7 @@ std::string with_other_ending(const std::string& result, const Outcome& outcome)
   if (!mended.is_object() || mended["exit_code"] == outcome.exit_code()) return "";
   mended["status"] = json::status_of(outcome);
   mended["exit_code"] = outcome.exit_code();
-  mended["cause"] = json::describe(outcome.cause ? &*outcome.cause : nullptr);
+  mended["cause"] = account_of(outcome, nullptr);
   return json::indented(mended);
 }
 

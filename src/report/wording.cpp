@@ -11,7 +11,14 @@ namespace {
 using namespace reason;
 using Level = Notice::Level;
 
+constexpr std::string_view kEnlargeSharedMemory =
+    "shared memory (/dev/shm) is full: enlarge it, as with `docker run --shm-size`, or use fewer "
+    "data loader workers";
+
 constexpr Advice kAdvice[] = {
+    {"shared memory", kEnlargeSharedMemory},
+    {"/dev/shm", kEnlargeSharedMemory},
+    {"unable to write to file </", kEnlargeSharedMemory},
     {"address already in use",
      "another program holds that port: bind the one in PSRUN_ENDPOINT, or move --start_port"},
     {"no module named",
@@ -79,6 +86,13 @@ struct ReasonWords {
   auto operator()(const Stalled& r) const {
     return cat("stalled: no ", r.beats ? "beat" : "output", " for ", format_duration(r.silent),
                ", with --stall_timeout at ", format_duration(r.limit));
+  }
+  auto operator()(const StillExiting& r) const {
+    return cat("printed an error, and had not exited after ", limit("--settle", r.settle));
+  }
+  auto operator()(const Absent& r) const {
+    return cat("never came to a collective, and ", r.waiter,
+               " timed out waiting: ", printable(r.error, 200));
   }
   auto operator()(const CutShort& r) const {
     return cat("was still busy at the end of ", limit("--grace", r.grace),
@@ -310,18 +324,20 @@ struct EventWords {
   }
 };
 
-std::string_view advice_on(const Strings& last_words) {
+std::string advice_on(const Strings& last_words) {
+  Strings remedies;
   const std::string error = error_text(last_words);
-  for (const Advice& advice : kAdvice) {
-    if (contains(error, advice.sign)) return advice.remedy;
-  }
+  const auto* general =
+      std::ranges::find_if(kAdvice, [&](const Advice& each) { return contains(error, each.sign); });
+  if (general != std::end(kAdvice)) remedies.emplace_back(general->remedy);
   // A framework may bury its sign under boilerplate.
+  const std::string all = join(last_words, "\n");
   for (const Framework& framework : frameworks()) {
-    for (const Advice& advice : framework.advice) {
-      if (contains(join(last_words, "\n"), advice.sign)) return advice.remedy;
-    }
+    const auto own = std::ranges::find_if(
+        framework.advice, [&](const Advice& each) { return contains(all, each.sign); });
+    if (own != framework.advice.end()) remedies.emplace_back(own->remedy);
   }
-  return "";
+  return join(remedies, "; ");
 }
 
 }  // namespace

@@ -53,8 +53,9 @@ class EventLoop {
   const Node& node() const { return launcher_.node(); }
 
   Time next_deadline() {
-    return std::min({host_.attend(), switchboard_.attend(), launcher_.next_deadline(),
-                     inspection_ ? inspection_->next_poll() : kNever, live_line_at_});
+    return std::min({host_.attend(), switchboard_.attend(), answerer_.attend(),
+                     launcher_.next_deadline(), inspection_ ? inspection_->next_poll() : kNever,
+                     live_line_at_});
   }
 
   void tick() {
@@ -277,7 +278,7 @@ class EventLoop {
   Poller poller_;
   ProcessHost host_;
   PortClaims ports_;
-  Answerer answerer_{launch_, poller_, host_, deliver_};
+  Answerer answerer_{launch_, poller_, host_, deliver_, resources_.private_dir};
   std::optional<Inspection> inspection_;
   std::optional<DeparturesFile> departures_;
   std::deque<Event> events_;

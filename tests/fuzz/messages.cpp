@@ -184,7 +184,7 @@ bool role_output(std::string_view input) {
 
   const Strings tail = tail_of(input);
   promise(!contains(join(tail, ""), "\x1b"), "a tail is printable");
-  looks_like_victim(ExitStatus{1}, tail);
+  loss_in(ExitStatus{1}, tail);
   remedy_of({.reason = reason::Failed{}, .tail = tail});
   parse_python_stack(input);
   since_healthy(split(input, '\n'));

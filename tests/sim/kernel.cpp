@@ -154,7 +154,10 @@ Answer Kernel::act(int host, const action::Measure& request) {
   return measured;
 }
 
-Answer Kernel::act(int /*host*/, const action::ReadOutput& request) {
+Answer Kernel::act(int host, const action::ReadOutput& request) {
+  const auto found = processes_[host].find(request.process);
+  if (found != processes_[host].end() && !found->second.output.empty())
+    return event::OutputRead{request.process, {found->second.output}};
   return event::OutputRead{request.process, {random_.chance(30) ? kPeerError : kOwnError}};
 }
 
@@ -198,21 +201,44 @@ void Kernel::lose_peers_on(int lost) {
 }
 
 /// On one host, the peer may close its own end before the watcher has seen the hang-up.
-void Kernel::close_connection(int culprit_host, ProcessId culprit, int peer_host, ProcessId peer) {
-  const ConnectionLedger::SocketId own = 2ULL * peer;
-  const ConnectionLedger::Ends ends{cat(address_of(culprit_host), ":", own),
+void Kernel::close_connection(int host, ProcessId id, int peer_host, ProcessId peer) {
+  const ConnectionLedger::SocketId own = 2ULL * (id + peer);
+  const ConnectionLedger::Ends ends{cat(address_of(host), ":", own),
                                     cat(address_of(peer_host), ":", own + 1)};
-  connections_[culprit_host].add(own, culprit, ends, false, {});
+  connections_[host].add(own, id, ends, false, {});
   connections_[peer_host].add(own + 1, peer, {ends.second, ends.first}, false, {});
   closed_first_.insert(ends);
-  closed_by_culprit_.push_back({own});
-  if (peer_host == culprit_host && random_.chance(50))
-    return closed_by_culprit_.push_back({own + 1});
+  just_closed_.push_back({own});
+  if (peer_host == host && random_.chance(50)) return just_closed_.push_back({own + 1});
   connections_[peer_host].note(now_, {{own + 1, now_}}, {});
+}
+
+/// The other trainers go first, and hang up on the culprit.
+void Kernel::begin_silent_cascade(int culprit_host, ProcessId culprit) {
+  const bool by_message = scenario_.cascade == Scenario::Cascade::kMessage;
+  const std::string traceback = "Traceback (most recent call last):\n  File \"a.py\"\n";
+  for (int host = 0; host < std::ssize(hosts_); ++host) {
+    for (auto& [id, process] : processes_[host]) {
+      process.doomed = true;
+      if (!process.trainer || (id == culprit && !by_message)) continue;
+      const char* echo = by_message ? "RuntimeError: the engine has stopped\n"
+                                    : "RuntimeError: Timed out waiting 9ms for recv operation\n";
+      process.output = traceback + (id == culprit ? kOwnError : echo);
+      const Duration clean_up = id == culprit ? 200ms + random_.up_to(2s) : random_.up_to(100ms);
+      later(clean_up, host, id,
+            [=, this, id = id](Process& self) { exit(host, id, {1}, std::string(self.output)); });
+      stage_.deliver(host, event::Printed{id});
+      if (id == culprit || !scenario_.kernel_tells) continue;
+      close_connection(host, id, culprit_host, culprit);
+      connections_[host].note(now_, {}, std::exchange(just_closed_, {}));
+    }
+  }
 }
 
 /// The culprit closes its sockets and cleans up, while some of its peers die at once.
 void Kernel::begin_cascade(int culprit_host, ProcessId culprit) {
+  if (scenario_.cascade != Scenario::Cascade::kHangUp)
+    return begin_silent_cascade(culprit_host, culprit);
   for (int host = 0; host < std::ssize(hosts_); ++host) {
     for (auto& [id, process] : processes_[host]) {
       const bool is_culprit = host == culprit_host && id == culprit;
@@ -225,7 +251,7 @@ void Kernel::begin_cascade(int culprit_host, ProcessId culprit) {
             [=, this, id = id](Process&) { exit(host, id, {1}, words); });
     }
   }
-  connections_[culprit_host].note(now_, {}, std::exchange(closed_by_culprit_, {}));
+  connections_[culprit_host].note(now_, {}, std::exchange(just_closed_, {}));
 }
 
 void Kernel::exit(int host, ProcessId id, ExitStatus status, const std::string& output) {

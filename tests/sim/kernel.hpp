@@ -34,6 +34,7 @@ class Kernel {
     bool group_remains = false;
     bool stubborn = false;
     bool frozen = false;
+    std::string output;   ///< So far.
     bool doomed = false;  ///< Its end is settled; it will not succeed first.
   };
 
@@ -44,7 +45,8 @@ class Kernel {
   void later(Duration wait, int host, ProcessId id, const std::function<void(Process&)>& work);
   void exit(int host, ProcessId id, ExitStatus status, const std::string& output = "");
   void keep_printing(int host, ProcessId id);
-  void close_connection(int culprit_host, ProcessId culprit, int peer_host, ProcessId peer);
+  void close_connection(int host, ProcessId id, int peer_host, ProcessId peer);
+  void begin_silent_cascade(int culprit_host, ProcessId culprit);
   void begin_cascade(int host, ProcessId id);
 
   Stage& stage_;
@@ -56,7 +58,7 @@ class Kernel {
   std::vector<std::map<ProcessId, Process>> processes_{hosts_.size()};
   std::vector<ConnectionLedger> connections_{hosts_.size()};
   std::set<ConnectionLedger::Ends> closed_first_;  ///< These ends are in TIME_WAIT.
-  std::vector<ConnectionLedger::Closed> closed_by_culprit_;
+  std::vector<ConnectionLedger::Closed> just_closed_;
   int failures_left_ = scenario_.failures_allowed;
   Time silent_until_{};  ///< All wait for one that is at a breakpoint.
   bool all_silent_ = false;

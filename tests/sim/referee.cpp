@@ -225,6 +225,9 @@ void Referee::dispatched(int host, const Directive& directive) {
 
 void Referee::check_cause(const Cause& cause) {
   if (cause.kind != Cause::Kind::kFailure && cause.kind != Cause::Kind::kVictim) return;
+  if (std::holds_alternative<reason::Absent>(cause.reason))
+    return expect(seen_.scenario.cascade == Scenario::Cascade::kTimeout,
+                  "a rank is absent only if its peers have timed out");
   const Facts::Run& run = seen_.runs[cause.process];
   if (run.complained || (run.saving && std::holds_alternative<reason::CutShort>(cause.reason)))
     return;

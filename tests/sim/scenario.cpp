@@ -225,6 +225,10 @@ Scenario make_scenario(std::uint64_t seed, int nodes) {
     case Story::kFailover: break;
   }
   const JobSpec& spec = scenario.spec;
+  const bool has_three_trainers =
+      scenario.culprit >= spec.roles[0].count.number && spec.roles[1].count.number > 2;
+  if (scenario.story == Story::kCascade && has_three_trainers && nodes == 0)
+    scenario.cascade = static_cast<Scenario::Cascade>(seed / 10 % 3);
   const bool one_world = spec.recovery.whole_job() && spec.recovery.tolerated == 0 &&
                          spec.roles[1].after.empty() && spec.end_with.empty();
   if (one_world && random.chance(25)) scenario.spec.framework = &find_framework("mpi");

@@ -75,8 +75,14 @@ struct Scenario {
   Story story = Story::kHarmless;
   JobSpec spec;
   bool claim_ranks = true;
-  bool through_wire = false;    ///< Messages are encoded and decoded, as in a real job.
-  bool kernel_tells = false;    ///< Who closed first is known, and victims print nothing.
+  bool through_wire = false;  ///< Messages are encoded and decoded, as in a real job.
+  bool kernel_tells = false;  ///< Who closed first is known, and victims print nothing.
+  /// In a cascade, how the peers learn of the culprit's end.
+  enum class Cascade : std::uint8_t {
+    kHangUp,
+    kMessage,  ///< It prints its error and tells them. They all raise one error, and hang up first.
+    kTimeout,  ///< It only never comes.
+  } cascade = Cascade::kHangUp;
   bool one_prints = false;      ///< The others compute in silence.
   bool stuck_on_disk = false;   ///< In a hang: the culprit sleeps there, and is not frozen.
   bool has_stranger = false;    ///< The job has no secret, and someone tries to get in.

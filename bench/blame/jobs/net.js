@@ -60,7 +60,7 @@ async function main() {
   for (let step = 0; ; step++) {
     if (step % 20 === 0) console.log(`step ${step}`);
     await sleep(4 * Math.random());
-    if (isCulprit && fs.existsSync("strike")) {
+    if (isCulprit && step >= 3 && fs.existsSync("strike")) {
       fs.writeFileSync("struck", String(Number(process.hrtime.bigint()) / 1e9));
       return faults[fault]();
     }

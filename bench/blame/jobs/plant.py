@@ -20,8 +20,8 @@ T = TypeVar("T")
 
 NAME = os.environ["PSRUN_NAME"]
 IS_CULPRIT = os.environ["CULPRIT"] == NAME
-FAULT, _, PACE = os.environ["FAULT"].partition("-")
-MANNER = PACE if IS_CULPRIT else os.environ["VICTIMS"]
+FAULT, *TRAITS = os.environ["FAULT"].split("-")
+MANNER = ("slow" if "slow" in TRAITS else "") if IS_CULPRIT else os.environ["VICTIMS"]
 IS_SERVER = os.environ["PSRUN_ROLE"] == "pserver"
 TRAINERS = int(os.environ["TRAINER_NUM"])
 
@@ -60,6 +60,8 @@ def strike() -> None:
         os.abort()
     elif FAULT == "kill":
         signal.raise_signal(signal.SIGKILL)
+    elif FAULT == "absent":
+        time.sleep(600)
 
 
 def steps() -> Iterator[int]:
@@ -67,7 +69,7 @@ def steps() -> Iterator[int]:
         if step % 20 == 0:
             print("step", step)
         time.sleep(random.uniform(0, 0.004))  # Stands for computing.
-        if IS_CULPRIT and os.path.exists("strike"):
+        if IS_CULPRIT and step >= 3 and os.path.exists("strike"):
             strike()
         yield step
 

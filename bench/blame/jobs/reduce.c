@@ -39,7 +39,7 @@ int main(int argc, char** argv) {
   for (int step = 0;; ++step) {
     if (step % 20 == 0) printf("step %d\n", step);
     usleep(2000);
-    if (is_culprit && access("strike", F_OK) == 0) strike();
+    if (is_culprit && step >= 3 && access("strike", F_OK) == 0) strike();
     MPI_Allreduce(MPI_IN_PLACE, gradient, 4096, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
   }
 }

@@ -122,6 +122,7 @@ void notify(const Strings& words, const Environment& environment) {
   }
   if (word == "progress" && words.size() == 3 && parse_integer(words[1]) >= 0 &&
       parse_integer(words[2]) >= 0) {
+    sdk_detail::ProgressFile().store(*parse_integer(words[1]), *parse_integer(words[2]));
     message.update({{"done", *parse_integer(words[1])}, {"total", *parse_integer(words[2])}});
   } else if ((word != "ready" && word != "beat") || words.size() != 1) {
     throw usage_error(

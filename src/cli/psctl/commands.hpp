@@ -23,6 +23,9 @@ void write_report(const std::string& log_dir, const std::optional<std::string>& 
 /// `name` is as for the logs.
 void show_stacks(const std::string& log_dir, const std::string& name);
 
+/// Samples the trainers for so long, and names the one that the others wait for.
+void show_profile(const std::string& log_dir, int seconds, bool in_json);
+
 /// Joins this terminal to the process's, until Ctrl-] or the end of either.
 void attach(const std::string& log_dir, const std::string& name);
 

@@ -1,9 +1,11 @@
 #include "cli/psctl/report_page.hpp"
 
 #include <cmath>
+#include <set>
 
 #include "base/text.hpp"
 #include "cli/psctl/status.hpp"
+#include "report/account.hpp"
 
 namespace psrun {
 namespace {
@@ -25,39 +27,51 @@ p { margin: .4rem 0 }
 pre { margin: .4rem 0; padding: .6rem; background: #8882; white-space: pre-wrap }
 summary { cursor: pointer }
 .cause { border-left: 3px solid #c62f2f; padding-left: .7rem; margin: .7rem 0 }
-th { white-space: nowrap }
+.cause.calm { border-color: #737b85 }
 table { border-collapse: collapse }
 th, td { text-align: left; padding: .1rem 1.4rem .1rem 0; vertical-align: top }
+th, .wide td { white-space: nowrap }
+.wide { overflow-x: auto }
 .lane { display: grid; grid-template-columns: 12rem 1fr; height: 20px; font-size: 12px }
 .lane:hover { background: #8883 }
 .lane > span, .lane i { overflow: hidden; white-space: nowrap; text-overflow: ellipsis }
 .lane > span { padding-left: 1rem }
-.lane > div { position: relative }
-.lane i { position: absolute; top: 1px; bottom: 1px; min-width: 2px; text-align: right }
-.lane i, .key { font-style: normal; color: #fff }
+.lane > div { position: relative; margin-right: 4px }
+.lane i { position: absolute; top: 1px; bottom: 1px; min-width: 4px; text-align: right }
+.lane i, .key { font-style: normal; color: #fff; print-color-adjust: exact; -webkit-print-color-adjust: exact }
 .node { margin-top: 6px }
 .node > span { padding: 0; font-weight: bold }
 .thin { height: 2px; margin: 0; font-size: 0 }
 .thin i { top: 0; bottom: 0 }
 .axis { position: sticky; top: 0; z-index: 1; background: Canvas }
 .axis i { color: inherit; border-left: 1px solid #888; padding-left: 3px }
-.key { padding: 1px 6px; font-size: 12px; white-space: nowrap }
+.key { display: inline-block; margin-bottom: 3px; padding: 1px 6px; font-size: 12px }
 .succeeded { background: #2b7d4f }
 .failed { background: #c62f2f }
+.victim { background: #8a6552 }
 .survived { background: #b06a00 }
 .stopped { background: #737b85 }
 .lost { background: #8145b5 }
 .present { background: #3a6ea8 }
+@media (max-width: 40rem) {
+  body { padding: 0 .7rem }
+  th, td { padding-right: .7rem }
+  .lane { grid-template-columns: 5.5rem 1fr }
+  .lane > span { padding-left: .3rem }
+  .axis i:nth-child(even) { display: none }
+}
+@media print {
+  .axis { position: static }
+  details::details-content { content-visibility: visible }
+}
 </style>
 )";
 
 /// By Span::Kind: the class, and the words of the key.
 constexpr std::pair<const char*, const char*> kKinds[] = {
-    {"succeeded", "succeeded"},
-    {"failed", "failed"},
-    {"survived", "tolerated or restarted alone"},
-    {"stopped", "stopped by psrun"},
-    {"lost", "lost, or end unknown"},
+    {"succeeded", "succeeded"},        {"failed", "failed"},
+    {"victim", "victim of a failure"}, {"survived", "tolerated or restarted alone"},
+    {"stopped", "stopped by psrun"},   {"lost", "lost, or end unknown"},
     {"present", "node in the job"}};
 
 /// Every text that is not the page's own goes through here.
@@ -70,38 +84,36 @@ std::string element(std::string_view tag, std::string_view text) {
   return cat("<", tag, ">", escaped(text), "</", tag, ">");
 }
 
-std::string block(const Json& lines) {
-  Strings safe;
-  for (const Json& line : lines) safe.push_back(escaped(line.get<std::string>()));
-  return safe.empty() ? "" : cat("<pre>", join(safe, "\n"), "</pre>\n");
+std::string block(Strings lines) {
+  for (std::string& line : lines) line = escaped(line);
+  return lines.empty() ? "" : cat("<pre>", join(lines, "\n"), "</pre>");
 }
 
 std::string in_words(double seconds) {
   return format_duration(Duration(std::llround(std::clamp(seconds, 0.0, 1e10) * 1e6)));
 }
 
-std::string cause_html(Json cause, const std::string& title, bool open) {
-  const auto text = [&](const char* key) {
-    return cause[key].is_null() ? "" : cause.value(key, "");
-  };
-  const auto fact = [](const char* name, const std::string& value) {
-    return value.empty() ? "" : cat("<tr>", element("th", name), element("td", value), "\n");
-  };
-  const auto list = [&](const char* key) {
-    return cause[key].is_array() ? cause[key].get<Strings>() : Strings();
-  };
+std::string cause_html(const Incident& incident, bool is_calm, bool open) {
   std::string html =
-      cat("<details class=\"cause\"", open ? " open" : "", "><summary>", element("b", title + ":"),
-          escaped(cat(" ", text("process"), " ", text("reason"))), "</summary>\n<table>",
-          fact("Host", text("host")), fact("Command", display_command(list("command"))),
-          fact("Log", text("log")), fact("Candidates", join(list("candidates"), ", ")),
-          fact("Remedy", text("remedy")), "</table>\n", block(cause["tail"]));
-  for (Json& stuck : cause["stuck"]) {
-    html += element("p", cat(stuck.value("process", ""), " was in state ", stuck.value("state", ""),
-                             " ", stuck.value("wait_point", ""))) +
-            block(stuck["stack"]);
+      cat("<details class=\"cause", is_calm ? " calm" : "", "\"", open ? " open" : "", "><summary>",
+          element("b", cat(incident.title, ", at ", in_words(incident.time), ":")), " ",
+          escaped(headline_of(incident.cause)), "</summary>\n<table>");
+  for (const auto& [label, text, lines] : facts_of(incident.cause)) {
+    html += label.empty() ? "<tr><td colspan=2>" : cat("<tr>", element("th", label), "<td>");
+    html += cat(escaped(text), block(lines), "\n");
   }
-  return html + "</details>\n";
+  return html + "</table></details>\n";
+}
+
+std::string changes_html(const Timeline& timeline) {
+  if (timeline.changes.empty()) return "";
+  std::string html = "<h2>Nodes</h2>\n<table>";
+  const auto add = [&](double time, const std::string& text) {
+    html += cat("<tr>", element("th", in_words(time)), element("td", text), "\n");
+  };
+  if (!timeline.first_leader.empty()) add(0, timeline.first_leader + " led at the start");
+  for (const auto& [time, text] : timeline.changes) add(time, text);
+  return html + "</table>\n";
 }
 
 std::string percent(double part, double whole) {
@@ -157,6 +169,15 @@ std::string timeline_html(const Timeline& timeline) {
                 " of events.jsonl.");
   html += cat("</p>\n<section>", axis_html(seconds),
               lane_html(timeline.attempts, true, false, seconds));
+  // In one row, a short attempt would vanish beside a long one.
+  const std::vector<Span>& attempts = timeline.attempts.spans;
+  for (const Span& attempt : attempts) {
+    if (attempts.size() < 2 || attempts.size() > kRoomyRows) break;
+    html += lane_html(
+        {attempt.text,
+         {{attempt.begin, attempt.end, attempt.kind, in_words(attempt.end - attempt.begin)}}},
+        false, false, seconds);
+  }
   for (const NodeLanes& node : timeline.nodes) {
     html += lane_html(node.node, true, timeline.nodes.size() > kRoomyRows, seconds);
     for (const Lane& lane : node.processes)
@@ -168,16 +189,21 @@ std::string timeline_html(const Timeline& timeline) {
 std::string table_html(Json& result) {
   std::string html =
       cat("<h2>Processes</h2>\n<details", result["processes"].size() > kRoomyRows ? "" : " open",
-          "><summary>", result["processes"].size(), " in the last attempt</summary>\n<table>");
+          "><summary>", result["processes"].size(),
+          " in the last attempt</summary>\n<div class=\"wide\"><table>");
+  const auto victims = result["cause"].is_object()
+                           ? result["cause"].value("victims", std::set<std::string>())
+                           : std::set<std::string>();
   const char* tag = "th";
   for (Strings& row : status_table(result)) {
     row.pop_back();  // A result has no progress.
+    if (victims.contains(row.front())) row[3] += ", victim";
     html += "<tr>";
     for (const std::string& cell : row) html += element(tag, cell);
     html += "\n";
     tag = "td";
   }
-  return html + "</table></details>\n";
+  return html + "</table></div></details>\n";
 }
 
 }  // namespace
@@ -193,8 +219,12 @@ std::string report_page(Json result, const Timeline& timeline) {
   std::string html = cat(kPageStart, kHead, element("title", title), "\n", element("h1", title),
                          element("p", summary), "\n");
   if (!timeline.incidents.empty()) html += "<h2>Causes</h2>\n";
-  for (std::size_t shown = 0; const auto& [heading, cause] : timeline.incidents)
-    html += cause_html(cause, heading, shown++ < kOpenCauses);
+  for (std::size_t shown = 0; const Incident& incident : timeline.incidents) {
+    const bool is_calm =
+        incident.cause.contains("resize") || (shown == 0 && result["status"] == "stopped");
+    html += cause_html(incident, is_calm, shown++ < kOpenCauses);
+  }
+  html += changes_html(timeline);
   if (timeline.nodes.empty()) return html + "<p>No process was started.</p>\n";
   return cat(html, timeline_html(timeline), table_html(result));
 }

@@ -104,6 +104,7 @@ bool is_running(const Json& process) {
 }
 
 std::string state_in_words(Json& process) {
+  if (process.value("lost", false)) return "lost";
   if (process.value("stopped_by_psrun", false)) return "stopped";
   if (process["signal"].is_number()) return signal_name(process["signal"]);
   if (process["exit_code"].is_number()) return "exit " + process["exit_code"].dump();

@@ -90,14 +90,55 @@ std::map<int, Attempt> find_attempts(Json& result, std::vector<Event>& events, d
   return attempts;
 }
 
-/// `blamed`: psrun stops a process that hangs, but it is the one that failed.
-void finish(Span& span, double time, Json& exit, bool blamed) {
+bool is_victim(const Json& cause, const std::string& process) {
+  return cause.is_object() && has(cause.value("victims", Strings()), process);
+}
+
+bool is_resize(const Json& cause) { return cause.contains("resize"); }
+
+/// `cause` is that of the process's attempt.
+void finish(Span& span, double time, Json& exit, const std::string& process, const Json& cause) {
   span.end = std::max(span.begin, time);
   span.text = state_in_words(exit);
   span.kind = exit["exit_code"] == 0 ? Span::kSucceeded : Span::kFailed;
-  if (span.text == "stopped") span.kind = blamed ? Span::kFailed : Span::kStopped;
+  // psrun stops a process that hangs, but it is the one that failed.
+  if (span.text == "stopped")
+    span.kind = text_at(cause, "process") == process ? Span::kFailed : Span::kStopped;
   if (span.text == "unknown") span.kind = Span::kLost;
   if (exit.value("tolerated", false)) span.kind = Span::kSurvived;
+  if (!is_victim(cause, process)) return;
+  span.kind = Span::kVictim;
+  span.text = "victim, " + span.text;
+}
+
+/// At the job's end every node leaves, which is no news.
+void drop_last_goodbyes(std::vector<Event>& events) {
+  const auto last_end =
+      std::ranges::find(events.rbegin(), events.rend(), "attempt_ended", &Event::name);
+  if (last_end == events.rend()) return;
+  const auto is_goodbye = [](const Event& event) { return event.name == "node_left"; };
+  events.erase(std::remove_if(last_end.base(), events.end(), is_goodbye), events.end());
+}
+
+void add_changes(std::vector<Event>& events, Timeline& timeline) {
+  const std::map<std::string, std::string> words = {{"node_joined", " joined"},
+                                                    {"node_left", " left"},
+                                                    {"node_lost", " was lost"},
+                                                    {"node_set_aside", " was set aside"},
+                                                    {"leader_changed", " became the leader"}};
+  bool has_begun = false;
+  for (Event& event : events) {
+    has_begun |= event.name == "process_started";
+    if (event.name == "node_joined" && timeline.first_leader.empty())
+      timeline.first_leader = event.host;
+    if (event.name == "node_joined" && !has_begun) continue;
+    if (words.contains(event.name))
+      timeline.changes.emplace_back(event.time, event.host + words.at(event.name));
+    if (event.name != "resized") continue;
+    timeline.changes.emplace_back(
+        event.time, cat("The job went from ", event.fields.value("previous_nodes", 0), " to ",
+                        counted(event.fields.value("nodes", 0), "node")));
+  }
 }
 
 /// Finds or adds lanes, which keep the order in which they were first named.
@@ -151,10 +192,9 @@ void add_processes(std::vector<Event>& events, std::map<int, Attempt>& attempts,
   for (Event& event : events) {
     if (event.name != "process_started") continue;
     const Attempt& attempt = attempts[event.attempt];
-    Span span{event.time, attempt.end, Span::kLost, "unknown"};
+    Span span{event.time, attempt.end, Span::kLost, "lost"};
     if (const auto exit = exits.find(run_of(event)); exit != exits.end()) {
-      finish(span, exit->second->time, exit->second->fields,
-             text_at(attempt.cause, "process") == event.process);
+      finish(span, exit->second->time, exit->second->fields, event.process, attempt.cause);
     } else {
       for (const Span& stay : lanes.node(event.host).node.spans) {
         if (stay.end >= span.begin) span.end = std::min(span.end, stay.end);
@@ -171,7 +211,7 @@ void add_incidents(std::vector<Event>& events, std::map<int, Attempt>& attempts,
     if (!tolerated && event.name != "process_restarting") continue;
     const std::string title =
         cat(tolerated ? "Tolerated" : "Restarted alone", " in attempt ", event.attempt + 1L);
-    incidents.insert({event.time, {title, event.fields["cause"]}});
+    incidents.insert({event.time, {title, event.fields["cause"], event.time}});
     // The run that it is about is the one whose end is nearest.
     std::vector<Span>& spans = lanes.process(event.host, event.process);
     const auto run = std::ranges::min_element(spans, {}, [&](const Span& span) {
@@ -180,7 +220,8 @@ void add_incidents(std::vector<Event>& events, std::map<int, Attempt>& attempts,
     if (run != spans.end()) run->kind = Span::kSurvived;
   }
   for (const auto& [number, attempt] : attempts)
-    incidents.insert({attempt.end, {cat("Ended attempt ", number + 1L), attempt.cause}});
+    incidents.insert(
+        {attempt.end, {cat("Ended attempt ", number + 1L), attempt.cause, attempt.end}});
 }
 
 }  // namespace
@@ -188,6 +229,8 @@ void add_incidents(std::vector<Event>& events, std::map<int, Attempt>& attempts,
 Timeline build_timeline(Json result, std::string_view events_text) {
   Timeline timeline{.seconds = result.value("seconds", 0.0), .attempts = {"attempts"}};
   std::vector<Event> events = read_events(events_text, timeline);
+  drop_last_goodbyes(events);
+  add_changes(events, timeline);
   std::map<int, Attempt> attempts = find_attempts(result, events, timeline.seconds);
   Attempt& last = attempts.rbegin()->second;
 
@@ -199,13 +242,13 @@ Timeline build_timeline(Json result, std::string_view events_text) {
     std::vector<Span>& spans = lanes.process(process["host"], process["name"]);
     if (!spans.empty() || process["pid"].is_null()) continue;
     const double end = last.begin + process.value("seconds", 0.0);
-    finish(spans.emplace_back(Span{last.begin}), end, process,
-           process["name"] == text_at(last.cause, "process"));
+    finish(spans.emplace_back(Span{last.begin}), end, process, process["name"], last.cause);
     timeline.estimated = true;
   }
   for (const auto& [number, attempt] : attempts) {
     Span::Kind kind = attempt.cause.is_null() ? Span::kSucceeded : Span::kFailed;
-    if (&attempt == &last && result["status"] == "stopped") kind = Span::kStopped;
+    if (is_resize(attempt.cause) || (&attempt == &last && result["status"] == "stopped"))
+      kind = Span::kStopped;
     timeline.attempts.spans.push_back(
         {attempt.begin, attempt.end, kind, cat("attempt ", number + 1L)});
   }
@@ -215,7 +258,7 @@ Timeline build_timeline(Json result, std::string_view events_text) {
     return text_at(cause, "process") + text_at(cause, "reason");
   };
   if (gist(last.cause) == gist(result["cause"])) last.cause = nullptr;
-  std::multimap<double, Incident> incidents = {{-1, {"Ended the job", result["cause"]}}};
+  std::multimap<double, Incident> incidents = {{-1, {"Ended the job", result["cause"], last.end}}};
   add_incidents(events, attempts, lanes, incidents);
   for (auto& [time, incident] : incidents) {
     if (incident.cause.is_object()) timeline.incidents.push_back(std::move(incident));

@@ -9,7 +9,7 @@
 namespace psrun {
 
 struct Span {
-  enum Kind { kSucceeded, kFailed, kSurvived, kStopped, kLost, kPresent };
+  enum Kind { kSucceeded, kFailed, kVictim, kSurvived, kStopped, kLost, kPresent };
 
   double begin = 0;
   double end = 0;
@@ -31,12 +31,15 @@ struct NodeLanes {
 struct Incident {
   std::string title;
   Json cause;  ///< As in result.json.
+  double time = 0;
 };
 
 struct Timeline {
   double seconds = 0;
+  std::string first_leader;
   std::string started_at;  ///< Empty if it was not recorded.
   Lane attempts;
+  std::vector<std::pair<double, std::string>> changes;  ///< Of nodes, leaders and the size.
   std::vector<NodeLanes> nodes;
   std::vector<Incident> incidents;  ///< What ended the job, then the others in their order.
   bool estimated = false;           ///< Some process's start was not recorded.

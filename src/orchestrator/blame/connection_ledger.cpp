@@ -42,6 +42,7 @@ void ConnectionLedger::note(Time now, const std::vector<Hangup>& hangups,
     Socket* socket = find(id);
     if (socket == nullptr || socket->how == kClosedFirst) continue;
     socket->shut_both_ways = both_ways;
+    socket->seen_at_once = !both_ways;
     end(*socket, at, both_ways ? kClosed : kLostPeer);
     Socket* peer = peer_of(*socket);
     if (peer != nullptr && !both_ways && peer->how != kLostPeer) end(*peer, at, kClosedFirst);
@@ -89,8 +90,10 @@ std::map<ProcessId, event::Sighting> ConnectionLedger::examine(Time now, const S
       socket.how = CloseOrder::kLostPeer;
     }
     event::Sighting& seen = sightings[socket.process];
+    seen.connected = true;
     seen.connected_at = std::max(seen.connected_at, socket.known_since);
-    if (socket.ended_at != kNever) seen.closures.push_back({socket.ended_at, socket.how});
+    if (socket.ended_at != kNever)
+      seen.closures.push_back({socket.ended_at, socket.how, socket.seen_at_once});
   }
   // Ports tell no order, so they count only if most of them went well before the connections.
   for (const auto& [process, times] : ports_closed) {

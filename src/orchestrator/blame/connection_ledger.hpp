@@ -50,6 +50,7 @@ class ConnectionLedger {
     Time known_since;
     Time ended_at = kNever;
     CloseOrder how = CloseOrder::kNoSign;
+    bool seen_at_once = false;
     bool shut_both_ways = false;
     bool by_exit = false;
   };

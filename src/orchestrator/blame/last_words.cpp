@@ -9,7 +9,8 @@ namespace {
 
 constexpr std::size_t kPlainTailLines = 10;
 constexpr std::size_t kMaxTailLines = 80;
-constexpr std::size_t kLinesAfterException = 40;
+constexpr std::ptrdiff_t kLinesAfterException = 40;
+constexpr std::size_t kMaxErrorTextLines = 24;
 constexpr std::size_t kBurstsAfterError = 6;
 constexpr std::size_t kMaxCrashLines = 20;
 constexpr std::size_t kMaxLineBytes = 500;
@@ -18,7 +19,7 @@ constexpr std::size_t kMaxStackLines = 12;
 
 constexpr std::string_view kTracebackTitle = "Traceback (most recent call last)";
 
-constexpr std::string_view kLostPeerSigns[] = {
+constexpr std::string_view kLostConnectionSigns[] = {
     "connection closed",
     "connection reset",
     "connection refused",
@@ -26,14 +27,42 @@ constexpr std::string_view kLostPeerSigns[] = {
     "broken pipe",
     "unavailableerror",
     "socket closed",
-    "ncclremoteerror",
-    "remote process exited",
-    "connection was likely closed",
     "lost connection",
     "connection lost",
     "econnreset",
     "epipe",
+    "unpack requires a buffer",  // This and the next come of a short read.
+    "incompleteread",
 };
+
+/// Of psrun's own client, NCCL, PyTorch's store, Horovod and JAX.
+constexpr std::string_view kLostPeerSigns[] = {
+    "is gone: connection closed",
+    "ncclremoteerror",
+    "remote process exited",
+    "connection was likely closed",
+    "exception on one of the ranks",
+    "horovodinternalerror",
+    "distributed service detected fatal errors",
+};
+
+/// With a lost connection, these show that it was one within the job.
+constexpr std::string_view kCollectiveLibraries[] = {"gloo", "c10d"};
+
+/// Of gloo, NCCL, PyTorch's store and monitored barrier, and JAX.
+constexpr std::string_view kTimeoutSigns[] = {
+    "ms for recv operation",       "ms for send operation", "collective operation timeout",
+    "seconds waiting for clients", "wait timeout after",    "failed to pass monitoredbarrier",
+    "barrier timed out",
+};
+
+/// A launcher or a script raises these when its own child has failed, and the child has said why.
+constexpr std::string_view kChildFailures[] = {"ChildFailedError", "ProcessExitedException",
+                                               "CalledProcessError"};
+
+bool contains_any(std::string_view text, const auto& signs) {
+  return std::ranges::any_of(signs, [&](std::string_view sign) { return contains(text, sign); });
+}
 
 /// PyTorch puts "[rank1]: " before each line of a traceback.
 std::string_view without_rank(std::string_view line) {
@@ -115,7 +144,13 @@ Landmarks find_landmarks(const Strings& lines) {
   }
   // With that much output after either, the program went on.
   if (end_of_dump(lines, found.crash) + kPlainTailLines < none) found.crash = none;
-  if (found.exception + kLinesAfterException < found.crash) {
+  // An error's own text may be long too, and is then mostly indented.
+  const auto is_new_output = [](std::string_view line) {
+    return !without_rank(line).starts_with(' ');
+  };
+  if (found.exception < found.crash &&
+      std::count_if(lines.begin() + found.exception, lines.begin() + found.crash, is_new_output) >
+          kLinesAfterException) {
     found.traceback = found.exception = none;
   }
   return found;
@@ -139,9 +174,38 @@ bool contains_word(std::string_view text, std::string_view word) {
   return false;
 }
 
-bool shows_lost_peer(std::string_view text) {
-  return contains_word(text, "eof") ||
-         std::ranges::any_of(kLostPeerSigns, [&](auto sign) { return contains(text, sign); });
+bool shows_lost_connection(std::string_view text) {
+  return contains_word(text, "eof") || text.ends_with("eoferror") ||
+         contains_any(text, kLostConnectionSigns);
+}
+
+/// An error is at a line's start, and a traceback may begin at the end of one that lacks a newline.
+std::string shortened(std::string_view raw) {
+  const std::string line = printable(raw, SIZE_MAX);
+  if (line.size() <= kMaxLineBytes) return line;
+  std::string_view end = std::string_view(line).substr(line.size() - kMaxLineBytes / 4);
+  while ((end.front() & 0xC0) == 0x80) end.remove_prefix(1);
+  return cat(printable(line, kMaxLineBytes * 2 / 3), " [...] ", end);
+}
+
+/// If the last traceback only says that a child has failed, this leaves the child's own error and
+/// that one line. Of several children, it prefers one that is no victim.
+void look_behind_child_failure(Strings& lines) {
+  const Landmarks last = find_landmarks(lines);
+  if (last.exception == lines.size() || !contains_any(lines[last.exception], kChildFailures))
+    return;
+  Strings earlier(lines.begin(), lines.begin() + last.traceback);
+  Strings chosen;
+  for (Landmarks found; (found = find_landmarks(earlier)).exception < earlier.size();
+       earlier.resize(found.traceback)) {
+    const bool is_victim = loss_in(std::nullopt, earlier) != Words::kNone;
+    if (chosen.empty() || !is_victim)
+      chosen.assign(earlier.begin() + found.traceback, earlier.begin() + found.exception + 1);
+    if (!is_victim) break;
+  }
+  if (chosen.empty()) return;
+  chosen.insert(chosen.end(), {"[...]", lines[last.exception]});
+  lines = std::move(chosen);
 }
 
 /// `File "x.py", line 3 in f` as `x.py:3 in f`.
@@ -157,13 +221,18 @@ Strings tail_of(std::string_view output) {
     // Of a progress bar, only what was drawn last is still on a screen.
     std::string_view drawn = raw;
     drawn = drawn.substr(0, drawn.find_last_not_of("\r ") + 1);
-    std::string line = printable(drawn.substr(drawn.rfind('\r') + 1), kMaxLineBytes);
+    std::string line = shortened(drawn.substr(drawn.rfind('\r') + 1));
     if (!is_clutter(line)) lines.push_back(std::move(line));
   }
+  look_behind_child_failure(lines);
   const auto [traceback, exception, crash] = find_landmarks(lines);
   // Of a dump of many threads only the end is kept: the main thread comes last.
   if (const std::size_t end = end_of_dump(lines, crash); end > crash + kMaxCrashLines) {
     lines.erase(lines.begin() + crash + 1, lines.begin() + (end - kMaxCrashLines + 1));
+  }
+  if (crash == lines.size() && exception + kMaxErrorTextLines < crash) {
+    const auto cut = lines.begin() + exception + kMaxErrorTextLines / 2;
+    *lines.erase(cut, lines.end() - kMaxErrorTextLines / 2) = "[...]";
   }
   std::size_t first = lines.size() - std::min(lines.size(), kPlainTailLines);
   first = std::min({first, traceback, crash - std::min(crash, kErrorLines)});
@@ -194,14 +263,23 @@ std::string error_line(const Strings& tail) {
   return printable(trim(without_rank(tail[std::min({exception, crash, tail.size() - 1})])), 300);
 }
 
-bool looks_like_victim(const std::optional<ExitStatus>& exit, const Strings& tail) {
-  if (exit && exit->shell_status() == kExitSignalBase + SIGPIPE) return true;
+bool ends_with_traceback(const Strings& tail) {
+  const std::size_t exception = find_landmarks(tail).exception;
+  return exception < tail.size() && tail.size() - exception <= kErrorLines + 1;
+}
+
+Words loss_in(const std::optional<ExitStatus>& exit, const Strings& tail) {
+  if (exit && exit->shell_status() == kExitSignalBase + SIGPIPE) return Words::kLostConnection;
   // An uncaught C++ exception aborts, and Python may crash on its way out after a traceback. Any
   // other signal has nothing to do with the last output.
   const auto [traceback, exception, crash] = find_landmarks(tail);
   const bool crashed_after_traceback = exception < crash && crash < tail.size();
-  if (exit && exit->by_force() && !crashed_after_traceback) return false;
-  return shows_lost_peer(error_text(tail));
+  if (exit && exit->by_force() && !crashed_after_traceback) return Words::kNone;
+  const std::string error = error_text(tail);
+  if (contains_any(error, kTimeoutSigns)) return Words::kTimedOut;
+  if (contains_any(error, kLostPeerSigns)) return Words::kLostPeer;
+  if (!shows_lost_connection(error)) return Words::kNone;
+  return contains_any(error, kCollectiveLibraries) ? Words::kLostPeer : Words::kLostConnection;
 }
 
 Strings last_words_of(const Cause& cause) {

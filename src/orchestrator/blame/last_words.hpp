@@ -20,8 +20,11 @@ std::string error_line(const Strings& tail);
 
 bool has_traceback(const Strings& tail);
 
-/// Whether the end of a failure says that a peer had gone first.
-bool looks_like_victim(const std::optional<ExitStatus>& exit, const Strings& tail);
+/// Whether a process that still runs has just printed a traceback.
+bool ends_with_traceback(const Strings& tail);
+
+/// What the end of a failure says of a loss. Never kOwnError.
+Words loss_in(const std::optional<ExitStatus>& exit, const Strings& tail);
 
 /// What the process said with `fail`, or else the tail of its output.
 Strings last_words_of(const Cause& cause);

@@ -144,6 +144,7 @@ void Coordinator::absorb_attempt(NodeRecord& node, const Report& report) {
   if (node.state.gone && node.state.has_plan) node.records = report.records;
   node.progress = report.progress;
   node.closing = report.closing;
+  node.dying = report.dying;
   node.left_early = report.left_early;
   // It is back by itself, and offers ports only once its old processes are gone.
   if (node.id == node.lost_id) node.busy_until = {};
@@ -360,6 +361,9 @@ void Coordinator::stop() {
   if (!nodes_.all(&NodeState::gone)) return;
   if (attempt_.planned) {
     records_ = collect_records(view_);
+    if (attempt_.cause)
+      attempt_.cause =
+          std::make_shared<Cause>(with_victims(*attempt_.cause, *record_.plan, records_));
     record_.history.push_back(
         {nodes_.size(), now_ - view_.born_at - record_.last_began, attempt_.cause});
     view_.out.emplace_back(Milestone{.kind = Milestone::Kind::kAttemptEnded,

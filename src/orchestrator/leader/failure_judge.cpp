@@ -1,7 +1,7 @@
 #include "orchestrator/leader/failure_judge.hpp"
 
-#include "orchestrator/blame/blame.hpp"
 #include "orchestrator/blame/last_words.hpp"
+#include "orchestrator/blame/stuck.hpp"
 
 namespace psrun {
 
@@ -15,27 +15,26 @@ constexpr Duration kInspectionWait = 3s;
 /// Ranks that all leave without finalising, at about the same time, have harmed nobody.
 constexpr Duration kDeserterWait = 1s;
 
-constexpr std::size_t kMaxStuckShown = 64;
+/// Ranks that wait in one collective time out at about the same time.
+constexpr Duration kTimeoutsWait = 1s;
+
+constexpr std::size_t kMaxStuckShown = 512;
 constexpr std::size_t kMaxNames = 8;
 
-bool beyond_doubt(const Cause& cause) {
-  return cause.close_order == CloseOrder::kClosedFirst &&
-         !looks_like_victim(cause.exit, last_words_of(cause));
+bool is_dying(const Cause& failure) {
+  const auto* failed = std::get_if<reason::Failed>(&failure.reason);
+  return failed != nullptr && !failed->complaint && !failure.exit;
 }
 
-/// Whether `other` may as well have been the first to fail.
-bool is_rival(const Cause& cause, const Cause& other) {
-  const bool unconnected = std::max(cause.close_order, other.close_order) == CloseOrder::kNoSign;
-  const bool alike = other.exit == cause.exit && error_line(other.tail) == error_line(cause.tail) &&
-                     (has_traceback(other.tail) || (unconnected && !other.tail.empty()));
-  // A small lead rests on words alone, which do not settle what the kernel leaves in doubt.
-  const bool in_doubt = std::min(cause.close_order, other.close_order) != CloseOrder::kNoSign &&
-                        cause.close_order != CloseOrder::kClosedFirst;
-  const int clear_lead = in_doubt ? 5 : 3;
-  // If the likeliest is a victim too, no lead clears one that let go of its peers.
-  const bool let_go = cause.kind == Kind::kVictim && other.close_order >= CloseOrder::kClosed;
-  return other.process != cause.process && !alike &&
-         (let_go || other.suspicion > cause.suspicion - clear_lead);
+bool plainly_first(const Suspect& suspect) {
+  return suspect.failure->close_order == CloseOrder::kClosedFirst &&
+         suspect.sign <= Sign::kClosedFirst && suspect.failure->words != Words::kLostConnection;
+}
+
+const Cause* first_timeout(const Suspects& suspects) {
+  const auto found = std::ranges::find(suspects.all(), Words::kTimedOut,
+                                       [](const Suspect& each) { return each.failure->words; });
+  return found == suspects.all().end() ? nullptr : found->failure;
 }
 
 }  // namespace
@@ -44,61 +43,118 @@ void FailureJudge::weigh(Time now, const Cause& failure) {
   const bool hang = failure.kind == Kind::kHang;
   if (failure.kind == Kind::kDeserter) {
     if (!deserter_) deserter_ = failure;
-  } else if (phase_ == Phase::kWatching) {
-    failures_ = {failure};
+    return;
+  }
+  if (phase_ == Phase::kWatching) {
     phase_ = hang ? Phase::kInspecting : Phase::kSettling;
     deadline_ = after(now, hang ? kInspectionWait : settle_);
     if (!hang) examined_by_ = now + kExaminationWait;
-  } else if (phase_ == Phase::kSettling && !hang) {  // A hang is explained: a peer has failed.
-    const auto known = std::ranges::find(failures_, failure.process, &Cause::process);
-    (known == failures_.end() ? failures_.emplace_back() : *known) = failure;
+  } else if (phase_ == Phase::kInspecting || hang) {  // A hang is explained: a peer has failed.
+    return;
   }
-  if (phase_ == Phase::kSettling) learn_from(failure);
+  const auto [place, is_new] = places_.try_emplace(failure.process, failures_.size());
+  (is_new ? failures_.emplace_back() : failures_[place->second]) = failure;
 }
 
-/// A runtime's words for a lost peer need not be known beforehand: its plain victims show them.
-void FailureJudge::learn_from(const Cause& failure) {
-  const bool plain_victim =
-      failure.close_order == CloseOrder::kLostPeer && has_traceback(failure.tail);
-  const bool news = plain_victim && victims_errors_.insert(error_line(failure.tail)).second;
-  for (Cause& known : failures_) {
-    if ((news || known.process == failure.process) && known.close_order != CloseOrder::kLostPeer &&
-        victims_errors_.contains(error_line(known.tail)))
-      discount_words(known);
+/// A process that has printed its error counts before it has exited.
+Suspects FailureJudge::suspects(const Membership& nodes) const {
+  std::vector<const Cause*> all;
+  for (const Cause& failure : failures_) all.push_back(&failure);
+  for (const NodeRecord& node : nodes.records()) {
+    for (const Cause& failure : node.dying) {
+      if (node.takes_part() && !knows(failure.process)) all.push_back(&failure);
+    }
   }
+  return Suspects(all);
 }
 
-bool FailureJudge::explained_by_deserter(const Membership& nodes) const {
-  const bool echo = likeliest().kind == Kind::kVictim ||
-                    std::holds_alternative<reason::Aborted>(likeliest().reason);
+bool FailureJudge::explained_by_deserter(const Suspects& suspects, const Membership& nodes) const {
+  const Suspect& best = suspects.likeliest();
+  const bool echo =
+      points_elsewhere(best.sign) || std::holds_alternative<reason::Aborted>(best.failure->reason);
   return echo && deserter_ && nodes.any(&NodeState::bootstrapped);
 }
 
-bool FailureJudge::settled(const Membership& nodes) const {
-  const Cause& best = likeliest();
-  if (best.kind == Kind::kFailure && best.exit && best.exit->by_force() &&
-      !has_lost_peer(best.close_order))
-    return true;
+/// Whether waiting could no longer change the verdict.
+bool FailureJudge::is_settled(const Suspects& suspects, const Membership& nodes) const {
+  const Suspect& best = suspects.likeliest();
+  if (best.sign == Sign::kKilled) return true;
   if (examined_by_ != kNever) return false;
-  if (explained_by_deserter(nodes) || nodes.all(&NodeState::all_exited)) return true;
-  if (nodes.any(beyond_doubt(best) ? &NodeState::closed_first : &NodeState::closing)) return false;
-  return best.kind != Kind::kVictim || nodes.any(&NodeState::left_early);
+  if (explained_by_deserter(suspects, nodes) || nodes.all(&NodeState::all_exited)) return true;
+  // One that is on its way out has yet to give its error, or its status.
+  if (nodes.any(plainly_first(best) ? &NodeState::closed_first : &NodeState::closing)) return false;
+  const auto is_awaited = [&](const Suspect& each) {
+    const bool has_own_error = each.failure->words == Words::kOwnError && !each.shared;
+    return is_dying(*each.failure) && (&each == &best || has_own_error);
+  };
+  if (std::ranges::any_of(suspects.all(), is_awaited)) return false;
+  if (points_elsewhere(best.sign)) return nodes.any(&NodeState::left_early);
+  // The connection that it lost may be one that psrun has not seen.
+  if (best.failure->words == Words::kLostConnection) return !nodes.any(&NodeState::has_unwatched);
+  // Trainers with one error may have heard it from one that has yet to print its own.
+  const bool may_be_echo = best.shared && role_of(*best.failure) == kTrainerRole &&
+                           best.failure->close_order != CloseOrder::kNoSign;
+  return !may_be_echo || !nodes.any(&NodeState::has_quiet_trainer);
 }
 
 Cause FailureJudge::verdict(const Membership& nodes) const {
-  if (explained_by_deserter(nodes)) return *deserter_;
-  Cause cause = likeliest();
-  Strings& rivals = cause.candidates;
-  if (cause.kind == Kind::kVictim) rivals = nodes.collect(&NodeRecord::closing);
-  if (!beyond_doubt(cause) && (cause.kind == Kind::kVictim || nodes.any(&NodeState::left_early))) {
+  const Suspects all = suspects(nodes);
+  if (explained_by_deserter(all, nodes)) return *deserter_;
+  const Suspect& best = all.likeliest();
+  Cause cause = *best.failure;
+  const bool is_victim = points_elsewhere(best.sign);
+  if (cause.kind == Kind::kFailure || cause.kind == Kind::kVictim)
+    cause.kind = is_victim ? Kind::kVictim : Kind::kFailure;
+  if (is_dying(cause)) cause.reason = reason::StillExiting{settle_};
+  const bool has_own_error = best.sign <= Sign::kCrashed || plainly_first(best);
+  if (is_victim || (!has_own_error && nodes.any(&NodeState::left_early)))
     cause.left_early = nodes.collect(&NodeRecord::left_early);
-  }
-  for (const Cause& other : failures_) {
-    if (cause.left_early.empty() && is_rival(cause, other)) rivals.push_back(other.name);
+  Strings& rivals = cause.candidates;
+  const bool in_doubt =
+      best.sign != Sign::kKilled && (!plainly_first(best) || nodes.any(&NodeState::closed_first));
+  if (in_doubt) rivals = nodes.collect(&NodeRecord::closing);
+  for (const Suspect& other : all.all()) {
+    if (cause.left_early.empty() && all.is_rival(other)) rivals.push_back(other.failure->name);
+    if (all.is_victim(other)) cause.victims.push_back(other.failure->name);
   }
   if (!rivals.empty()) rivals.insert(rivals.begin(), cause.name);
   for (Strings* names : {&rivals, &cause.left_early})
     names->resize(std::min(names->size(), kMaxNames));
+  return cause;
+}
+
+std::optional<Cause> FailureJudge::settle(Time now, const Membership& nodes) {
+  if (now >= examined_by_ || nodes.all(&NodeState::examined)) examined_by_ = kNever;
+  const Suspects all = suspects(nodes);
+  if (is_settled(all, nodes)) return verdict(nodes);
+  if (all.likeliest().sign == Sign::kVictim && first_timeout(all) != nullptr) {
+    absentees_due_ = std::min(absentees_due_, now + kTimeoutsWait);
+    if (now < std::min(deadline_, absentees_due_)) return std::nullopt;
+    phase_ = Phase::kInspecting;
+    deadline_ = now + kInspectionWait;
+    absentees_due_ = examined_by_ = kNever;
+    return std::nullopt;
+  }
+  absentees_due_ = kNever;
+  return now >= deadline_ ? std::optional(verdict(nodes)) : std::nullopt;
+}
+
+/// Of the ranks that have not timed out, one that is not waiting itself.
+Cause FailureJudge::absent_rank(const Membership& nodes) const {
+  const Suspects all = suspects(nodes);
+  const Cause* waiter = first_timeout(all);
+  if (findings_.empty() || waiter == nullptr) return verdict(nodes);
+  Cause cause = findings_.front().cause;
+  cause.kind = Kind::kFailure;
+  cause.status = failures_.front().status;
+  cause.reason = reason::Absent{waiter->name, error_line(waiter->tail)};
+  for (const Suspect& other : all.all()) cause.victims.push_back(other.failure->name);
+  const bool all_wait = waits_for_peers(findings_.front());
+  for (const Finding& finding : findings_) {
+    if (cause.candidates.size() < kMaxNames && (all_wait || !waits_for_peers(finding)))
+      cause.candidates.push_back(finding.cause.name);
+  }
+  if (cause.candidates.size() < 2 || findings_.front().frozen()) cause.candidates.clear();
   return cause;
 }
 
@@ -121,14 +177,13 @@ std::optional<Cause> FailureJudge::advance(Time now, const Membership& nodes) {
       if (deserter_ && nodes.any(&NodeState::bootstrapped))
         deadline_ = std::min(deadline_, now + kDeserterWait);
       return now >= deadline_ ? deserter_ : std::nullopt;
-    case Phase::kSettling:
-      if (now >= examined_by_ || nodes.all(&NodeState::examined)) examined_by_ = kNever;
-      return now >= deadline_ || settled(nodes) ? std::optional(verdict(nodes)) : std::nullopt;
+    case Phase::kSettling: return settle(now, nodes);
     case Phase::kInspecting: break;
   }
   if (now < deadline_ && !nodes.all(&NodeState::inspected)) return std::nullopt;
   rank_findings(findings_);
   findings_.resize(std::min(findings_.size(), kMaxStuckShown));
+  if (failures_.front().kind != Kind::kHang) return absent_rank(nodes);
   return findings_.empty() ? failures_.front() : findings_.front().cause;
 }
 

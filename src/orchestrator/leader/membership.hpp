@@ -42,6 +42,7 @@ struct NodeRecord {
   Progress progress;
   Strings closing;
   Strings left_early;
+  std::vector<Cause> dying;
   std::vector<Respawn> respawns;
   int departures_heard = 0;
   std::vector<ProcessRecord> records;
@@ -51,6 +52,7 @@ struct NodeRecord {
     offer = {};
     progress = {};
     closing = left_early = {};
+    dying.clear();
     respawns.clear();
     departures_heard = 0;
   }

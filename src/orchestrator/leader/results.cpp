@@ -1,5 +1,7 @@
 #include "orchestrator/leader/results.hpp"
 
+#include <set>
+
 #include "orchestrator/leader/restart_policy.hpp"
 
 namespace psrun {
@@ -17,6 +19,24 @@ std::vector<ProcessRecord> collect_records(const LeaderView& job) {
   return records;
 }
 
+Cause with_victims(Cause cause, const Plan& plan, std::vector<ProcessRecord>& records) {
+  constexpr std::size_t kMaxVictims = 1000;
+  const std::set<std::string> judged(cause.victims.begin(), cause.victims.end());
+  cause.victims.clear();
+  if (cause.kind == Cause::Kind::kHang) return cause;
+  const auto own = std::ranges::find(records, cause.process, &ProcessRecord::process);
+  for (ProcessRecord& record : records) {
+    const std::string& name = plan.processes[record.process].name;
+    const bool is_late_victim = record.victim && record.failed_by_itself() &&
+                                !(record.stopped_by_psrun && cause.name.empty()) &&
+                                !has(cause.candidates, name) &&
+                                (own == records.end() || !record.failed_like(*own));
+    record.victim = record.process != cause.process && (judged.contains(name) || is_late_victim);
+    if (record.victim && cause.victims.size() < kMaxVictims) cause.victims.push_back(name);
+  }
+  return cause;
+}
+
 // It looks at all of them, since a new leader may inherit some whole.
 void shorten_old_causes(History& history) {
   constexpr std::size_t kKeptWhole = 100;
@@ -24,7 +44,7 @@ void shorten_old_causes(History& history) {
     std::shared_ptr<const Cause>& old = history[attempt].cause;
     if (!old || (old->command.empty() && old->tail.empty())) continue;
     Cause brief = *old;
-    brief.command = brief.tail = {};
+    brief.command = brief.tail = brief.victims = {};
     old = std::make_shared<Cause>(std::move(brief));
   }
 }
@@ -47,7 +67,8 @@ Outcome make_outcome(const LeaderView& job, std::string job_id,
                   .history = job.record.history};
   if (!attempt.cause) return outcome;
   Cause& cause = outcome.cause.emplace(*attempt.cause);
-  if (cause.kind == Cause::Kind::kHang) outcome.stuck = attempt.judge.findings();
+  if (cause.kind == Cause::Kind::kHang || std::holds_alternative<reason::Absent>(cause.reason))
+    outcome.stuck = attempt.judge.findings();
   auto* late = attempt.planned ? std::get_if<reason::TimedOut>(&cause.reason) : nullptr;
   for (ProcessRecord& record : outcome.records) {
     const PlannedProcess& process = job.record.plan->processes[record.process];

@@ -9,6 +9,9 @@ namespace psrun {
 /// What the nodes have reported of the processes of the latest plan, in the plan's order.
 std::vector<ProcessRecord> collect_records(const LeaderView& job);
 
+/// Some victims fail only after the verdict. This adds those, and marks all in the records.
+Cause with_victims(Cause cause, const Plan& plan, std::vector<ProcessRecord>& records);
+
 /// The outcome must fit into one message, so only recent causes keep their command and output.
 void shorten_old_causes(History& history);
 

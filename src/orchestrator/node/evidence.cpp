@@ -1,9 +1,11 @@
 #include "orchestrator/node/evidence.hpp"
 
 #include <csignal>
+#include <map>
+#include <set>
 
-#include "orchestrator/blame/blame.hpp"
 #include "orchestrator/blame/last_words.hpp"
+#include "orchestrator/blame/signs.hpp"
 
 namespace psrun {
 namespace {
@@ -18,7 +20,25 @@ constexpr Duration kFilterWait = 5s;
 /// How far back a closed connection can explain a failure, beyond --settle.
 constexpr Duration kEvidenceMargin = 5s;
 
+/// A running process that printed a traceback longer ago than this has gone on from it.
+constexpr Duration kFreshError = 3s;
+constexpr Duration kRereadPause = 20ms;
+
 constexpr std::size_t kFailuresOfAKind = 4;
+
+/// The likeliest first, and only a few of each kind.
+std::vector<Cause> selection_of(std::vector<Cause> failures) {
+  std::ranges::stable_sort(failures, {}, sign_of);
+  std::map<Cause::Kind, std::size_t> taken;
+  std::set<std::string> errors;
+  std::erase_if(failures, [&](const Cause& failure) {
+    // The one with another error than the rest may be the culprit.
+    const bool is_new_error =
+        errors.size() < 2 * kFailuresOfAKind && errors.insert(error_line(failure.tail)).second;
+    return ++taken[failure.kind] > kFailuresOfAKind && !is_new_error;
+  });
+  return failures;
+}
 
 /// It may be the culprit, though its failure cannot be reported yet.
 bool closing(const LocalProcess& process) {
@@ -26,7 +46,7 @@ bool closing(const LocalProcess& process) {
   const bool lets_go = seen.close_order > CloseOrder::kLostPeer ||
                        (seen.exiting && seen.close_order != CloseOrder::kLostPeer) ||
                        seen.complaint;
-  return process.draining() || (process.running() && !process.blamed && lets_go);
+  return process.draining() || (process.running() && !process.blamed && !seen.dying && lets_go);
 }
 
 }  // namespace
@@ -60,7 +80,9 @@ std::optional<Cause> Evidence::withdraw(ProcessId process, int life) {
 }
 
 void Evidence::stand_down() {
-  if (failures_.empty()) freshness_ = Freshness::kUnwanted;
+  if (!failures_.empty()) return;
+  freshness_ = Freshness::kUnwanted;
+  has_read_all_ = false;
 }
 
 void Evidence::examine() {
@@ -83,7 +105,10 @@ void Evidence::exited(Time now, LocalProcess& process, bool more_output) {
   if (freshness_ != Freshness::kUnwanted) freshness_ = Freshness::kStale;
 }
 
-void Evidence::printed(Time now, LocalProcess& process) {
+void Evidence::printed(Time now, LocalProcess& process) const {
+  process.evidence.printed_at = now;
+  if (is_wanted() && process.running())
+    process.evidence.reread_at = std::min(process.evidence.reread_at, now + kRereadPause);
   if (process.draining())
     process.evidence.drained_at = std::min(now + kFilterPause, process.exited_at() + kFilterWait);
 }
@@ -91,7 +116,12 @@ void Evidence::printed(Time now, LocalProcess& process) {
 void Evidence::output_read(LocalProcess& process, const Bursts& output) {
   process.evidence.output = output;
   if (process.blamed) return reassess(process);
-  if (process.evidence.abort) blame(process, process.failure());
+  if (process.evidence.abort) return blame(process, process.failure());
+  const auto may_have_error = [](const std::string& burst) { return contains(burst, "Traceback"); };
+  const bool dying = process.running() && std::ranges::any_of(output, may_have_error) &&
+                     ends_with_traceback(tail_of(since_healthy(output)));
+  if (std::exchange(process.evidence.dying, dying) || dying) ++changes_;
+  if (dying && freshness_ == Freshness::kFresh) freshness_ = Freshness::kStale;
 }
 
 void Evidence::examined(Time now, const event::Examined& event) {
@@ -105,8 +135,12 @@ void Evidence::examined(Time now, const event::Examined& event) {
     const CloseOrder close_order =
         close_order_of(seen.closures, std::max(since_, seen.connected_at));
     process.evidence.exiting = seen.exiting;
-    if (std::exchange(process.evidence.close_order, close_order) != close_order && process.blamed)
-      reassess(process);
+    process.evidence.connected = seen.connected;
+    const bool spoke_first = spoke_before_losing_a_peer(seen, std::max(since_, seen.connected_at));
+    const bool changed = std::exchange(process.evidence.close_order, close_order) != close_order ||
+                         process.evidence.spoke_first != spoke_first;
+    process.evidence.spoke_first = spoke_first;
+    if (changed && process.blamed) reassess(process);
   }
 }
 
@@ -126,6 +160,7 @@ void Evidence::reassess(LocalProcess& process) {
 
 void Evidence::advance(Time now, LocalProcess& process) {
   if (now >= process.evidence.complaint_due) blame(process, process.failure());
+  if (now >= process.evidence.reread_at) reread(process);
   if (now < process.evidence.drained_at) return;
   process.evidence.drained_at = kNever;
   ++changes_;
@@ -133,8 +168,19 @@ void Evidence::advance(Time now, LocalProcess& process) {
   freshness_ = Freshness::kStale;
 }
 
-void Evidence::refresh() {
+void Evidence::reread(LocalProcess& process) {
+  process.evidence.reread_at = kNever;
+  if (process.running() && !process.blamed && process.stop.signal == 0)
+    out_.emplace_back(action::ReadOutput{process.id()});
+}
+
+void Evidence::refresh(Time now) {
   if (freshness_ != Freshness::kStale) return;
+  for (LocalProcess& process : processes_) {
+    const Time printed_at = process.evidence.printed_at;
+    if (!has_read_all_ && printed_at != Time() && now < printed_at + kFreshError) reread(process);
+  }
+  has_read_all_ = true;
   freshness_ = Freshness::kAsked;
   out_.emplace_back(action::Examine{});
 }
@@ -150,6 +196,9 @@ void Evidence::describe(NodeState& state) const {
   if (!state.examined) return;
   for (const LocalProcess& process : processes_) {
     const CloseOrder order = process.evidence.close_order;
+    const bool seems_well = process.running() && !process.blamed && !process.evidence.dying;
+    if (seems_well && !process.evidence.connected) state.has_unwatched = true;
+    if (seems_well && process.role->trains) state.has_quiet_trainer = true;
     if (closing(process)) state.closing = true;
     if (closing(process) && order > CloseOrder::kClosed) state.closed_first = true;
     if (left_early(process) && order != CloseOrder::kNoSign) state.left_early = true;
@@ -158,19 +207,21 @@ void Evidence::describe(NodeState& state) const {
 
 void Evidence::describe(Report& report) const {
   std::vector<Cause> failures = failures_;
-  std::ranges::stable_sort(failures, std::greater(), &Cause::suspicion);
-  std::map<Cause::Kind, std::size_t> taken;
-  for (Cause& failure : failures) {
-    if (find_process(processes_, failure.process)->draining()) continue;
-    if (++taken[failure.kind] <= kFailuresOfAKind) report.failures.push_back(std::move(failure));
-  }
+  std::erase_if(failures, [this](const Cause& failure) {
+    return find_process(processes_, failure.process)->draining();
+  });
+  std::ranges::move(selection_of(std::move(failures)), std::back_inserter(report.failures));
+  if (!report.state.examined) return;
+  std::vector<Cause> dying;
   for (const LocalProcess& process : processes_) {
-    if (!report.state.examined) break;
+    if (process.evidence.dying && process.running() && !process.blamed)
+      dying.push_back(process.failure());
     if (closing(process) && report.closing.size() < kFailuresOfAKind)
       report.closing.push_back(process.planned->name);
     if (left_early(process) && report.left_early.size() < kFailuresOfAKind)
       report.left_early.push_back(process.planned->name);
   }
+  report.dying = selection_of(std::move(dying));
 }
 
 }  // namespace psrun

@@ -28,12 +28,14 @@ class Evidence {
   void complained(Time now, LocalProcess& process, const std::string& reason);
   /// With `more_output`, a filter such as `tee` may still have its last words.
   void exited(Time now, LocalProcess& process, bool more_output);
-  static void printed(Time now, LocalProcess& process);
+  void printed(Time now, LocalProcess& process) const;
+  /// Whether output can change the evidence now.
+  bool is_wanted() const { return freshness_ != Freshness::kUnwanted; }
   void output_read(LocalProcess& process, const Bursts& output);
   void examined(Time now, const event::Examined& event);
 
   void advance(Time now, LocalProcess& process);
-  void refresh();
+  void refresh(Time now);
 
   /// Whether the attempt cannot go on, so that nothing more should start.
   bool ends_attempt() const { return ends_attempt_; }
@@ -44,6 +46,7 @@ class Evidence {
  private:
   enum class Freshness : std::uint8_t { kUnwanted, kStale, kAsked, kFresh };
 
+  void reread(LocalProcess& process);
   void reassess(LocalProcess& process);
   bool left_early(const LocalProcess& process) const;
 
@@ -54,6 +57,7 @@ class Evidence {
   int changes_ = 0;  ///< To the failures. Each is reported at once.
   Freshness freshness_ = Freshness::kUnwanted;
   Time since_{};  ///< Connections that closed before this explain nothing.
+  bool has_read_all_ = false;
   bool ends_attempt_ = false;
 };
 

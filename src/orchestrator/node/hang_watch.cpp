@@ -2,14 +2,15 @@
 
 #include <csignal>
 
-#include "orchestrator/blame/blame.hpp"
 #include "orchestrator/blame/last_words.hpp"
+#include "orchestrator/blame/stuck.hpp"
 
 namespace psrun {
 namespace {
 
 constexpr Duration kProbeInterval = 100ms;
-constexpr std::size_t kMaxFindings = 24;
+constexpr std::size_t kMaxFindings = 256;
+constexpr std::size_t kFindingsKeptWhole = 8;
 
 }  // namespace
 
@@ -89,7 +90,9 @@ void HangWatch::hear_of_disk(Time now, LocalProcess& process, const std::string&
 }
 
 /// Those who wait for a hung process fall silent a little after it, so half the limit is enough.
+/// Without a limit, peers have timed out, and any rank may be the absent one.
 bool HangWatch::suspect(Time now, const LocalProcess& process) const {
+  if (passed_limit_ == 0s) return !process.role->serves && !process.evidence.dying;
   const auto near = [now](Time deadline, Duration limit) {
     return deadline != kNever && deadline - limit / 2 <= now;
   };
@@ -112,7 +115,7 @@ void HangWatch::inspect(Time now, Duration limit, Actions& out) {
   passed_limit_ = limit;
   action::Inspect request;
   for (LocalProcess& process : processes_) {
-    if (!process.running()) continue;
+    if (!process.running() || process.evidence.dying) continue;
     request.processes.push_back(process.id());
     if (suspect(now, process)) request.suspects.push_back(process.id());
     // Taking stacks ends some processes, and their peers may follow. None of that is a failure.
@@ -135,7 +138,8 @@ void HangWatch::judge(const event::Inspected& event) {
                     .serves = process->role->serves};
     // Its peers fell silent a little before they asked it for the work, so half the limit will do.
     const Duration on_disk = *inspected_at_ - process->disk.since;
-    const bool stuck = !process->disk.operation.empty() && on_disk >= passed_limit_ / 2;
+    const bool stuck =
+        !process->disk.operation.empty() && passed_limit_ > 0s && on_disk >= passed_limit_ / 2;
     if (!finding.frozen() && !stuck && !suspect(*inspected_at_, *process)) continue;
     finding.cause = hang_of(*inspected_at_, *process);
     finding.cause.exit.reset();
@@ -150,6 +154,8 @@ void HangWatch::judge(const event::Inspected& event) {
   }
   rank_findings(findings);
   findings.resize(std::min(findings.size(), kMaxFindings));
+  for (std::size_t i = kFindingsKeptWhole; i < findings.size(); ++i)
+    findings[i].cause.command = findings[i].cause.tail = {};
   findings_ = std::move(findings);
 }
 

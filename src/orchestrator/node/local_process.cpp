@@ -1,7 +1,7 @@
 #include "orchestrator/node/local_process.hpp"
 
-#include "orchestrator/blame/blame.hpp"
 #include "orchestrator/blame/last_words.hpp"
+#include "orchestrator/blame/signs.hpp"
 
 namespace psrun {
 namespace {
@@ -39,7 +39,8 @@ Cause LocalProcess::cause(Cause::Kind kind, int status, Reason reason) const {
           .command = clipped(command_of(*role, *planned)),
           .log = plan->log_of(*planned),
           .tail = tail_of(since_healthy(evidence.output)),
-          .close_order = evidence.close_order};
+          .close_order = evidence.close_order,
+          .spoke_first = evidence.spoke_first};
 }
 
 Cause LocalProcess::failure() const {

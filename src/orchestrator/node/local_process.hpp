@@ -64,6 +64,11 @@ struct LocalProcess {
     Time drained_at = kNever;  ///< Until then, more output may come through a filter.
     CloseOrder close_order = CloseOrder::kNoSign;
     bool exiting = false;
+    bool connected = false;
+    bool spoke_first = false;
+    Time printed_at{};
+    Time reread_at = kNever;  ///< It has printed more since the examination.
+    bool dying = false;       ///< It has just printed a traceback, and still runs.
   } evidence;
   bool blamed = false;
 

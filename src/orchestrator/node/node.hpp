@@ -45,8 +45,8 @@ class Node {
     if (phase_ == Phase::kFinished) return;
     now_ = now;
     if (now > after(wake_at_, lateness_limit(spec_.timeouts))) resume();
-    // Output only ever postpones a deadline, and is too frequent to earn a Tick.
-    if (!std::is_same_v<Happening, event::Printed>) wake_at_ = now;
+    // Until something fails, output only postpones deadlines, and is too frequent to earn a Tick.
+    if (!std::is_same_v<Happening, event::Printed> || order() == Order::kExamine) wake_at_ = now;
     const std::size_t earlier = out_.size();
     on(event);
     keep_milestones(earlier);

@@ -161,7 +161,7 @@ void ProcessSet::on(Time now, const event::Printed& event) {
   LocalProcess& process = at(event.process);
   // A stack dump is output too, but no sign of life.
   if (!process.liveness.beats && !hangs_.inspecting()) process.liveness.last_sign = now;
-  Evidence::printed(now, process);
+  evidence_.printed(now, process);
 }
 
 void ProcessSet::on(Time now, const event::Listening& event) {
@@ -239,7 +239,7 @@ void ProcessSet::advance(Time now) {
     evidence_.advance(now, process);
     stopper_.advance(now, process);
   }
-  if (!stopper_.has_begun()) evidence_.refresh();
+  if (!stopper_.has_begun()) evidence_.refresh(now);
   if (may_start()) start_some(now);
   if (may_start()) order_.advance(now, out_);
   if (auto hang = watching() ? hangs_.check(now, out_) : std::nullopt)
@@ -256,9 +256,9 @@ Time ProcessSet::next_deadline() const {
                          may_start() ? order_.next_deadline() : kNever});
   for (const LocalProcess& process : processes_) {
     const bool waits = process.phase == Phase::kPending && may_start() && order_.allows(process);
-    first =
-        std::min({first, process.evidence.complaint_due, process.evidence.drained_at,
-                  process.stop.rest_at, process.stop.kill_at, waits ? process.start_at : kNever});
+    first = std::min({first, process.evidence.complaint_due, process.evidence.drained_at,
+                      process.evidence.reread_at, process.stop.rest_at, process.stop.kill_at,
+                      waits ? process.start_at : kNever});
   }
   return first;
 }

@@ -60,7 +60,7 @@ void Stopper::exited(const LocalProcess& process, const event::Exited& event) {
                        status == kExitSignalBase + SIGINT || process.stop.signal == SIGKILL;
   if (!process.stop.requested || process.blamed || as_told) return;
   const Strings tail = tail_of(since_healthy(event.output));
-  if (!looks_like_victim(event.exit, tail))
+  if (loss_in(event.exit, tail) == Words::kNone)
     out_.emplace_back(job_event::FailedToStop{process.planned->name, event.exit, error_line(tail)});
 }
 

@@ -157,6 +157,9 @@ struct NodeState {
   int departures = 0;    ///< Of its own processes.
   bool all_succeeded = false;  ///< See ProcessSet::all_succeeded().
 
+  bool has_unwatched = false;      ///< Once examined: a running process has no known connection.
+  bool has_quiet_trainer = false;  ///< Or is a trainer that has shown no error.
+
   bool operator==(const NodeState&) const = default;
 };
 
@@ -181,6 +184,7 @@ struct Report {
   std::optional<LeaseAck> lease_ack;
   std::vector<Departure> departures;  ///< Its own, unless the coordinator is known to have them.
   int departures_heard = 0;           ///< Of the whole job's.
+  std::vector<Cause> dying;  ///< Processes that have printed an error, and have yet to exit.
 };
 
 /// Within an attempt, orders only ever move down this list.
@@ -239,7 +243,7 @@ struct Directive {
   std::shared_ptr<const DepartureNews> departures;
   int departures_heard = 0;     ///< Of the node's own.
   bool failures_stand = false;  ///< No more will be answered by a Respawn, and peers may know.
-  Duration hang_limit{};        ///< With kInspect: the one that was passed.
+  Duration hang_limit{};        ///< With kInspect: the one that was passed. 0: a rank is absent.
 };
 
 // What follows, up to Question, is the public format of PSRUN_HEALTH.

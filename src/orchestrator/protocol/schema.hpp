@@ -20,7 +20,7 @@ using namespace reason;
 
 PSRUN_FIELDS(Report, protocol, node, sequence, state, hello, offer, ending, failures, closing,
              left_early, findings, records, fence, progress, quiet, first_milestone, milestones,
-             lease_ack, departures, departures_heard)
+             lease_ack, departures, departures_heard, dying)
 PSRUN_FIELDS(Directive, protocol, refusal, leader, run, job_id, server_key, sequence, heard,
              position, attempt, order, missing, plan, cause, restarting, respawns, fence, progress,
              quiet, outcome, milestones_heard, debugging, roles_up, restarts_used, seating, standby,
@@ -32,7 +32,7 @@ PSRUN_FIELDS(Relay, from, to, asker, question, answer)
 
 PSRUN_FIELDS(AttemptRecord, nodes, elapsed, cause)
 PSRUN_FIELDS(Cause, kind, status, reason, host, process, life, name, pid, exit, command, log, tail,
-             close_order, suspicion, candidates, left_early, note)
+             close_order, words, spoke_first, candidates, left_early, victims, note)
 PSRUN_FIELDS(JobRecord, attempts_begun, restarts_used, first_began, last_began, plan, planned_nodes,
              history_from, history, work_done, final_cause, outcome)
 PSRUN_FIELDS(Departure, process, restart_count, how)
@@ -52,7 +52,8 @@ PSRUN_FIELDS(NodePosition, rank, of)
 PSRUN_FIELDS(NodeState, attempt, offered, has_plan, awaited_done, all_exited, trainers_gone, gone,
              examined, closing, closed_first, left_early, inspected, bootstrapped, knows_cause,
              wants_end, wants_kill, finished, failures_seen, fence_entered, fence_passed, debugging,
-             roles_up, seating, cut_off, departures, all_succeeded)
+             roles_up, seating, cut_off, departures, all_succeeded, has_unwatched,
+             has_quiet_trainer)
 PSRUN_FIELDS(Offer, address, name, ports, meeting_port, log_dir)
 PSRUN_FIELDS(Outcome, job_id, cause, attempts, elapsed, records, stuck, history)
 PSRUN_FIELDS(LeaseAck, leader, version, stamp, echo)
@@ -66,6 +67,8 @@ PSRUN_FIELDS(Respawn, process, life, tolerated)
 PSRUN_FIELDS(Voter, id, name, endpoint, wanted_rank)
 
 PSRUN_FIELDS(Aborted, call, code)
+PSRUN_FIELDS(Absent, waiter, error)
+PSRUN_FIELDS(StillExiting, settle)
 PSRUN_FIELDS(Bug, broken_rule)
 PSRUN_FIELDS(CutShort, grace)
 PSRUN_FIELDS(Deserted, missing_call)
@@ -117,6 +120,9 @@ constexpr auto names(Departure::How /*any*/) {
 constexpr auto names(CloseOrder /*any*/) {
   return std::array{"no_sign", "lost_peer",    "partly_lost",
                     "closed",  "partly_first", "closed_first"};
+}
+constexpr auto names(Words /*any*/) {
+  return std::array{"none", "own_error", "lost_connection", "lost_peer", "timed_out"};
 }
 constexpr auto names(Cause::Kind /*any*/) {
   return std::array{"failure", "victim",     "deserter",     "hang",  "node_lost",

@@ -72,6 +72,10 @@ SidecarSpec store(const AttemptContext& context, const std::string& folder) {
   return {"the job's store", {python, folder + "/torch_store.py", hosts ? "host" : "client"}};
 }
 
+constexpr std::string_view kStartsOwnRanks =
+    "this program starts ranks of its own: drop torchrun or mp.spawn and let `psrun --framework "
+    "torch` start them, or run it once a node with --server_num 0 --workers_per_node 1";
+
 }  // namespace
 
 Framework torch_framework() {
@@ -79,6 +83,8 @@ Framework torch_framework() {
       .name = "torch",
       .flags = torchrun::flags(),
       .refused_flags = torchrun::refused_flags(),
+      .advice = {{"errors.ChildFailedError", kStartsOwnRanks},
+                 {"torch/multiprocessing/spawn.py", kStartsOwnRanks}},
       .has_servers_by_default = false,
       .needs_meeting_port = true,
       .cleared = {"TORCHELASTIC_USE_AGENT_STORE", "TORCHELASTIC_ERROR_FILE", "RANK", "LOCAL_RANK"},

@@ -162,6 +162,13 @@ void ProcessHost::reply(const action::BootstrapReply& reply) {
   streams_.reply(reply.process, reply.line);
 }
 
+event::Examined ProcessHost::examine() {
+  event::Examined examined = connections_.examine();
+  for (event::Sighting& seen : examined.sightings)
+    seen.printed_at = streams_.printed_at(seen.process);
+  return examined;
+}
+
 event::Measured ProcessHost::measure(const action::Measure& request) {
   event::Measured measured;
   for (const ProcessId id : request.processes) {

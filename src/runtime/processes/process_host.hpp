@@ -27,7 +27,7 @@ class ProcessHost {
   void reap();
   event::Swept sweep();
   event::Measured measure(const action::Measure& request);
-  event::Examined examine() { return connections_.examine(); }
+  event::Examined examine();
   ProcessStreams& streams() { return streams_; }
 
   /// Does what is due of its own housekeeping, and says when to call it again.

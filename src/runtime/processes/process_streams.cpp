@@ -157,7 +157,14 @@ Bursts ProcessStreams::output_of(ProcessId process) {
   const auto found = children_.find(process);
   if (found == children_.end() || !found->second.capture) return {};
   drain(found->second);
-  return found->second.capture->tail();
+  return found->second.capture->tail().bursts();
+}
+
+Time ProcessStreams::printed_at(ProcessId process) const {
+  const auto found = children_.find(process);
+  return found != children_.end() && found->second.capture
+             ? found->second.capture->tail().added_at()
+             : Time();
 }
 
 void ProcessStreams::tell_of_terminal(ProcessId process) {

@@ -31,6 +31,7 @@ class ProcessStreams {
 
   /// The end of its output, up to this moment.
   Bursts output_of(ProcessId process);
+  Time printed_at(ProcessId process) const;
 
   /// Delivers the requests that are waiting.
   void read_bootstrap(ProcessId process);

@@ -1,8 +1,11 @@
 #include "runtime/questions/answers.hpp"
 
+#include <psrun/progress_file.hpp>
+
 #include "base/files.hpp"
 #include "report/json.hpp"
 #include "report/report.hpp"
+#include "runtime/processes/inspection.hpp"
 #include "spawner/procfs.hpp"
 
 namespace psrun {
@@ -31,7 +34,23 @@ json::Value describe_job(const JobSpec& spec, const Node& node) {
           {"processes", std::move(rows)}};
 }
 
-json::Value describe(const LocalProcess& process) {
+/// The SDK sends only some of its reports, and stores each in a file.
+Progress latest_progress(const LocalProcess& process, const std::string& private_dir) {
+  using sdk_detail::ProgressFile;
+  ProgressFile::Content stored{};
+  const std::string path = ProgressFile::path(private_dir, process.planned->name);
+  if (process.progress.total > 0)
+    read_file(path, sizeof stored)
+        .value_or("")
+        .copy(reinterpret_cast<char*>(&stored), sizeof stored);
+  const bool is_usable = std::cmp_equal(stored.restart_count, process.record.restarts) &&
+                         stored.total > 0 && stored.total <= kMaxProgress;
+  if (!is_usable) return process.progress;
+  return {static_cast<std::int64_t>(std::min(stored.done, stored.total)),
+          static_cast<std::int64_t>(stored.total)};
+}
+
+json::Value describe(const LocalProcess& process, const std::string& private_dir) {
   const ProcessRecord& record = process.record;
   Duration cpu = record.cpu;
   std::int64_t rss_bytes = 0;
@@ -42,7 +61,7 @@ json::Value describe(const LocalProcess& process) {
     rss_bytes += info.rss_bytes;
     frozen = frozen || info.stopped();
   }
-  const auto [done, total] = process.progress;
+  const auto [done, total] = latest_progress(process, private_dir);
   json::Value row = {{"name", process.planned->name},
                      {"state", state_of(process, frozen)},
                      {"pid", json::or_null(record.pid != 0, record.pid)},
@@ -70,6 +89,19 @@ Relay reply_to(const Relay& asked, json::Value reply) {
 
 }  // namespace
 
+/// The kernel's view of where the process is and, with py-spy, Python's.
+void Answerer::read_stack(const LocalProcess& process,
+                          const std::function<void(json::Value)>& reply) {
+  const pid_t pid = worker_of(process_tree(process.record.pid));
+  const ProcessInfo info = process_info(pid).value_or(ProcessInfo());
+  json::Value place = {
+      {"program", info.name}, {"state", cat(info.state)}, {"wait_point", wait_point(pid)}};
+  spy_.run(*process.role, pid, {"dump", "--json"}, [place, reply](const std::string& text) mutable {
+    place["spy"] = text;
+    reply(place);
+  });
+}
+
 void Answerer::answer(const Relay& asked, const Node& node, const std::string& log_dir) {
   const Question& question = *asked.question;
   const auto send = [this, asked](json::Value reply) {
@@ -82,11 +114,15 @@ void Answerer::answer(const Relay& asked, const Node& node, const std::string& l
     return send(host_.streams().attach(named->id(), question, asked.from != asked.to, signal));
   }
   if (question.what == "stack" && named != nullptr && named->running())
-    return stacks_.read(*named, send);
+    return read_stack(*named, send);
   json::Value reply;
+  if (question.what == "start_profile" && named != nullptr && named->running())
+    profiler_.start(*named, std::clamp<Duration>(question.offset * 1s, 1s, 1h));
+  if (question.what == "profile") reply = profiler_.result(question.name);
   if (question.what == "job") reply = describe_job(spec_, node);
   if (question.what == "processes" && own != nullptr) {
-    for (const LocalProcess& process : own->all()) reply["processes"].push_back(describe(process));
+    for (const LocalProcess& process : own->all())
+      reply["processes"].push_back(describe(process, private_dir_));
   }
   if (question.what == "log" && named != nullptr) {
     // The name was only looked up. The path is this node's own.

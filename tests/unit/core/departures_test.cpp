@@ -4,8 +4,6 @@
 
 #include <csignal>
 
-#include "orchestrator/blame/blame.hpp"
-#include "orchestrator/blame/last_words.hpp"
 #include "orchestrator/leader/departure_relay.hpp"
 #include "orchestrator/node/departure_log.hpp"
 #include "unit/jobs.hpp"
@@ -106,17 +104,6 @@ TEST(DepartureRelay, GathersABurstAndLeavesOutWhatAllNodesHave) {
   EXPECT_EQ(relay.news_for(far), nullptr);
   ASSERT_TRUE(relay.publish(relay.next_deadline(), nodes));
   EXPECT_EQ(relay.news_for(far)->latest, burst);
-}
-
-TEST(Blame, OneThatWasToldOfADepartureIsAVictimThoughItClosedFirst) {
-  const std::string words = "psrun.ps.PeerLost: trainer 1 is gone: connection closed\n";
-  Cause told{
-      .exit = ExitStatus{1}, .tail = tail_of(words), .close_order = CloseOrder::kClosedFirst};
-  Cause silent{.exit = ExitStatus{3}};
-  assess(told, {words});
-  assess(silent, {});
-  EXPECT_EQ(told.kind, Cause::Kind::kVictim);
-  EXPECT_LT(told.suspicion, silent.suspicion);
 }
 
 }  // namespace

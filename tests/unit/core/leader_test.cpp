@@ -2,8 +2,6 @@
 
 #include <gtest/gtest.h>
 
-#include "orchestrator/blame/blame.hpp"
-#include "orchestrator/blame/last_words.hpp"
 #include "orchestrator/leader/coordinator.hpp"
 #include "orchestrator/leader/elastic/seating.hpp"
 #include "orchestrator/leader/fixed_ranks.hpp"
@@ -96,102 +94,6 @@ TEST(FixedRanks, NamesAFewOfThoseMissingAndCountsTheRest) {
   EXPECT_TRUE(words.starts_with("waiting for 10.0.0.2, ") &&
               words.ends_with("10.0.0.11 and 2 more"))
       << words;
-}
-
-class FailureJudgeTest : public testing::Test {
- protected:
-  static Cause failure(ProcessId process, CloseOrder close_order, const std::string& output = "") {
-    Cause cause{.reason = reason::Failed{},
-                .process = process,
-                .name = cat("p", process),
-                .exit = ExitStatus{1},
-                .tail = tail_of(output),
-                .close_order = close_order};
-    assess(cause, {output});
-    return cause;
-  }
-  std::string named(Time now) { return judge_.advance(now, nodes_).value_or(Cause()).name; }
-
-  const Timeouts limits_;
-  Membership nodes_{limits_, 1};
-  NodeRecord& node_ = nodes_.add({.id = 1});
-  FailureJudge judge_{5s};
-};
-
-TEST_F(FailureJudgeTest, WaitsForTheCulpritButNotForEver) {
-  node_.state.examined = true;
-  judge_.weigh(1s, failure(1, CloseOrder::kNoSign, "connection reset"));
-  judge_.weigh(2s, {.kind = Cause::Kind::kHang, .process = 0});
-  EXPECT_EQ(named(2s), "");
-  EXPECT_EQ(judge_.next_deadline(), 6s);
-  EXPECT_EQ(named(6s), "p1");
-}
-
-TEST_F(FailureJudgeTest, BelievesTheKernelOverWordsOnceEveryNodeHasLooked) {
-  judge_.weigh(1s, failure(1, CloseOrder::kClosedFirst, "unexpected EOF in record 8"));
-  EXPECT_EQ(named(1s), "");
-  node_.state.examined = true;
-  EXPECT_EQ(named(1s), "p1");
-}
-
-TEST_F(FailureJudgeTest, ShowsBothWhenItCannotTell) {
-  node_.state = {.examined = true, .closing = true};
-  judge_.weigh(1s, failure(1, CloseOrder::kClosed));
-  EXPECT_EQ(named(1s), "");
-  node_.state.closing = false;
-  judge_.weigh(2s, failure(0, CloseOrder::kClosed));
-  EXPECT_EQ(judge_.advance(2s, nodes_).value_or(Cause()).candidates, (Strings{"p1", "p0"}));
-}
-
-constexpr std::string_view kTraceback = "Traceback (most recent call last):\n  File \"a.py\"\n";
-
-TEST_F(FailureJudgeTest, AnErrorOfItsOwnOutweighsAVictimThatHungUpToo) {
-  node_.state = {.examined = true, .closing = true};
-  judge_.weigh(1s, failure(1, CloseOrder::kClosedFirst, "trainer 0 is gone: connection closed"));
-  EXPECT_EQ(named(1s), "");
-  node_.state.closing = false;
-  judge_.weigh(2s, failure(0, CloseOrder::kNoSign, cat(kTraceback, "ValueError: bad record")));
-  const Cause cause = judge_.advance(2s, nodes_).value_or(Cause());
-  EXPECT_EQ(cause.name, "p0");
-  EXPECT_EQ(cause.candidates, Strings{});
-}
-
-TEST_F(FailureJudgeTest, AnErrorThatAPlainVictimHasTooIsAVictims) {
-  node_.state.examined = true;
-  const std::string short_read = cat(kTraceback, "struct.error: unpack requires 8 bytes");
-  judge_.weigh(1s, failure(0, CloseOrder::kPartlyLost, short_read));
-  judge_.weigh(1s, failure(1, CloseOrder::kClosed));
-  judge_.weigh(1s, failure(2, CloseOrder::kLostPeer, short_read));
-  EXPECT_EQ(named(1s), "p1");
-}
-
-TEST_F(FailureJudgeTest, AVictimIsNotNamedAloneOverOneThatLetGo) {
-  node_.state = {.all_exited = true, .examined = true};
-  judge_.weigh(1s, failure(0, CloseOrder::kPartlyLost, cat(kTraceback, "EOFError")));
-  judge_.weigh(1s, failure(1, CloseOrder::kPartlyFirst, "metrics: connection refused"));
-  judge_.weigh(1s, failure(2, CloseOrder::kLostPeer, "connection reset"));
-  EXPECT_EQ(judge_.advance(1s, nodes_).value_or(Cause()).candidates, (Strings{"p0", "p1"}));
-}
-
-TEST_F(FailureJudgeTest, UnconnectedProcessesWithOneErrorAreNoRivals) {
-  node_.state.examined = true;
-  for (const ProcessId id : {0, 1})
-    judge_.weigh(1s, failure(id, CloseOrder::kNoSign, "x: not found"));
-  const Cause cause = judge_.advance(1s, nodes_).value_or(Cause());
-  EXPECT_EQ(cause.name, "p0");
-  EXPECT_EQ(cause.candidates, Strings{});
-}
-
-TEST(CloseOrder, ComesFromTheFirstClosuresThatAreNotForgiven) {
-  using enum CloseOrder;
-  EXPECT_EQ(close_order_of({{2s, kLostPeer}, {1s, kClosedFirst}}, 0s), kClosedFirst);
-  EXPECT_EQ(close_order_of({{2s, kLostPeer}, {1s, kClosedFirst}}, 1s), kLostPeer);
-  EXPECT_EQ(close_order_of({{1s, kClosed}, {1s, kClosedFirst}}, 0s), kPartlyFirst);
-  EXPECT_EQ(close_order_of({{1s, kLostPeer}, {1s, kClosed}}, 0s), kLostPeer);
-  EXPECT_EQ(close_order_of({{1s, kLostPeer}, {1s, kClosedFirst}}, 0s), kPartlyLost);
-  EXPECT_EQ(close_order_of({{1s, kLostPeer}}, 1s), kNoSign);
-  EXPECT_EQ(close_order_of({{1s, kLostPeer}, {2s, kClosedFirst}, {2s, kClosed}}, 0s), kLostPeer);
-  EXPECT_EQ(close_order_of({{1s, kClosedFirst}, {2s, kLostPeer}, {2s, kLostPeer}}, 0s), kClosed);
 }
 
 TEST(FixedRanks, AReplacementWaitsUntilASilentNodeHasStoppedItsProcesses) {

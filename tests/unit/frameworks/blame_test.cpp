@@ -1,7 +1,7 @@
 // outputs/ holds what PyTorch 2.10 and Open MPI 4.1 printed in real failures, with shorter paths.
 
-#include "orchestrator/blame/blame.hpp"
 #include "orchestrator/blame/last_words.hpp"
+#include "orchestrator/blame/stuck.hpp"
 
 #include <gtest/gtest.h>
 
@@ -29,7 +29,7 @@ std::string recorded(const std::string& name) {
 std::string repeated(const std::string& line, int times) { return join(Strings(times, line), ""); }
 
 bool victim(const std::string& output, ExitStatus exit = kFailed) {
-  return looks_like_victim(exit, tail_of(output));
+  return loss_in(exit, tail_of(output)) != Words::kNone;
 }
 
 TEST(Blame, TellsRealVictimsFromRealCulprits) {
@@ -96,7 +96,34 @@ TEST(Blame, FramesOfPsLiteDoNotHideItsError) {
             Strings{"Check failed: handle"});
 }
 
+TEST(Blame, ALongErrorKeepsItsStartAndEveryCutIsMarked) {
+  const Strings wide = tail_of(cat(kTraceback, "ValueError: ", repeated("é", 9000), " at last\n"));
+  EXPECT_TRUE(wide.back().starts_with("ValueError: é") && wide.back().ends_with("é at last"));
+  EXPECT_TRUE(contains(wide.back(), "é [...] é"));
+  const Strings tall = tail_of(cat(kTraceback, "KeyError: state\n", repeated("\tmissing\n", 300)));
+  EXPECT_EQ(error_line(tall), "KeyError: state");
+  EXPECT_TRUE(has(tall, "[...]"));
+  EXPECT_EQ(error_line(tail_of(cat(repeated(".", 9000), kTraceback, "OSError: no\nbye\n"))),
+            "OSError: no");
+}
+
+TEST(Blame, TerminalCodesAreLeftOut) {
+  EXPECT_EQ(tail_of("\x1b[1;31mred\x1b(B\x1b[m \x1b]8;;file:///a\x1b\\link\x1b]8;;\a.\n"),
+            Strings{"red link."});
+}
+
+TEST(Blame, BehindALaunchersOwnErrorItFindsTheChildThatWasNoVictim) {
+  const std::string failed = "torch.distributed.elastic.multiprocessing.errors.ChildFailedError: ";
+  const Strings tail = tail_of(cat(recorded("gloo_culprit"), recorded("gloo_victim"), kTraceback,
+                                   failed, "\n", repeated("====\n", 15)));
+  EXPECT_EQ(error_line(tail), "ValueError: bad record in my shard");
+  EXPECT_TRUE(contains(remedy_for(tail), "starts ranks of its own"));
+}
+
 TEST(Blame, Remedies) {
+  const std::string full = ": No space left on device (28)\n";
+  EXPECT_TRUE(contains(remedy_for({"unable to write to file </torch_1_2_0>" + full}), "/dev/shm"));
+  EXPECT_TRUE(contains(remedy_for({"cannot write model.pt" + full}), "the disk is full"));
   EXPECT_TRUE(contains(remedy_for(tail_of(recorded("open_mpi"))), "libpmix-dev"));
   const std::string missing = cat(kTraceback, "ModuleNotFoundError: No module named 'x'\n");
   EXPECT_TRUE(contains(remedy_for(tail_of(missing)), "--python"));

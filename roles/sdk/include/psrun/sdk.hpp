@@ -14,6 +14,7 @@
 
 #include <psrun/connection.hpp>
 #include <psrun/identity.hpp>
+#include <psrun/progress_file.hpp>
 
 namespace psrun {
 namespace sdk_detail {
@@ -78,6 +79,7 @@ class Health {
 
   void progress(uint64_t done, uint64_t total) {
     const std::lock_guard lock(mutex_);
+    progress_file_.store(done, total);
     const bool just_finished = done == total && !finished_;
     if (!due(next_progress_) && !just_finished) return;
     finished_ = done == total;
@@ -141,6 +143,7 @@ class Health {
   const std::string address_ = variable("PSRUN_HEALTH");
   std::mutex mutex_;
   Connection connection_;
+  ProgressFile progress_file_;
   Clock::time_point next_beat_;
   Clock::time_point next_progress_;
   bool finished_ = false;

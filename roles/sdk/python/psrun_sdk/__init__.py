@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
 import json
+import mmap
 import os
 import socket
 import struct
@@ -27,6 +29,7 @@ _GREETING = b"\xff" + bytes(8) + b"\x7f\1\5\0\0"
 _LONG_FRAME = 2
 # A living psrun may drop a connection: some ZeroMQs time out the handshake that 2.0 lacks.
 _TRIES = 3
+_PROGRESS_FILE = struct.Struct("=3Q")  # The restart count, done and total.
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,7 @@ def beat() -> None:
 
 def progress(done: int, total: int) -> None:
     """A beat that also says how far the work is. Reaching `total` is always sent."""
+    _health.store_progress(done, total)
     just_finished = done == total and not _health.finished
     if _health.due("progress") or just_finished:
         _health.finished = done == total
@@ -135,6 +139,25 @@ class _Health:
         self._tries = _TRIES if self._address.startswith("ipc://") else 0
         self._socket: socket.socket | None = None
         self._next: dict[str, float] = {}
+        self._restart_count = _number("PSRUN_RESTART_COUNT", 0)
+
+    @functools.cached_property
+    def _progress_file(self) -> mmap.mmap | None:
+        if not self._tries:
+            return None
+        path = Path(self._address[len("ipc://") :]).with_name("progress." + _variable("PSRUN_NAME"))
+        with contextlib.suppress(OSError), open(path, "a+b") as file:
+            # A store into a hole would crash the process if the disk were full.
+            os.posix_fallocate(file.fileno(), 0, _PROGRESS_FILE.size)
+            return mmap.mmap(file.fileno(), _PROGRESS_FILE.size)
+        return None
+
+    def store_progress(self, done: int, total: int) -> None:
+        """Most calls send no message, so `psctl status` looks here for the last."""
+        if self._progress_file is not None:
+            with contextlib.suppress(struct.error, ValueError, OverflowError):
+                numbers = self._restart_count, max(int(done), 0), max(int(total), 0)
+                self._progress_file[:] = _PROGRESS_FILE.pack(*numbers)
 
     def due(self, kind: str) -> bool:
         now = time.monotonic()
