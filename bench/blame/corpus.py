@@ -137,7 +137,13 @@ class Case:
 def cases_of(runtimes: list[Runtime]) -> list[Case]:
     """The whole product is six times as long. Each runtime starts the turns at another place."""
     return [
-        Case(run, fault, culprit, run.victims[(r + f + 2 * c) % len(run.victims)], 1 + (r + f + c) % 2)
+        Case(
+            run,
+            fault,
+            culprit,
+            run.victims[(r + f + 2 * c) % len(run.victims)],
+            1 + (r + f + c) % 2,
+        )
         for r, run in enumerate(runtimes)
         for f, fault in enumerate(run.faults.split())
         for c, culprit in enumerate(run.culprits.split())

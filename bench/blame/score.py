@@ -23,7 +23,12 @@ from network import Network, why_unavailable  # type: ignore[import]
 from stage import Stage, fresh_stage, read  # type: ignore[import]
 from table import figure, print_head, print_row  # type: ignore[import]
 
-VERDICTS = RIGHT, HEDGED, UNSURE, WRONG = "right", "right, but unsure", "unsure", "confidently wrong"
+VERDICTS = RIGHT, HEDGED, UNSURE, WRONG = (
+    "right",
+    "right, but unsure",
+    "unsure",
+    "confidently wrong",
+)
 UNPRIVILEGED = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]
 
 
@@ -54,6 +59,7 @@ def start(stage: Stage, psrun: Path, case: Case, timeout: int) -> None:
     network.publish_names()
     flags = [f"--framework={runtime.framework}", f"--timeout={timeout}", "--console=none"]
     flags += [f"--server_num={runtime.servers}", f"--worker_num={runtime.trainers}"]
+    flags += ["--log_level=debug"]  # The logs of a miss then have the evidence.
     if case.hosts > 1:
         flags += ["--cluster_node_ips", ",".join(host.address for host in hosts)]
         # Namespaces could share memory, which hosts cannot, and MPICH would.

@@ -36,7 +36,12 @@ def measure(options: argparse.Namespace, kind: str, slow: int, spy: bool) -> Non
         flags = ["--framework=torch", f"--worker_num={RANKS[kind]}", f"--python={python}"]
         stage.start([options.psrun, *flags, str(JOB), kind, str(slow)])
         stage.wait_until(lambda: len(step_times(stage)) > 10)
-        psctl = [Path(options.psrun).with_name("psctl"), "profile", f"--seconds={SECONDS}", "--json"]
+        psctl = [
+            Path(options.psrun).with_name("psctl"),
+            "profile",
+            f"--seconds={SECONDS}",
+            "--json",
+        ]
         right, costs = 0, []
         for _ in range(options.runs):
             idle = time.monotonic()

@@ -1,4 +1,5 @@
 #include "orchestrator/blame/last_words.hpp"
+#include "orchestrator/protocol/schema.hpp"
 #include "report/account.hpp"
 #include "report/report.hpp"
 
@@ -32,6 +33,14 @@ std::string restart_block(const Cause& cause, const std::string& what_next) {
   account.erase("only_victims");
   return cat("psrun: ", headline_of(account), "\n", lines_of(facts_of(account)),
              "psrun: ", what_next, "\n");
+}
+
+std::string evidence_in_words(const Cause& failure) {
+  const auto name = [](auto value) {
+    return schema::names(value).at(static_cast<std::size_t>(value));
+  };
+  return cat("evidence on ", failure.name, ": connections ", name(failure.close_order), ", words ",
+             name(failure.words), failure.spoke_first ? ", before any hang-up" : "");
 }
 
 std::string cause_in_one_line(const Cause& cause) {

@@ -49,6 +49,9 @@ std::string format_end_event(const Outcome& outcome);
 std::string failure_block(const Outcome& outcome, const Plan* plan, bool colour = false);
 std::string restart_block(const Cause& cause, const std::string& what_next);
 
+/// For --log_level debug.
+std::string evidence_in_words(const Cause& failure);
+
 /// At most 900 bytes: the process, its host, how it ended, and its error.
 std::string cause_in_one_line(const Cause& cause);
 

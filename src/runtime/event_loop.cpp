@@ -162,6 +162,9 @@ class EventLoop {
       return channel_.send_to_leader(encode(*relay));
     auto report = std::get<Report>(send.message);
     for (Cause& failure : report.failures) failure.note = launch_.platform.failure_note();
+    for (const auto* failures : {&report.failures, &report.dying}) {
+      for (const Cause& failure : *failures) log::debug(evidence_in_words(failure));
+    }
     channel_.send_to_leader(encode(report));
   }
 

@@ -60,16 +60,24 @@ void ConnectionLedger::note(Time now, const std::vector<Hangup>& hangups,
   std::erase_if(by_ends_, [this](const auto& entry) { return !sockets_.contains(entry.second); });
 }
 
+void ConnectionLedger::note_order(const std::vector<SocketId>& closed) {
+  for (const SocketId id : closed) {
+    if (Socket* socket = find(id)) socket->place = ++places_given_;
+  }
+}
+
 CloseOrder ConnectionLedger::order_after_closing(const Socket& socket, const StateOf& state_of) {
   using enum CloseOrder;
   const Socket* peer = peer_of(socket);
-  const bool peer_later = peer != nullptr && (peer->ended_at == kNever || peer->how == kLostPeer);
   const bool peer_earlier = peer != nullptr && peer->how == kClosedFirst;
-  if (peer_later || (!peer_earlier && state_of(socket.ends) == TcpState::kClosedFirst))
-    return kClosedFirst;
-  if (peer_earlier || socket.shut_both_ways ||
-      state_of({socket.ends.second, socket.ends.first}) == TcpState::kClosedFirst)
+  // A shutdown() comes before the close, and only TCP's states show it.
+  if (!peer_earlier && state_of(socket.ends) == TcpState::kClosedFirst) return kClosedFirst;
+  if (peer_earlier || state_of({socket.ends.second, socket.ends.first}) == TcpState::kClosedFirst)
     return kLostPeer;
+  if (peer != nullptr && peer->place != 0 && socket.place != 0)
+    return socket.place < peer->place ? kClosedFirst : kLostPeer;
+  if (peer != nullptr && (peer->ended_at == kNever || peer->how == kLostPeer)) return kClosedFirst;
+  if (socket.shut_both_ways) return kLostPeer;
   // An exit mostly takes longer than the watcher does to wake and see the peer go first.
   return socket.by_exit && (peer == nullptr || !peer->by_exit) ? kPartlyFirst : kClosed;
 }
@@ -78,6 +86,12 @@ std::map<ProcessId, event::Sighting> ConnectionLedger::examine(Time now, const S
                                                                bool hangups_are_seen) {
   std::map<ProcessId, event::Sighting> sightings;
   std::map<ProcessId, std::multiset<Time>> ports_closed;
+  std::map<ProcessId, const Socket*> first_closed;
+  for (const auto& [id, socket] : sockets_) {
+    if (socket.place == 0) continue;
+    const Socket*& first = first_closed.try_emplace(socket.process, &socket).first->second;
+    if (socket.place < first->place) first = &socket;
+  }
   for (auto& [id, socket] : sockets_) {
     if (socket.listens) ports_closed[socket.process].insert(socket.ended_at);
     const Socket* peer = peer_of(socket);
@@ -92,7 +106,13 @@ std::map<ProcessId, event::Sighting> ConnectionLedger::examine(Time now, const S
     event::Sighting& seen = sightings[socket.process];
     seen.connected = true;
     seen.connected_at = std::max(seen.connected_at, socket.known_since);
-    if (socket.ended_at != kNever)
+    // While a process closes one socket after another, its victims may get ahead of it.
+    const Socket* first =
+        first_closed.contains(socket.process) ? first_closed[socket.process] : nullptr;
+    const bool was_overtaken = socket.how == CloseOrder::kLostPeer && peer != nullptr &&
+                               first != nullptr && first->ended_at == socket.ended_at &&
+                               first->place < peer->place && first != &socket;
+    if (socket.ended_at != kNever && !was_overtaken)
       seen.closures.push_back({socket.ended_at, socket.how, socket.seen_at_once});
   }
   // Ports tell no order, so they count only if most of them went well before the connections.

@@ -38,6 +38,9 @@ class ConnectionLedger {
   /// Takes what was seen at one moment.
   void note(Time now, const std::vector<Hangup>& hangups, const std::vector<Closed>& closed);
 
+  /// These were closed after all that it was told of before, and in this order.
+  void note_order(const std::vector<SocketId>& closed);
+
   /// Unless `hangups_are_seen`, it asks for the state of the open connections too.
   std::map<ProcessId, event::Sighting> examine(Time now, const StateOf& state_of,
                                                bool hangups_are_seen);
@@ -53,6 +56,7 @@ class ConnectionLedger {
     bool seen_at_once = false;
     bool shut_both_ways = false;
     bool by_exit = false;
+    std::int64_t place = 0;  ///< In the order of closing on this node. 0: not known.
   };
 
   Socket* find(SocketId id);
@@ -61,6 +65,7 @@ class ConnectionLedger {
 
   std::map<SocketId, Socket> sockets_;
   std::map<Ends, SocketId> by_ends_;
+  std::int64_t places_given_ = 0;
 };
 
 /// A connection that is gone within this time served one request, and its end means nothing.

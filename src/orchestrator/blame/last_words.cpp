@@ -74,7 +74,9 @@ std::string_view without_rank(std::string_view line) {
 
 /// "ValueError: text", "socket.timeout" or "KeyboardInterrupt", but not "INFO: text" or "done".
 bool names_exception(std::string_view line) {
-  const std::string_view name = line.substr(0, line.find(": "));
+  // Its message may begin on the next line.
+  const std::string_view name =
+      line.substr(0, std::min(line.find(": "), line.size() - (line.ends_with(':') ? 1 : 0)));
   const auto allowed = [](unsigned char c) {
     return std::isalnum(c) != 0 || c == '_' || c == '.' || c == '<' || c == '>';
   };

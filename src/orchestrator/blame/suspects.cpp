@@ -21,9 +21,17 @@ Sign sign_if_echo(const Suspect& suspect) {
 }  // namespace
 
 Suspects::Suspects(const std::vector<const Cause*>& failures) {
-  for (const Cause* failure : failures)
-    all_.push_back(
-        {failure, sign_of(*failure), without_digits(error_line(last_words_of(*failure)))});
+  // Connections that psrun has not seen may have closed before those that it has.
+  const bool is_watch_complete =
+      std::ranges::count(failures, CloseOrder::kNoSign, &Cause::close_order) == 0;
+  std::map<std::string, int> times_said;
+  for (const Cause* failure : failures) {
+    Suspect& suspect = all_.emplace_back(
+        Suspect{failure, sign_of(*failure), without_digits(error_line(last_words_of(*failure)))});
+    if (suspect.sign == Sign::kClosedFirst && !is_watch_complete)
+      suspect.sign = failure->words == Words::kNone ? Sign::kNothingKnown : Sign::kSoundsLikeVictim;
+    ++times_said[suspect.error];
+  }
   std::map<std::string, std::vector<Suspect*>> by_error;
   for (Suspect& suspect : all_) {
     if (suspect.failure->words == Words::kOwnError) by_error[suspect.error].push_back(&suspect);
@@ -37,9 +45,11 @@ Suspects::Suspects(const std::vector<const Cause*>& failures) {
     if (!suspect.shared && suspect.sign != Sign::kVictim) loners.push_back(&suspect);
   }
   for (const auto& [error, sharers] : by_error) discount(sharers, loners);
-  std::ranges::stable_sort(all_, [](const Suspect& left, const Suspect& right) {
-    return std::tuple(left.sign, left.shared, right.failure->close_order) <
-           std::tuple(right.sign, right.shared, left.failure->close_order);
+  // Among equals, the one whose last line is unlike the others', and then the likelier to have
+  // closed first.
+  std::ranges::stable_sort(all_, {}, [&](const Suspect& each) {
+    return std::tuple(each.sign, times_said[each.error] > 1,
+                      -static_cast<int>(each.failure->close_order));
   });
 }
 
@@ -92,6 +102,8 @@ bool Suspects::is_rival(const Suspect& other) const {
              (best.sign > Sign::kNothingKnown || other.shared || order != CloseOrder::kNoSign);
     case Sign::kErrorAfterLoss: return best.sign > Sign::kClosedFirst || best.shared;
     case Sign::kClosedFirst: return !best_closed_first || best.sign == Sign::kClosedFirst;
+    case Sign::kNothingKnown:
+      return !best_closed_first || best.sign > Sign::kOwnError || order == CloseOrder::kNoSign;
     default: return true;
   }
 }

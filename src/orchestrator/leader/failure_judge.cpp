@@ -26,9 +26,10 @@ bool is_dying(const Cause& failure) {
   return failed != nullptr && !failed->complaint && !failure.exit;
 }
 
+/// A victim may close first on connections other than the one that it lost, but not say why too.
 bool plainly_first(const Suspect& suspect) {
   return suspect.failure->close_order == CloseOrder::kClosedFirst &&
-         suspect.sign <= Sign::kClosedFirst && suspect.failure->words != Words::kLostConnection;
+         suspect.sign <= Sign::kOwnError;
 }
 
 const Cause* first_timeout(const Suspects& suspects) {
@@ -90,7 +91,13 @@ bool FailureJudge::is_settled(const Suspects& suspects, const Membership& nodes)
   if (std::ranges::any_of(suspects.all(), is_awaited)) return false;
   if (points_elsewhere(best.sign)) return nodes.any(&NodeState::left_early);
   // The connection that it lost may be one that psrun has not seen.
-  if (best.failure->words == Words::kLostConnection) return !nodes.any(&NodeState::has_unwatched);
+  const auto is_connected = [](const Suspect& each) {
+    return each.failure->close_order != CloseOrder::kNoSign;
+  };
+  const bool is_one_of_several = best.sign > Sign::kOwnError && suspects.all().size() > 1 &&
+                                 std::ranges::any_of(suspects.all(), is_connected);
+  if (best.failure->words == Words::kLostConnection || is_one_of_several)
+    return !nodes.any(&NodeState::has_unwatched);
   // Trainers with one error may have heard it from one that has yet to print its own.
   const bool may_be_echo = best.shared && role_of(*best.failure) == kTrainerRole &&
                            best.failure->close_order != CloseOrder::kNoSign;

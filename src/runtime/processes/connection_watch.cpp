@@ -81,6 +81,8 @@ void ConnectionWatch::await_hangups() {
 }
 
 void ConnectionWatch::reset(const Roster& roster) {
+  stop();
+  if (!roster.empty()) watcher_ = {};
   const std::lock_guard lock(mutex_);
   pids_.clear();
   sockets_.clear();
@@ -164,15 +166,21 @@ bool ConnectionWatch::classify_new_sockets() {
                      socket.known_since))
       continue;
     changed_at_ = listed_at_;
-    if (!listens &&
-        !watch_hangup(hangups_.get(), socket.pid, std::stoi(socket.descriptor), inode_of(file)))
+    if (listens) continue;
+    closes_.watch(socket.pid, socket.descriptor, inode_of(file));
+    if (!watch_hangup(hangups_.get(), socket.pid, std::stoi(socket.descriptor), inode_of(file)))
       all_in_epoll_ = false;
   }
   if (changed_at_ == listed_at_ && !watcher_.joinable()) {
     stop_ = Pipe::open();
     epoll_event stop{.events = EPOLLIN};
     ::epoll_ctl(hangups_.get(), EPOLL_CTL_ADD, stop_.read.get(), &stop);
-    watcher_ = std::jthread([this] { await_hangups(); });
+    watcher_ = std::jthread([this] {
+      await_hangups();
+      std::unique_lock held(mutex_);
+      const CloseLog last = std::exchange(closes_, {});
+      held.unlock();
+    });
   }
   return true;
 }
@@ -185,6 +193,7 @@ void ConnectionWatch::note_closures(const Hangups& hangups) {
     closed.push_back({inode_of(file), !hangups.empty() && all_in_epoll_ && is_exiting(socket.pid)});
     return true;
   });
+  ledger_.note_order(closes_.take());
   ledger_.note(monotonic_now(), hangups, closed);
 }
 

@@ -6,6 +6,7 @@
 
 #include "base/files.hpp"
 #include "orchestrator/blame/connection_ledger.hpp"
+#include "runtime/processes/close_log.hpp"
 
 namespace psrun {
 
@@ -19,10 +20,13 @@ namespace psrun {
 class ConnectionWatch {
  public:
   ConnectionWatch();
-  ~ConnectionWatch() { stop_.write = {}; }
+  ~ConnectionWatch() { stop(); }
 
   /// Begins an attempt.
   void reset(const Roster& roster);
+  /// The verdict has fallen. Its thread then closes the CloseLog, which takes some milliseconds.
+  void stop() { stop_.write = {}; }
+
   void add(ProcessId process, pid_t pid);
   void remove(ProcessId process) { pids_.erase(process); }
   void ignore_port(int port) { ignored_port_ = cat(":", port); }
@@ -57,6 +61,7 @@ class ConnectionWatch {
   std::mutex mutex_;                       ///< For the sockets and the ledger.
   std::map<std::string, Socket> sockets_;  ///< The open ones, by what open_file() calls them.
   ConnectionLedger ledger_;
+  CloseLog closes_;
   bool all_in_epoll_ = true;
   Time changed_at_{};
   Time listed_at_{};

@@ -134,6 +134,7 @@ void ProcessHost::signal(const action::Signal& request) {
   } else if (request.to == To::kTakers) {
     targets = main_processes_of(child.pid).takers_of(request.signal);
   } else if (request.to == To::kMain) {
+    connections_.stop();
     // Shells first, or one might go on to its next command. Other wrappers end with their program,
     // whereas a signal would be passed on a second time, or would take the program's output away.
     const auto [shells, wrappers, programs, sleepers] = main_processes_of(child.pid);
