@@ -42,6 +42,7 @@ class Runtime:
     framework: str = "paddle"
     servers: int = 2
     trainers: int = 3
+    hosts: tuple[int, ...] = (1, 2)
 
 
 RUNTIMES = [
@@ -121,6 +122,40 @@ RUNTIMES = [
     ),
 ]
 
+# Written after the rules were fixed, to show how they do on jobs that they have not met.
+SECOND_SET = [
+    Runtime("ring", PYTHON, "neighbours.py", culprits="trainer.0 trainer.2", servers=0, trainers=4),
+    Runtime("xmlrpc", PYTHON, "procedures.py", "error error-slow eof segv exit", "pserver.0"),
+    Runtime("unix", PYTHON, "local.py", culprits="pserver.0 trainer.1", servers=1, hosts=(1,)),
+    Runtime(
+        "zeromq",
+        PYTHON,
+        "requests_and_replies.py",
+        faults="exit error error-slow eof-slow abort kill",
+        culprits="pserver.0 trainer.1",
+        servers=1,
+    ),
+    Runtime("perl", "perl", "star.pl", "error error-slow error-slow-short segv kill"),
+    Runtime(
+        "pipeline",
+        FRAMEWORKS,
+        "pipeline.py",
+        faults="error error-slow eof-slow kill error-slow-short",
+        culprits="trainer.0 trainer.1",
+        framework="torch",
+        servers=0,
+    ),
+    Runtime(
+        "xgboost",
+        FRAMEWORKS,
+        "trees.py",
+        faults="exit error error-slow segv",
+        culprits="trainer.0 trainer.2",
+        victims=("loud", "slow"),
+        servers=1,
+    ),
+]
+
 
 @dataclass
 class Case:
@@ -142,7 +177,7 @@ def cases_of(runtimes: list[Runtime]) -> list[Case]:
             fault,
             culprit,
             run.victims[(r + f + 2 * c) % len(run.victims)],
-            1 + (r + f + c) % 2,
+            run.hosts[(r + f + c) % len(run.hosts)],
         )
         for r, run in enumerate(runtimes)
         for f, fault in enumerate(run.faults.split())

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Iterator
 
-from corpus import FRAMEWORKS, HOROVOD, JOBS, RUNTIMES, Case, cases_of
+from corpus import FRAMEWORKS, HOROVOD, JOBS, RUNTIMES, SECOND_SET, Case, cases_of
 from network import Network, why_unavailable  # type: ignore[import]
 from stage import Stage, fresh_stage, read  # type: ignore[import]
 from table import figure, print_head, print_row  # type: ignore[import]
@@ -116,11 +116,13 @@ def main() -> int:
     parser.add_argument("--psrun", required=True, type=Path)
     parser.add_argument("--repeat", type=int, default=1, help="runs of each case")
     parser.add_argument("--load", type=int, default=0, help="busy processes beside the jobs")
+    parser.add_argument("--second", action="store_true", help="the second set of jobs")
     parser.add_argument("--list", action="store_true", help="print the cases' names")
     parser.add_argument("filter", nargs="*", help="only cases whose name has one of these patterns")
     options = parser.parse_args()
 
-    cases = [case for case in cases_of(RUNTIMES) if re.search("|".join(options.filter), str(case))]
+    cases = cases_of(SECOND_SET if options.second else RUNTIMES)
+    cases = [case for case in cases if re.search("|".join(options.filter), str(case))]
     if options.list:
         print(*cases, sep="\n")
         return 0

@@ -150,9 +150,9 @@ std::vector<Fact> facts_of(Value account) {
     facts = {{"host", text_at(account, "host") +
                           (account["pid"].is_null() ? "" : ", pid " + account["pid"].dump())},
              {"command", display_command(list_at(account, "command"))},
-             {"log", never_started ? "" : text_at(account, "log")},
-             {.lines = list_at(account, "tail")}};
+             {"log", never_started ? "" : text_at(account, "log")}};
   }
+  facts.push_back({.lines = list_at(account, "tail")});
   add_stuck(account, facts);
   if (const Strings candidates = list_at(account, "candidates"); !candidates.empty())
     facts.push_back(

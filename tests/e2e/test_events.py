@@ -47,7 +47,10 @@ def test_events_are_written_as_they_happen_and_the_leaders_cover_a_lost_node(lab
     assert [each["host"] for each in events(lab, "logs0") if each["event"] == "node_lost"] == [
         "127.0.0.2"
     ]
-    assert lab.result("logs0")["history"][0]["cause"] == lab.result("logs0")["cause"]
+    result = lab.result("logs0")
+    assert {**result["history"][0]["cause"], "stopped": ["pserver.0", "trainer.0"]} == result[
+        "cause"
+    ]
 
 
 def test_the_next_run_takes_them_to_the_history(lab):

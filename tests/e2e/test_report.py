@@ -92,6 +92,8 @@ def test_events_become_a_timeline_despite_a_torn_last_line(lab, two_attempts):
     page = report(lab)
     assert page.bars == {
         "attempts": [("failed", 5, 45), ("failed", 50, 100)],
+        "attempt 1": [("failed", 5, 45)],
+        "attempt 2": [("failed", 50, 100)],
         "a": [("present", 0, 100)],
         MARKUP: [("lost", 2, 40)],
         "t.0": [("survived", 5, 10), ("stopped", 12, 45), ("failed", 50, 100)],
@@ -105,6 +107,8 @@ def test_history_alone_gives_the_attempts(lab, two_attempts):
     page = report(lab)
     assert page.bars == {
         "attempts": [("failed", 0, 45), ("failed", 45, 100)],
+        "attempt 1": [("failed", 0, 45)],
+        "attempt 2": [("failed", 45, 100)],
         "t.0": [("failed", 45, 95)],
     }
     assert re.findall(r"tail of (\w+)", page.text) == ["second", "first"]

@@ -30,6 +30,8 @@ PYTHON_PROBE = """
             print_identity(sdk.identity()) if sdk.identity() else print("outside")
         elif call == "progress":
             sdk.progress(3, 10)
+        elif call == "further":
+            sdk.progress(4, 10)
         elif call == "fail":
             sdk.fail(next(calls))
         elif call == "flood":
@@ -192,6 +194,15 @@ def test_under_psrun_a_role_knows_who_and_where(lab, probe):
         f"trainer.2 trainer 0 2 2/3 {job} {at['trainer.2']} {servers} {trainers}\n"
     )
     assert lab.log("serverlog.1").startswith(f"pserver.1 pserver 1 1 1/2 {job} {at['pserver.1']} ")
+
+
+def test_under_psrun_the_last_progress_is_shown_though_it_was_not_sent(lab, probe):
+    os.mkfifo(lab.dir / "gate")
+    role = ("sh", "-c", 'exec "$@" <gate', "-", *probe, "progress", "further", "wait")
+    run = lab.psrun("--server_num", 0, "--worker_num", 1, *role)
+    with open(lab.dir / "gate", "w"):
+        wait_until(lambda: "4/10" in lab.psctl("status").expect(0).out, "the second report")
+    run.expect(0)
 
 
 def test_under_psrun_fail_gives_the_job_its_reason(lab, probe):

@@ -158,6 +158,18 @@ Landmarks find_landmarks(const Strings& lines) {
   return found;
 }
 
+/// Where an error without a traceback begins: just before the end or the crash, or at a fatal
+/// record of Abseil's log, such as "F1231 11:20:44.38 client.h:80] text", which may run over many
+/// lines.
+std::size_t start_of_plain_error(const Strings& lines, std::size_t crash) {
+  for (std::size_t i = crash - std::min(crash, kMaxErrorTextLines); i + kErrorLines < crash; ++i) {
+    const std::string& line = lines[i];
+    if (line.starts_with('F') && line.find_first_not_of("0123456789 ", 1) == 8 && line[8] == ':')
+      return i;
+  }
+  return crash - std::min(crash, kErrorLines);
+}
+
 /// C++ frames (PyTorch's and ps-lite's) and lists of modules would push the error itself out of
 /// sight.
 bool is_clutter(std::string_view line) {
@@ -237,7 +249,7 @@ Strings tail_of(std::string_view output) {
     *lines.erase(cut, lines.end() - kMaxErrorTextLines / 2) = "[...]";
   }
   std::size_t first = lines.size() - std::min(lines.size(), kPlainTailLines);
-  first = std::min({first, traceback, crash - std::min(crash, kErrorLines)});
+  first = std::min({first, traceback, start_of_plain_error(lines, crash)});
   if (lines.size() - first > kMaxTailLines) {
     // The innermost frames say most, and the first line shows that they are a traceback.
     first = lines.size() - kMaxTailLines;
@@ -291,7 +303,7 @@ Strings last_words_of(const Cause& cause) {
 
 std::string error_text(const Strings& tail) {
   const auto [traceback, exception, crash] = find_landmarks(tail);
-  std::size_t first = crash - std::min(crash, kErrorLines);
+  std::size_t first = start_of_plain_error(tail, crash);
   std::size_t end = crash;
   if (exception < crash) {
     // A library's own exception, such as torch.distributed.DistBackendError, explains itself below.

@@ -64,6 +64,13 @@ TEST(Blame, TheExceptionIsBelievedOverWhatSurroundsIt) {
   EXPECT_TRUE(victim(own + repeated("step\n", 50) + "recv: connection reset\n"));
 }
 
+TEST(Blame, AFatalLogRecordIsReadFromItsStart) {
+  const std::string fatal = "F1231 11:20:44.382902 31109 client.h:80] Barrier timed out\n";
+  const std::string output = cat(repeated("step\n", 30), fatal, repeated("detail\n", 12));
+  EXPECT_TRUE(tail_of(output).front().starts_with("F1231"));
+  EXPECT_TRUE(victim(output));
+}
+
 TEST(Blame, ASignalIsNoEchoUnlessTheOutputLedToIt) {
   EXPECT_TRUE(victim("", {.signal = SIGPIPE}));
   EXPECT_FALSE(victim("connection reset\n", {.signal = SIGKILL}));

@@ -40,6 +40,7 @@ int main(int argc, char** argv) {
     if (call == "ready") psrun::ready();
     if (call == "beat") psrun::beat();
     if (call == "progress") psrun::progress(3, 10);
+    if (call == "further") psrun::progress(4, 10);
     if (call == "fail") psrun::fail(argv[++i]);
     if (call == "flood") flood();
     if (call == "thread") std::thread(psrun::ready).join();
