@@ -48,9 +48,8 @@ def test_events_are_written_as_they_happen_and_the_leaders_cover_a_lost_node(lab
         "127.0.0.2"
     ]
     result = lab.result("logs0")
-    assert {**result["history"][0]["cause"], "stopped": ["pserver.0", "trainer.0"]} == result[
-        "cause"
-    ]
+    assert result["cause"].pop("stopped") == ["pserver.0", "trainer.0"]
+    assert result["history"][0]["cause"] == result["cause"]
 
 
 def test_the_next_run_takes_them_to_the_history(lab):

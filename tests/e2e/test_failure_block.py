@@ -26,6 +26,30 @@ def test_every_view_has_the_same_victims_and_words(lab):
     assert re.findall(r'class="(\w+)"[^>]*title="(?:pserver|trainer)', page) == ["failed", "victim"]
 
 
+def test_a_culprit_behind_a_unix_socket_is_named(lab):
+    """Its victim says nothing, and exits first."""
+    script = """
+        import os, socket, sys, time
+        own = socket.socket(socket.AF_UNIX)
+        if os.environ["PSRUN_INDEX"] == "0":
+            while own.connect_ex("socket"):
+                time.sleep(0.01)
+            sys.exit(len(own.recv(1)) + 1)
+        own.bind("socket"), own.listen()
+        with own.accept()[0] as peer:
+            watch = f"ino:{os.fstat(peer.fileno()).st_ino:x} "
+            infos = f"/proc/{os.getppid()}/fdinfo"
+            while watch not in os.popen(f"cat {infos}/* 2>&1").read():
+                print("psrun has yet to see the connection")
+        while "process_exited" not in open("logs/events.jsonl").read():
+            time.sleep(0.01)
+        sys.exit(3)
+        """
+    flags = ["--server_num", 0, "--worker_num", 2, "--settle", 60]
+    block = block_of(lab.psrun(*flags, lab.write("job.py", script)).expect(3))
+    assert "job failed: trainer.1" in block and "victims   trainer.0" in block
+
+
 @NODES
 def test_a_process_that_has_printed_its_error_is_waited_for(lab, nodes):
     """They share no connection, so only its traceback shows that it is on its way out."""

@@ -28,6 +28,7 @@ pre { margin: .4rem 0; padding: .6rem; background: #8882; white-space: pre-wrap 
 summary { cursor: pointer }
 .cause { border-left: 3px solid #c62f2f; padding-left: .7rem; margin: .7rem 0 }
 .cause.calm { border-color: #737b85 }
+.cause th { width: 1% }
 table { border-collapse: collapse }
 th, td { text-align: left; padding: .1rem 1.4rem .1rem 0; vertical-align: top }
 th, .wide td { white-space: nowrap }

@@ -9,6 +9,7 @@
 
 #include "base/names.hpp"
 #include "spawner/procfs.hpp"
+#include "spawner/unix_sockets.hpp"
 
 namespace psrun {
 namespace {
@@ -28,6 +29,16 @@ TcpState state_from(int state) {
 
 /// Of "socket:[1234]".
 std::uint64_t inode_of(const std::string& file) { return std::stoull(file.substr(8)); }
+
+/// TCP's table, and Unix sockets in its terms: their ends are the two files.
+std::vector<TcpSocket> all_sockets() {
+  std::vector<TcpSocket> rows = tcp_sockets();
+  for (const auto& [own, peer] : unix_peers()) {
+    const std::string file = cat("socket:[", own, "]");
+    rows.push_back({file, cat("socket:[", peer, "]"), TCP_ESTABLISHED, file});
+  }
+  return rows;
+}
 
 bool is_exiting(pid_t pid) {
   return process_info(pid).value_or(ProcessInfo{.exiting = true}).exiting;
@@ -136,6 +147,13 @@ void ConnectionWatch::list_sockets() {
     list_at_ = started + kLastingConnection;
 }
 
+bool ConnectionWatch::is_within_job(const Socket& socket, const std::string& remote) const {
+  if (const auto peer = sockets_.find(remote); peer != sockets_.end())
+    return peer->second.process != socket.process;
+  return !remote.ends_with(ignored_port_) &&
+         (is_loopback(remote) || has(addresses_, split(remote, ':').front()));
+}
+
 /// Says whether there were any.
 bool ConnectionWatch::classify_new_sockets() {
   std::unique_lock lock(mutex_);
@@ -145,7 +163,7 @@ bool ConnectionWatch::classify_new_sockets() {
   if (std::ranges::none_of(sockets_, is_new)) return any;
   lock.unlock();
   std::map<std::string, TcpSocket> table;
-  for (const TcpSocket& row : tcp_sockets()) table[row.file] = row;
+  for (const TcpSocket& row : all_sockets()) table[row.file] = row;
   lock.lock();
   for (auto& [file, socket] : sockets_) {
     if (!socket.is_new) continue;
@@ -156,12 +174,9 @@ bool ConnectionWatch::classify_new_sockets() {
       socket.known_since = listed_at_;
       continue;
     }
-    const bool within_job =
-        !row.remote.ends_with(ignored_port_) &&
-        (is_loopback(row.remote) || has(addresses_, split(row.remote, ':').front()));
     socket.is_new = false;
     const bool listens = row.state == TCP_LISTEN;
-    if (!listens && (row.state != TCP_ESTABLISHED || !within_job)) continue;
+    if (!listens && (row.state != TCP_ESTABLISHED || !is_within_job(socket, row.remote))) continue;
     if (!ledger_.add(inode_of(file), socket.process, {row.local, row.remote}, listens,
                      socket.known_since))
       continue;
@@ -204,7 +219,7 @@ event::Examined ConnectionWatch::examine() {
   const auto state_of = [&states](const ConnectionLedger::Ends& ends) {
     if (!states) {
       states.emplace();
-      for (const TcpSocket& row : tcp_sockets()) (*states)[{row.local, row.remote}] = row.state;
+      for (const TcpSocket& row : all_sockets()) (*states)[{row.local, row.remote}] = row.state;
     }
     return state_from((*states)[ends]);
   };

@@ -49,6 +49,7 @@ class ConnectionWatch {
 
   void await_hangups();
   bool classify_new_sockets();
+  bool is_within_job(const Socket& socket, const std::string& remote) const;
 
   /// Needs the mutex.
   void note_closures(const Hangups& hangups = {});
