@@ -8,7 +8,7 @@ from hosts import Job
 
 # A star around one server. Once `go` exists, each process runs the file that has its name.
 STAR = """
-    import os, select, socket, struct, sys, time
+    import os, re, select, socket, struct, sys, time
 
     name = os.environ["PSRUN_NAME"]
     host, port = os.environ["ENDPOINTS"].split(":")
@@ -33,14 +33,21 @@ STAR = """
     def lose_peer():
         select.select(links, [], [])
 
+    # Its descriptors show which sockets it watches, and whose hang-up it has taken.
+    def until_psrun_has(entry, link):
+        entry %= os.fstat(link.fileno()).st_ino
+        while not re.search(entry, os.popen(f"cat /proc/{os.getppid()}/fdinfo/* 2>&1").read()):
+            print("step")
+
     def leave(status, words=""):
         print(words, file=sys.stderr)
         os.rename(name, name + ".left")
         os._exit(status)
 
-    while not os.path.exists("go"):
-        print("step")
-        time.sleep(0.01)
+    for link in links:
+        until_psrun_has("inotify wd:.* ino:%x ", link)
+    print("watched")
+    until("go")
     exec(open(name).read())
     """
 WAITS = "time.sleep(600)"
@@ -64,11 +71,10 @@ def star(lab, server, *trainers, nodes=1, flags=(), via=()):
     counts = ("--server_num", 1, "--worker_num", len(trainers), "--python", sys.executable)
     job = Job(lab, nodes, "--settle", 600, *counts, *flags).start_all("star.py", via=via)
 
-    def all_have_stepped():
-        steps = [read(log).count("step") for log in lab.dir.glob("logs?/*log.?")]
-        return len(steps) > len(trainers) and min(steps) > 60
+    def all_are_watched():
+        return sum("watched" in read(log) for log in lab.dir.glob("logs?/*log.?")) > len(trainers)
 
-    wait_until(all_have_stepped)
+    wait_until(all_are_watched)
     lab.write("go", "")
     return job
 
@@ -79,7 +85,8 @@ def test_the_first_to_hang_up_is_named_though_it_exits_last(lab, nodes, way):
     culprit = f"hang_up({way == 'reset'}); until('trainer.0.left'); leave(3, 'bad batch')"
     via = [sys.executable, lab.write("confine.py", NO_COPIES)] if "copies" in way else []
     # A reset leaves no trace, so psrun must get a turn before the victim has gone.
-    follows = "lose_peer(); time.sleep(1); leave(1)" if way == "reset" else FOLLOWS
+    patient = "until_psrun_has('events: 40000000 data: +%x ', links[0]); leave(1)"
+    follows = patient if way == "reset" else FOLLOWS
     job = star(lab, follows, follows, culprit, nodes=nodes, via=via)
     block = job.expect_one_verdict(3)
     assert "job failed: trainer.1 " in block and "bad batch" in block and "unsure" not in block

@@ -15,6 +15,7 @@ constexpr std::size_t kBurstsAfterError = 6;
 constexpr std::size_t kMaxCrashLines = 20;
 constexpr std::size_t kMaxLineBytes = 500;
 constexpr std::size_t kErrorLines = 3;
+constexpr std::size_t kLibraryErrorLines = 5;
 constexpr std::size_t kMaxStackLines = 12;
 
 constexpr std::string_view kTracebackTitle = "Traceback (most recent call last)";
@@ -31,6 +32,7 @@ constexpr std::string_view kLostConnectionSigns[] = {
     "connection lost",
     "econnreset",
     "epipe",
+    "poll error condition",
     "unpack requires a buffer",  // This and the next come of a short read.
     "incompleteread",
 };
@@ -310,7 +312,7 @@ std::string error_text(const Strings& tail) {
     const std::string_view line = without_rank(tail[exception]);
     const bool from_library = contains(line.substr(0, line.find(':')), ".");
     first = exception;
-    end = std::min(crash, exception + (from_library ? kErrorLines : 1));
+    end = std::min(crash, exception + (from_library ? kLibraryErrorLines : 1));
   }
   return lower(join({tail.begin() + first, tail.begin() + end}, "\n"));
 }
