@@ -37,7 +37,7 @@ def measure(options: argparse.Namespace, kind: str, slow: int, spy: bool) -> Non
         stage.start([options.psrun, *flags, str(JOB), kind, str(slow)])
         stage.wait_until(lambda: len(step_times(stage)) > 10)
         psctl = [
-            Path(options.psrun).with_name("psctl"),
+            str(Path(options.psrun).with_name("psctl")),
             "profile",
             f"--seconds={SECONDS}",
             "--json",

@@ -34,8 +34,8 @@ STAR = """
         select.select(links, [], [])
 
     # Its descriptors show which sockets it watches, and whose hang-up it has taken.
-    def until_psrun_has(entry, link):
-        entry %= os.fstat(link.fileno()).st_ino
+    def until_psrun_has(entry, *any_of):
+        entry = "|".join(entry % os.fstat(link.fileno()).st_ino for link in any_of)
         while not re.search(entry, os.popen(f"cat /proc/{os.getppid()}/fdinfo/* 2>&1").read()):
             print("step")
 
@@ -85,7 +85,7 @@ def test_the_first_to_hang_up_is_named_though_it_exits_last(lab, nodes, way):
     culprit = f"hang_up({way == 'reset'}); until('trainer.0.left'); leave(3, 'bad batch')"
     via = [sys.executable, lab.write("confine.py", NO_COPIES)] if "copies" in way else []
     # A reset leaves no trace, so psrun must get a turn before the victim has gone.
-    patient = "until_psrun_has('events: 40000000 data: +%x ', links[0]); leave(1)"
+    patient = "lose_peer(); until_psrun_has('events: 40000000 data: +%x ', *links); leave(1)"
     follows = patient if way == "reset" else FOLLOWS
     job = star(lab, follows, follows, culprit, nodes=nodes, via=via)
     block = job.expect_one_verdict(3)

@@ -60,6 +60,12 @@ def test_endings(lab):
     page.check_output(page.start(lab).expect(0))
 
 
+def test_diagnosing(lab):
+    page = Page("diagnosing.md")
+    lab.write("cascade.py", page.blocks("python")[0])
+    page.check_output(page.start(lab).expect(1))
+
+
 def test_preemptible_machines(lab, hosts):
     page = Page("preemptible.md")
     a, b, c = (page.start(lab, via=host.via) for host in hosts)

@@ -9,7 +9,7 @@ from plant import IS_SERVER, addresses, dial_servers, job, steps
 with job() as stack:
     if IS_SERVER:
         server = SimpleXMLRPCServer(addresses("PSRUN_ENDPOINT")[0], logRequests=False)
-        stack.enter_context(server).register_function(abs, "push")
+        stack.enter_context(server).register_function(lambda step: step, "push")
         for _ in steps():
             server.handle_request()
     for probe in dial_servers(socket.create_connection):
