@@ -22,6 +22,7 @@ def train() -> None:
 
     torch.distributed.init_process_group("gloo", timeout=timedelta(seconds=float(sys.argv[1])))
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(64, 64))
+    optimizer = torch.optim.Adam(model.parameters())
     saved, stop = Path("saved"), torch.zeros(1)
     step = int(saved.read_text()) if saved.exists() else 0
     signals = []
@@ -30,8 +31,10 @@ def train() -> None:
     note("training")
     while not stop:
         model(torch.ones(8, 64)).sum().backward()
+        optimizer.step()
         time.sleep(0.1)
         step += 1
+        note("stepped")
         torch.distributed.all_reduce(stop.fill_(len(signals)))
         if torch.distributed.get_rank() == 0 and (stop or step % 10 == 0):
             Path("draft").write_text(str(step))

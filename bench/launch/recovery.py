@@ -46,6 +46,7 @@ def launchers(psrun: str, torchrun: str) -> list[Launcher]:
 
     return [
         Launcher("psrun", ours()),
+        Launcher("psrun --preload", ours("--preload=torch")),
         Launcher("psrun, short timers", ours("--node_timeout=3", "--last_call=1", "--grace=1")),
         Launcher("torchrun", theirs()),
         Launcher("torchrun, short timers", theirs(SHORT_TIMERS), 10),
@@ -105,6 +106,25 @@ def recovery(cluster: Cluster, event: Callable[[Cluster, int], None], node: int)
     return f"{starts[1] - max([since, *saved]):.2f} s"
 
 
+def standstill(cluster: Cluster, event: Callable[[Cluster, int], None], node: int) -> str:
+    """From the last step that the old processes finished to the first of the new ones."""
+    since, size = time.perf_counter(), int(cluster.nnodes[-1])
+    event(cluster, node)
+    cluster.stage.wait_until(lambda: bool(cluster.times("started", 2, since)))
+    begun = cluster.times("started", 2, since)[0]
+    cluster.stage.wait_until(lambda: bool(cluster.times("stepped", 2, begun)))
+    last = max(at for at in cluster.times("stepped", size) if at < begun)
+    return f"{cluster.times('stepped', 2, begun)[0] - last:.2f} s"
+
+
+def arrival(cluster: Cluster) -> str:
+    standstill(cluster, Cluster.notify, 2)
+    since = time.perf_counter()
+    cluster.nodes[2] = cluster.start(2)
+    cluster.stage.wait_until(lambda: bool(cluster.times("stepped", 3, since)))
+    return f"{cluster.times('stepped', 3, since)[0] - cluster.times('stepped', 2)[-1]:.2f} s"
+
+
 def goodput(cluster: Cluster, minutes: int) -> str:
     """In each minute the third node is killed, or comes back."""
 
@@ -141,6 +161,10 @@ def main() -> None:
         "A node falls silent": ("2:3", lambda job: recovery(job, Cluster.cut, 2)),
         NO_HANDLER: ("2:3", lambda job: recovery(job, Cluster.cut, 2)),
         "The leader falls silent": ("2:3", lambda job: recovery(job, Cluster.cut, 0)),
+        "Standstill after a notice": ("2:3", lambda job: standstill(job, Cluster.notify, 2)),
+        "Standstill after the leader's": ("2:3", lambda job: standstill(job, Cluster.notify, 0)),
+        "Standstill after a kill": ("2:3", lambda job: standstill(job, Cluster.kill, 2)),
+        "Standstill for an arrival": ("2:3", arrival),
         "Goodput": ("2:3", lambda job: goodput(job, flags.minutes)),
     }
     chosen = [

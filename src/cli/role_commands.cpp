@@ -30,6 +30,21 @@ void run_under(const std::string& runner, Strings& command) {
     command.insert(script, {"-m", runner});
 }
 
+void read_preload(const Settings& settings, LaunchConfig& launch) {
+  JobSpec& spec = launch.spec;
+  spec.preload = settings.list("preload");
+  if (spec.preload.empty() || launch.trouble) return;
+  if (spec.framework->needs_bootstrap) {
+    throw settings.error("preload", cat("an import could start a rank of an ", spec.framework->name,
+                                        " job out of turn; drop this flag"));
+  }
+  if (std::ranges::none_of(spec.roles, &RoleSpec::can_preload)) {
+    throw settings.error("preload",
+                         "no role is a Python program; give psrun the script itself, with no "
+                         "wrapper and none of Python's options -I, -E and -S");
+  }
+}
+
 }  // namespace
 
 void resolve_commands(const Settings& settings, const Strings& program, LaunchConfig& launch) {
@@ -67,6 +82,7 @@ void resolve_commands(const Settings& settings, const Strings& program, LaunchCo
       role.command.insert(role.command.end(), extra.begin(), extra.end());
   }
   search.under_python = spec.under_python;
+  if (settings.has("preload")) read_preload(settings, launch);
 }
 
 }  // namespace psrun

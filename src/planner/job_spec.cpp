@@ -1,6 +1,7 @@
 #include "planner/job_spec.hpp"
 
 #include <algorithm>
+#include <span>
 
 #include "planner/frameworks/framework.hpp"
 
@@ -45,6 +46,20 @@ RoleSpec* JobSpec::find_role(std::string_view name) {
 bool JobSpec::holds_others_back(int role) const {
   return std::ranges::any_of(
       roles, [role](const RoleSpec& other) { return std::ranges::count(other.after, role) > 0; });
+}
+
+bool RoleSpec::loads_python_site() const {
+  if (command.empty() || !split(command.front(), '/').back().starts_with("python")) return false;
+  for (const std::string& word : std::span(command).subspan(1)) {
+    if (!word.starts_with('-')) break;
+    if (word.find_first_of("IES") != word.npos) return false;
+  }
+  return true;
+}
+
+Duration JobSpec::restart_pause(int restart) const {
+  if (restart == 1 && !preload.empty()) return {};
+  return std::min<Duration>(500ms * (1 << std::clamp(restart - 1, 0, 6)), 30s);
 }
 
 RoleSpec make_role(std::string_view name) {

@@ -66,6 +66,10 @@ struct RoleSpec {
 
   /// It is expected to make progress, and gets the user's own signals.
   bool works() const { return trains || (awaited && !serves); }
+
+  /// Its command is a Python that will run a sitecustomize.py from PYTHONPATH.
+  bool loads_python_site() const;
+  bool can_preload() const { return !sets_up && !found_late && loads_python_site(); }
 };
 
 /// A node's rank, and the number of nodes in the attempt.
@@ -165,6 +169,7 @@ struct JobSpec {
   std::optional<bool> under_python;  ///< Whether PROGRAM needs it. Absent: its name tells.
   bool program_is_module = false;
   bool local_rank_arg = false;
+  Strings preload;  ///< Python modules.
 
   Environment variables;  ///< For every role, whatever it would inherit.
   Strings withheld;       ///< Roles do not inherit these.
@@ -180,6 +185,9 @@ struct JobSpec {
   bool ends_job(int role, std::string_view process) const {
     return end_with.empty() ? roles[role].awaited : process == end_with;
   }
+
+  /// Before the restart of this number, counted from 1.
+  Duration restart_pause(int restart) const;
 
   /// Whether some role starts only after this one.
   bool holds_others_back(int role) const;

@@ -275,7 +275,7 @@ struct EventWords {
   }
   Notice operator()(const job_event::JobRestart& e) const {
     const std::string next =
-        cat("restarting the job in ", format_duration(restart_pause(e.restart)), " (restart ",
+        cat("restarting the job in ", format_duration(spec.restart_pause(e.restart)), " (restart ",
             e.restart, " of ", spec.recovery.max_restarts, ")");
     return {Level::kBlock, restart_block(e.cause, next), true};
   }
@@ -301,8 +301,9 @@ struct EventWords {
                    kStrikesToSetAside, " times in the last ", format_duration(kStrikeMemory));
   }
   Notice operator()(const job_event::ProcessRestart& e) const {
-    return {Level::kBlock, restart_block(e.cause, cat("restarting ", e.cause.name, " in ",
-                                                      format_duration(restart_pause(e.restart))))};
+    return {Level::kBlock,
+            restart_block(e.cause, cat("restarting ", e.cause.name, " in ",
+                                       format_duration(spec.restart_pause(e.restart))))};
   }
   Notice operator()(const job_event::Tolerated& e) const {
     return {Level::kBlock, restart_block(e.cause, cat("going on without ", e.cause.name,

@@ -23,13 +23,13 @@ constexpr Duration kLiveLineInterval = 200ms;
 class EventLoop {
  public:
   EventLoop(LaunchConfig& launch, LauncherResources& resources, Channel& channel,
-            Switchboard& switchboard, const NodeIdentity& identity)
+            Switchboard& switchboard, Standbys& standbys, const NodeIdentity& identity)
       : launch_(launch),
         resources_(resources),
         channel_(channel),
         switchboard_(switchboard),
         launcher_(launch.spec, identity, random_hex(8), born_),
-        host_(launch, poller_, recorder_.writer(), resources.console, deliver_) {
+        host_(launch, poller_, recorder_.writer(), resources.console, standbys, deliver_) {
     poller_.watch(resources.signals.fd(), [this] { read_signals(); });
   }
 
@@ -293,8 +293,8 @@ class EventLoop {
 }  // namespace
 
 Ending run_event_loop(LaunchConfig& launch, LauncherResources& resources, Channel& channel,
-                      Switchboard& switchboard, const NodeIdentity& identity) {
-  return EventLoop(launch, resources, channel, switchboard, identity).run();
+                      Switchboard& switchboard, Standbys& standbys, const NodeIdentity& identity) {
+  return EventLoop(launch, resources, channel, switchboard, standbys, identity).run();
 }
 
 }  // namespace psrun

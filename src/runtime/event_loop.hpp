@@ -4,6 +4,7 @@
 #include "logging/console.hpp"
 #include "runtime/cluster/switchboard.hpp"
 #include "runtime/private_folder.hpp"
+#include "runtime/processes/standbys.hpp"
 #include "runtime/results/recorder.hpp"
 #include "spawner/signals.hpp"
 
@@ -28,6 +29,6 @@ struct LauncherResources {
 
 /// Turns system calls into events and actions into system calls, until the Launcher has finished.
 Ending run_event_loop(LaunchConfig& launch, LauncherResources& resources, Channel& channel,
-                      Switchboard& switchboard, const NodeIdentity& identity);
+                      Switchboard& switchboard, Standbys& standbys, const NodeIdentity& identity);
 
 }  // namespace psrun

@@ -5,6 +5,7 @@
 #include "runtime/cluster/goodbye_file.hpp"
 #include "runtime/cluster/joining.hpp"
 #include "runtime/fanout/child_launcher.hpp"
+#include "runtime/processes/warm_up.hpp"
 #include "runtime/results/end_hook.hpp"
 #include "runtime/results/result_store.hpp"
 #include "spawner/guardian.hpp"
@@ -14,6 +15,25 @@
 namespace psrun {
 namespace {
 
+Ending ending_before_joining(const LaunchConfig& launch, Cause cause, Time start) {
+  sweep_descendants();
+  cause.host = launch.machine.label();
+  return {std::make_shared<Outcome>(
+      Outcome{.job_id = launch.spec.job_id, .cause = cause, .elapsed = monotonic_now() - start})};
+}
+
+/// A node whose imports fail still joins, to tell the others.
+std::optional<Cause> warm_up_or_note_trouble(LaunchConfig& launch, LauncherResources& resources,
+                                             Standbys& standbys) {
+  try {
+    if (!launch.spec.preload.empty() && !launch.trouble)
+      return warm_up(launch, resources.private_dir, standbys, resources.signals);
+  } catch (const Error& error) {
+    launch.trouble = error;
+  }
+  return std::nullopt;
+}
+
 Ending take_part(LaunchConfig& launch, LauncherResources& resources) {
   const JobSpec& spec = launch.spec;
   const Time start = monotonic_now();
@@ -22,13 +42,16 @@ Ending take_part(LaunchConfig& launch, LauncherResources& resources) {
     if (spec.cluster.alone()) resources.recorder.check_folder();
     check_descriptors(spec, spec.cluster.position(spec.cluster.alone() ? 0 : -1), launch.machine,
                       raise_descriptor_limit());
+    Standbys standbys(spec);
+    if (auto stopped = warm_up_or_note_trouble(launch, resources, standbys))
+      return ending_before_joining(launch, *stopped, start);
     Channel channel(resources.health_address(), kMaxReportBytes, kMaxDirectiveBytes);
     Resolver resolver(names_to_look_up(launch));
     Switchboard switchboard(launch, channel, resolver);
     auto joined = join_job(launch, channel, resolver, switchboard, resources.signals);
     if (auto* identity = std::get_if<NodeIdentity>(&joined)) {
       resources.runs_hook = identity->leads && !spec.cluster.elastic();
-      Ending ending = run_event_loop(launch, resources, channel, switchboard, *identity);
+      Ending ending = run_event_loop(launch, resources, channel, switchboard, standbys, *identity);
       channel.close_for_exit();
       return ending;
     }
@@ -38,10 +61,7 @@ Ending take_part(LaunchConfig& launch, LauncherResources& resources) {
   } catch (const std::exception& error) {
     cause = cause_of(out_of_resources(cat("cannot go on: ", error.what())));
   }
-  sweep_descendants();
-  cause.host = launch.machine.label();
-  return {std::make_shared<Outcome>(
-      Outcome{.job_id = spec.job_id, .cause = cause, .elapsed = monotonic_now() - start})};
+  return ending_before_joining(launch, cause, start);
 }
 
 void tell_platform(const LaunchConfig& launch, const Ending& ending) {

@@ -2,6 +2,7 @@
 set(sidecars_dir ${PROJECT_BINARY_DIR}/${PSRUN_ROLES_SUBDIR}/sidecars)
 configure_file(torch_store.py ${sidecars_dir}/torch_store.py COPYONLY)
 configure_file(site/sitecustomize.py ${sidecars_dir}/site/sitecustomize.py COPYONLY)
+configure_file(standby/sitecustomize.py ${sidecars_dir}/standby/sitecustomize.py COPYONLY)
 
 pkg_check_modules(pmix IMPORTED_TARGET pmix>=4.1)
 if(pmix_FOUND)

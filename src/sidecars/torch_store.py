@@ -1,7 +1,6 @@
 """Holds a torch job's store, as torchrun's agent does, so that it outlives rank 0.
 
-    torch_store.py host|client
-
+It does so on the node where PSRUN_HOSTS_STORE is 1.
 To exit before `ready` leaves the store to rank 0.
 """
 
@@ -11,8 +10,6 @@ import contextlib
 import importlib.util
 import os
 import signal
-import sys
-from pathlib import Path
 
 PSRUN = 3
 VARIABLE = "TORCHELASTIC_USE_AGENT_STORE"
@@ -25,11 +22,10 @@ def main() -> None:
     if os.environ.get(VARIABLE, "True") != "True" or not importlib.util.find_spec("torch"):
         return
     address, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
-    site = Path(__file__).with_name("site")
-    for assignment in (f"{VARIABLE}=True", f"PSRUN_STORE_PORT={port}", f"PYTHONPATH={site}"):
+    for assignment in (f"{VARIABLE}=True", f"PSRUN_STORE_PORT={port}"):
         os.write(PSRUN, os.fsencode(f"env * {assignment}\n"))
     os.write(PSRUN, f"port {port}\n".encode())
-    if sys.argv[1] != "host":
+    if os.environ["PSRUN_HOSTS_STORE"] != "1":
         return
     os.write(PSRUN, b"ready\n")
     with contextlib.suppress(ImportError, OSError):  # The ranks will say so themselves.

@@ -197,7 +197,7 @@ bool shows_lost_connection(std::string_view text) {
 
 /// An error is at a line's start, and a traceback may begin at the end of one that lacks a newline.
 std::string shortened(std::string_view raw) {
-  const std::string line = printable(raw, SIZE_MAX);
+  std::string line = printable(raw, SIZE_MAX);
   if (line.size() <= kMaxLineBytes) return line;
   std::string_view end = std::string_view(line).substr(line.size() - kMaxLineBytes / 4);
   while ((end.front() & 0xC0) == 0x80) end.remove_prefix(1);

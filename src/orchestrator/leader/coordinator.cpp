@@ -376,7 +376,7 @@ void Coordinator::stop() {
 
 void Coordinator::restart() {
   const Duration pause =
-      calls_for_resize(spec_, *attempt_.cause) ? 0s : restart_pause(++record_.restarts_used);
+      calls_for_resize(spec_, *attempt_.cause) ? 0s : spec_.restart_pause(++record_.restarts_used);
   attempt_ = {FailureJudge(spec_.timeouts.settle), attempt_.number + 1, now_ + pause};
   news_.emplace(view_);
   for (NodeRecord& node : nodes_.records()) node.begin_attempt(attempt_.number);

@@ -20,10 +20,10 @@ Strings clipped(const Strings& command) {
 
 }  // namespace
 
-void LocalProcess::retire(Time now) {
+void LocalProcess::retire(Time now, const JobSpec& spec) {
   stop.rest_at = stop.kill_at = kNever;
   phase = granted_life > life ? Phase::kPending : Phase::kGone;
-  if (phase == Phase::kPending) start_at = now + restart_pause(granted_life);
+  if (phase == Phase::kPending) start_at = now + spec.restart_pause(granted_life);
 }
 
 Cause LocalProcess::cause(Cause::Kind kind, int status, Reason reason) const {

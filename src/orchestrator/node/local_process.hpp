@@ -85,7 +85,7 @@ struct LocalProcess {
   }
 
   /// Nothing of it is left. It is pending again if a restart is due.
-  void retire(Time now);
+  void retire(Time now, const JobSpec& spec);
 
   Cause cause(Cause::Kind kind, int status, Reason reason) const;
 

@@ -102,7 +102,7 @@ void ProcessSet::on(Time now, const event::Exited& event) {
   evidence_.exited(now, process, event.filter_remains && !stopper_.has_begun());
   out_.emplace_back(milestone(Milestone::Kind::kProcessExited, process));
   process.phase = Phase::kLingering;
-  if (!event.group_remains) process.retire(now);
+  if (!event.group_remains) process.retire(now, spec_);
 }
 
 void ProcessSet::judge(Time now, LocalProcess& process, const ExitStatus& exit) {
@@ -131,7 +131,7 @@ bool ProcessSet::ends_job(const LocalProcess& process) const {
 void ProcessSet::on(Time now, const event::GroupEnded& event) {
   LocalProcess& process = at(event.process);
   if (process.draining()) process.evidence.drained_at = now;
-  if (process.phase == Phase::kLingering) process.retire(now);
+  if (process.phase == Phase::kLingering) process.retire(now, spec_);
 }
 
 void ProcessSet::on(Time now, const event::Measured& event) {
@@ -231,7 +231,7 @@ void ProcessSet::respawn(Time now, const Respawn& respawn) {
                                        : job_event::ProcessRestart{*failure, respawn.life}});
   process.record.tolerated = respawn.tolerated;
   if (!respawn.tolerated) process.granted_life = respawn.life;
-  process.alive() ? stopper_.kill(now, process) : process.retire(now);
+  process.alive() ? stopper_.kill(now, process) : process.retire(now, spec_);
 }
 
 void ProcessSet::advance(Time now) {

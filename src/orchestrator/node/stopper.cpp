@@ -97,7 +97,7 @@ void Stopper::advance(Time now, LocalProcess& process) {
     out_.emplace_back(job_event::Unkillable{process.planned->name, process.record.pid});
     unkillable_ = &process;
     process.granted_life = process.life;
-    process.retire(now);
+    process.retire(now, spec_);
   }
 }
 

@@ -68,11 +68,6 @@ constexpr Duration lateness_limit(const Timeouts& timeouts) {
                               1s);
 }
 
-/// The wait before restart number `restart`, counted from 1.
-constexpr Duration restart_pause(int restart) {
-  return std::min<Duration>(500ms * (1 << std::clamp(restart - 1, 0, 6)), 30s);
-}
-
 /// The transport's name for the connection that a message came over.
 using Route = std::string;
 

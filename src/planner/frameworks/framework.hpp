@@ -19,6 +19,9 @@ struct SidecarSpec {
   Strings command;        ///< Empty: none is needed.
   Environment otherwise;  ///< For the ranks, if they have to do without it.
   bool tidies_up = false;
+  Environment variables;    ///< Its own.
+  std::string python_path;  ///< Goes before the ranks' PYTHONPATH.
+  Strings preload;          ///< What it imports, if it should have a standby.
 };
 
 /// A job that is about to start, for a last look. Its roles' commands are resolved.

@@ -58,18 +58,18 @@ SidecarSpec store(const AttemptContext& context, const std::string& folder) {
   std::string python;
   for (const RoleSpec& role : context.spec.roles) {
     if (!role.in_world || context.of_role(role.name).empty()) continue;
-    if (!split(role.command.front(), '/').back().starts_with("python")) return {};
-    const auto shuns_site = [](const std::string& word) {
-      return word.starts_with('-') && word.find_first_of("IES") != word.npos;
-    };
-    const auto script = std::find_if(role.command.begin() + 1, role.command.end(),
-                                     [](auto& word) { return !word.starts_with('-'); });
-    if (std::any_of(role.command.begin(), script, shuns_site)) return {};
+    if (!role.loads_python_site()) return {};
     if (python.empty()) python = role.command.front();
   }
   if (context.plan.local_world_sizes[context.rank] == 0) return {};
   const bool hosts = context.plan.roster[context.rank].meeting_port != 0;
-  return {"the job's store", {python, folder + "/torch_store.py", hosts ? "host" : "client"}};
+  const bool may_host = hosts || context.spec.cluster.elastic();
+  const bool is_warm = may_host && has(context.spec.preload, "torch");
+  return {.name = "the job's store",
+          .command = {python, folder + "/torch_store.py"},
+          .variables = {{"PSRUN_HOSTS_STORE", hosts ? "1" : "0"}},
+          .python_path = folder + "/site",
+          .preload = is_warm ? Strings{"torch.distributed"} : Strings()};
 }
 
 constexpr std::string_view kStartsOwnRanks =

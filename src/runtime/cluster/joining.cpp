@@ -15,17 +15,6 @@ namespace {
 
 constexpr Duration kNoticeAfter = 1s;
 
-std::optional<Cause> interruption(SignalInbox& signals) {
-  const SignalInbox::News news = signals.read();
-  if (news.guardian_died) return cause_of({kExitCannotGoOn, "psrun was killed"});
-  for (const int signal : news.signals) {
-    if (!is_stop_request(signal)) continue;
-    return Cause{Cause::Kind::kStopRequest, kExitSignalBase + signal,
-                 reason::Stopped{signal_name(signal)}};
-  }
-  return std::nullopt;
-}
-
 std::optional<Cause> await_names(const Resolver& resolver, const JobSpec& spec,
                                  SignalInbox& signals) {
   const Duration limit = std::min(spec.timeouts.join, spec.timeouts.job);
@@ -118,6 +107,17 @@ int listen_as_follower(const ClusterSpec& cluster, const Location& location,
 }
 
 }  // namespace
+
+std::optional<Cause> interruption(SignalInbox& signals) {
+  const SignalInbox::News news = signals.read();
+  if (news.guardian_died) return cause_of({kExitCannotGoOn, "psrun was killed"});
+  for (const int signal : news.signals) {
+    if (!is_stop_request(signal)) continue;
+    return Cause{Cause::Kind::kStopRequest, kExitSignalBase + signal,
+                 reason::Stopped{signal_name(signal)}};
+  }
+  return std::nullopt;
+}
 
 ChannelKeys channel_keys(const LaunchConfig& launch) {
   // Counts and hosts stay out of the keys, so that a node that differs in them can be told so.

@@ -14,6 +14,9 @@ ChannelKeys channel_keys(const LaunchConfig& launch);
 
 Strings names_to_look_up(const LaunchConfig& launch);
 
+/// For a wait before the event loop: why it must end, if a signal has come.
+std::optional<Cause> interruption(SignalInbox& signals);
+
 /// Finds out which node this machine is, fills in its address, and opens the channel: listening if
 /// it leads, dialling otherwise. Waits for names that do not resolve yet. Gives a Cause if it is
 /// stopped or runs out of time meanwhile, and throws Error if it cannot take part.

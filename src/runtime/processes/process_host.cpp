@@ -32,9 +32,10 @@ void write_server_key(const AttemptContext& context, const std::string& key) {
 }  // namespace
 
 ProcessHost::ProcessHost(const LaunchConfig& launch, Poller& poller, LogWriter& writer,
-                         Console& console, Deliver deliver)
+                         Console& console, Standbys& standbys, Deliver deliver)
     : launch_(launch),
       poller_(poller),
+      standbys_(standbys),
       deliver_(std::move(deliver)),
       streams_(launch, poller, writer, console, deliver_,
                [this] { connections_.note_activity(); }) {}
@@ -44,7 +45,7 @@ Time ProcessHost::attend() {
   const Time groups_due = watch_ending_groups();
   const Time streams_due = streams_.attend();
   if (streams_.paused()) return streams_due;
-  return std::min({groups_due, streams_due, connections_.next_listing(),
+  return std::min({groups_due, streams_due, connections_.next_listing(), standbys_.attend(),
                    sidecar_ ? sidecar_->attend() : kNever});
 }
 
@@ -66,16 +67,15 @@ void ProcessHost::prepare(AttemptContext context, const std::string& server_key)
   connections_.reset(context_->plan.roster);
   memory_kills_seen_ = out_of_memory_kills();
   write_server_key(*context_, server_key);
-
-  Environment variables = shared_variables(
-      *context_, launch_.platform.variables(context_->plan, context_->rank, context_->machine));
-  variables.merge(inherited_variables(*context_));
-  environment_.share(variables, context_->private_dir);
-  if (const auto describe = launch_.spec.framework->sidecar) {
-    const Environment& own = launch_.spec.find_role(kTrainerRole)->variables;
-    sidecar_.emplace(describe(*context_, bundled_folder() + "/sidecars"), *context_,
-                     environment_.with(own, "sidecar"), poller_, deliver_);
-  }
+  recipes_.emplace(launch_, *context_);
+  if (launch_.spec.framework->sidecar == nullptr) return;
+  const auto start = [this](int output, int socket) {
+    auto [slot, request] = recipes_->of_sidecar();
+    request.input = request.output = request.errors = output;
+    request.descriptor_3 = socket;
+    standbys_.spawn(slot, std::move(request));
+  };
+  sidecar_.emplace(recipes_->sidecar(), *context_, start, poller_, deliver_);
 }
 
 void ProcessHost::spawn(const action::Spawn& request) {
@@ -97,30 +97,17 @@ void ProcessHost::spawn(const action::Spawn& request) {
 
 pid_t ProcessHost::start(const PlannedProcess& process, int restart_count) {
   const ProcessStreams::Ends ends = streams_.open(*context_, process);
-  Environment own = process_variables(*context_, process, restart_count);
+  Environment from_sidecar;
   if (sidecar_ && process.world_rank) {
-    for (const auto& [name, value] : sidecar_->variables_for(*process.world_rank)) {
-      if (name == "PYTHONPATH") {
-        const std::string earlier =
-            value_or(launch_.spec.variables, name, value_or(context_->machine.environment, name));
-        const std::string rest = value_or(own, name, earlier);
-        own[name] = rest.empty() ? value : cat(value, ":", rest);
-      } else if (!launch_.spec.variables.contains(name)) {
-        own.emplace(name, value);
-      }
-    }
+    from_sidecar = sidecar_->variables_for(*process.world_rank);
     connections_.ignore_port(sidecar_->port());
   }
-  const RoleSpec& role = context_->role_of(process);
-  Strings command = command_of(role, process);
-  if (role.found_late) command = resolve_command(command, launch_.search);
-  return psrun::spawn({.command = command,
-                       .environment = environment_.with(own, process.name),
-                       .input = ends.input,
-                       .output = ends.output.get(),
-                       .errors = (ends.errors ? ends.errors : ends.output).get(),
-                       .descriptor_3 = ends.bootstrap.get(),
-                       .cores = cores_of(*context_, process)});
+  auto [slot, request] = recipes_->of(process, restart_count, from_sidecar);
+  request.input = ends.input;
+  request.output = ends.output.get();
+  request.errors = (ends.errors ? ends.errors : ends.output).get();
+  request.descriptor_3 = ends.bootstrap.get();
+  return standbys_.spawn(slot, std::move(request));
 }
 
 void ProcessHost::signal(const action::Signal& request) {
@@ -207,6 +194,7 @@ void ProcessHost::reap() {
   std::vector<std::pair<ProcessId, ChildNews>> exits;
   while (const auto news = reap_child()) {
     const auto found = running_.find(news->pid);
+    if (news->stop_signal == 0) standbys_.reaped(news->pid);
     if (found == running_.end()) continue;
     if (news->stop_signal != 0) {
       deliver_(event::Paused{found->second, news->stop_signal});
@@ -251,7 +239,7 @@ void ProcessHost::reap() {
 
 event::Swept ProcessHost::sweep() {
   sidecar_.reset();
-  event::Swept swept{sweep_descendants()};
+  event::Swept swept{sweep_descendants(standbys_.pids())};
   for (const pid_t pid : swept.survivors) {
     log::warning(cat("pid ", pid, " outlives SIGKILL; leaving it behind"));
   }

@@ -5,9 +5,9 @@
 
 #include "orchestrator/events.hpp"
 #include "runtime/processes/connection_watch.hpp"
-#include "runtime/processes/environment_block.hpp"
 #include "runtime/processes/process_streams.hpp"
 #include "runtime/processes/sidecar.hpp"
+#include "runtime/processes/start_recipes.hpp"
 
 namespace psrun {
 
@@ -15,7 +15,7 @@ namespace psrun {
 class ProcessHost {
  public:
   ProcessHost(const LaunchConfig& launch, Poller& poller, LogWriter& writer, Console& console,
-              Deliver deliver);
+              Standbys& standbys, Deliver deliver);
 
   /// Begins an attempt. The context's plan must outlive it.
   void prepare(AttemptContext context, const std::string& server_key);
@@ -52,11 +52,12 @@ class ProcessHost {
 
   const LaunchConfig& launch_;
   Poller& poller_;
+  Standbys& standbys_;
   Deliver deliver_;
   ConnectionWatch connections_;
   ProcessStreams streams_;
   std::optional<AttemptContext> context_;
-  EnvironmentBlock environment_;
+  std::optional<StartRecipes> recipes_;
   std::optional<Sidecar> sidecar_;
   std::map<ProcessId, Child> children_;
   std::unordered_map<pid_t, ProcessId> running_;

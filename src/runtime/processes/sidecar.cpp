@@ -25,9 +25,8 @@ std::pair<std::string, std::string> cut_at(std::string_view text, char separator
 
 }  // namespace
 
-Sidecar::Sidecar(SidecarSpec spec, const AttemptContext& context,
-                 std::vector<const char*> environment, Poller& poller,
-                 std::function<void(Event)> deliver)
+Sidecar::Sidecar(SidecarSpec spec, const AttemptContext& context, const Start& start,
+                 Poller& poller, std::function<void(Event)> deliver)
     : spec_(std::move(spec)),
       poller_(poller),
       deliver_(std::move(deliver)),
@@ -43,12 +42,7 @@ Sidecar::Sidecar(SidecarSpec spec, const AttemptContext& context,
   const timeval patience{kPatienceSeconds, 0};
   ::setsockopt(own_end.get(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
   const Fd output(::open(output_path_.c_str(), O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
-  spawn({.command = spec_.command,
-         .environment = std::move(environment),
-         .input = output.get(),
-         .output = output.get(),
-         .errors = output.get(),
-         .descriptor_3 = its_end.get()});
+  start(output.get(), its_end.get());
   socket_ = std::move(own_end);
   poller_.watch(socket_.get(), [this] { read(); });
   ready_by_ = monotonic_now() + kStartLimit;

@@ -8,16 +8,18 @@ namespace psrun {
 
 /// A framework's helper process on this node, for one attempt. It writes lines to descriptor 3:
 ///
-///   env RANK NAME=VALUE   a variable for that rank, or for all if RANK is *; PYTHONPATH is
-///   prepended port PORT             the ranks' connections to this port say nothing about their
-///   peers ready                 the ranks may start, and need it from now on from RANK REQUEST a
-///   bootstrap request on that rank's behalf
+/// - `env RANK NAME=VALUE`: a variable for that rank, or for all if RANK is *.
+/// - `port PORT`: the ranks' connections to this port say nothing about their peers.
+/// - `ready`: the ranks may start, and need it from now on.
+/// - `from RANK REQUEST`: a bootstrap request on that rank's behalf.
 ///
 /// If it ends before `ready`, the ranks start without it.
 class Sidecar {
  public:
-  Sidecar(SidecarSpec spec, const AttemptContext& context, std::vector<const char*> environment,
-          Poller& poller, std::function<void(Event)> deliver);
+  using Start = std::function<void(int output, int descriptor_3)>;
+
+  Sidecar(SidecarSpec spec, const AttemptContext& context, const Start& start, Poller& poller,
+          std::function<void(Event)> deliver);
 
   /// Gives it a moment to tidy up, if it does. The sweep ends it.
   ~Sidecar();

@@ -14,7 +14,6 @@ from functools import partial
 from typing import Any
 
 VARIABLE = "TORCHELASTIC_USE_AGENT_STORE"
-PORT = os.environ.get("PSRUN_STORE_PORT")
 
 
 def execute_and_patch(execute: Any, rendezvous: Any) -> None:
@@ -22,7 +21,8 @@ def execute_and_patch(execute: Any, rendezvous: Any) -> None:
     create = getattr(rendezvous, "_create_c10d_store", None)
 
     def create_store(hostname: str, port: int, *arguments: Any, **keywords: Any) -> Any:
-        hidden = os.environ.pop(VARIABLE, None) if str(port) != PORT else None
+        is_other_store = str(port) != os.environ.get("PSRUN_STORE_PORT", str(port))
+        hidden = os.environ.pop(VARIABLE, None) if is_other_store else None
         try:
             return create(hostname, port, *arguments, **keywords)  # type: ignore[misc]
         finally:

@@ -22,7 +22,7 @@ class FailureJudgeTest : public testing::Test {
   }
   std::string named(Time now) { return judge_.advance(now, nodes_).value_or(Cause()).name; }
 
-  const Timeouts limits_;
+  const Timeouts limits_{};
   Membership nodes_{limits_, 1};
   NodeRecord& node_ = nodes_.add({.id = 1});
   FailureJudge judge_{5s};
