@@ -107,22 +107,27 @@ def recovery(cluster: Cluster, event: Callable[[Cluster, int], None], node: int)
 
 
 def standstill(cluster: Cluster, event: Callable[[Cluster, int], None], node: int) -> str:
-    """From the last step that the old processes finished to the first of the new ones."""
-    since, size = time.perf_counter(), int(cluster.nnodes[-1])
+    """From the last step that three nodes finished to the first of the two that are left."""
     event(cluster, node)
-    cluster.stage.wait_until(lambda: bool(cluster.times("started", 2, since)))
-    begun = cluster.times("started", 2, since)[0]
-    cluster.stage.wait_until(lambda: bool(cluster.times("stepped", 2, begun)))
-    last = max(at for at in cluster.times("stepped", size) if at < begun)
-    return f"{cluster.times('stepped', 2, begun)[0] - last:.2f} s"
+    return gap(cluster, 3, 2)
 
 
 def arrival(cluster: Cluster) -> str:
     standstill(cluster, Cluster.notify, 2)
-    since = time.perf_counter()
+    time.sleep(15)  # For the job to settle.
+    (cluster.stage.folder / "stepped").unlink()
     cluster.nodes[2] = cluster.start(2)
-    cluster.stage.wait_until(lambda: bool(cluster.times("stepped", 3, since)))
-    return f"{cluster.times('stepped', 3, since)[0] - cluster.times('stepped', 2)[-1]:.2f} s"
+    return gap(cluster, 2, 3)
+
+
+def gap(cluster: Cluster, size_before: int, size_after: int) -> str:
+    give_up_at = time.perf_counter() + PATIENCE
+    while not (after := cluster.times("stepped", size_after)):
+        if time.perf_counter() > give_up_at:
+            return f"over {PATIENCE} s"
+        time.sleep(0.01)
+    before = cluster.times("stepped", size_before)
+    return f"{after[0] - before[-1]:.2f} s" if before else "job ends"
 
 
 def goodput(cluster: Cluster, minutes: int) -> str:
