@@ -17,6 +17,7 @@ from stage import Stage, descendants, fresh_stage, read
 
 JOB = str(Path(__file__).with_name("ddp_steps.py"))
 PATIENCE = 60
+SETTLING = 12  # For the next Pythons of --preload to import.
 NO_HANDLER = "... and no trainer handles SIGTERM"
 SHORT_TIMERS = "keep_alive_interval=1,keep_alive_max_attempt=3,last_call_timeout=1"
 
@@ -108,13 +109,14 @@ def recovery(cluster: Cluster, event: Callable[[Cluster, int], None], node: int)
 
 def standstill(cluster: Cluster, event: Callable[[Cluster, int], None], node: int) -> str:
     """From the last step that three nodes finished to the first of the two that are left."""
+    time.sleep(SETTLING)
     event(cluster, node)
     return gap(cluster, 3, 2)
 
 
 def arrival(cluster: Cluster) -> str:
     standstill(cluster, Cluster.notify, 2)
-    time.sleep(15)  # For the job to settle.
+    time.sleep(SETTLING)
     (cluster.stage.folder / "stepped").unlink()
     cluster.nodes[2] = cluster.start(2)
     return gap(cluster, 2, 3)
