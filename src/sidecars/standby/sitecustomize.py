@@ -15,7 +15,7 @@ import socket
 import sys
 import tempfile
 import traceback
-from typing import IO
+from typing import IO, Any
 
 # Torch imports these when the first optimiser or DDP module is made, which takes as long again.
 LAZY_IMPORTS = {"torch": ["torch._dynamo", "torch.distributed.nn"]}
@@ -34,10 +34,10 @@ def leave_no_trace() -> list[str]:
 
 
 def import_all(modules: list[str], variables_read: set[str]) -> None:
-    plain = type(os.environ)
+    plain: Any = type(os.environ)
 
-    class Watched(plain):  # type: ignore[misc,valid-type]
-        def __getitem__(self, name: str) -> str:
+    class Watched(plain):  # type: ignore[misc]
+        def __getitem__(self, name: str) -> Any:
             # tqdm, for one, walks over all variables in search of its own.
             if sys._getframe(1).f_code.co_name not in ("__iter__", "copy"):
                 variables_read.add(name)
