@@ -49,7 +49,7 @@ constexpr std::string_view kLostPeerSigns[] = {
 };
 
 /// With a lost connection, these show that it was one within the job.
-constexpr std::string_view kCollectiveLibraries[] = {"gloo", "c10d"};
+constexpr std::string_view kCollectiveLibraries[] = {"gloo", "c10d", "tensorpipe"};
 
 /// Of gloo, NCCL, PyTorch's store and monitored barrier, and JAX.
 constexpr std::string_view kTimeoutSigns[] = {
