@@ -183,20 +183,22 @@ Time Node::waiting_notice_due() const {
 void Node::finish() {
   phase_ = Phase::kFinished;
   send_report();
-  const auto own = std::make_shared<const Outcome>(
-      Outcome{.job_id = job_id(),
-              .cause = told_.cause && !told_.restarting ? *told_.cause : ending_,
-              .attempts = attempt() + 1,
-              .elapsed = now_ - born_,
-              .records = processes() ? processes()->records() : std::vector<ProcessRecord>()});
+  std::shared_ptr<const Outcome> outcome = told_.outcome;
+  if (!has_verdict()) {
+    outcome = std::make_shared<const Outcome>(
+        Outcome{.job_id = job_id(),
+                .cause = told_.cause && !told_.restarting ? *told_.cause : ending_,
+                .attempts = attempt() + 1,
+                .elapsed = now_ - born_,
+                .records = processes() ? processes()->records() : std::vector<ProcessRecord>()});
+  }
   if (has_verdict() && told_.plan) {
     attempt_->drop_plan();
     plan_ = told_.plan;
   }
   // A leader that has lost its quorum cannot know whether the others go on, and may be the last.
   const bool may_go_on = spec_.cluster.elastic() && !has_verdict();
-  action::Finish finish{has_verdict() ? told_.outcome : own, has_verdict(),
-                        may_go_on ? lost_quorum_ : leads_};
+  action::Finish finish{outcome, has_verdict(), may_go_on ? lost_quorum_ : leads_};
   if (may_go_on) finish.result = ResultDuty::kIfLastOut;
   if (!joined_) finish.result = duty_of_outsider(spec_);
   out_.emplace_back(std::move(finish));
