@@ -240,7 +240,9 @@ def test_ddp_trains_on_through_an_arrival_and_a_loss(lab, cluster):
     flags = ["--framework=torch", "--nnodes=1:2", "--rdzv-backend=c10d", "--last_call=0"]
     flags += [f"--rdzv-endpoint={cluster.hosts(2)[0].address}", JOBS / "torch_elastic.py"]
     leader = cluster.start_on(0, *flags).wait_for("1 ranks train")
-    cluster.start_on(1, *flags).wait_for("2 ranks train").send(signal.SIGKILL)
+    newcomer = cluster.start_on(1, *flags)
+    leader.wait_for("2 ranks train")
+    newcomer.send(signal.SIGKILL)
     leader.wait_for("1 ranks train", 2)
     lab.write("go", "")
     steps = [int(step) for step in re.findall(r"from step (\d+)", leader.expect(0).out)]
