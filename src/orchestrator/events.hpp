@@ -295,6 +295,10 @@ struct BootstrapReply {
   std::string line;
   bool to_sidecar = false;
 };
+/// End the processes' connections to a host that has fallen silent.
+struct Disconnect {
+  std::string address;
+};
 /// Kill whatever has escaped its process group. Answered by Swept.
 struct Sweep {};
 struct Finish {
@@ -307,7 +311,7 @@ struct Finish {
 using Action = std::variant<SendToLeader, SendToNode, SendToRole, Answer, Redial, OpenLogs,
                             ClaimPorts, Prepare, Spawn, Signal, ReadOutput, Examine, Measure,
                             ProbeListeners, Inspect, BootstrapReply, Sweep, JobEvent, Milestone,
-                            Finish, Call, Follow, Lead, KeepGoodbye, WriteDepartures>;
+                            Finish, Call, Follow, Lead, KeepGoodbye, WriteDepartures, Disconnect>;
 
 }  // namespace action
 

@@ -199,6 +199,7 @@ class EventLoop {
   void act(const action::Redial& /*redial*/) { channel_.redial(); }
   void act(const action::Spawn& request) { host_.spawn(request); }
   void act(const action::Signal& request) { host_.signal(request); }
+  void act(const action::Disconnect& request) { host_.disconnect(request); }
   void act(const action::ProbeListeners& request) { host_.probe(request); }
   void act(const action::Inspect& request) { inspection_.emplace(request, host_); }
   void act(const action::BootstrapReply& reply) { host_.reply(reply); }

@@ -154,3 +154,29 @@ def test_a_follower_that_does_not_come_back_is_named(lab):
     job = Job(lab, 2, "--max_restart", 1, "--join_timeout", 3).run_script(BLOCK)
     job.kill(1)
     assert "waiting for 127.0.0.2 to come back" in job.expect(125)[0]
+
+
+def test_a_trainer_that_waits_for_a_silent_host_is_woken_and_its_other_connections_stay(lab, hosts):
+    script = """
+        import os, signal, socket, time
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        ends = [each.split(":") for each in os.environ["PSRUN_TRAINER_ENDPOINTS"].split(",")]
+        listener = socket.create_server(("", int(os.environ["PSRUN_ENDPOINT"].split(":")[1])))
+        links = [socket.socket() for _ in ends]
+        for link, (host, port) in zip(links, ends):
+            while link.connect_ex((host, int(port))):
+                time.sleep(0.01)
+        print("up")
+        links[2].recv(1)
+        links[0].sendall(b"save")
+        print("saved")
+        while os.environ["PSRUN_INDEX"] == "0" and "saved" not in open("logs1/workerlog.1").read():
+            time.sleep(0.01)
+        """
+    job = Job(lab, hosts, "--server_num", 0, "--worker_num", 3, "--node_timeout", 3, "--grace", 600)
+    for node in job.start_all(lab.write("job.py", script)).nodes.values():
+        node.wait_for("] up")
+    hosts[2].cut()
+    job.kill(2)
+    assert all("lost the node" in block for block in job.expect(125))
+    assert all("] saved" in node.out for node in job.nodes.values())

@@ -18,6 +18,7 @@ class Kernel {
   Answer act(int host, const action::ReadOutput& request);
   Answer act(int host, const action::ProbeListeners& request);
   Answer act(int host, const action::BootstrapReply& reply);
+  static Answer act(int /*host*/, const action::Disconnect& /*request*/) { return {}; }
   static Answer act(int /*host*/, const action::Sweep& /*sweep*/) { return event::Swept{}; }
 
   void begin_attempt(int host) { connections_[host] = {}; }

@@ -18,6 +18,7 @@ ProcessSet& LocalAttempt::take_plan(const Directive& told, bool runs) {
   const std::string name = cat("psrun-", told.leader, "-", number_);
   processes_ = std::make_unique<ProcessSet>(spec_, *told.plan, rank, number_, out_, name);
   departures_.emplace(spec_, *told.plan, rank, number_);
+  plan_ = told.plan.get();
   prepared_ = runs;
   if (runs)
     out_.emplace_back(action::Prepare{told.plan, rank, number_, name, told.run, told.server_key});
@@ -57,6 +58,7 @@ void LocalAttempt::obey(Time now, const Directive& told, const Orders& orders) {
           now, order == Order::kStopAll ? Stopper::Who::kEveryone : Stopper::Who::kTrainers,
           orders.requested ? spec_.timeouts.grace_after_request : spec_.timeouts.grace,
           orders.after_success, orders.requested);
+      disconnect_from_lost_node(told);
       break;
     case Order::kKill: set.stopper().kill_all(now); break;
   }
@@ -68,6 +70,20 @@ void LocalAttempt::obey(Time now, const Directive& told, const Orders& orders) {
     sweep_ = Sweep::kAsked;
     out_.emplace_back(action::Sweep{});
   }
+}
+
+/// A process that waits for a silent host never gets to its handler for SIGTERM, and would use up
+/// its grace.
+void LocalAttempt::disconnect_from_lost_node(const Directive& told) {
+  if (!told.cause || !std::holds_alternative<reason::NodeLost>(told.cause->reason) ||
+      std::exchange(has_disconnected_, true))
+    return;
+  const Roster& roster = plan_->roster;
+  const auto lost = std::ranges::find(roster, told.cause->host, &Offer::name);
+  // Over a shared address, the processes would lose the servers through which they save.
+  if (lost != roster.end() && !lost->address.starts_with("127.") &&
+      std::ranges::count(roster, lost->address, &Offer::address) == 1)
+    out_.emplace_back(action::Disconnect{lost->address});
 }
 
 Time LocalAttempt::next_deadline() const {

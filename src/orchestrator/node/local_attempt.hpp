@@ -63,6 +63,8 @@ class LocalAttempt {
  private:
   enum class Sweep : std::uint8_t { kNotYet, kAsked, kDone };
 
+  void disconnect_from_lost_node(const Directive& told);
+
   const JobSpec& spec_;
   const int number_;
   Actions& out_;
@@ -72,6 +74,8 @@ class LocalAttempt {
   std::optional<DepartureLog> departures_;  ///< With the processes.
   bool prepared_ = false;  ///< Not if the plan came when the attempt was already ending.
   std::optional<Cause> cut_off_;
+  const Plan* plan_ = nullptr;
+  bool has_disconnected_ = false;
   Sweep sweep_ = Sweep::kNotYet;
 };
 

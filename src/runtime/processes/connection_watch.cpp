@@ -8,6 +8,7 @@
 #include <array>
 
 #include "base/names.hpp"
+#include "spawner/connections.hpp"
 #include "spawner/procfs.hpp"
 #include "spawner/unix_sockets.hpp"
 
@@ -44,12 +45,8 @@ bool is_exiting(pid_t pid) {
   return process_info(pid).value_or(ProcessInfo{.exiting = true}).exiting;
 }
 
-/// Needs Linux 5.6 and the right to trace a child, which some containers withhold.
 bool watch_hangup(int epoll, pid_t pid, int descriptor, std::uint64_t inode) {
-  constexpr long kPidfdOpen = 434;
-  constexpr long kPidfdGetfd = 438;
-  const Fd process(static_cast<int>(::syscall(kPidfdOpen, pid, 0)));
-  const Fd copy(static_cast<int>(::syscall(kPidfdGetfd, process.get(), descriptor, 0)));
+  const Fd copy = borrow_descriptor(pid, descriptor);
   epoll_event event{.events = EPOLLRDHUP | EPOLLONESHOT, .data = {.u64 = inode}};
   return ::epoll_ctl(epoll, EPOLL_CTL_ADD, copy.get(), &event) == 0;
 }

@@ -7,6 +7,7 @@
 
 #include "logging/messages.hpp"
 #include "planner/frameworks/framework.hpp"
+#include "spawner/connections.hpp"
 #include "spawner/process_group.hpp"
 #include "spawner/procfs.hpp"
 #include "spawner/reaper.hpp"
@@ -143,6 +144,13 @@ void ProcessHost::signal(const action::Signal& request) {
   child.terminated.insert(targets.begin(), targets.end());
   // A stopped process could not act on it.
   ::kill(-child.pid, SIGCONT);
+}
+
+void ProcessHost::disconnect(const action::Disconnect& request) {
+  std::vector<pid_t> pids;
+  for (const auto& [leader, id] : running_)
+    std::ranges::copy(process_tree(leader), std::back_inserter(pids));
+  shut_down_connections(pids, request.address);
 }
 
 void ProcessHost::reply(const action::BootstrapReply& reply) {

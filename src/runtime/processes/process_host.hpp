@@ -22,6 +22,7 @@ class ProcessHost {
 
   void spawn(const action::Spawn& request);
   void signal(const action::Signal& request);
+  void disconnect(const action::Disconnect& request);
   void reply(const action::BootstrapReply& reply);
   void probe(const action::ProbeListeners& request);
   void reap();
