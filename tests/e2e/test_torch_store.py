@@ -41,9 +41,10 @@ def test_it_outlives_rank_0_and_is_new_in_each_attempt(cluster, lab):
 def test_a_package_may_choose_where_the_ranks_meet(cluster, lab, meeting, words):
     package = f"""
         import os
-        from torch.distributed import init_process_group as group, destroy_process_group
+        from torch.distributed import init_process_group as group, barrier, destroy_process_group
         rank = int(os.environ["RANK"])
         {meeting}
+        barrier()  # A rank that leaves at once can cut off a peer that is still connecting.
         destroy_process_group()
         """
     lab.write("site/ranks/__init__.py", package)
