@@ -2,6 +2,8 @@ add_library(psrun_ps STATIC
   client/client.cpp client/dealer.cpp client/requests.cpp client/turns.cpp
   core/client_core.cpp core/journal.cpp core/meetings.cpp core/save_record.cpp core/server_core.cpp
   core/sessions.cpp core/store.cpp
+  replication/host.cpp replication/primary.cpp replication/replica.cpp replication/slot_log.cpp
+  replication/table_copy.cpp
   saves/chain.cpp saves/fallback.cpp saves/file_steps.cpp saves/format1.cpp saves/hash_order.cpp
   saves/loading.cpp saves/manifest.cpp saves/offline.cpp saves/posix_disk.cpp saves/row_file.cpp
   saves/save_folder.cpp saves/saved_rows.cpp

@@ -71,7 +71,7 @@ def test_only_its_own_files_and_a_table_name_a_framework_or_platform(words, owne
     assert naming and [name for name in naming if not re.match(allowed, name)] == []
 
 
-SERVER_LAYERS = ["table", "protocol", "core", "saves", "client", "transport"]
+SERVER_LAYERS = ["table", "protocol", "core", "replication", "saves", "client", "transport"]
 
 
 @pytest.mark.parametrize("layer", SERVER_LAYERS[:-1])
@@ -80,7 +80,7 @@ def test_the_parameter_server_includes_one_way_and_only_its_transport_has_socket
         if name.startswith("ps/"):
             assert name.split("/")[1] in SERVER_LAYERS[: SERVER_LAYERS.index(layer) + 1], path
         assert not name.startswith(("zmq", "psrun/sdk")), path
-        if layer == "core":
+        if layer in ("core", "replication"):
             assert not name.endswith(".h") and name not in ("filesystem", "fstream"), path
             assert "_clock" not in path.read_text(), path
 

@@ -9,7 +9,7 @@
 #include "fuzz/memory_file.hpp"
 #include "fuzz/targets.hpp"
 #include "ps/core/server_core.hpp"
-#include "ps/protocol/slot_map.hpp"
+#include "ps/protocol/key_map.hpp"
 #include "ps/saves/checksum.hpp"
 #include "ps/saves/format1.hpp"
 #include "ps/saves/manifest.hpp"

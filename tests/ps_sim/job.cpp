@@ -3,7 +3,7 @@
 #include <gtest/gtest.h>
 #include <sched.h>
 
-#include "ps/protocol/slot_map.hpp"
+#include "ps/protocol/key_map.hpp"
 
 namespace psrun::ps::sim {
 namespace {
@@ -22,9 +22,11 @@ Job::Job(World& its_world, JobSetup its_setup)
       setup(std::move(its_setup)),
       servers(setup.servers),
       journals(setup.servers),
+      placer_(world.dice, setup.servers, shape().server_count, setup.copies),
       trainers_(setup.trainers) {
   for (uint32_t i = 0; i < setup.servers; ++i) start_server(i, 0);
   for (uint32_t i = 0; i < setup.trainers; ++i) start_trainer(i, 0);
+  if (setup.faults.move > 0) stir();
 }
 
 Job::~Job() {
@@ -32,14 +34,18 @@ Job::~Job() {
 }
 
 JobShape Job::shape() const {
-  return {table_id(setup.run_id), setup.attempt, setup.trainers, setup.servers};
+  return {table_id(setup.run_id), setup.attempt, setup.trainers,
+          setup.slots > 0 ? setup.slots : setup.servers, setup.slots > 0};
 }
 
 void Job::start_server(uint32_t index, int life) {
   if (ended()) return;
   processes_.push_back(std::make_unique<ServerProcess>(*this, index, life));
   auto* server = servers[index] = static_cast<ServerProcess*>(processes_.back().get());
-  if (life > 0) server->post(0, [=, this] { server->step(CameBack{journals[index]}); });
+  Placement first = placement();
+  first.servers[index].life = life;
+  server->post(0, [=] { server->step(first); });
+  if (setup.slots > 0) server->tick();
   for (const Departure& departure : departures_) tell_server(*server, departure);
 }
 
@@ -57,6 +63,66 @@ void Job::tell_server(ServerProcess& server, const Departure& departure) {
   server.post(delay, [&server, departure] { server.step(departure); });
 }
 
+// Each process hears of it in its own time.
+void Job::publish() {
+  std::string text = "slots:";
+  for (const SlotPlace& place : placement().slots) {
+    for (const uint32_t holder : place.holders) text += " " + std::to_string(holder);
+    text += place.joining ? " +" + std::to_string(*place.joining) + "," : ",";
+  }
+  world.tell(text);
+  const auto delay_for = [this](const Process* process) {
+    Time& next = next_news_[process];
+    next = std::max(next, world.now() + world.dice.between(0, world.dice.one_in(8) ? 600 : 20));
+    return next - world.now();
+  };
+  for (ServerProcess* server : servers) {
+    server->post(delay_for(server), [server, news = placement()] { server->step(news); });
+  }
+  for (TrainerProcess* trainer : trainers_) trainer->hear(delay_for(trainer), nullptr, placement());
+}
+
+void Job::stir() {
+  if (ended() || finished_ == setup.trainers) return;
+  world.after(100, [this] { stir(); });
+  if (!world.dice.one_in(setup.faults.move)) return;
+  placer_.stir();
+  publish();
+}
+
+void Job::take(const Copied& copied) {
+  const SlotPlace& place = placement().slots[copied.slot];
+  if (ended() || !place.joining || place.join != copied.join) return;
+  ++copies_made;
+  placer_.take(copied);
+  publish();
+}
+
+void Job::drop(const ServerProcess& server) {
+  if (ended()) return;
+  const bool was_last = placer_.drop(server.index, server.life + (setup.restarts_servers ? 1 : 0));
+  lost_a_slot |= was_last;
+  publish();
+  if (setup.restarts_servers) {
+    return world.after(500, [this, &server] { start_server(server.index, server.life + 1); });
+  }
+  server_departures_.push_back({server.index, server.life});
+  for (TrainerProcess* trainer : trainers_) trainer->hear_of(server_departures_.back());
+}
+
+// Then what the servers hold can be judged.
+bool Job::is_quiet() const {
+  if (setup.slots == 0)
+    return std::ranges::all_of(servers, &ServerProcess::ready) || !setup.restarts_servers;
+  return (lost_a_slot && !setup.restarts_servers) ||
+         std::ranges::all_of(placement().slots, [this](const SlotPlace& place) {
+           const ServerProcess& primary = *servers[place.primary()];
+           const auto news = next_news_.find(&primary);
+           return primary.ready() && (news == next_news_.end() || news->second < world.now()) &&
+                  primary.core(&place - placement().slots.data()) != nullptr;
+         });
+}
+
 void Job::end(const std::string& how) {
   if (ended()) return;
   world.tell("job " + setup.run_id + std::to_string(setup.attempt) + " " + how);
@@ -70,6 +136,8 @@ void Job::kill(ServerProcess& server) {
   world.tell(server.name + " is killed");
   server.kill();
   for (const auto& [route, connection] : server.connections) break_connection(connection);
+  if (setup.slots > 0)
+    return world.after(world.dice.between(0, 300), [this, &server] { drop(server); });
   if (setup.restarts_servers) {
     return world.after(500, [this, &server] { start_server(server.index, server.life + 1); });
   }
@@ -91,11 +159,8 @@ void Job::exit(TrainerProcess& trainer, bool well) {
   if (restarts) {
     world.after(500, [this, &trainer] { start_trainer(trainer.index, trainer.life + 1); });
   } else if (++finished_ == setup.trainers) {
-    // Once all servers are back, so that what they hold can be judged.
     const auto end_when_quiet = [this](const auto& again) -> void {
-      if (std::ranges::all_of(servers, &ServerProcess::ready) || !setup.restarts_servers) {
-        return end("succeeds");
-      }
+      if (is_quiet()) return end("succeeds");
       if (!ended()) world.after(100, [again] { again(again); });
     };
     end_when_quiet(end_when_quiet);
@@ -127,8 +192,9 @@ void Job::break_connection(const std::shared_ptr<Connection>& connection) {
 std::vector<float> Job::row(const Table& table, Key key) const {
   const Spread spread(table.id, table.dense_size, table.spec.width);
   std::vector<float> weights(table.spec.width);
+  const uint32_t slot = KeyMap(shape().server_count).server_of(spread, key);
   for (const auto& each :
-       servers[SlotMap(setup.servers).server_of(spread, key)]->store().tables()) {
+       servers[placement().slots[slot].primary()]->core(slot)->store().tables()) {
     if (table_id(each->name) == table.id) each->rows.pull({&key, 1}, weights.data());
   }
   return weights;

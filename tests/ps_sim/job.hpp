@@ -4,9 +4,9 @@
 #include <psrun/ps/client.hpp>
 
 #include "ps/client/driver.hpp"
-#include "ps/core/server_core.hpp"
+#include "ps/replication/host.hpp"
 #include "ps_sim/memory_disk.hpp"
-#include "ps_sim/world.hpp"
+#include "ps_sim/placer.hpp"
 
 namespace psrun::ps::sim {
 
@@ -18,6 +18,7 @@ struct Faults {
   int trainer_kill = 0;  // For each wait.
   int slow_disk = 0;     // For each operation.
   int long_stop = 0;     // For each event of any process. It is suspended for minutes, once a job.
+  int move = 0;          // For each tenth of a second. A slot or its primary is moved.
   int stuck_disk = 0;    // The same, for each operation while rows are written.
 };
 
@@ -30,6 +31,8 @@ struct JobSetup {
   uint32_t attempt = 0;
   uint32_t servers = 1;
   uint32_t trainers = 1;
+  uint32_t slots = 0;  // If not 0, they move between the servers.
+  uint32_t copies = 1;
   bool synchronous = false;
   bool restarts_servers = false;
   bool restarts_trainers = false;  // Otherwise their failures are tolerated.
@@ -42,7 +45,8 @@ struct JobSetup {
 struct Connection {
   Route route;
   TrainerProcess* trainer = nullptr;
-  uint32_t server = 0;
+  uint32_t server = 0;  // The slot, as the client calls it.
+  uint32_t process = 0;
   ServerProcess* peer = nullptr;
   Time next_up = 0;  // Messages keep their order in each direction.
   Time next_down = 0;
@@ -84,27 +88,33 @@ class ServerProcess : public Process {
  public:
   ServerProcess(Job& job, uint32_t server, int its_life);
 
-  void step(ServerEvent event);
+  void step(HostEvent event);
+  void tick();
   void kill() override;
-  const Store& store() const { return core_.store(); }
-  bool ready() const { return alive && ready_; }
+  const ServerCore* core(uint32_t slot) const { return host_.core(slot); }
+  bool ready() const { return alive && ready_ && disk_queue_.empty(); }
 
   std::map<Route, std::shared_ptr<Connection>> connections;
 
  private:
-  void act(const Remember& batch);
+  void act(const RememberFor& note);
+  void act(const SendToPeer& order);
+  void act(const Copied& copied);
   void act(const Reply& reply);
   void act(const DiskWork& work);
   void act(const Say& say);
   void act(const Fail& failure);
+  void begin_on_disk();
   void work_on_disk();
 
-  ServerCore core_;
+  Host host_;
+  std::deque<DiskWork> disk_queue_;
+  std::map<uint32_t, Time> next_to_peer_;
   DiskResult disk_result_;
   std::unique_ptr<Fiber> disk_work_;
   Time disk_pause_ = 0;
   bool dies_on_disk_ = false;
-  bool ready_ = life == 0;
+  bool ready_;
 };
 
 class TrainerProcess : public Process, public Driver {
@@ -167,20 +177,24 @@ class Job {
              const std::function<void(Time)>& deliver);
   void break_connection(const std::shared_ptr<Connection>& connection);
   void kill(ServerProcess& server);
+  void take(const Copied& copied);
+  const Placement& placement() const { return placer_.placement(); }
   void exit(TrainerProcess& trainer, bool well);
   void check_that_waits_were_named() const;
 
   World& world;
   const JobSetup setup;
   std::vector<ServerProcess*> servers;
-  std::vector<std::string> journals;
+  std::vector<std::map<uint32_t, std::string>> journals;  // By server and slot.
   std::string ending;
   Time frozen_until = 0;
   uint64_t reported_loss = 0;
   int server_kills = 0;
   int trainer_kills = 0;
   int comebacks = 0;
-  std::string stopped;  // The process that was suspended or stuck for long.
+  int copies_made = 0;
+  bool lost_a_slot = false;  // All of its copies.
+  std::string stopped;       // The process that was suspended or stuck for long.
   bool stuck_on_disk = false;
   std::vector<std::string> warnings;
 
@@ -188,6 +202,13 @@ class Job {
   void start_server(uint32_t index, int life);
   void start_trainer(uint32_t index, int life);
   void tell_server(ServerProcess& server, const Departure& departure);
+  void drop(const ServerProcess& server);
+  void publish();
+  void stir();
+  bool is_quiet() const;
+
+  Placer placer_;
+  std::map<const Process*, Time> next_news_;  // Placements reach a process in their order.
 
   std::vector<std::unique_ptr<Process>> processes_;  // Of all lives.
   std::vector<TrainerProcess*> trainers_;

@@ -10,7 +10,7 @@ constexpr Time kLongWait = 45 * kSecond;
 
 ClientSetup client_setup(const Job& job, uint32_t trainer, int life) {
   return {.job = job.shape(),
-          .endpoints = std::vector<std::string>(job.setup.servers, "its address"),
+          .placement = job.placement(),
           .trainer = trainer,
           .life = life,
           .session = static_cast<uint64_t>(job.world.now()) + 1,
@@ -65,9 +65,18 @@ Time Process::stop_for_long() {
 
 ServerProcess::ServerProcess(Job& job, uint32_t server, int its_life)
     : Process(job, "pserver", server, its_life),
-      core_(job.shape(), server, job.setup.restarts_servers) {}
+      host_({job.shape(), server, its_life, its_life == 0, job.setup.restarts_servers, 1,
+             job.journals[server]}),
+      ready_(its_life == 0 || job.setup.slots > 0) {}
 
-void ServerProcess::step(ServerEvent event) {
+void ServerProcess::tick() {
+  post(100, [this] {
+    step(Tick{});
+    tick();
+  });
+}
+
+void ServerProcess::step(HostEvent event) {
   if (const auto* asked = std::get_if<Requested>(&event); asked && world_.tells_story()) {
     const Header& header = asked->request.header();
     std::printf("         %s gets op %d, number %d, on %s\n", name.c_str(),
@@ -75,18 +84,19 @@ void ServerProcess::step(ServerEvent event) {
                 asked->route.c_str());
   }
   const uint64_t reported = job_.reported_loss;
-  ServerActions actions;
+  HostActions actions;
   try {
-    actions = core_.step(std::move(event));
+    actions = host_.step(std::move(event));
   } catch (const BrokenInvariant& broken) {
     world_.object(name + " " + broken.what());
   }
-  for (const ServerAction& action : actions) {
+  for (const HostAction& action : actions) {
     if (world_.dice.one_in(job_.setup.faults.server_kill)) {
       job_.kill(*this);
-      const auto* batch = std::get_if<Remember>(&action);
-      if (!alive && batch != nullptr && !batch->afresh) {
-        job_.journals[index] += batch->bytes.substr(0, world_.dice.number() % batch->bytes.size());
+      const auto* note = std::get_if<RememberFor>(&action);
+      if (!alive && note != nullptr && !note->batch.afresh) {
+        const std::string& bytes = note->batch.bytes;
+        job_.journals[index][note->slot] += bytes.substr(0, world_.dice.number() % bytes.size());
       }
     }
     if (!alive) {
@@ -102,20 +112,42 @@ void ServerProcess::kill() {
   disk_work_.reset();
 }
 
-void ServerProcess::act(const Remember& batch) {
-  if (batch.afresh) job_.journals[index].clear();
-  job_.journals[index] += batch.bytes;
+void ServerProcess::act(const RememberFor& note) {
+  std::string& journal = job_.journals[index][note.slot];
+  if (note.batch.afresh) journal.clear();
+  journal += note.batch.bytes;
+}
+
+// A connection between servers is made again at once, but has lost what was on its way.
+void ServerProcess::act(const SendToPeer& order) {
+  ServerProcess* peer = job_.servers[order.server];
+  if (world_.dice.one_in(4 * job_.setup.faults.reset)) return;
+  Time& next = next_to_peer_[order.server];
+  do {
+    next = std::max(next, world_.now() + world_.dice.between(0, world_.dice.one_in(40) ? 300 : 3));
+    peer->post(next - world_.now(), [peer, message = order.message] { peer->step(message); });
+  } while (world_.dice.one_in(job_.setup.faults.repeat));
+}
+
+void ServerProcess::act(const Copied& copied) {
+  world_.after(world_.dice.between(0, 100), [this, copied] { job_.take(copied); });
 }
 
 void ServerProcess::act(const Reply& reply) {
   if (!connections.contains(reply.route)) return;
   const auto connection = connections[reply.route];
   job_.carry(connection, false, [&](Time delay) {
-    connection->trainer->hear(delay, connection, Received{index, reply.frame});
+    connection->trainer->hear(delay, connection, Received{connection->server, reply.frame});
   });
 }
 
 void ServerProcess::act(const DiskWork& work) {
+  disk_queue_.push_back(work);
+  if (!busy_) begin_on_disk();
+}
+
+void ServerProcess::begin_on_disk() {
+  const DiskWork work = disk_queue_.front();
   world_.tell(name + " begins step " + std::to_string(static_cast<int>(work.order.step)) + " on " +
               work.order.save.name);
   const bool writes = work.order.step == FileStep::kWrite;
@@ -147,10 +179,13 @@ void ServerProcess::work_on_disk() {
     if (dies_on_disk_) job_.kill(*this);
     return world_.after(disk_pause_, [this] { work_on_disk(); });
   }
-  busy_ = false;
   if (disk_result_.answer.status != Status::kOk)
     world_.tell(name + ": " + disk_result_.answer.result);
-  step(std::move(disk_result_));
+  const uint32_t slot = disk_queue_.front().seat.server;
+  disk_queue_.pop_front();
+  step(DiskDone{slot, std::move(disk_result_)});
+  if (alive && !disk_queue_.empty()) return begin_on_disk();
+  busy_ = false;
   work_off();
 }
 
@@ -167,7 +202,7 @@ void ServerProcess::act(const Fail& failure) { job_.end("fails: " + name + " " +
 TrainerProcess::TrainerProcess(Job& job, uint32_t trainer, int its_life)
     : Process(job, "trainer", trainer, its_life),
       Driver(client_setup(job, trainer, its_life)),
-      lines_(job.setup.servers),
+      lines_(job.shape().server_count),
       fiber_(std::make_unique<Fiber>([this] { run_script(); })) {
   run_id = job.setup.run_id;
   may_rejoin = life > 0;
@@ -259,7 +294,8 @@ void TrainerProcess::warn(const std::string& text) {
 }
 
 void TrainerProcess::act(const Dial& dial) {
-  lines_[dial.server] = std::make_shared<Connection>(Connection{new_route(), this, dial.server});
+  lines_[dial.server] =
+      std::make_shared<Connection>(Connection{new_route(), this, dial.server, dial.process});
 }
 
 Route TrainerProcess::new_route() {
@@ -271,8 +307,9 @@ void TrainerProcess::act(const Send& send) {
   if (connection->peer == nullptr) return connect(connection, send.request);
   // ZeroMQ connects again by itself, and what is sent then comes after a gap, without a hello.
   if (connection->broken) {
-    ServerProcess* peer = job_.servers[send.server];
-    connection = std::make_shared<Connection>(Connection{new_route(), this, send.server, peer});
+    ServerProcess* peer = job_.servers[connection->process];
+    connection = std::make_shared<Connection>(
+        Connection{new_route(), this, send.server, connection->process, peer});
   }
   job_.carry(connection, true, [&](Time delay) {
     connection->peer->post(delay, [connection, request = send.request] {
@@ -283,7 +320,7 @@ void TrainerProcess::act(const Send& send) {
 
 void TrainerProcess::connect(const std::shared_ptr<Connection>& connection, const Request& hello) {
   if (!alive || connection != lines_[connection->server]) return;
-  ServerProcess* server = job_.servers[connection->server];
+  ServerProcess* server = job_.servers[connection->process];
   if (!server->alive) return world_.after(100, [=, this] { connect(connection, hello); });
   connection->peer = server;
   server->connections[connection->route] = connection;

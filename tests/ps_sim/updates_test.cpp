@@ -37,11 +37,22 @@ JobSetup random_setup(Dice& dice, std::vector<Volume>& volumes) {
   return setup;
 }
 
+// The servers share a disk, as those of an elastic job must.
+JobSetup with_moving_slots(Dice& dice, JobSetup setup) {
+  setup.servers = dice.between(2, 4);
+  setup.slots = dice.between(1, 4);
+  setup.copies = dice.between(1, std::min(setup.servers, 3U));
+  setup.volumes.resize(1);
+  setup.faults.move = dice.one_in(3) ? 0 : dice.between(3, 20);
+  setup.faults.long_stop = setup.faults.stuck_disk = 0;
+  return setup;
+}
+
 // A job may fail only for a reason that the manual gives.
 void judge_ending(const Job& job) {
   job.check_that_waits_were_named();
   const bool may_fail =
-      job.server_kills > 0 &&
+      job.server_kills > 0 && (job.setup.slots == 0 || job.lost_a_slot) &&
       (!job.setup.restarts_servers ? has(job.ending, "is gone: connection closed")
                                    : has(job.ending, "since nothing was saved") ||
                                          (job.setup.synchronous && has(job.ending, "synchronous")));
@@ -57,7 +68,10 @@ class Counting {
   const Job& run() {
     world_.run_until([this] { return job_.ended(); });
     judge_ending(job_);
-    if (job_.succeeded() && (job_.setup.restarts_servers || job_.server_kills == 0)) count();
+    const bool has_all_slots = job_.setup.slots > 0 ? !job_.lost_a_slot : job_.server_kills == 0;
+    if (job_.succeeded() && (job_.setup.restarts_servers || has_all_slots)) count();
+    if (has_all_slots && job_.reported_loss > 0)
+      world_.object("updates were lost while a copy lived");
     return job_;
   }
 
@@ -177,6 +191,20 @@ TEST(PsSimulator, EveryAcknowledgedPushIsInTheTableOnceOrInTheReportedLoss) {
   EXPECT_GT(with_long_waits, 0);
 }
 
+TEST(PsSimulator, NoAcknowledgedPushIsLostOrDoubledWhileOneCopyLives) {
+  int outlived = 0;
+  int copies_made = 0;
+  for_each_seed([&](World& world, uint64_t) {
+    std::vector<Volume> volumes;
+    Counting counting(world, with_moving_slots(world.dice, random_setup(world.dice, volumes)));
+    const Job& job = counting.run();
+    outlived += job.succeeded() && job.server_kills > 0 && !job.lost_a_slot;
+    copies_made += job.copies_made;
+  });
+  EXPECT_GT(outlived, 0);
+  EXPECT_GT(copies_made, 0);
+}
+
 void veto(Client& client, uint32_t trainer) {
   try {
     trainer == 0 ? client.veto("not this step") : void(client.barrier());
@@ -214,6 +242,7 @@ uint64_t learn(Client& client, uint32_t trainer, int save_every) {
   std::iota(all.begin(), all.end(), 0);
   for (int step = 0; step < 8; ++step) {
     if (step % save_every == 0) client.save("/state", "", true);
+    if (step == 5 && save_every == 1) (void)client.load("/state");
     if (step == 2) client.set_learning_rate(rows, 0.3F);
     for (const Table& table : {rows, few, rows}) {
       Keys keys(6);
@@ -238,9 +267,10 @@ uint64_t learn(Client& client, uint32_t trainer, int save_every) {
 
 TEST(PsSimulator, ASynchronousJobThatSucceedsHasTheBitsOfAnUndisturbedOne) {
   int came_back = 0;
-  for_each_seed([&](World& world, uint64_t) {
+  for_each_seed([&](World& world, uint64_t seed) {
     std::vector<Volume> volumes;
     JobSetup setup = random_setup(world.dice, volumes);
+    if (seed % 2 == 1) setup = with_moving_slots(world.dice, setup);
     setup.synchronous = true;
     setup.faults.trainer_kill = 0;
     setup.faults.server_kill *= 3;

@@ -31,7 +31,7 @@ class Client::Impl {
     requests.wait();
     if (ids.size() > 1) throw Error("table '" + std::string(name) + "' is just being dropped");
     const uint64_t id = *ids.begin();
-    return {id, declaration.spec, declaration.dense_size, dealer.slots().first_server(id)};
+    return {id, declaration.spec, declaration.dense_size, dealer.key_map().first_server(id)};
   }
 
   Requests requests;
@@ -97,6 +97,35 @@ void Client::end_step() {
 void Client::set_mode(Mode mode) {
   const std::lock_guard lock(impl_->requests.driver().in_use);
   impl_->requests.driver().synchronous = mode == Mode::kSync;
+}
+
+Team Client::form_team(std::span<const TeamMember> members) {
+  Requests& requests = impl_->requests;
+  const Requests::Call call(requests, "the forming of a team");
+  const Regrouping order{requests.disband(0), {members.begin(), members.end()}};
+  requests.send_to_all(Op::kRegroup, 0, Frame(packed(order)));
+  wait();
+  return {order.furthest.team + 1, order.furthest.rounds.everywhere,
+          order.furthest.rounds.at_first};
+}
+
+void Client::join_team(const Team& team, uint64_t repeated_steps) {
+  Driver& driver = impl_->requests.driver();
+  const std::lock_guard lock(driver.in_use);
+  driver.step(Regrouped{{team.steps, team.other_barriers}});
+  driver.team = team.number;
+  driver.muted_until = team.steps + repeated_steps;
+  driver.synchronous = true;
+  driver.may_rejoin = false;
+}
+
+void Client::leave_team() {
+  if (const uint64_t team = impl_->requests.driver().team) impl_->requests.disband(team);
+}
+
+uint64_t Client::steps() {
+  const std::lock_guard lock(impl_->requests.driver().in_use);
+  return impl_->requests.driver().core().rounds();
 }
 
 void Client::drop(const Table& table) {

@@ -45,7 +45,8 @@ void Dealer::deal(Op op, const Table& table, Keys keys, size_t width, Visit visi
   const Spread spread = spread_of(table);
   dealt_.resize(requests_.server_count());
   for (auto& positions : dealt_) positions.clear();
-  for (uint32_t i = 0; i < keys.size(); ++i) dealt_[slots_.server_of(spread, keys[i])].push_back(i);
+  for (uint32_t i = 0; i < keys.size(); ++i)
+    dealt_[key_map_.server_of(spread, keys[i])].push_back(i);
   for (uint32_t server = 0; server < dealt_.size(); ++server) {
     for (Positions rest = dealt_[server]; !rest.empty();) {
       const Positions piece = rest.first(std::min(rest.size(), rows_per_piece(width)));
@@ -65,10 +66,10 @@ void Dealer::deal_dense(Op op, const Table& table, std::span<Float> block, Visit
   const size_t width = table.spec.width;
   const Spread spread = spread_of(table);
   for (Key first = 0; !block.empty();) {
-    const uint32_t server = slots_.server_of(spread, first);
+    const uint32_t server = key_map_.server_of(spread, first);
     const size_t most = std::min(rows_per_piece(width), block.size() / width);
     size_t count = 1;
-    while (count < most && slots_.server_of(spread, first + count) == server) ++count;
+    while (count < most && key_map_.server_of(spread, first + count) == server) ++count;
     Request request = Request::of(op, table.id, {}, count);
     for (size_t i = 0; i < count; ++i) request.head.at<Key>(sizeof(Header))[i] = first++;
     const auto part = block.first(std::min(block.size(), count * width));
@@ -105,7 +106,13 @@ void Dealer::pull(const Table& dense, std::span<float> weights) {
              });
 }
 
+bool Dealer::is_muted() const {
+  const Driver& driver = requests_.driver();
+  return driver.muted_until != 0 && driver.core().rounds() < driver.muted_until;
+}
+
 void Dealer::push(const Table& table, Keys keys, Floats gradients) {
+  if (is_muted()) return;
   push_with(table, gradients,
             [&](Op op) { send_rows(op, table, keys, gradients, table.spec.width); });
   // Every server counts the step, also one that got none of its keys.
@@ -115,6 +122,7 @@ void Dealer::push(const Table& table, Keys keys, Floats gradients) {
 }
 
 void Dealer::push(const Table& dense, Floats gradients) {
+  if (is_muted()) return;
   const size_t width = dense.spec.width;
   push_with(dense, gradients, [&](Op op) {
     // A held push may be kept beyond the next wait().

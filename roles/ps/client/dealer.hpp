@@ -4,7 +4,7 @@
 #include <set>
 
 #include "ps/client/requests.hpp"
-#include "ps/protocol/slot_map.hpp"
+#include "ps/protocol/key_map.hpp"
 
 namespace psrun::ps {
 
@@ -14,9 +14,9 @@ class Dealer {
   using Keys = Client::Keys;
   using Floats = Client::Floats;
 
-  explicit Dealer(Requests& requests) : requests_(requests), slots_(requests.server_count()) {}
+  explicit Dealer(Requests& requests) : requests_(requests), key_map_(requests.server_count()) {}
 
-  const SlotMap& slots() const { return slots_; }
+  const KeyMap& key_map() const { return key_map_; }
 
   void pull(const Table& table, Keys keys, std::span<float> weights, Op op = Op::kPull);
   void push(const Table& table, Keys keys, Floats gradients);
@@ -36,12 +36,13 @@ class Dealer {
   template <typename Float, typename Visit>
   void deal_dense(Op op, const Table& table, std::span<Float> block, Visit visit);
 
+  bool is_muted() const;
   void push_with(const Table& table, Floats gradients, const std::function<void(Op)>& send);
   void send_rows(Op op, const Table& table, Keys keys, Floats rows, size_t width);
   Requests::OnResult watch_magnitude(Op op, const Table& table);
 
   Requests& requests_;
-  const SlotMap slots_;
+  const KeyMap key_map_;
   std::vector<std::vector<uint32_t>> dealt_;  // Kept between calls for its capacity.
   std::set<uint64_t> near_overflow_;          // Tables.
 };

@@ -31,7 +31,9 @@ class Driver {
   std::string run_id;
   bool synchronous = false;
   bool bundles = false;  // Requests stay back until wait(), and then go in one message to a server.
-  bool may_rejoin = false;  // The trainer was restarted alone, and has not called load() since.
+  uint64_t team = 0;
+  uint64_t muted_until = 0;  // Pushes are dropped until so many barriers have been completed.
+  bool may_rejoin = false;   // The trainer was restarted alone, and has not called load() since.
 
  protected:
   ClientCore core_;

@@ -28,12 +28,12 @@ Requests::~Requests() {
 }
 
 OnAnswer Requests::answer_to(OnResult on_result) const {
-  return [&setup = setup(), outcome = outcome_, on_result = std::move(on_result)](
+  return [&core = driver_->core(), outcome = outcome_, on_result = std::move(on_result)](
              uint32_t server, Status status, Bytes result) {
     if (outcome->abandoned) return;
     try {
       if (status != Status::kOk) {
-        throw_as(status, describe_server(setup, server), std::string(as_text(result)));
+        throw_as(status, core.describe(server), std::string(as_text(result)));
       }
       if (on_result) on_result(server, result);
     } catch (const Error&) {
@@ -72,7 +72,43 @@ std::string Requests::ask_first_server(Op op, std::string_view body, uint64_t ta
 
 std::string Requests::meet(Arrival arrival) {
   // Whoever passes the barrier must see this trainer's pushes, on servers that take no part too.
-  if (!arrival.everywhere) wait();
+  // For a team, see Meetings::regroup().
+  const bool is_teams_step = arrival.everywhere && driver_->team != 0;
+  if (!arrival.everywhere || is_teams_step) wait();
+  const bool has_sums = arrival.meeting == Meeting::kBarrier;
+  try {
+    return arrive(std::move(arrival));
+  } catch (const TrainerLost&) {
+    if (!is_teams_step || !complete_everywhere() || has_sums) throw;
+    return "";
+  }
+}
+
+// If any server has completed the barrier. Every member comes to the same result.
+bool Requests::complete_everywhere() {
+  const uint64_t before = driver_->core().rounds();
+  const Standing furthest = disband(driver_->team);
+  if (furthest.team != driver_->team || furthest.rounds.everywhere == before) return false;
+  send_to_all(Op::kRegroup, 0, Frame(packed(Regrouping{furthest})));
+  wait();
+  driver_->step(Regrouped{furthest.rounds});
+  return furthest.applied;
+}
+
+Standing Requests::disband(uint64_t team) {
+  Standing furthest;
+  send_to_all(Op::kDisband, 0, Frame(packed(team)), [&](uint32_t, Bytes result) {
+    const auto one = unpacked<Standing>(result);
+    if (one.rounds.everywhere > furthest.rounds.everywhere) furthest.applied = one.applied;
+    furthest.team = std::max(furthest.team, one.team);
+    furthest.rounds = {std::max(furthest.rounds.everywhere, one.rounds.everywhere),
+                       std::max(furthest.rounds.at_first, one.rounds.at_first)};
+  });
+  wait();
+  return furthest;
+}
+
+std::string Requests::arrive(Arrival arrival) {
   std::string answer;
   driver_->step(Arrived{std::move(arrival), answer_to([&](uint32_t server, Bytes result) {
                           if (server == 0) answer = as_text(result);

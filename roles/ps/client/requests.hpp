@@ -33,6 +33,9 @@ class Requests {
   std::string ask_first_server(Op op, std::string_view body, uint64_t table = 0);
   std::string meet(Arrival arrival);
 
+  // Ends that team, or any if it is 0, and says where the furthest server stands.
+  Standing disband(uint64_t team);
+
   // Keeps other threads out during a call of several steps, and names it in warnings.
   class Call {
    public:
@@ -51,6 +54,8 @@ class Requests {
     bool abandoned = false;
   };
 
+  std::string arrive(Arrival arrival);
+  bool complete_everywhere();
   OnAnswer answer_to(OnResult on_result) const;
 
   std::shared_ptr<Driver> driver_;

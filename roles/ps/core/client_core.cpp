@@ -13,16 +13,14 @@ constexpr Milliseconds kOverdue = 30s;
 // Without psrun's word, a server that is not back so soon is taken to be dead.
 constexpr Milliseconds kReconnectWait = 1s;
 
+constexpr Milliseconds kSuccessorWait = 3s;
+
 // A server hangs up on a wrong key without a word. Resets do not hit so many handshakes in a row.
 constexpr int kHangUpsOfAWrongKey = 8;
 
 constexpr const char* kGone = " is gone: connection closed";
 
 }  // namespace
-
-std::string describe_server(const ClientSetup& setup, uint32_t server) {
-  return "server " + std::to_string(server) + " at " + setup.endpoints[server];
-}
 
 ClientCore::ClientCore(ClientSetup setup)
     : setup_(std::move(setup)), links_(setup_.job.server_count) {}
@@ -42,17 +40,28 @@ void ClientCore::on(const Opened& /*event*/) {
   for (uint32_t server = 0; server < links_.size(); ++server) dial(server);
 }
 
-void ClientCore::sign(Header& header) const {
+std::string ClientCore::describe(uint32_t server) const {
+  const uint32_t process = placement_.slots[server].primary();
+  return "server " + std::to_string(process) + " at " + placement_.servers.at(process).endpoint;
+}
+
+uint64_t ClientCore::rounds() const {
+  return std::ranges::min_element(links_, {}, [](auto& each) { return each.rounds.everywhere; })
+      ->rounds.everywhere;
+}
+
+void ClientCore::send(uint32_t server, const Request& request) {
+  Request signed_request = request;
+  // An earlier connection may still be reading the head.
+  if (request.header().session != 0) signed_request.head = Frame(request.head.bytes());
+  Header& header = signed_request.header();
   header.job = setup_.job.id;
   header.epoch = setup_.job.epoch;
   header.trainer = setup_.trainer;
   header.session = setup_.session;
-}
-
-Request ClientCore::signed_request(Op op, Frame body) const {
-  Request request = Request::of(op, 0, std::move(body));
-  sign(request.header());
-  return request;
+  header.slot = server;
+  header.term = placement_.slots[server].term;
+  out_.emplace_back(Send{server, std::move(signed_request)});
 }
 
 void ClientCore::dial(uint32_t server) {
@@ -63,17 +72,18 @@ void ClientCore::dial(uint32_t server) {
                     server,
                     setup_.life,
                     setup_.synchronous,
-                    link.joined};
-  const Request request = signed_request(Op::kHello, Frame(packed(hello)));
+                    link.joined,
+                    setup_.job.slots_move};
+  const Request request = Request::of(Op::kHello, 0, Frame(packed(hello)));
   request.header().connection = ++link.connection;
-  out_.insert(out_.end(), {Dial{server}, Send{server, request}});
+  out_.emplace_back(Dial{server, placement_.slots[server].primary()});
+  send(server, request);
 }
 
 void ClientCore::on(Submitted& event) {
   Link& link = links_[event.server];
   Header& header = event.request.header();
   if (link.departed && header.op == Op::kFinish) return;
-  sign(header);
   header.answered = link.sequence - link.pending.size();
   header.sequence = ++link.sequence;
   link.pending.push_back({std::move(event.request), std::move(event.on_answer)});
@@ -126,14 +136,14 @@ void ClientCore::send_pending(uint32_t server) {
     const bool reads = only_reads(request.header().op);
     if (!reads && link.reads_sent > 0) return;
     link.reads_sent += reads;
-    out_.emplace_back(Send{server, request});
+    send(server, request);
   }
 }
 
 void ClientCore::on(const Closing& /*event*/) {
   if (setup_.psrun_tells_departures || setup_.trainer == kReader) return;
   for (uint32_t server = 0; server < links_.size(); ++server) {
-    if (links_[server].up) out_.emplace_back(Send{server, signed_request(Op::kBye)});
+    if (links_[server].up) send(server, Request::of(Op::kBye));
   }
 }
 
@@ -167,7 +177,7 @@ void ClientCore::take_welcome(uint32_t server, Bytes result) {
     if (server == 0) welcome_.sums = std::move(welcome.sums);
     waited_ = {};
   }
-  for (const Request& hold : link.holds) out_.emplace_back(Send{server, hold});
+  for (const Request& hold : link.holds) send(server, hold);
   send_pending(server);
 }
 
@@ -200,9 +210,37 @@ void ClientCore::on(const Disconnected& event) {
 }
 
 void ClientCore::on(const Departure& departure) {
-  if (departure.index >= links_.size() || departure.how == Departure::How::kRestarting) return;
+  if (departure.how == Departure::How::kRestarting) return;
+  if (setup_.job.slots_move) return void(gone_.emplace(departure.index, departure.life));
+  if (departure.index >= links_.size()) return;
   links_[departure.index].departed = true;
   if (links_[departure.index].owes()) lose(departure.index, kGone);
+}
+
+void ClientCore::on(Placement& placement) {
+  const Placement before = std::exchange(placement_, std::move(placement));
+  for (uint32_t server = 0; server < links_.size(); ++server) {
+    if (placement_.slots.at(server).term == before.slots[server].term) continue;
+    Link& link = links_[server];
+    link.up = link.connected = false;
+    link.sent = link.reads_sent = 0;
+    link.hang_ups = 0;
+    link.unreachable = link.silent = {};
+    dial(server);
+  }
+}
+
+void ClientCore::on(const Regrouped& event) {
+  for (Link& link : links_) {
+    link.rounds = event.rounds;
+    link.holds.clear();
+  }
+}
+
+bool ClientCore::is_orphan(uint32_t server) const {
+  return std::ranges::all_of(placement_.slots[server].holders, [this](uint32_t holder) {
+    return gone_.contains({holder, placement_.servers.at(holder).life});
+  });
 }
 
 void ClientCore::on(const Waited& event) {
@@ -217,6 +255,9 @@ void ClientCore::watch_connection(uint32_t server, Milliseconds time) {
   if (link.must_dial) dial(server);
   if (!link.owes()) return;
   link.silent += time;
+  // Word of a server's end may come before that of its successor.
+  link.orphaned = is_orphan(server) ? link.orphaned + time : Milliseconds();
+  if (link.orphaned >= kSuccessorWait) return lose(server, kGone);
   if (link.connected) return;
   link.unreachable += time;
   if (link.joined && !setup_.psrun_tells_departures && !setup_.servers_come_back) {
@@ -231,14 +272,15 @@ void ClientCore::probe() {
   bool overdue = waited_ >= kOverdue;
   for (uint32_t server = 0; server < links_.size() && overdue; ++server) {
     if (links_[server].owes() && links_[server].silent >= 3 * kProbeInterval) {
-      warn_of_wait("pserver." + std::to_string(server) + ", which does not answer");
+      warn_of_wait("pserver." + std::to_string(placement_.slots[server].primary()) +
+                   ", which does not answer");
     }
   }
   for (uint32_t server = 0; server < links_.size(); ++server) {
     const Link& link = links_[server];
     if (!link.up || (server > 0 && !link.owes())) continue;
     const bool asks = link.owes() && std::exchange(overdue, false) && !warned_;
-    out_.emplace_back(Send{server, signed_request(Op::kProbe, Frame(packed(asks)))});
+    send(server, Request::of(Op::kProbe, 0, Frame(packed(asks))));
   }
 }
 
@@ -258,7 +300,7 @@ void ClientCore::lose(uint32_t server, const std::string& why) {
     return;
   }
   if (!loss_.empty()) return;
-  loss_ = describe_server(setup_, server) + why;
+  loss_ = describe(server) + why;
   const bool pushed = std::ranges::any_of(links_, [&](const Link& each) {
     return std::ranges::any_of(each.pending, is(Op::kPush)) ||
            std::ranges::any_of(each.pending, is(Op::kHold));

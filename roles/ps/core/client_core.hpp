@@ -3,9 +3,11 @@
 #include <chrono>
 #include <deque>
 #include <functional>
+#include <set>
 #include <variant>
 
 #include "ps/protocol/messages.hpp"
+#include "ps/protocol/placement.hpp"
 
 namespace psrun::ps {
 
@@ -45,13 +47,19 @@ struct Waited {
   Milliseconds time;
 };
 
+// All servers have completed so many barriers, and hold no pushes.
+struct Regrouped {
+  Rounds rounds;
+};
+
 // A Departure is a server's.
 using ClientEvent = std::variant<Opened, Submitted, Arrived, Calling, Closing, Received, Connected,
-                                 Disconnected, Waited, Departure>;
+                                 Disconnected, Waited, Departure, Placement, Regrouped>;
 
 // Opens a connection in place of the last, and keeps trying until it is Connected.
 struct Dial {
   uint32_t server;
+  uint32_t process;  // The one that is the slot's primary.
 };
 struct Send {
   uint32_t server;
@@ -66,7 +74,7 @@ using ClientActions = std::vector<ClientAction>;
 
 struct ClientSetup {
   JobShape job;
-  std::vector<std::string> endpoints;  // Only for messages.
+  Placement placement;  // The first.
   uint32_t trainer = kReader;
   int32_t life = 0;
   uint64_t session = 0;
@@ -91,6 +99,11 @@ class ClientCore {
   const std::string& loss() const { return loss_; }
   // Server 0's first, but `updated` if any server's rows had been.
   const Welcome& welcome() const { return welcome_; }
+  const Placement& placement() const { return placement_; }
+  // The barriers that all servers are known to have completed.
+  uint64_t rounds() const;
+  // "server 1 at 10.0.0.2:6170"
+  std::string describe(uint32_t server) const;
 
  private:
   struct Pending {
@@ -111,7 +124,8 @@ class ClientCore {
     bool connected = false;
     bool must_dial = false;
     bool departed = false;
-    int hang_ups = 0;  // Since the last welcome.
+    int hang_ups = 0;         // Since the last welcome.
+    Milliseconds orphaned{};  // Since all of its holders are known to be gone.
     Milliseconds unreachable{};
     Milliseconds silent{};
 
@@ -128,20 +142,24 @@ class ClientCore {
   void on(const Disconnected& event);
   void on(const Waited& event);
   void on(const Departure& departure);
+  void on(Placement& placement);
+  void on(const Regrouped& event);
 
-  Request signed_request(Op op, Frame body = {}) const;
-  void sign(Header& header) const;
+  void send(uint32_t server, const Request& request);
   void dial(uint32_t server);
   void take_welcome(uint32_t server, Bytes result);
   void take_answer(uint32_t server, Status status, Bytes result);
   void withdraw();
   void send_pending(uint32_t server);
   void watch_connection(uint32_t server, Milliseconds time);
+  bool is_orphan(uint32_t server) const;
   void probe();
   void warn_of_wait(std::string_view whom);
   void lose(uint32_t server, const std::string& why);
 
   const ClientSetup setup_;
+  Placement placement_ = setup_.placement;
+  std::set<std::pair<uint32_t, int32_t>> gone_;  // Processes and their lives, if slots move.
   std::vector<Link> links_;
   ClientActions out_;
   Welcome welcome_;
@@ -150,8 +168,5 @@ class ClientCore {
   Milliseconds waited_{};  // Since the last answer.
   bool warned_ = false;
 };
-
-// "server 1 at 10.0.0.2:6170"
-std::string describe_server(const ClientSetup& setup, uint32_t server);
 
 }  // namespace psrun::ps

@@ -23,10 +23,15 @@ std::optional<Remember> Journal::take_batch() {
     room_ -= batch.size();
     return Remember{packed(batch)};
   }
+  Remember all = whole();
+  room_ = kLeastRoom + all.bytes.size();
+  return all;
+}
+
+Remember Journal::whole() const {
   std::string all;
   for (const auto& [key, value] : notes_) all += packed(key, value);
-  room_ = kLeastRoom + all.size();
-  return Remember{packed(all), true};
+  return {packed(all), true};
 }
 
 // The server may have been killed in the middle of the last batch.

@@ -28,6 +28,9 @@ class Journal {
   // What has been put since the last call.
   std::optional<Remember> take_batch();
 
+  // All notes, in a record of their own.
+  Remember whole() const;
+
   void recall(Bytes record);
 
   template <typename T>

@@ -16,10 +16,6 @@ constexpr int kProbesUntilLeaderIsSilent = 5;
 
 bool waits_in(const Trainer& trainer, Op op) { return trainer.wait && trainer.wait->op == op; }
 
-bool holds_up_barrier(const Trainer& trainer) {
-  return trainer.state != Trainer::State::kFinished && !waits_in(trainer, Op::kArrive);
-}
-
 Answer loss_of(const std::string& trainer) {
   return {Status::kTrainerLost, trainer + " is gone: connection closed"};
 }
@@ -79,11 +75,48 @@ void Meetings::conclude(const Trainer& trainer, const Request& request) {
   settle();
 }
 
+void Meetings::disband() {
+  state_.disbanded = true;
+  journal_.put("meetings", state_);
+}
+
+Standing Meetings::disband(uint64_t team) {
+  if (team == 0 || team == state_.team) {
+    if (has_team()) disband();
+    settle();
+  }
+  return {state_.team, state_.rounds, state_.last_answer.status != Status::kVetoed};
+}
+
+// A member arrives only when every server holds its pushes. So if one server has completed a
+// barrier, the others have all that they need to complete it too.
+void Meetings::regroup(const Regrouping& order) {
+  const Standing& furthest = order.furthest;
+  if (furthest.team != state_.team && (order.members.empty() || furthest.team < state_.team))
+    return;
+  const bool is_behind = state_.rounds.everywhere < furthest.rounds.everywhere;
+  const auto pushes = is_behind || !order.members.empty() ? sessions_.take_held(sessions_.all())
+                                                          : std::vector<Request>();
+  if (is_behind) state_.last_answer = {furthest.applied ? Status::kOk : Status::kVetoed};
+  state_.rounds = furthest.rounds;
+  if (!order.members.empty()) {
+    sessions_.enlist(order.members);
+    const auto is_present = [](const Trainer& each) {
+      return each.in_team && each.state == Trainer::State::kWorking;
+    };
+    state_.team = furthest.team + 1;
+    state_.disbanded =
+        std::ranges::count_if(sessions_.all(), is_present) < std::ssize(order.members);
+  }
+  journal_.put("meetings", state_);
+  if (is_behind && furthest.applied) store_.apply_step(pushes);
+}
+
 void Meetings::settle() {
   settle_turn();
   settle_barrier();
   anyone_waits_ = std::ranges::any_of(sessions_.all(), [](auto& each) { return !!each.wait; });
-  if (!anyone_waits_) told_of_missing_ = nullptr;
+  if (!anyone_waits_) told_of_missing_.reset();
 }
 
 void Meetings::settle_turn() {
@@ -111,17 +144,27 @@ void Meetings::end_turn(Answer outcome) {
   journal_.put("meetings", state_);
 }
 
+bool Meetings::holds_up_barrier(const Trainer& trainer) const {
+  return trainer.state != Trainer::State::kFinished && !waits_in(trainer, Op::kArrive) &&
+         !leaves_out(trainer);
+}
+
 void Meetings::settle_barrier() {
   std::vector<Trainer>& all = sessions_.all();
-  const auto lost = std::ranges::find(all, Trainer::State::kLost, &Trainer::state);
-  if (lost == all.end() && std::ranges::any_of(all, holds_up_barrier)) return;
+  const auto lost = std::ranges::find_if(all, [this](const Trainer& each) {
+    return each.state == Trainer::State::kLost && !leaves_out(each);
+  });
+  const bool fails = lost != all.end() || state_.disbanded;
+  if (!fails && std::ranges::any_of(all, [this](auto& each) { return holds_up_barrier(each); }))
+    return;
   std::vector<Trainer*> present;
   for (Trainer& trainer : all) {
     if (waits_in(trainer, Op::kArrive)) present.push_back(&trainer);
   }
   if (present.empty()) return;
-  if (lost != all.end()) {
-    for (Trainer* trainer : present) sessions_.release(*trainer, loss_of(name_of(*lost)));
+  if (fails) {
+    const Answer loss = loss_of(lost != all.end() ? name_of(*lost) : "a trainer");
+    for (Trainer* trainer : present) sessions_.release(*trainer, loss);
     return;
   }
   if (turn_away_those_out_of_step(present)) return;
@@ -200,7 +243,7 @@ std::string Meetings::missing_for(Trainer& trainer, bool overdue) {
   Wait& wait = *trainer.wait;
   if (std::exchange(wait.leader_signs, leader_signs_) != leader_signs_) wait.probes_since_sign = 0;
   const bool leader_is_silent = ++wait.probes_since_sign > kProbesUntilLeaderIsSilent;
-  if (!overdue || (told_of_missing_ != nullptr && told_of_missing_ != &trainer)) return "";
+  if (!overdue || (told_of_missing_ && told_of_missing_ != sessions_.index_of(trainer))) return "";
   std::string names;
   size_t count = 0;
   for (const Trainer& other : sessions_.all()) {
@@ -211,7 +254,7 @@ std::string Meetings::missing_for(Trainer& trainer, bool overdue) {
     if (other.state == Trainer::State::kExpected) names += " (not connected yet)";
   }
   if (count > kMostNamed) names += " and " + std::to_string(count - kMostNamed) + " more";
-  if (count > 0) told_of_missing_ = &trainer;
+  if (count > 0) told_of_missing_ = sessions_.index_of(trainer);
   return names;
 }
 

@@ -20,6 +20,14 @@ class Meetings {
   void rejoin(Trainer& trainer, const Request& request);
   void conclude(const Trainer& trainer, const Request& request);
 
+  // Once there is a team, barriers are for its members alone, and fail when one of them is gone.
+  bool has_team() const { return state_.team != 0; }
+  bool leaves_out(const Trainer& trainer) const { return has_team() && !trainer.in_team; }
+  void disband();
+  // Only that team, or any if it is 0.
+  Standing disband(uint64_t team);
+  void regroup(const Regrouping& order);
+
   // Ends the waits that can end. For whenever a trainer's state has changed.
   void settle();
 
@@ -41,13 +49,16 @@ class Meetings {
     std::optional<Answer> outcome = Answer();  // None while the turn lasts.
     bool loaded = false;
     bool load_cut_short = false;
+    uint64_t team = 0;
+    bool disbanded = false;
 
     auto fields() {
       return std::tie(rounds, last_answer, sums, turn, leader_session, turn_is_for, outcome, loaded,
-                      load_cut_short);
+                      load_cut_short, team, disbanded);
     }
   };
 
+  bool holds_up_barrier(const Trainer& trainer) const;
   void settle_barrier();
   void settle_turn();
   bool turn_away_those_out_of_step(const std::vector<Trainer*>& present);
@@ -62,7 +73,7 @@ class Meetings {
   Journal& journal_;
   State state_;
   bool anyone_waits_ = false;
-  const Trainer* told_of_missing_ = nullptr;
+  std::optional<size_t> told_of_missing_;
   uint64_t leader_signs_ = 0;
 };
 

@@ -26,13 +26,10 @@ DiskWork SaveRecord::begin(FileOrder order) {
     if (state_.written && std::ranges::count(order.keep, state_.written->save.name) > 0)
       state_.base = state_.written;
   }
-  if (order.step == FileStep::kStage) {
-    staged_.clear();
-    staged_token_.reset();
-  }
+  if (order.step == FileStep::kStage) unstage();
   journal_.put("saves", state_);
   order_ = order;
-  // A restart has lost what was staged.
+  // A restart or a new primary has lost what was staged.
   const bool adopts = order.step == FileStep::kAdopt && !order.save.rows.empty();
   if (adopts && staged_token_ != order.save.token) order.step = FileStep::kStage;
   return work_for(std::move(order));
@@ -69,12 +66,14 @@ void SaveRecord::take_effect(DiskResult& result) {
       if (save.rows.empty()) return;
       adopt(result);
       [[fallthrough]];
-    case FileStep::kUnstage:
-      staged_.clear();
-      staged_token_.reset();
-      return;
+    case FileStep::kUnstage: return unstage();
     default: return;
   }
+}
+
+void SaveRecord::unstage() {
+  staged_.clear();
+  staged_token_.reset();
 }
 
 void SaveRecord::adopt(const DiskResult& result) {
@@ -106,13 +105,16 @@ void SaveRecord::note_visit(const std::string& folder) {
   journal_.put(visit_key(number), VisitNote{folder, order_.visit});
 }
 
-ServerAction SaveRecord::come_back(bool synchronous) {
-  synchronous_ = synchronous;
+void SaveRecord::recall() {
   state_ = journal_.get<State>("saves").value_or(State());
   while (const auto note = journal_.get<VisitNote>(visit_key(visits_.size()))) {
     visit_numbers_[note->folder] = visits_.size();
     visits_[note->folder] = note->visit;
   }
+}
+
+ServerAction SaveRecord::come_back(bool synchronous) {
+  synchronous_ = synchronous;
   return restore_next();
 }
 

@@ -18,6 +18,10 @@ class SaveRecord {
   DiskWork begin(FileOrder order);
   Answer end(DiskResult result);
 
+  void unstage();
+
+  void recall();
+
   // Coming back. Each gives the next thing to do: work that answers with restored(), or the end.
   ServerAction come_back(bool synchronous);
   ServerAction restored(DiskResult result);

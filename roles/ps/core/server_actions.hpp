@@ -17,8 +17,11 @@ struct Requested {
   Request request;
 };
 
-// A Departure is a trainer's. A DiskResult answers a DiskWork before any other event comes.
-using ServerEvent = std::variant<CameBack, Requested, Departure, DiskResult>;
+// No result will come for disk work that has begun, and what a load has staged is to go.
+struct Abandoned {};
+
+// A Departure is a trainer's. A DiskResult or Abandoned follows a DiskWork before any other event.
+using ServerEvent = std::variant<CameBack, Requested, Departure, DiskResult, Abandoned>;
 
 struct Reply {
   Route route;

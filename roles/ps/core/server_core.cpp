@@ -12,10 +12,23 @@ Answer refusal_for(const Error& error) {
 
 }  // namespace
 
-ServerCore::ServerCore(const JobShape& job, uint32_t server, bool comes_back, size_t threads)
+void check_sender(const JobShape& job, const Request& request) {
+  if (unpacked<uint16_t>(request.head.bytes()) != kProtocol) {
+    throw Error("it speaks another protocol version; use one version of psrun in all of a job");
+  }
+  const auto header = unpacked<Header>(request.head.bytes());
+  if (header.job != job.id) throw Error("it belongs to another job");
+  if (header.epoch != job.epoch) throw Error("it belongs to another attempt of the job");
+}
+
+Reply refusal(const Route& route, const std::string& why) {
+  return {route, Frame(packed(Status::kRefused) + why)};
+}
+
+ServerCore::ServerCore(const JobShape& job, uint32_t server, bool keeps_journal, size_t threads)
     : job_(job),
       seat_{server, job.server_count},
-      journal_(comes_back),
+      journal_(keeps_journal),
       store_(seat_, journal_, threads) {}
 
 ServerActions ServerCore::step(ServerEvent event) {
@@ -28,19 +41,34 @@ ServerActions ServerCore::step(ServerEvent event) {
   return std::exchange(out_, {});
 }
 
-void ServerCore::on(CameBack& event) {
-  journal_.recall(text_bytes(event.journal));
+void ServerCore::recall(Bytes journal) {
+  journal_.recall(journal);
   store_.recall();
   sessions_.recall();
   meetings_.recall();
+  saves_.recall();
+}
+
+std::string ServerCore::state() const { return packed(journal_.whole().bytes) + sessions_.state(); }
+
+Remember ServerCore::take_up(Bytes state, LocalTables tables) {
+  recall(text_bytes(take<std::string>(state)));
+  sessions_.take_up(state);
+  store_.replace(std::move(tables));
+  return journal_.whole();
+}
+
+void ServerCore::on(CameBack& event) {
+  recall(text_bytes(event.journal));
   out_.push_back(saves_.come_back(std::ranges::any_of(sessions_.all(), &Trainer::synchronous)));
 }
 
 void ServerCore::on(const Departure& departure) {
-  if (departure.index >= job_.trainer_count) return;
-  const Trainer& trainer = sessions_.all()[departure.index];
+  if (departure.index >= (job_.slots_move ? kMaxTrainers : job_.trainer_count)) return;
+  const Trainer& trainer = sessions_.at(departure.index);
   const bool had_finished = trainer.state == Trainer::State::kFinished;
   sessions_.depart(departure);
+  if (!had_finished && trainer.has_ended() && trainer.in_team) meetings_.disband();
   if (!had_finished && trainer.state == Trainer::State::kFinished) look_after_pushes_of(trainer);
   meetings_.settle();
 }
@@ -57,10 +85,10 @@ void ServerCore::look_after_pushes_of(const Trainer& trainer) {
 void ServerCore::on(Requested& event) {
   const auto& [route, request] = event;
   try {
-    check_sender(request);
+    check_sender(job_, request);
     if (request.header().op == Op::kHello) return greet(route, request);
   } catch (const Error& error) {
-    out_.emplace_back(Reply{route, Frame(packed(Status::kRefused) + error.what())});
+    out_.emplace_back(refusal(route, error.what()));
     return;
   }
   const Header header = request.header();
@@ -74,24 +102,25 @@ void ServerCore::on(Requested& event) {
   }
 }
 
-void ServerCore::check_sender(const Request& request) const {
-  if (unpacked<uint16_t>(request.head.bytes()) != kProtocol) {
-    throw Error("it speaks another protocol version; use one version of psrun in all of a job");
-  }
-  const auto header = unpacked<Header>(request.head.bytes());
-  if (header.job != job_.id) throw Error("it belongs to another job");
-  if (header.epoch != job_.epoch) throw Error("it belongs to another attempt of the job");
-}
-
 void ServerCore::greet(const Route& route, const Request& request) {
   const Header& header = request.header();
   const auto hello = unpacked<Hello>(request.body.bytes());
+  if (job_.slots_move && !hello.follows_slots) {
+    throw Error(
+        "this job's rows can move between servers, so its clients must see psrun's private folder; "
+        "mount the folder of PSRUN_HEALTH in the container");
+  }
+  const uint32_t most_trainers = job_.slots_move ? kMaxTrainers : job_.trainer_count;
   if (hello.trainer_count != job_.trainer_count || hello.server_count != job_.server_count ||
       hello.server != seat_.server ||
-      (header.trainer >= job_.trainer_count && header.trainer != kReader)) {
-    throw Error("it was given other lists of servers and trainers than this client");
+      (header.trainer >= most_trainers && header.trainer != kReader)) {
+    throw Error(kOtherLists);
   }
-  if (header.trainer != kReader) sessions_.greet(route, header, hello);
+  if (header.trainer != kReader) {
+    const bool was_in_team = sessions_.at(header.trainer).in_team;
+    sessions_.greet(route, header, hello, meetings_.has_team());
+    if (was_in_team && !sessions_.at(header.trainer).in_team) meetings_.disband();
+  }
   if (const Trainer* trainer = sessions_.sender_of(header)) meetings_.hear_from(*trainer);
   out_.emplace_back(Reply{route, reply_frame(0, {Status::kWelcome, packed(meetings_.welcome())})});
   meetings_.settle();
@@ -129,6 +158,10 @@ void ServerCore::serve(Trainer& trainer, Request request) {
   if (sessions_.repeat_answer(trainer, header)) return;
   if (header.op <= Op::kFinish) return change(trainer, request);
   if (trainer.state != Trainer::State::kWorking) throw Error("this trainer has finished");
+  if (header.op <= Op::kArrive && meetings_.leaves_out(trainer)) {
+    return sessions_.answer(trainer, header.sequence,
+                            {Status::kTrainerLost, "this trainer is not in the team"});
+  }
   switch (header.op) {
     case Op::kHold: store_.check_push(request); return sessions_.hold(trainer, std::move(request));
     case Op::kArrive: return meetings_.arrive(trainer, request);
@@ -149,6 +182,10 @@ void ServerCore::change(Trainer& trainer, const Request& request) {
       case Op::kFiles: return use_disk(trainer, request);
       case Op::kConclude: meetings_.conclude(trainer, request); break;
       case Op::kWithdraw: meetings_.withdraw(trainer); break;
+      case Op::kDisband:
+        answer.result = packed(meetings_.disband(unpacked<uint64_t>(request.body.bytes())));
+        break;
+      case Op::kRegroup: meetings_.regroup(unpacked<Regrouping>(request.body.bytes())); break;
       case Op::kFinish:
         sessions_.finish(trainer);
         look_after_pushes_of(trainer);
@@ -167,6 +204,11 @@ void ServerCore::use_disk(Trainer& trainer, const Request& request) {
   if (request.header().op == Op::kReadExtra) order.step = FileStep::kGetExtra;
   out_.emplace_back(saves_.begin(std::move(order)));
   disk_user_ = {&trainer, request.header()};
+}
+
+void ServerCore::on(Abandoned& /*event*/) {
+  disk_user_.reset();
+  saves_.unstage();
 }
 
 void ServerCore::on(DiskResult& result) {

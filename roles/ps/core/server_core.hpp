@@ -5,15 +5,26 @@
 
 namespace psrun::ps {
 
-// Every decision of one server. It has no clock, socket or file: the transport and the simulator
+// Throws unless the request has a header, of this version and from this attempt of the job.
+void check_sender(const JobShape& job, const Request& request);
+Reply refusal(const Route& route, const std::string& why);
+
+constexpr const char* kOtherLists =
+    "it was given other lists of servers and trainers than this client";
+
+// Every decision about one slot. It has no clock, socket or file: the transport and the simulator
 // both give it events, and carry out its actions in their order.
 class ServerCore {
  public:
-  // `comes_back` says that psrun would give this server another life.
-  ServerCore(const JobShape& job, uint32_t server, bool comes_back, size_t threads = 1);
+  // Only one that keeps a journal can come back, or be copied.
+  ServerCore(const JobShape& job, uint32_t server, bool keeps_journal, size_t threads = 1);
 
   // Throws BrokenInvariant, and then nothing of that step has been acknowledged.
   ServerActions step(ServerEvent event);
+
+  // All but the rows. A new core that takes it up, with the same rows, then behaves like this one.
+  std::string state() const;
+  Remember take_up(Bytes state, LocalTables tables);
 
   bool all_finished() const { return sessions_.all_finished(); }
   // Then a trainer's departure is wanted at once.
@@ -25,8 +36,9 @@ class ServerCore {
   void on(Requested& event);
   void on(const Departure& departure);
   void on(DiskResult& result);
+  void on(Abandoned& event);
 
-  void check_sender(const Request& request) const;
+  void recall(Bytes journal);
   void greet(const Route& route, const Request& request);
   void serve_reader(const Route& route, const Request& request);
   void serve(Trainer& trainer, Request request);

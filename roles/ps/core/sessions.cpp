@@ -13,6 +13,7 @@ std::string trainer_key(size_t index) { return "trainer " + std::to_string(index
 }  // namespace
 
 void Sessions::recall() {
+  trainers_.resize(journal_.get<size_t>("trainers").value_or(trainers_.size()));
   for (Trainer& trainer : trainers_) {
     trainer = journal_.get<Trainer>(trainer_key(index_of(trainer))).value_or(Trainer());
     trainer.held_up_to = trainer.stepped;
@@ -20,14 +21,54 @@ void Sessions::recall() {
   }
 }
 
-void Sessions::greet(const Route& route, const Header& header, const Hello& hello) {
+std::string Sessions::state() const {
+  std::string state;
+  for (const Trainer& each : trainers_) {
+    state += packed(each.ended_life, each.route, each.connection, each.held_up_to, each.wait,
+                    each.held.size());
+    for (const auto& [head, body] : each.held) {
+      state += packed(std::string(as_text(head.bytes())), std::string(as_text(body.bytes())));
+    }
+  }
+  return state;
+}
+
+void Sessions::take_up(Bytes state) {
+  for (Trainer& each : trainers_) {
+    size_t held = 0;
+    take_into(state, each.ended_life, each.route, each.connection, each.held_up_to, each.wait,
+              held);
+    while (held-- > 0) {
+      each.held.push_back({Frame(take<std::string>(state)), Frame(take<std::string>(state))});
+    }
+  }
+}
+
+Trainer& Sessions::at(uint32_t index) {
+  while (trainers_.size() <= index) {
+    enter(trainers_.emplace_back(), State::kFinished);
+    journal_.put("trainers", trainers_.size());
+  }
+  return trainers_[index];
+}
+
+void Sessions::enlist(std::span<const TeamMember> members) {
+  for (Trainer& trainer : trainers_) trainer.in_team = false;
+  for (const auto [index, life] : members) {
+    if (index < trainers_.size()) trainers_[index].in_team = trainers_[index].life == life;
+  }
+  for (const Trainer& trainer : trainers_) note(trainer);
+}
+
+void Sessions::greet(const Route& route, const Header& header, const Hello& hello, bool has_team) {
   Trainer& trainer = trainers_[header.trainer];
   if (header.session < trainer.session || hello.life <= trainer.ended_life) return;
   if (header.session > trainer.session) {
     if (hello.resumes) throw Error("it has been restarted, and has lost its tables");
-    // What a finished trainer has left still counts. A lost one's step is incomplete.
-    auto held =
-        trainer.state == State::kFinished ? std::move(trainer.held) : std::vector<Request>();
+    // What a finished trainer has left still counts. A lost one's step is incomplete, unless
+    // another server has completed it with the team.
+    const bool may_count = trainer.state == State::kFinished || has_team;
+    auto held = may_count ? std::move(trainer.held) : std::vector<Request>();
     trainer = {.state = trainer.state,
                .session = header.session,
                .life = hello.life,
@@ -43,7 +84,8 @@ void Sessions::greet(const Route& route, const Header& header, const Hello& hell
 
 void Sessions::depart(const Departure& departure) {
   Trainer& trainer = trainers_.at(departure.index);
-  trainer.ended_life = std::max(trainer.ended_life, departure.life);
+  if (departure.life < trainer.ended_life) return;
+  trainer.ended_life = departure.life;
   if (!trainer.has_ended()) return;
   if (departure.how == Departure::How::kFinished) return finish(trainer);
   // One that is restarted before it has connected is merely late.

@@ -23,12 +23,15 @@ struct Trainer {
     bool saw_updates = false;  // kRejoin
     uint64_t leader_signs = 0;
     int probes_since_sign = 0;
+
+    auto fields() { return std::tie(sequence, op, arrival, saw_updates); }
   };
 
   State state = State::kExpected;
   uint64_t session = 0;
   int32_t life = 0;
   bool synchronous = false;
+  bool in_team = false;
   uint64_t done = 0;       // The last request that must not be carried out again.
   uint64_t last_hold = 0;  // The last synchronous push that any life of the server has taken.
   uint64_t stepped = 0;    // The last of those that a barrier has used.
@@ -36,7 +39,7 @@ struct Trainer {
 
   // The journal has the members above. The rest dies with the server.
   auto fields() {
-    return std::tie(state, session, life, synchronous, done, last_hold, stepped, answers);
+    return std::tie(state, session, life, synchronous, in_team, done, last_hold, stepped, answers);
   }
 
   int32_t ended_life = -1;
@@ -57,9 +60,16 @@ class Sessions {
       : trainers_(trainer_count), journal_(journal), out_(out) {}
 
   void recall();
+  // What the journal lacks.
+  std::string state() const;
+  void take_up(Bytes state);
+
+  // Those beyond the first count hold up nobody until they connect.
+  Trainer& at(uint32_t index);
+  void enlist(std::span<const TeamMember> members);
 
   // A later session takes the place of an earlier one. Throws if the server has forgotten this one.
-  void greet(const Route& route, const Header& header, const Hello& hello);
+  void greet(const Route& route, const Header& header, const Hello& hello, bool has_team);
   void depart(const Departure& departure);
   void finish(Trainer& trainer);
   void lose(Trainer& trainer);

@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "ps/protocol/slot_map.hpp"
+#include "ps/protocol/key_map.hpp"
 
 namespace psrun::ps {
 namespace {

@@ -99,6 +99,11 @@ T take(Bytes& bytes) {
   return value;
 }
 
+template <typename... T>
+void take_into(Bytes& bytes, T&... values) {
+  ((values = take<T>(bytes)), ...);
+}
+
 template <typename T>
 T unpacked(Bytes bytes) {
   return take<T>(bytes);

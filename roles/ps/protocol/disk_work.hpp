@@ -25,6 +25,8 @@ struct DiskResult {
   std::string folder;  // Resolved.
   LocalTables loaded;
   int64_t seconds = 0;  // When the work ended, on a clock that all of a server's lives share.
+
+  auto fields() { return std::tie(answer, folder, seconds); }
 };
 
 }  // namespace psrun::ps

@@ -16,9 +16,10 @@
 
 namespace psrun::ps {
 
-constexpr uint16_t kProtocol = 4;
+constexpr uint16_t kProtocol = 5;
 constexpr size_t kMaxFrameBytes = 16 << 20;
-constexpr size_t kPieceBytes = 2 << 20;   // Larger transfers are cut up and overlap.
+constexpr size_t kPieceBytes = 2 << 20;  // Larger transfers are cut up and overlap.
+constexpr uint32_t kMaxTrainers = 1 << 20;
 constexpr uint32_t kReader = UINT32_MAX;  // In a Header, in place of a trainer's index.
 
 enum class Op : uint16_t {
@@ -47,6 +48,8 @@ enum class Op : uint16_t {
   kFiles,         // -     FileOrder           see FileStep
   kConclude,      // -     ticket, Answer      - (ends the turn that this trainer leads)
   kWithdraw,  // -     -                   - (ends its wait at a barrier that has failed elsewhere)
+  kDisband,   // -     the team's number   Standing (ends the team, and the waits at its barrier)
+  kRegroup,   // -     Regrouping          -
   kFinish,    // -     -                   -
 
   // These have to do with the other trainers.
@@ -80,7 +83,7 @@ constexpr bool completes_barrier(Status status) {
 struct Header {
   uint16_t protocol = kProtocol;
   Op op = Op::kHello;
-  uint32_t epoch = 0;  // The job's attempt, which has its own servers and slot map.
+  uint32_t epoch = 0;  // The job's attempt, which has its own servers.
   uint32_t trainer = kReader;
   uint32_t connection = 0;  // In a hello: counts the session's connections to this server.
   uint64_t job = 0;         // A hash of its id and its run's.
@@ -88,6 +91,8 @@ struct Header {
   uint64_t sequence = 0;
   uint64_t answered = 0;  // The client has the answers up to this one.
   uint64_t table = 0;
+  uint32_t slot = 0;
+  uint32_t term = 0;  // The slot's, as the client knows it.
 };
 
 struct ReplyHeader {
@@ -124,6 +129,7 @@ struct JobShape {
   uint32_t epoch = 0;
   uint32_t trainer_count = 0;
   uint32_t server_count = 0;
+  bool slots_move = false;  // Then trainers may come, too, beyond the count that it began with.
 };
 
 struct Hello {
@@ -133,9 +139,10 @@ struct Hello {
   int32_t life = 0;  // The trainer's restart count.
   bool synchronous = false;
   bool resumes = false;  // This server has welcomed the session before.
+  bool follows_slots = false;
 
   auto fields() {
-    return std::tie(trainer_count, server_count, server, life, synchronous, resumes);
+    return std::tie(trainer_count, server_count, server, life, synchronous, resumes, follows_slots);
   }
 };
 
@@ -173,6 +180,23 @@ struct Arrival {
 struct Turn {
   uint64_t ticket = 0;  // Counts the turns.
   uint64_t leader = 0;
+};
+
+// Where a server stands when a team has ended. See Client::form_team().
+struct Standing {
+  uint64_t team = 0;
+  Rounds rounds;
+  bool applied = false;  // The last barrier has used its pushes.
+
+  auto fields() { return std::tie(team, rounds, applied); }
+};
+
+// Brings a server level with the one that is furthest. With members, it also begins their team.
+struct Regrouping {
+  Standing furthest;
+  std::vector<TeamMember> members;
+
+  auto fields() { return std::tie(furthest, members); }
 };
 
 // psrun's word that a trainer or a server has ended.

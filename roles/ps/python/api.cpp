@@ -132,6 +132,22 @@ int psrun_set_mode(Handle* handle, bool synchronous) {
       handle, [&](Client& client) { client.set_mode(synchronous ? Mode::kSync : Mode::kAsync); });
 }
 
+int psrun_form_team(Handle* handle, size_t count, const TeamMember* members, Team* team) {
+  return with_client(handle, [&](Client& client) { *team = client.form_team({members, count}); });
+}
+
+int psrun_join_team(Handle* handle, const Team* team, size_t repeated_steps) {
+  return with_client(handle, [&](Client& client) { client.join_team(*team, repeated_steps); });
+}
+
+int psrun_leave_team(Handle* handle) {
+  return with_client(handle, [](Client& client) { client.leave_team(); });
+}
+
+int psrun_steps(Handle* handle, size_t* steps) {
+  return with_client(handle, [&](Client& client) { *steps = client.steps(); });
+}
+
 int psrun_drop(Handle* handle, size_t number) {
   return with_client(handle, [&](Client& client) { client.drop(handle->tables[number]); });
 }

@@ -3,7 +3,7 @@
 #include <array>
 #include <map>
 
-#include "ps/protocol/slot_map.hpp"
+#include "ps/protocol/key_map.hpp"
 #include "ps/saves/checksum.hpp"
 #include "ps/saves/manifest.hpp"
 
@@ -29,7 +29,10 @@ struct OldSectionHead {
 class Format1Reader : public SavedRows {
  public:
   Format1Reader(std::unique_ptr<File> file, Path path, const Manifest& save, uint32_t server)
-      : file_(std::move(file)), path_(std::move(path)), slots_(save.rows.size()), server_(server) {
+      : file_(std::move(file)),
+        path_(std::move(path)),
+        key_map_(save.rows.size()),
+        server_(server) {
     Cursor cursor;
     const auto header = next<OldHeader>(cursor);
     require(as_text(bytes_of(header.magic)) == "PSRUNROW" && header.format == 1 &&
@@ -53,7 +56,7 @@ class Format1Reader : public SavedRows {
       }
       // Nothing else in this format tells the file from another server's.
       for (size_t i = 0; i < count; ++i) {
-        require(slots_.server_of(spread, key_of(&records[i * floats])) == server_);
+        require(key_map_.server_of(spread, key_of(&records[i * floats])) == server_);
       }
       take(records, stamps);
     }
@@ -127,7 +130,7 @@ class Format1Reader : public SavedRows {
 
   std::unique_ptr<File> file_;
   Path path_;
-  SlotMap slots_;
+  KeyMap key_map_;
   uint32_t server_;
   std::map<size_t, std::unique_ptr<Shard>> in_memory_;
   std::vector<Cursor> starts_;  // Of each section's records.

@@ -3,7 +3,7 @@
 #include <array>
 #include <map>
 
-#include "ps/protocol/slot_map.hpp"
+#include "ps/protocol/key_map.hpp"
 #include "ps/saves/checksum.hpp"
 #include "ps/saves/format1.hpp"
 #include "ps/saves/manifest.hpp"
@@ -47,7 +47,7 @@ class Loader {
  public:
   Loader(const Manifest& save, Seat seat, const std::vector<const LocalTable*>& declared,
          bool strict)
-      : save_(save), seat_(seat), strict_(strict), slots_(seat.server_count) {
+      : save_(save), seat_(seat), strict_(strict), key_map_(seat.server_count) {
     for (const LocalTable* table : declared) entries_[table->name].declared = table;
   }
 
@@ -59,13 +59,13 @@ class Loader {
       Shard& shard = section.are_counts ? table->counts : table->rows;
       check_fit(section, shard, *table);
       const Spread spread(table_id(table->name), section.dense_size, section.width);
-      if (!slots_.may_inherit(spread, seat_.server, old_server, save_.rows.size())) continue;
+      if (!key_map_.may_inherit(spread, seat_.server, old_server, save_.rows.size())) continue;
       const size_t floats = section.record_floats();
       const TableSpec saved_spec = section.spec();
       file.read(i, [&](std::span<const float> records, std::span<const Stamp> stamps) {
         for (size_t row = 0; row * floats < records.size(); ++row) {
           const float* record = &records[row * floats];
-          if (slots_.server_of(spread, key_of(record)) != seat_.server) continue;
+          if (key_map_.server_of(spread, key_of(record)) != seat_.server) continue;
           shard.append(record, saved_spec, stamps.empty() ? Stamp() : stamps[row]);
         }
       });
@@ -119,7 +119,7 @@ class Loader {
   const Manifest& save_;
   const Seat seat_;
   const bool strict_;
-  const SlotMap slots_;
+  const KeyMap key_map_;
   std::map<std::string, Entry> entries_;
 };
 

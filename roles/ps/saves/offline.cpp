@@ -88,7 +88,7 @@ void read_save(Disk& disk, const Path& folder, const SaveVisitor& visitor) {
 }
 
 OpenSave::OpenSave(Disk& disk, const Path& folder, const Manifest& save)
-    : token_(save.token), slots_(save.rows.size()) {
+    : token_(save.token), key_map_(save.rows.size()) {
   for (uint32_t server = 0; server < save.rows.size(); ++server) {
     files_.push_back(open_rows(disk, folder, save, server));
     for (size_t i = 0; const Section& section : files_.back()->sections()) {
@@ -118,7 +118,7 @@ void OpenSave::look_up(const std::string& table, uint32_t width, std::span<const
   std::ranges::sort(order, {}, [&](size_t i) { return mix(keys[i]); });
   for (const size_t i : order) {
     const Key key = keys[i];
-    const uint32_t server = slots_.server_of(spread, key);
+    const uint32_t server = key_map_.server_of(spread, key);
     const size_t index = indices->second[server];
     const TableSpec spec = files_[server]->sections()[index].spec();
     if (spec.width != width) throw Error("table '" + table + "' has another width now");

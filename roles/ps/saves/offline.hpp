@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "ps/protocol/slot_map.hpp"
+#include "ps/protocol/key_map.hpp"
 #include "ps/saves/saved_rows.hpp"
 
 namespace psrun::ps {
@@ -35,7 +35,7 @@ class OpenSave {
  private:
   uint64_t token_;
   std::string extra_;
-  SlotMap slots_;
+  KeyMap key_map_;
   std::vector<std::unique_ptr<SavedRows>> files_;
   std::map<std::string, std::vector<size_t>> sections_;  // By table, then server.
 };

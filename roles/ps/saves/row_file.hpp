@@ -7,7 +7,7 @@
 // block's place. So a block can be checked alone, and fits nowhere else.
 //
 // A section's records are sorted by their keys' hashes, and all blocks but the last are full. So a
-// key can be found by bisection without reading the rest, and a slot's records are together.
+// key can be found by bisection without reading the rest, and a server's share of them is together.
 //
 // In an incremental save, a section may have only the rows that have changed since the parent. It
 // is then followed by one with the keys that were removed.

@@ -78,7 +78,7 @@ LocalTable::LocalTable(std::string_view table_name, const Declaration& declarati
       rows(share_of(declared.spec, optimizer.value_or(declared.spec.optimizer), seat)),
       counts(counts_for(rows.spec())) {}
 
-void set_optimizer(std::unique_ptr<LocalTable>& table, const Optimizer& optimizer, Seat seat) {
+void set_optimizer(std::shared_ptr<LocalTable>& table, const Optimizer& optimizer, Seat seat) {
   if (optimizer.rule == table->rows.spec().optimizer.rule) {
     table->optimizer = optimizer;
     return table->rows.set_optimizer(optimizer);

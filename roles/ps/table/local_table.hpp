@@ -52,10 +52,10 @@ struct LocalTable {
 };
 
 // A new rule takes a new table, with the same weights and no state.
-void set_optimizer(std::unique_ptr<LocalTable>& table, const Optimizer& optimizer, Seat seat);
+void set_optimizer(std::shared_ptr<LocalTable>& table, const Optimizer& optimizer, Seat seat);
 
 // In the order in which they were declared.
-using LocalTables = std::vector<std::unique_ptr<LocalTable>>;
+using LocalTables = std::vector<std::shared_ptr<LocalTable>>;
 
 // Applies a push on trial. Nothing else may happen to the table before keep() or revert().
 class Update {

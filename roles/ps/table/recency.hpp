@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstdint>
 #include <numeric>
+#include <span>
 #include <tuple>
 #include <vector>
 
@@ -51,6 +52,15 @@ class Recency {
     std::vector<uint32_t> ranks(count + 1);
     for (uint32_t rank = 0, row = 0; rank < count; ++rank) ranks[row = entries_[row].newer] = rank;
     return ranks;
+  }
+
+  // Copying: the ring of so many rows, and a part of it to put back.
+  std::span<const Entry> ring(size_t rows) const {
+    return rows > 0 ? std::span(&entries_[0], rows + 1) : std::span<Entry>();
+  }
+  void restore(size_t first, std::span<const Entry> part) {
+    reserve(first + part.size() - 1);
+    std::ranges::copy(part, &entries_[first]);
   }
 
   // Loading: stamp rows 1 to `count` in any order, and then sort them.

@@ -111,6 +111,11 @@ Magnitude Shard::update_some(Keys keys, Wanted wanted, const Gradients& gradient
 }
 
 void Shard::keep(const Undo& undo) {
+  if (const auto frozen = frozen_.lock()) {
+    for (size_t i = 0; i < undo.numbers.size(); ++i) {
+      frozen->preserve(undo.numbers[i], &undo.rows[i * packed_width(spec_)]);
+    }
+  }
   if (!evicts() && changes_.empty()) return;
   for (const uint32_t number : undo.numbers) touch(number);
 }
@@ -128,6 +133,7 @@ void Shard::assign(Keys keys, const float* stored_rows) {
   for (const Key key : keys) {
     const uint32_t found = search.next();
     const uint32_t number = found != 0 ? found : create(key, nullptr);
+    preserve(number);
     pack_row(spec_, stored_rows, records_.row(number));
     stored_rows += spec_.stored_width();
     touch(number);
@@ -143,6 +149,8 @@ void Shard::erase(Key key) {
   if (evicts()) recency_.remove(number);
   const auto last = static_cast<uint32_t>(size());
   changes_.erase(key, number, last);
+  preserve(number);
+  preserve(last);
   if (number != last) {
     index_.renumber(records_.key(last), number);
     std::copy_n(records_[last], records_.stride(), records_[number]);
@@ -192,6 +200,28 @@ void Shard::finish_appending() {
   index_.rebuild();
   if (evicts()) recency_.sort(size());
   evict();
+}
+
+std::shared_ptr<FrozenRows> Shard::freeze() {
+  auto frozen = std::make_shared<FrozenRows>(records_, recency_.ring(evicts() ? size() : 0));
+  frozen_ = frozen;
+  return frozen;
+}
+
+void Shard::preserve(uint32_t number) {
+  if (const auto frozen = frozen_.lock()) frozen->preserve(number, records_.row(number));
+}
+
+void Shard::restore(std::span<const float> records) {
+  const size_t stride = records_.stride();
+  if (records.size() % stride != 0) throw Error("malformed message: a partial row");
+  records_.reserve(size() + records.size() / stride);
+  for (size_t at = 0; at < records.size(); at += stride) {
+    index_.reserve(size() + 1);
+    const uint32_t number = records_.add(key_of(&records[at]));
+    copy_row(&records[at + kKeyFloats], stride - kKeyFloats, records_.row(number));
+    index_.insert(number);
+  }
 }
 
 uint32_t Shard::create(Key key, const Admit& admit) {

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "ps/table/changes.hpp"
+#include "ps/table/frozen_rows.hpp"
 #include "ps/table/index.hpp"
 #include "ps/table/optimizer.hpp"
 #include "ps/table/packing.hpp"
@@ -73,6 +74,14 @@ class Shard {
   void append(const float* record, const TableSpec& its_spec, Stamp stamp);
   void finish_appending();
 
+  // Copying. An empty shard that restores all that is frozen behaves exactly like this one now.
+  // The shard must outlive the result, and serves only the latest.
+  std::shared_ptr<FrozenRows> freeze();
+  void restore(std::span<const float> records);
+  void restore(size_t first, std::span<const Recency::Entry> part) {
+    recency_.restore(first, part);
+  }
+
  private:
   void pull_part(Keys keys, float* weights, bool foresee) const;
   template <typename Wanted, typename Create>
@@ -80,11 +89,13 @@ class Shard {
                         std::span<uint32_t> numbers, Create create_row);
   uint32_t create(Key key, const Admit& admit);
   void touch(uint32_t number);
+  void preserve(uint32_t number);
 
   TableSpec spec_;
   Records records_;
   Index index_{records_};
   ChangeLog changes_;
+  std::weak_ptr<FrozenRows> frozen_;
   std::vector<float> scratch_;  // A row that is not packed.
   Recency recency_;             // Used only if evicts().
 };

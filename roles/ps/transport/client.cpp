@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "ps/client/driver.hpp"
-#include "ps/protocol/slot_map.hpp"
+#include "ps/protocol/key_map.hpp"
 #include "ps/saves/manifest.hpp"
 #include "ps/transport/site.hpp"
 #include "ps/transport/sockets.hpp"
@@ -24,9 +24,9 @@ constexpr size_t kClosingSockets = 64;  // ZeroMQ counts those that it has yet t
 
 ClientSetup setup_of(const Identity& self, const ClientOptions& options, const Site& site,
                      bool trains) {
-  return {.job = shape_of(self),
-          .endpoints = self.servers,
-          .trainer = trains ? static_cast<uint32_t>(self.index) : kReader,
+  return {.job = site.job(),
+          .placement = site.placement(),
+          .trainer = trains ? site.number() : kReader,
           .life = self.restart_count,
           // All of a trainer's sessions with these servers begin on one host.
           .session = static_cast<uint64_t>(Clock::now().time_since_epoch().count()),
@@ -39,7 +39,10 @@ ClientSetup setup_of(const Identity& self, const ClientOptions& options, const S
 class SocketDriver : public Driver {
  public:
   SocketDriver(const Identity& self, ClientSetup setup, Site site)
-      : Driver(std::move(setup)), self_(self), site_(std::move(site)), lines_(self.servers.size()) {
+      : Driver(std::move(setup)),
+        self_(self),
+        site_(std::move(site)),
+        lines_(site_.job().server_count) {
     // Outside psrun, the servers' addresses stand for the run.
     run_id = self.run_id.empty() ? token_text(table_id(packed(self.servers))) : self.run_id;
     may_rejoin = self.restart_count > self.attempt;
@@ -60,7 +63,7 @@ class SocketDriver : public Driver {
 
   void wait() override {
     if (std::exchange(bundles, false)) {
-      for (const auto& line : lines_) flush(*line);
+      for (const auto& line : lines_) line->flush();
     }
     Clock::time_point ticked_at = Clock::now();
     while (const auto server = core_.awaited()) {
@@ -69,6 +72,7 @@ class SocketDriver : public Driver {
       const auto waited = std::chrono::floor<Milliseconds>(Clock::now() - ticked_at);
       if (waited < kTick) continue;
       ticked_at += waited;
+      if (site_.update_placement()) step(site_.placement());
       for (const Departure& departure : site_.new_departures("pserver")) step(departure);
       // After a much longer time this process was suspended, and perhaps its servers too.
       if (core_.awaited()) step(Waited{std::min(waited, 20 * kTick)});
@@ -105,32 +109,13 @@ class SocketDriver : public Driver {
   }
 
   void act(const Dial& dial) {
-    const std::string local = site_.local_address(dial.server);
-    try {
-      lines_[dial.server] =
-          local.empty() ? std::make_unique<Line>(context_, "tcp://" + self_.servers[dial.server],
-                                                 self_.server_key)
-                        : std::make_unique<Line>(context_, local, "");
-    } catch (const zmq::error_t& error) {
-      throw Error("cannot open a socket to " + describe_server(core_.setup(), dial.server) + ": " +
-                  error.what());
-    }
-    Line& line = *lines_[dial.server];
-    if (!local.empty()) line.shared = SharedMemory::create(random_number());
-    if (line.shared) send_message(line.socket, std::array{line.shared->offer()});
+    const ServerAddress& address = core_.placement().servers.at(dial.process);
+    lines_[dial.server] = line_to(context_, site_, dial.process, address, self_.server_key);
   }
 
   void act(const Send& send) {
-    const auto& [head, body] = send.request;
-    Line& line = *lines_[send.server];
-    const auto ticket = line.shared ? line.shared->put(head, body) : std::nullopt;
-    line.unsent.insert(line.unsent.end(), {ticket.value_or(head), ticket ? Frame() : body});
-    if (!bundles) flush(line);
-  }
-
-  static void flush(Line& line) {
-    if (!line.unsent.empty() && line.unsent.back().size() == 0) line.unsent.pop_back();
-    send_message(line.socket, std::exchange(line.unsent, {}));
+    lines_[send.server]->add(send.request);
+    if (!bundles) lines_[send.server]->flush();
   }
 
   void act(const Warn& warning) { warn(warning.text); }

@@ -8,7 +8,7 @@
 #include <array>
 #include <atomic>
 
-#include "ps/protocol/slot_map.hpp"
+#include "ps/protocol/key_map.hpp"
 
 namespace psrun::ps {
 namespace {

@@ -6,8 +6,9 @@
 #include <array>
 #include <psrun/sdk.hpp>
 #include <sstream>
+#include <thread>
 
-#include "ps/protocol/slot_map.hpp"
+#include "ps/protocol/key_map.hpp"
 
 namespace psrun::ps {
 namespace {
@@ -25,12 +26,23 @@ std::optional<Departure> parse_departure(const std::string& line, std::string_vi
   return departure;
 }
 
-}  // namespace
-
-JobShape shape_of(const Identity& self) {
-  return {table_id(self.job_id + "/" + self.run_id), static_cast<uint32_t>(self.attempt),
-          static_cast<uint32_t>(self.trainer_count), std::max<uint32_t>(self.servers.size(), 1)};
+void read_server(std::istream& words, Placement& placement) {
+  uint32_t index = 0;
+  words >> index;
+  ServerAddress& server = placement.servers[index];
+  words >> server.life >> server.endpoint >> server.is_local;
 }
+
+SlotPlace read_slot(std::istream& words) {
+  SlotPlace place;
+  int joining = -1;
+  words >> place.term >> place.join >> joining >> place.awaits_home;
+  if (joining >= 0) place.joining = joining;
+  for (uint32_t holder = 0; words >> holder;) place.holders.push_back(holder);
+  return place;
+}
+
+}  // namespace
 
 void tell_user(const Identity& self, const std::string& text) {
   std::fprintf(stderr, "%s %s\n", self.name.c_str(), text.c_str());
@@ -45,19 +57,48 @@ Site::Site(const Identity& self)
     : name_(self.name),
       attempt_(std::to_string(self.attempt)),
       life_(std::to_string(self.restart_count)),
-      local_servers_(sdk_detail::list("PSRUN_LOCAL_SERVERS")),
-      restarts_servers_(sdk_detail::variable("PSRUN_RESTART") == "process") {
+      job_{table_id(self.job_id + "/" + self.run_id), static_cast<uint32_t>(self.attempt),
+           static_cast<uint32_t>(self.trainer_count), std::max<uint32_t>(self.servers.size(), 1)},
+      number_(self.index),
+      placement_(
+          Placement::fixed(self.servers.empty() ? std::vector{self.endpoint} : self.servers)) {
+  if (self.is_server) placement_.servers[number_].life = self.restart_count;
   const std::string socket = sdk_detail::variable("PSRUN_HEALTH");
   if (!socket.starts_with(kScheme) || self.servers != sdk_detail::list("ENDPOINTS")) return;
   const auto folder = std::filesystem::path(socket.substr(kScheme.size())).parent_path();
   departures_ = Descriptor(open((folder / "departures").c_str(), O_RDONLY | O_CLOEXEC));
-  if (departures_.get() >= 0) folder_ = folder;
+  if (departures_.get() < 0) return;
+  folder_ = folder;
+  const std::string restart = sdk_detail::variable("PSRUN_RESTART");
+  restarts_servers_ = restart == "process" || restart == "server";
+  for (const std::string& local : sdk_detail::list("PSRUN_LOCAL_SERVERS")) {
+    placement_.servers[std::stoul(local)].is_local = true;
+  }
+  job_.slots_move = !sdk_detail::variable("PSRUN_REPLICAS").empty();
+  if (!job_.slots_move) return;
+  number_ = std::strtoul(name_.substr(name_.rfind('.') + 1).c_str(), nullptr, 10);
+  // The leader sends it with the plan, or just after.
+  while (!update_placement()) std::this_thread::sleep_for(std::chrono::milliseconds(2));
+}
+
+bool Site::update_placement() {
+  const auto text = job_.slots_move ? view_.read_if_new() : std::nullopt;
+  if (!text) return false;
+  placement_ = {};
+  std::istringstream lines(*text);
+  for (std::string line, kind; std::getline(lines, line);) {
+    std::istringstream words(line);
+    words >> kind;
+    if (kind == "founders") words >> job_.trainer_count;
+    if (kind == "server") read_server(words, placement_);
+    if (kind == "slot") placement_.slots.push_back(read_slot(words));
+  }
+  job_.server_count = placement_.slots.size();
+  return true;
 }
 
 std::string Site::local_address(uint32_t server) const {
-  const std::string index = std::to_string(server);
-  if (!exists() || std::ranges::count(local_servers_, index) == 0) return "";
-  return std::string(kScheme) + (folder_ / ("pserver." + index)).string();
+  return std::string(kScheme) + (folder_ / ("pserver." + std::to_string(server))).string();
 }
 
 std::vector<Departure> Site::new_departures(std::string_view role) {
@@ -88,8 +129,8 @@ bool Site::claim_trainer() {
   return !taken;
 }
 
-std::filesystem::path Site::journal_path() const {
-  return folder_ / (name_ + "." + attempt_ + ".journal");
+std::filesystem::path Site::journal_path(uint32_t slot) const {
+  return folder_ / (name_ + "." + attempt_ + "." + std::to_string(slot) + ".journal");
 }
 
 }  // namespace psrun::ps

@@ -1,13 +1,12 @@
 #pragma once
 
 #include <filesystem>
-#include <psrun/identity.hpp>
+#include <psrun/view_file.hpp>
 
 #include "ps/protocol/messages.hpp"
+#include "ps/protocol/placement.hpp"
 
 namespace psrun::ps {
-
-JobShape shape_of(const Identity& self);
 
 // Says something to the user, after this process's name.
 void tell_user(const Identity& self, const std::string& text);
@@ -37,7 +36,16 @@ class Site {
   bool exists() const { return !folder_.empty(); }
   bool servers_come_back() const { return exists() && restarts_servers_; }
 
-  // The address of a server on this node, which needs no key. Empty for any other.
+  const JobShape& job() const { return job_; }
+  // This process's number among the servers or the trainers. Unlike its index, it is nobody else's
+  // in this attempt, even if the process has joined late.
+  uint32_t number() const { return number_; }
+
+  const Placement& placement() const { return placement_; }
+  // Says whether there is a new one.
+  bool update_placement();
+
+  // The address of a server on this node, which needs no key.
   std::string local_address(uint32_t server) const;
 
   // Those of the role's departures that have been published since the last call.
@@ -47,14 +55,17 @@ class Site {
   bool claim_trainer();
   void release_trainer() { claim_ = Descriptor(); }
 
-  std::filesystem::path journal_path() const;
+  std::filesystem::path journal_path(uint32_t slot) const;
 
  private:
   std::filesystem::path folder_;
   std::string name_;
   std::string attempt_;
   std::string life_;
-  std::vector<std::string> local_servers_;
+  JobShape job_;
+  uint32_t number_;
+  Placement placement_;
+  sdk_detail::ViewFile view_;
   bool restarts_servers_ = false;
   Descriptor departures_;
   std::string unread_;

@@ -3,6 +3,8 @@
 #include <array>
 #include <atomic>
 #include <cstdlib>
+#include <random>
+#include <utility>
 
 namespace psrun::ps {
 namespace {
@@ -115,6 +117,29 @@ Line::Line(zmq::context_t& context, const std::string& address, const std::strin
 
 // Once the monitor is closed, an event would block ZeroMQ's thread for ever.
 Line::~Line() { zmq_socket_monitor(socket.handle(), nullptr, 0); }
+
+std::unique_ptr<Line> line_to(zmq::context_t& context, const Site& site, uint32_t server,
+                              const ServerAddress& address, const std::string& key) try {
+  if (!address.is_local) return std::make_unique<Line>(context, "tcp://" + address.endpoint, key);
+  auto line = std::make_unique<Line>(context, site.local_address(server), "");
+  std::random_device device;
+  line->shared = SharedMemory::create(std::uniform_int_distribution<uint64_t>()(device));
+  if (line->shared) send_message(line->socket, std::array{line->shared->offer()});
+  return line;
+} catch (const zmq::error_t& error) {
+  throw Error("cannot open a socket to server " + std::to_string(server) + " at " +
+              address.endpoint + ": " + error.what());
+}
+
+void Line::add(const Request& request) {
+  const auto ticket = shared ? shared->put(request.head, request.body) : std::nullopt;
+  unsent_.insert(unsent_.end(), {ticket.value_or(request.head), ticket ? Frame() : request.body});
+}
+
+void Line::flush() {
+  if (!unsent_.empty() && unsent_.back().size() == 0) unsent_.pop_back();
+  send_message(socket, std::exchange(unsent_, {}));
+}
 
 std::optional<bool> Line::next_event() {
   const auto event = receive_frame(monitor, false);

@@ -30,7 +30,7 @@ std::optional<Part> receive_frame(zmq::socket_t& socket, bool patient);
 // A negative timeout is none. A signal cuts it short.
 void poll_sockets(std::vector<zmq_pollitem_t>& items, std::chrono::milliseconds timeout);
 
-// A client's socket, with word of its connections, which a bare socket hides.
+// A socket to a server, with word of its connections, which a bare socket hides.
 class Line {
  public:
   Line(zmq::context_t& context, const std::string& address, const std::string& key);
@@ -39,10 +39,20 @@ class Line {
   // Whether the next event is that it has connected, and not that it was disconnected.
   std::optional<bool> next_event();
 
+  // What is added goes as one message.
+  void add(const Request& request);
+  void flush();
+
   zmq::socket_t socket;
   zmq::socket_t monitor;
   std::unique_ptr<SharedMemory> shared;  // May be null.
-  std::vector<Frame> unsent;
+
+ private:
+  std::vector<Frame> unsent_;
 };
+
+// Through the private folder and shared memory, if the server is on this node.
+std::unique_ptr<Line> line_to(zmq::context_t& context, const Site& site, uint32_t server,
+                              const ServerAddress& address, const std::string& key);
 
 }  // namespace psrun::ps

@@ -1,7 +1,7 @@
 #include <map>
 #include <numeric>
 
-#include "ps/protocol/slot_map.hpp"
+#include "ps/protocol/key_map.hpp"
 #include "ps/transport/site.hpp"
 #include "ps/transport/sockets.hpp"
 #include "unit/roles/ps_job.hpp"
@@ -83,9 +83,9 @@ TEST(Index, FindsEveryRowWhileSegmentsAreSplitAndRowsAreErased) {
 }
 
 // Format 1 had no slots, and its files must belong to one server each.
-TEST(SlotMap, SpreadsSmallAndStridedKeysEvenlyAndAsFormat1Did) {
+TEST(KeyMap, SpreadsSmallAndStridedKeysEvenlyAndAsFormat1Did) {
   for (const uint32_t servers : {3, 4, 2000}) {
-    const SlotMap slots(servers);
+    const KeyMap slots(servers);
     for (const Key stride : {Key{1}, Key{4}, Key{1} << 32, Key{1} << 50}) {
       std::vector<int> counts(servers);
       for (Key i = 0; i < 10'000; ++i) {
@@ -333,7 +333,7 @@ TEST(Server, MalformedAndOversizeRequestsHarmNothing) {
   uint64_t sequence = 0;
   const auto send = [&](Header header, size_t key_bytes, const std::vector<std::string>& bodies) {
     header.trainer = header.session = 1;
-    header.job = shape_of(job.trainer(1)).id;
+    header.job = Site(job.trainer(1)).job().id;
     header.sequence = ++sequence;
     std::vector frames{Frame(packed(header) + std::string(key_bytes, 0))};
     for (const auto& body : bodies) frames.emplace_back(body);

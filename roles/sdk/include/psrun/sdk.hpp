@@ -103,6 +103,17 @@ class Health {
     send("disk", ",\"reason\":" + json_string(operation));
   }
 
+  // This process survives a resize, and has seen that epoch.
+  void member(int epoch) {
+    take_connection().deliver(
+        address_, message("member", ",\"ack\":true,\"epoch\":" + std::to_string(epoch)));
+  }
+
+  void copied(uint32_t slot, uint32_t join) {
+    const std::lock_guard lock(mutex_);
+    send("copied", ",\"slot\":" + std::to_string(slot) + ",\"join\":" + std::to_string(join));
+  }
+
   // `is_final` says that restarting this process alone cannot help.
   void fail(std::string_view reason, bool is_final = false) {
     const std::string fields = ",\"reason\":" + json_string(reason);

@@ -34,6 +34,13 @@ struct Table {
   uint32_t first_server = 0;
 };
 
+// What Client::form_team() gives.
+struct Team {
+  uint64_t number = 0;
+  uint64_t steps = 0;  // As Client::steps() counts them.
+  uint64_t other_barriers = 0;
+};
+
 class Driver;
 
 // A connection to all of the job's servers, for one thread at a time. The clients of one process
@@ -113,6 +120,16 @@ class Client {
   void end_step();
   // All trainers must do so before their next barrier.
   void set_mode(Mode mode);
+
+  // A team is the trainers that take synchronous steps together, while others may come and go. Its
+  // step takes effect on all servers or on none. Once a member is gone, or has called leave_team(),
+  // its barriers throw TrainerLost. Then one trainer forms the next, while no member makes a call.
+  Team form_team(std::span<const TeamMember> members);
+  // The pushes of its first steps are dropped, if they repeat some that have taken effect.
+  void join_team(const Team& team, uint64_t repeated_steps);
+  void leave_team();
+  // The synchronous barriers of this attempt, as far as this trainer has taken part.
+  uint64_t steps();
 
   // This trainer is done. The servers end once all are.
   void finish();

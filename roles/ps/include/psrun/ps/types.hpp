@@ -67,6 +67,12 @@ struct TableSpec {
   bool operator==(const TableSpec&) const = default;
 };
 
+// A trainer, by the number in its name and its restart count.
+struct TeamMember {
+  uint32_t trainer = 0;
+  int32_t life = 0;
+};
+
 // A request was turned down and changed nothing.
 struct Error : std::runtime_error {
   using std::runtime_error::runtime_error;
