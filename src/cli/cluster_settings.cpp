@@ -65,9 +65,6 @@ constexpr const char* kRangeNeedsMaster =
 /// With the remedy. Empty if it can be resized.
 std::string why_no_resize(const JobSpec& spec, int least) {
   if (!spec.cluster.hosts.empty()) return kRangeNeedsMaster;
-  if (!spec.recovery.whole_job())
-    return cat("a resize restarts the whole job; drop --restart ", spec.recovery.restart,
-               ", or give one number");
   for (const RoleSpec& role : spec.roles) {
     const bool for_job = role.count.per == Count::Per::kJob && role.count.number > 0;
     if (for_job && role.nodes.empty() && (role.name == kServerRole || role.name == kTrainerRole)) {

@@ -50,6 +50,7 @@ std::vector<FlagGroup> own_flags() {
     {"stall_timeout", flag::time(&Timeouts::stall, 1ms), "fail if a trainer is silent for that long (default inf)"},
     {"max_restart", number(&Recovery::max_restarts, 0, 1'000'000), "restart after a failure, up to N times (default 0)", {"max_restarts"}, Flag::kNodesMustAgree},
     {"restart", one_of({"job", "trainer", "process"}, &Recovery::restart), "the whole job (default), only a failed trainer, or only any failed process", {}, Flag::kNodesMustAgree},
+    {"replicas", number(&JobSpec::replicas, 1, 16), "copies of each row on the built-in servers (default 1; 2 with --restart process)", {}, Flag::kNodesMustAgree},
     {"preload", list("MODULES"), "keep a Python waiting with these imported, so that a restart is quick"},
   }}, {"Several machines", {
     {"cluster_node_ips", list("A,B,C"), "the job's hosts; the first leads", {"ips"}},

@@ -16,15 +16,36 @@ constexpr std::size_t kMaxJobIdBytes = 200;
 /// Enough for the names of the libraries that a program needs, which come before its code.
 constexpr std::size_t kProgramHeadBytes = 256 << 10;
 
-void check_recovery(const Settings& settings, const Machine& machine, const JobSpec& spec) {
+void read_recovery(const Settings& settings, const Machine& machine, JobSpec& spec) {
   if (spec.recovery.whole_job()) return;
   const std::string why = spec.framework->why_no_lone_restart(spec, machine.environment);
-  if (!why.empty()) {
+  if (!why.empty() && spec.builtin_servers && spec.recovery.restart == "process") {
+    spec.recovery.restart = "server";
+  } else if (!why.empty()) {
     throw settings.error(
         "restart", cat(why, ", so a ", spec.recovery.restart,
                        " cannot be restarted alone; drop this flag to restart the whole job"));
   }
   if (!settings.has("max_restart")) throw settings.error("restart", "also needs --max_restart N");
+}
+
+void read_replicas(const Settings& settings, const Machine& machine, JobSpec& spec) {
+  const RoleSpec& role = *spec.find_role(kServerRole);
+  const int nodes = spec.cluster.fewest_nodes();
+  int servers = 0;
+  for (int rank = 0; rank < nodes; ++rank)
+    servers += count_on_node(spec, role, {rank, nodes}, machine);
+  if (!settings.has("replicas") && role.builtin && spec.recovery.restarts_alone(role))
+    spec.replicas = std::clamp(servers, 1, 2);
+  if (spec.replicas == 1) return;
+  if (!role.builtin)
+    throw settings.error("replicas", "only psrun's own servers keep copies; add --builtin_servers");
+  if (spec.replicas > servers) {
+    throw settings.error("replicas",
+                         cat(spec.replicas, " copies need as many servers, but the job has ",
+                             spec.cluster.elastic() ? "at its smallest " : "", "only ", servers,
+                             "; ask for more servers, or fewer copies"));
+  }
 }
 
 void read_variables(const Settings& settings, JobSpec& spec) {
@@ -144,8 +165,9 @@ Strings read_launch(Settings settings, const JobFile& file, const Strings& progr
   spec.framework->check(spec);
   read_range(settings, spec);
   read_shape(settings, file, spec);
-  check_recovery(settings, launch.machine, spec);
+  read_recovery(settings, launch.machine, spec);
   check_placement(spec, launch.machine);
+  read_replicas(settings, launch.machine, spec);
   if (spec.cluster.alone()) check_devices(spec, {}, launch.machine);
   if (launch.platform.check) launch.platform.check(spec);
   launch.console = read_console(settings, launch);

@@ -3,16 +3,27 @@
 namespace psrun {
 
 DepartureLedger::DepartureLedger(const JobSpec& spec, const Plan& plan, int attempt)
-    : plan_(plan),
+    : spec_(spec),
+      plan_(&plan),
       attempt_(attempt),
-      servers_(plan.of_role(spec, kServerRole)),
-      trainers_(plan.of_role(spec, kTrainerRole)) {}
+      is_kept_(!plan.of_role(spec, kServerRole).empty()) {}
 
 bool DepartureLedger::concerns(ProcessId process) const {
-  const auto among = [process](std::span<const PlannedProcess> role) {
-    return !role.empty() && role.front().id <= process && process <= role.back().id;
-  };
-  return is_kept() && (among(servers_) || among(trainers_));
+  if (!is_kept_ || !plan_->has(process)) return false;
+  const std::string& role = spec_.roles[plan_->processes[process].role].name;
+  return role == kServerRole || role == kTrainerRole;
+}
+
+int DepartureLedger::first_life_of(ProcessId process) const {
+  return attempt_ + plan_->roster[plan_->processes[process].node].lives_before;
+}
+
+void DepartureLedger::replan(const Plan& plan) {
+  plan_ = &plan;
+  for (const PlannedProcess& process : plan.processes) {
+    if (spec_.roles[process.role].trains && first_life_of(process.id) > attempt_)
+      add({process.id, first_life_of(process.id) - 1, Departure::How::kFinished});
+  }
 }
 
 bool DepartureLedger::add(const Departure& departure) {
@@ -21,17 +32,20 @@ bool DepartureLedger::add(const Departure& departure) {
   Departure& known = entry->second;
   const bool later =
       std::pair(departure.restart_count, departure.how) > std::pair(known.restart_count, known.how);
-  if (!first && (known.how != Departure::How::kRestarting || !later)) return false;
+  const bool is_open = known.how == Departure::How::kRestarting ||
+                       known.restart_count < first_life_of(departure.process);
+  if (!first && (!is_open || !later)) return false;
   entries_.push_back(known = departure);
   return true;
 }
 
 void DepartureLedger::give_up_on(int rank) {
-  for (const ProcessId process : plan_.by_node[rank]) {
+  if (plan_->roster[rank].is_vacant) return;
+  for (const ProcessId process : plan_->by_node[rank]) {
     // After a `restarting`, the next life may have begun.
     const auto known = latest_.find(process);
-    add({process, known == latest_.end() ? attempt_ : known->second.restart_count + 1,
-         Departure::How::kGone});
+    const int next = known == latest_.end() ? 0 : known->second.restart_count + 1;
+    add({process, std::max(next, first_life_of(process)), Departure::How::kGone});
   }
 }
 

@@ -252,6 +252,12 @@ struct WriteDepartures {
   int first = 0;
   int written_node = -1;  ///< It has written the ends of its own processes.
 };
+/// For this node's trainers and servers to read. Answered only by Trouble.
+struct WriteView {
+  std::shared_ptr<const View> view;
+  std::shared_ptr<const Plan> plan;  ///< The latest. Processes that start from now on go by it.
+  int rank;
+};
 /// Answered by Started or StartFailed.
 struct Spawn {
   ProcessId process;
@@ -308,10 +314,11 @@ struct Finish {
   ResultDuty result = ResultDuty::kAlways;
 };
 
-using Action = std::variant<SendToLeader, SendToNode, SendToRole, Answer, Redial, OpenLogs,
-                            ClaimPorts, Prepare, Spawn, Signal, ReadOutput, Examine, Measure,
-                            ProbeListeners, Inspect, BootstrapReply, Sweep, JobEvent, Milestone,
-                            Finish, Call, Follow, Lead, KeepGoodbye, WriteDepartures, Disconnect>;
+using Action =
+    std::variant<SendToLeader, SendToNode, SendToRole, Answer, Redial, OpenLogs, ClaimPorts,
+                 Prepare, Spawn, Signal, ReadOutput, Examine, Measure, ProbeListeners, Inspect,
+                 BootstrapReply, Sweep, JobEvent, Milestone, Finish, Call, Follow, Lead,
+                 KeepGoodbye, WriteDepartures, Disconnect, WriteView>;
 
 }  // namespace action
 

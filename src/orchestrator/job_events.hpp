@@ -27,6 +27,7 @@ struct HeldBack { std::string role; std::string by; };
 struct AtBreakpoint { std::string name; };
 struct Resizing { Cause cause; };
 struct Resized { int nodes; int previous_nodes; };
+struct ResizedInPlace { Cause cause; int nodes; };
 struct LastCall { int nodes; };
 struct NodeCannotRun { Cause cause; };
 struct RoleWarns { std::string name; std::string text; };
@@ -40,7 +41,7 @@ using JobEvent = std::variant<Waiting, KeysRefused, CutOff, StopBegun, WorkDone,
                               ProcessPaused, GraceOver, Unkillable, JobRestart, ProcessRestart,
                               ProgramDiffers, Tolerated, HeldBack, AtBreakpoint, Resizing, Resized,
                               LastCall, NodeCannotRun, Spare, SetAside, RoleWarns, NewLeader,
-                              JobExists, TurnedAway, FailedToStop, SlowToDie>;
+                              JobExists, TurnedAway, FailedToStop, SlowToDie, ResizedInPlace>;
 // clang-format on
 
 }  // namespace job_event

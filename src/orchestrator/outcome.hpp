@@ -115,6 +115,7 @@ struct AttemptRecord {
   int nodes = 0;
   Duration elapsed{};
   std::shared_ptr<const Cause> cause;  ///< None: it succeeded.
+  int resizes = 0;                     ///< In place.
 };
 
 using History = std::vector<AttemptRecord>;
@@ -144,7 +145,7 @@ struct Milestone {
   bool stopped_by_psrun = false;
   std::shared_ptr<const Cause> cause;
   Duration ago{};  ///< It may wait for a heartbeat to carry it, and clocks are never compared.
-  int nodes = 0;   ///< After a resize, and before it.
+  int nodes = 0;   ///< After a resize, and before it. One in place has a cause.
   int previous_nodes = 0;
 };
 

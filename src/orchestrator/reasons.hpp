@@ -26,7 +26,7 @@ namespace reason {
 // Of a process.
 struct NotStarted { std::string error; };
 struct Failed { std::optional<std::string> complaint; bool while_stopping = false; bool out_of_memory = false;
-                bool is_final = false; };
+                bool is_final = false; bool can_be_replaced = false; };
 struct Aborted { std::string call; int code = 0; };
 struct Deserted { std::string missing_call; };
 struct NotReady { Duration limit{}; bool serves = false; };
@@ -36,6 +36,7 @@ struct StillExiting { Duration settle{}; };
 struct Absent { std::string waiter; std::string error; };
 struct StuckOnDisk { std::string operation; Duration lasted{}; };
 struct CutShort { Duration grace{}; };
+struct NotTakenUp { std::optional<Duration> limit; };  // Of a resize. Without a limit, it has failed first.
 
 // Of the job.
 struct Trouble { std::string error; std::string on; };
@@ -74,7 +75,7 @@ using Reason = std::variant<Trouble, NotStarted, Failed, Aborted, Deserted, NotR
                             Stopped, Killed, NoTrainer, NoSuchProcess, TimedOut, Unresolved, NotJoined, NoAnswer,
                             NodeLost, LeaderHeldUp, Unkillable, LeaderLost, OtherProtocol, Disagreement,
                             OtherProgram, NoSuchRank, RankTaken, TooMany, Stranger, NodeLeaving, NodesArrived,
-                            LedElsewhere, StuckOnDisk, Unlisted, Bug, StillExiting, Absent>;
+                            LedElsewhere, StuckOnDisk, Unlisted, Bug, StillExiting, Absent, NotTakenUp>;
 // clang-format on
 
 }  // namespace reason

@@ -62,6 +62,16 @@ Duration JobSpec::restart_pause(int restart) const {
   return std::min<Duration>(500ms * (1 << std::clamp(restart - 1, 0, 6)), 30s);
 }
 
+bool JobSpec::can_replace_members() const { return !framework->needs_bootstrap; }
+
+bool JobSpec::can_resize_in_place() const {
+  const auto is_everywhere = [](const RoleSpec& role) {
+    return role.nodes.empty() && (role.count.per != Count::Per::kJob || role.count.number == 0);
+  };
+  return cluster.elastic() && can_replace_members() && end_with.empty() &&
+         std::ranges::all_of(roles, is_everywhere);
+}
+
 RoleSpec make_role(std::string_view name) {
   if (name == kServerRole)
     return {.name = cat(name),

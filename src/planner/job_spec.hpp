@@ -67,6 +67,9 @@ struct RoleSpec {
   /// It is expected to make progress, and gets the user's own signals.
   bool works() const { return trains || (awaited && !serves); }
 
+  /// It has a place in the membership that trainers and servers can ask for.
+  bool is_member() const { return trains || name == kServerRole; }
+
   /// Its command is a Python that will run a sitecustomize.py from PYTHONPATH.
   bool loads_python_site() const;
   bool can_preload() const { return !sets_up && !found_late && loads_python_site(); }
@@ -97,6 +100,8 @@ struct ClusterSpec {
   bool alone() const { return node_count == 1; }
   bool elastic() const { return min_nodes > 0; }
   int fewest_nodes() const { return elastic() ? min_nodes : node_count; }
+  /// In a plan that is resized in place, where newcomers may come before others have left.
+  int most_seats() const { return elastic() ? 2 * node_count : node_count; }
   std::string leader_endpoint() const { return cat(leader, ":", control_port); }
   Strings master_endpoints() const;
   NodePosition position(int node) const { return {node, node_count}; }
@@ -119,11 +124,14 @@ struct Timeouts {
 
 struct Recovery {
   int max_restarts = 0;
-  std::string restart = "job";  ///< Or "trainer" or "process": which are restarted alone.
+  /// Or "trainer" or "process": which are restarted alone. "server" is "process" in a framework
+  /// whose trainers cannot be.
+  std::string restart = "job";
   int tolerated = 0;
 
-  bool whole_job() const { return restart == "job"; }
+  bool whole_job() const { return restart == "job" || restart == "server"; }
   bool restarts_alone(const RoleSpec& role) const {
+    if (restart == "server") return role.builtin;
     return restart == "process" ? !role.sets_up : restart == "trainer" && role.trains;
   }
 };
@@ -155,6 +163,7 @@ struct JobSpec {
   Output output;
 
   bool builtin_servers = false;
+  int replicas = 1;      ///< Copies of each row on the built-in servers.
   std::string end_with;  ///< The process whose success is the job's. Empty: all awaited ones.
   std::string reads_stdin;
   bool debug = false;
@@ -188,6 +197,13 @@ struct JobSpec {
 
   /// Before the restart of this number, counted from 1.
   Duration restart_pause(int restart) const;
+
+  /// Whether a process that survives its peers can get new ones.
+  bool can_replace_members() const;
+  /// Whether the job is elastic, and could do without any one node, since all have the same roles.
+  bool can_resize_in_place() const;
+  /// Whether the leader says which server holds which rows.
+  bool has_slots() const { return builtin_servers && (replicas > 1 || can_resize_in_place()); }
 
   /// Whether some role starts only after this one.
   bool holds_others_back(int role) const;

@@ -32,6 +32,10 @@ struct Offer {
   std::vector<std::vector<int>> ports;
   int meeting_port = 0;
   std::string log_dir;  ///< For reports only: other nodes never open it.
+
+  // The leader sets these, when it resizes an attempt in place.
+  bool is_vacant = false;  ///< The node has gone, and its seat keeps its processes' names.
+  int lives_before = 0;    ///< Its processes' restart count begins so much higher.
 };
 
 /// The offers of all nodes, in rank order.

@@ -25,18 +25,24 @@ struct PlannedProcess {
 };
 
 /// Who runs where in one attempt. Every node derives the same plan from the job and the roster.
+///
+/// A resize in place changes no id and no name. It leaves a seat vacant, fills one, or adds one.
 struct Plan {
   Roster roster;
-  std::vector<PlannedProcess> processes;  ///< Role by role, in index order.
+  int founders = 0;  ///< The seats that the attempt began with.
+  int version = 0;   ///< Counts the changes since.
+  /// The founders' role by role, in index order. Then those of each later seat.
+  std::vector<PlannedProcess> processes;
   std::vector<std::vector<ProcessId>> by_node;
   Endpoint meeting;
   int world_size = 0;
   std::vector<int> local_world_sizes;  ///< By node.
 
-  /// The processes of a role; none if the job lacks it.
+  /// The founders' processes of a role; none if the job lacks it.
   std::span<const PlannedProcess> of_role(const JobSpec& spec, std::string_view role) const;
 
   bool has(ProcessId id) const { return id >= 0 && id < std::ssize(processes); }
+  bool is_vacant(const PlannedProcess& process) const { return roster[process.node].is_vacant; }
   std::string log_of(const PlannedProcess& process) const {
     return cat(roster[process.node].log_dir, "/", process.log_name);
   }
@@ -47,6 +53,11 @@ struct Plan {
 
 /// Every offer in the roster must fit the job.
 Plan make_plan(const JobSpec& spec, Roster roster);
+Plan make_plan(const JobSpec& spec, Roster roster, int founders, int version);
+
+/// The plan that a new attempt would have on the nodes that are there now, the oldest first, and
+/// the rank that the node in seat `rank` would have. Its processes keep their names.
+std::pair<Plan, int> present_plan(const JobSpec& spec, const Plan& plan, int rank = 0);
 
 /// Its role's command, with what belongs to this process alone.
 Strings command_of(const RoleSpec& role, const PlannedProcess& process);

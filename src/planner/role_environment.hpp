@@ -21,6 +21,10 @@ struct AttemptContext {
   std::string attempt_name;  ///< The same on all nodes, and never used again.
   std::uint64_t run = 0;     ///< The same on all nodes and in all attempts.
 
+  AttemptContext with(const Plan& other, int rank_there) const {
+    return {spec,        other,          machine, rank_there,   job_id, log_dir,
+            private_dir, health_address, attempt, attempt_name, run};
+  }
   std::span<const PlannedProcess> of_role(std::string_view role) const {
     return plan.of_role(spec, role);
   }

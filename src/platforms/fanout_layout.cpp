@@ -44,8 +44,7 @@ void FanoutLayout::imagine_first_node(Platform& platform) const {
 void check_fanout_range(const JobSpec& spec) {
   if (spec.cluster.elastic() || !spec.cluster.hosts.empty()) return;
   throw usage_error(
-      "--nnodes: this job cannot be resized; give counts for each node and --restart job, or drop "
-      "the range");
+      "--nnodes: this job cannot be resized; give counts for each node, or drop the range");
 }
 
 }  // namespace psrun

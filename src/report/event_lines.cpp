@@ -32,7 +32,9 @@ std::string format_event(const Milestone& milestone) {
   }
   if (milestone.kind == kResized)
     object.update({{"nodes", milestone.nodes}, {"previous_nodes", milestone.previous_nodes}});
-  if (milestone.kind > kProcessExited) object["cause"] = account_of(milestone.cause.get());
+  if (milestone.kind == kResized) object["in_place"] = milestone.cause != nullptr;
+  if (milestone.kind > kProcessExited || milestone.cause)
+    object["cause"] = account_of(milestone.cause.get());
   return line_of(object);
 }
 

@@ -11,6 +11,7 @@ constexpr std::size_t kRowsOfARole = 16;
 constexpr std::int64_t kBarWidth = 20;
 
 std::string census(const JobSpec& spec, const Plan& plan) {
+  if (plan.version > 0) return census(spec, present_plan(spec, plan).first);
   Strings counts;
   for (const RoleSpec& role : spec.roles) {
     const auto count = std::ssize(plan.of_role(spec, role.name));
@@ -60,6 +61,10 @@ std::string summary(const JobSpec& spec, const Ending& ending) {
 }
 
 std::string introduction(const AttemptContext& context) {
+  if (context.plan.version > 0) {
+    const auto [plan, rank] = present_plan(context.spec, context.plan, context.rank);
+    return introduction(context.with(plan, rank));
+  }
   std::string text = cat("psrun: job ", context.job_id, ": ", census(context.spec, context.plan),
                          "; logs in ", printable(context.log_dir), "\n");
   std::set<std::string> programs;

@@ -11,6 +11,7 @@ constexpr int kResultFormat = 1;
 json::Value describe_processes(const JobSpec& spec, const Plan& plan, const Outcome& outcome) {
   json::Value rows = json::Value::array();
   for (const PlannedProcess& process : plan.processes) {
+    if (plan.is_vacant(process)) continue;
     const auto found =
         std::ranges::lower_bound(outcome.records, process.id, {}, &ProcessRecord::process);
     const bool known = found != outcome.records.end() && found->process == process.id;
@@ -37,8 +38,10 @@ json::Value describe_history(const JobSpec& spec, const Outcome& outcome) {
                     {"seconds", to_seconds(elapsed)},
                     {"cause", account_of(cause)}});
   };
-  for (const auto& [nodes, elapsed, cause] : outcome.history)
+  for (const auto& [nodes, elapsed, cause, resizes] : outcome.history) {
     add(static_cast<int>(rows.size()), nodes, elapsed, cause.get());
+    if (resizes > 0) rows.back()["resizes_in_place"] = resizes;
+  }
   // The job never began, or this node has lost the leader.
   if (rows.empty())
     add(outcome.attempts - 1, spec.cluster.node_count, outcome.elapsed,

@@ -98,6 +98,11 @@ struct ReasonWords {
     return cat("was still busy at the end of ", limit("--grace", r.grace),
                " and had to be killed, so what it was saving may be incomplete");
   }
+  auto operator()(const NotTakenUp& r) const {
+    return r.limit ? cat("did not call membership() within ", limit("--grace", *r.limit),
+                         " of a resize, so it cannot go on in place")
+                   : cat("failed before it had taken up a resize, so it cannot go on in place");
+  }
   auto operator()(Frozen) const {
     return cat("is frozen (stopped by a signal or a debugger), and the job stalled");
   }
@@ -286,6 +291,9 @@ struct EventWords {
   Notice operator()(const job_event::Resized& e) const {
     return info("going on with ", counted(e.nodes, "node"), " in place of ", e.previous_nodes);
   }
+  Notice operator()(const job_event::ResizedInPlace& e) const {
+    return info(reason_of(e.cause), "; going on in place with ", counted(e.nodes, "node"));
+  }
   Notice operator()(const job_event::LastCall& e) const {
     return info(e.nodes, " of up to ", spec.cluster.node_count, " nodes are here; waiting ",
                 limit("--last_call", spec.timeouts.last_call), " for more");
@@ -306,8 +314,10 @@ struct EventWords {
                                        format_duration(spec.restart_pause(e.restart))))};
   }
   Notice operator()(const job_event::Tolerated& e) const {
-    return {Level::kBlock, restart_block(e.cause, cat("going on without ", e.cause.name,
-                                                      ", as --tolerate allows"))};
+    const char* why = e.cause.name.starts_with(kServerRole)
+                          ? ", since other servers have its rows; --max_restart would replace it"
+                          : ", as --tolerate allows";
+    return {Level::kBlock, restart_block(e.cause, cat("going on without ", e.cause.name, why))};
   }
   Notice operator()(const job_event::RoleWarns& e) const {
     return {Level::kWarning, cat(e.name, " ", e.text)};

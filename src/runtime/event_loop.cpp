@@ -11,6 +11,7 @@
 #include "runtime/fanout/child_launcher.hpp"
 #include "runtime/processes/departures_file.hpp"
 #include "runtime/processes/inspection.hpp"
+#include "runtime/processes/view_file.hpp"
 #include "runtime/questions/answers.hpp"
 #include "spawner/port_claims.hpp"
 #include "spawner/spawn.hpp"
@@ -204,7 +205,11 @@ class EventLoop {
   void act(const action::Inspect& request) { inspection_.emplace(request, host_); }
   void act(const action::BootstrapReply& reply) { host_.reply(reply); }
   void act(const action::WriteDepartures& request) {
-    if (departures_) departures_->append(request.lines(*node().plan()));
+    if (departures_) departures_->append(*node().plan(), request.lines(*node().plan()));
+  }
+  void act(const action::WriteView& request) {
+    write_view(resources_.private_dir, launch_.spec, request);
+    host_.follow(*request.plan);
   }
   void act(const action::Finish& finish) {
     if (launch_.in_fanout && finish.agreed) resources_.console.say(cat(kOutcomeMark));
@@ -261,6 +266,7 @@ class EventLoop {
                            request.name,
                            request.run};
     departures_.reset();
+    remove_view(context.private_dir);
     if (!context.of_role(kServerRole).empty())
       departures_.emplace(context.private_dir, context.plan);
     recorder_.claim_logs(context.plan, context.rank);

@@ -1,8 +1,10 @@
 """Trainers that use psrun.ps on the built-in servers."""
 
+import os
+import signal
 import textwrap
 
-from harness import BUILD, client_python
+from harness import BUILD, client_python, status, wait_until
 
 PYTHON = {"PYTHONPATH": str(BUILD / "python")}
 PRELUDE = """
@@ -48,3 +50,11 @@ def start(lab, code, *flags, servers=2, trainers=1, **options):
     counts = ["--builtin_servers", "--server_num", servers, "--worker_num", trainers]
     options["env"] = {**PYTHON, **options.get("env", {})}
     return lab.psrun(*counts, *flags, *role(lab, code), **options)
+
+
+def kill(lab, name, folder="logs"):
+    def running():
+        (found,) = [each for each in status(lab, folder)["processes"] if each["name"] == name]
+        return found["state"] in ("running", "ready") and found["pid"]
+
+    os.kill(wait_until(running, name), signal.SIGKILL)

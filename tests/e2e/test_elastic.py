@@ -211,7 +211,6 @@ def test_in_a_shared_folder_only_the_job_has_a_result(lab):
         ("--master=a:1 --nnodes=1:2 --server_num=2", "use --servers_per_node"),
         ("--master=a:1 --nnodes=1:2 --server_nodes=1", "name ranks below 1"),
         ("--master=a:1 --nnodes=1:2 --end_with=trainer.1", "no process 'trainer.1'"),
-        ("--master=a:1 --nnodes=1:2 --restart=trainer --max_restart=1", "drop --restart trainer"),
         ("--master=a:1,b:1 --nnodes=2", "only in a job that can be resized"),
         ("--master=a:1 --nnodes=2 --last_call=1", "also needs a range"),
     ],

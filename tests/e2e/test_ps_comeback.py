@@ -1,26 +1,15 @@
 """--restart process: a built-in server comes back from its last save."""
 
-import os
 import random
 import re
-import signal
 import sys
 
 import pytest
 from frameworks import refusal
-from harness import status, wait_until
 from hosts import Job
-from tables import PYTHON, role, start
+from tables import PYTHON, kill, role, start
 
-ALONE = ("--restart=process", "--max_restart=9")
-
-
-def kill(lab, name, folder="logs"):
-    def running():
-        (found,) = [each for each in status(lab, folder)["processes"] if each["name"] == name]
-        return found["state"] in ("running", "ready") and found["pid"]
-
-    os.kill(wait_until(running, name), signal.SIGKILL)
+ALONE = ("--restart=process", "--max_restart=9", "--replicas=1")
 
 
 def restarts(lab, folder="logs"):

@@ -12,10 +12,11 @@ from pathlib import Path
 
 import pytest
 import zmq
-from harness import BUILD, PATIENCE, ROOT, read, state, wait_until
+from harness import BUILD, PATIENCE, ROOT, read, state, status, wait_until
+from hosts import ElasticJob
 
 PYTHON_PROBE = """
-    import os, sys, threading
+    import os, sys, threading, time
     sys.modules["zmq"] = None  # As in a Python without pyzmq.
     import psrun_sdk as sdk
 
@@ -24,10 +25,22 @@ PYTHON_PROBE = """
               f"{i.node_rank}/{i.node_count}", i.trainer_count, i.restart_count, i.job_id,
               i.log_dir, i.endpoint, "+".join(i.servers), "+".join(i.trainers))
 
+    def print_membership(m):
+        where = "+".join(m.trainers)
+        print(f"epoch {m.epoch}: {m.index} of {m.trainer_count} at {where}", flush=True)
+
     calls = iter(sys.argv[1:])
     for call in calls:
         if call == "identity":
             print_identity(sdk.identity()) if sdk.identity() else print("outside")
+        elif call == "membership":
+            print_membership(sdk.membership())
+        elif call == "follow":
+            epoch = -1
+            while not os.path.exists("go"):
+                if epoch != (epoch := sdk.membership().epoch):
+                    print_membership(sdk.membership())
+                time.sleep(0.01)
         elif call == "progress":
             sdk.progress(3, 10)
         elif call == "further":
@@ -224,3 +237,24 @@ def test_fail_waits_for_a_psrun_that_is_held_up(lab, probe, first):
     wait_until(lambda: "unix_stream" in read(f"/proc/{pid}/wchan"), "the role to await the answer")
     os.kill(supervisor, signal.SIGCONT)
     assert "stale" in run.expect(1).err
+
+
+def test_outside_psrun_a_trainer_is_the_only_member(lab, probe):
+    assert lab.spawn(*probe, "membership").expect(0).out == "epoch 0: 0 of 1 at \n"
+
+
+def test_members_see_nodes_come_and_go_and_keep_their_names(lab, probe):
+    job = ElasticJob(lab, 3, "1:3", "--last_call=0", "--workers_per_node=1", "--log_dir=logs0")
+    first = job.start(0, *probe, "follow").wait_for("epoch 0: 0 of 1 at 127.0.0.1:")
+    wait_until(lambda: status(lab, "logs0").get("survives"))
+    second = job.start(1, *probe, "follow").wait_for("[trainer.1] epoch 1: 1 of 2")
+    job.start(2, *probe, "follow").wait_for("[trainer.2] epoch 2: 2 of 3")
+    second.wait_for("epoch 2: 1 of 3")
+    job.give_notice(1)
+    third = job.nodes[2].wait_for("[trainer.2] epoch 3: 1 of 2")
+    assert re.search(r"epoch 3: 1 of 2 at 127.0.0.1:\d+\+127.0.0.3:\d+\n", third.out)
+    first.wait_for("epoch 3: 0 of 2")
+    assert job.finish() == [2]
+    assert first.err.count("going on in place") == 3
+    assert job.events("resized", "nodes", "in_place") == [(2, True), (3, True), (2, True)]
+    assert lab.result("logs0")["history"][0]["resizes_in_place"] == 3

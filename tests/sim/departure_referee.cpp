@@ -48,7 +48,7 @@ bool DepartureReferee::may_lose_nodes() const {
 }
 
 void DepartureReferee::departure_is_due(int attempt, ProcessId id, int restart_count) {
-  if (attempt != seen_.newest_attempt || seen_.planned(0) == 0 ||
+  if (seen_.scenario.survives || attempt != seen_.newest_attempt || seen_.planned(0) == 0 ||
       id >= seen_.planned(0) + seen_.planned(1) || seen_.scenario.loss_percent > 0 ||
       seen_.scenario.story == Scenario::Story::kChaos || seen_.any_struck)
     return;

@@ -33,6 +33,7 @@ struct Facts {
     bool stopping = false;
     bool suspended = false;
     ProcessId setting_up = kNoProcess;
+    bool is_paused = false;  ///< Its processes are, by SIGSTOP.
     bool set_up = false;
     int attempt = -1;
     Time booted_at{};

@@ -53,12 +53,15 @@ Answer Kernel::act(int host, const action::Spawn& request) {
     // The only one that prints has to outlast the others, whose silence would then be a stall.
     const Duration work =
         scenario_.story == Story::kRecovery || (scenario_.one_prints && is_last) ? 6s : 3s;
-    later(work + random_.up_to(3s), host, id, [=, this](Process& self) {
-      if (self.doomed || self.exited || all_silent_) return;
-      const bool deserts = chaos && random_.chance(3);
-      if (bootstraps && !deserts) stage_.deliver(host, event::BootstrapRequest{id, "cmd=finalize"});
-      exit(host, id, {});
-    });
+    const Duration rest = std::max<Duration>(scenario_.work_ends - now_, 500ms);
+    later(scenario_.survives ? rest + random_.up_to(200ms) : work + random_.up_to(3s), host, id,
+          [=, this](Process& self) {
+            if (self.doomed || self.exited || all_silent_) return;
+            const bool deserts = chaos && random_.chance(3);
+            if (bootstraps && !deserts)
+              stage_.deliver(host, event::BootstrapRequest{id, "cmd=finalize"});
+            exit(host, id, {});
+          });
   }
   if (bootstraps) {
     later(random_.up_to(300ms), host, id, [=, this](Process&) {

@@ -57,16 +57,18 @@ void Referee::prepared(int host, const action::Prepare& request) {
                "a run has one server key", host);
   narrate(seen_.now, host, cat("attempt ", attempt));
   const JobSpec& spec = seen_.scenario.spec;
-  seen_.expect(attempt > seen_.hosts[host].attempt, "an attempt begins once", host);
+  const bool joins_late = plan.version > 0;
+  seen_.expect(attempt > seen_.hosts[host].attempt || joins_late, "an attempt begins once", host);
   seen_.expect(seen_.elastic() || attempt <= spec.recovery.max_restarts,
                "restarts stay within --max_restart", host);
   if (attempt > seen_.newest_attempt) begin_attempt(attempt, plan);
   seen_.expect(attempt == seen_.newest_attempt, "attempts never go back", host);
-  seen_.expect(
-      std::ssize(plan.processes) == seen_.planned(0) + seen_.planned(1) +
-                                        (spec.roles.back().sets_up ? std::ssize(seen_.roster) : 0),
-      "the plan has every process", host);
-  seen_.expect(seen_.roster.at(request.rank) == host,
+  seen_.expect(joins_late || std::ssize(plan.processes) ==
+                                 seen_.planned(0) + seen_.planned(1) +
+                                     (spec.roles.back().sets_up ? std::ssize(seen_.roster) : 0),
+               "the plan has every process", host);
+  seen_.expect(host_at(plan.roster.at(request.rank).address) == host &&
+                   (joins_late || seen_.roster.at(request.rank) == host),
                "a node runs only its own part, and a spare nothing", host);
   seen_.hosts[host].attempt = attempt;
   departures_.begin_file(host);
@@ -80,6 +82,7 @@ void Referee::begin_attempt(int attempt, const Plan& plan) {
   seen_.expect(!outcome_announced_ || attempt < attempts_announced_,
                "an announced outcome survives its leader");
   undisturbed_ = true;
+  any_finished_ = false;
   seen_.newest_attempt = attempt;
   seen_.attempt_began_at = seen_.now;
   seen_.runs.clear();
@@ -88,9 +91,11 @@ void Referee::begin_attempt(int attempt, const Plan& plan) {
     // On waking, it learns of a closed connection only then.
     const bool froze =
         seen_.elastic() && seen_.now <= seen_.hosts[host].thawed_at + kReconnectWait + kLeaseMargin;
-    seen_.expect(seen_.hosts[host].alive.empty() || froze, "the old attempt is gone first", host);
+    seen_.expect(seen_.hosts[host].alive.empty() || froze ||
+                     (seen_.scenario.survives && seen_.hosts[host].is_paused),
+                 "the old attempt is gone first", host);
   }
-  elastic_.check_roster(plan);
+  if (plan.version == 0) elastic_.check_roster(plan);
 }
 
 void Referee::started(int host, ProcessId id, int restart_count, const RoleSpec& role) {
@@ -107,7 +112,7 @@ void Referee::started(int host, ProcessId id, int restart_count, const RoleSpec&
                host);
   seen_.expect(!seen_.runs[id].departed,
                "nothing starts after its peers were told that it would not", host);
-  seen_.expect(!seen_.runs[id].hopeless,
+  seen_.expect(!seen_.runs[id].hopeless || seen_.scenario.survives,
                "a final failure is not followed by a restart of its process", host);
   // One that is restarted alone has let others start for good.
   const bool was_ready = seen_.runs[id].ready && seen_.scenario.spec.recovery.restarts_alone(role);
@@ -123,6 +128,7 @@ void Referee::check_order(int host, const RoleSpec& role) {
     seen_.expect(seen_.hosts[host].set_up && setups_done_ >= std::ssize(seen_.roster),
                  "no role starts until every node is set up", host);
   }
+  if (seen_.scenario.survives) return;
   for (ProcessId id = 0; std::ranges::count(role.after, 0) > 0 && id < seen_.planned(0); ++id)
     seen_.expect(seen_.runs[id].ready || seen_.runs[id].exit == ExitStatus(),
                  "a role starts after its elders", host);
@@ -134,7 +140,11 @@ void Referee::signalled(int host, const action::Signal& request) {
   narrate(seen_.now, host, cat(signal_name(signal), " to ", id));
   seen_.expect(seen_.hosts[host].alive.contains(id), "no reaped process is signalled", host);
   if (signal == SIGTERM || signal == SIGKILL) seen_.hosts[host].setting_up = kNoProcess;
-  if (seen_.outdated(host)) return;
+  if (signal == SIGSTOP || signal == SIGCONT) seen_.hosts[host].is_paused = signal == SIGSTOP;
+  if (seen_.outdated(host)) {
+    return seen_.expect(!seen_.scenario.survives || signal != SIGCONT,
+                        "an old attempt is never woken", host);
+  }
   Facts::Run& run = seen_.runs[id];
   if (signal == SIGUSR1)
     seen_.expect(run.trainer && to == To::kTakers, "a user's signal reaches only trainers", host);
@@ -148,6 +158,10 @@ void Referee::signalled(int host, const action::Signal& request) {
   if (seen_.scenario.story == Story::kCascade && !run.trainer &&
       seen_.runs[seen_.scenario.culprit].trainer) {
     seen_.expect(trainers_alive_ == 0, "after a trainer's crash, servers outlive all trainers",
+                 host);
+  }
+  if (seen_.scenario.story == Story::kSurvival && seen_.now < seen_.scenario.work_ends) {
+    seen_.expect(seen_.hosts[host].struck, "a sound node's processes outlive the others' faults",
                  host);
   }
   if (signal == SIGTERM) seen_.hosts[host].stopping = true;
@@ -180,6 +194,7 @@ void Referee::exited(int host, ProcessId id, ExitStatus status) {
   if (seen_.outdated(host)) return;
   Facts::Run& run = seen_.runs[id];
   run.exit = status;
+  any_finished_ |= run.trainer && status.ok() && seen_.now >= seen_.scenario.work_ends;
   failed_saves_ += seen_.elastic() && !hit_hard_ && run.signalled && status.code == 1;
   const JobSpec& spec = seen_.scenario.spec;
   seen_.hosts[host].did_its_work &= status.ok() && !run.signalled;
@@ -300,7 +315,7 @@ void Referee::finished(int host, const action::Finish& finish) {
   if (seen_.elastic()) elastic_.check_restarts(outcome);
   // A server that is lost while it may be saving fails the job, as in a fixed job.
   const bool work_was_done = outcome.cause && outcome.cause->kind == Cause::Kind::kNodeLost;
-  if (elastic_.must_go_on())
+  if (elastic_.must_go_on() && !seen_.scenario.survives)
     work_was_done ? check_success(outcome) : elastic_.check_survival(outcome);
   using enum Milestone::Kind;
   seen_.expect(elastic_.term() > 1 ? std::ssize(outcome.history) > seen_.newest_attempt
@@ -318,6 +333,8 @@ void Referee::check_success(const Outcome& outcome) {
   const auto succeeded = [](const Facts::Run& run) {
     return run.trainer && !run.signalled && !run.complained && run.exit == ExitStatus();
   };
+  if (seen_.scenario.survives)
+    return seen_.expect(any_finished_, "success means that some trainer has done all the work");
   int failed = seen_.planned(1);
   for (const auto& [id, run] : seen_.runs) {
     seen_.expect(!run.cut_short, "no success if a server was killed while it saved");
@@ -353,6 +370,8 @@ void Referee::check_story(const Outcome& outcome) {
           "a disk is blamed if, and only if, it is at fault");
       return seen_.expect(named == seen_.scenario.culprit && outcome.exit_code() == kExitTimedOut,
                           "the process that the others wait for is named");
+    case Story::kSurvival:
+      return seen_.expect(!outcome.cause && outcome.attempts == 1, "survivors need no new attempt");
     case Story::kChaos:
     case Story::kResize:
     case Story::kFailover: return;

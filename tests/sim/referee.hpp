@@ -84,6 +84,7 @@ class Referee {
   int trainers_alive_ = 0;
   bool hit_hard_ = false;     ///< By more than a notice.
   bool undisturbed_ = false;  ///< No fault or order to stop has come in this attempt.
+  bool any_finished_ = false;
   bool outcome_announced_ = false;
   int attempts_announced_ = 0;
   Time doomed_at_ = kNever;

@@ -192,6 +192,43 @@ Scenario make_elastic_scenario(std::uint64_t seed) {
   return scenario;
 }
 
+Scenario make_survival_scenario(std::uint64_t seed) {
+  Random random(seed);
+  const bool is_chaos = seed % 2 == 0;
+  Scenario scenario = make_elastic_scenario(is_chaos ? seed : 4 * seed + 3);
+  scenario.survives = true;
+  scenario.work_ends = 5s + random.up_to(15s);
+  JobSpec& spec = scenario.spec;
+  spec.end_with.clear();
+  spec.builtin_servers = spec.roles[0].builtin = random.chance(70);
+  spec.roles[0].count.number = spec.builtin_servers ? 1 + random.below(2) : 0;
+  spec.replicas =
+      spec.builtin_servers ? std::min(1 + random.below(3), spec.cluster.min_nodes + 1) : 1;
+  if (is_chaos) {
+    if (random.chance(30)) spec.recovery = some_restarts(random);
+    return scenario;
+  }
+  scenario.story = Story::kSurvival;
+  scenario.fault_in_attempt.clear();
+  scenario.arrivals.resize(std::max<std::size_t>(scenario.arrivals.size(), 3));
+  const int hosts = spec.cluster.node_count = static_cast<int>(scenario.arrivals.size());
+  spec.cluster.min_nodes = 2;
+  spec.replicas = spec.builtin_servers ? 2 : 1;
+  spec.cluster.other_masters.clear();
+  for (int host = 1; host < hosts; ++host) spec.cluster.other_masters.push_back({address_of(host)});
+  spec.timeouts.last_call = 2s;
+  scenario.loss_percent = 0;  // A new leader would give up on sound nodes.
+  scenario.work_ends = 8s;
+  for (int count = 1 + random.below(4); count > 0; --count, scenario.work_ends += 15s) {
+    const int host = random.chance(50) ? Fault::kLeader : random.below(hosts);
+    scenario.faults.push_back(any_fault(scenario, random, host, scenario.work_ends));
+    Fault& fault = scenario.faults.back();
+    fault.lasts = 7s + random.up_to(2s);  // A leader that is back sooner may lead a new attempt.
+    if (fault.kind == Kind::kGuardianKilled) fault.kind = Kind::kNotice;  // It would not return.
+  }
+  return scenario;
+}
+
 Scenario make_scenario(std::uint64_t seed, int nodes) {
   Random random(seed);
   Scenario scenario{.seed = seed,
@@ -222,7 +259,8 @@ Scenario make_scenario(std::uint64_t seed, int nodes) {
     case Story::kRecovery: add_recoverable_faults(scenario, random); break;
     case Story::kChaos: add_chaos(scenario, random); break;
     case Story::kResize:
-    case Story::kFailover: break;
+    case Story::kFailover:
+    case Story::kSurvival: break;
   }
   const JobSpec& spec = scenario.spec;
   const bool has_three_trainers =

@@ -69,11 +69,14 @@ struct Scenario {
     kResize,  ///< In an elastic job, nodes beyond the least come and go: success, with no restart.
     kFailover,  ///< Any node goes, but one at a time and only if the rest can do without it:
                 ///< success.
+    kSurvival,  ///< The same, with trainers that survive: success in the first attempt.
   };
 
   std::uint64_t seed = 0;
   Story story = Story::kHarmless;
   JobSpec spec;
+  bool survives = false;  ///< Its trainers declare so, and all work until `work_ends`.
+  Time work_ends{};
   bool claim_ranks = true;
   bool through_wire = false;  ///< Messages are encoded and decoded, as in a real job.
   bool kernel_tells = false;  ///< Who closed first is known, and victims print nothing.
@@ -114,5 +117,8 @@ Scenario make_scenario(std::uint64_t seed, int nodes = 0);
 
 /// An elastic job.
 Scenario make_elastic_scenario(std::uint64_t seed);
+
+/// An elastic job that is resized in place.
+Scenario make_survival_scenario(std::uint64_t seed);
 
 }  // namespace psrun::sim

@@ -53,6 +53,10 @@ TEST(Simulator, ElasticSeedsKeepEveryInvariant) {
   run_seeds(make_elastic_scenario, 3000, {0, 3, 124, 125, 143});
 }
 
+TEST(Simulator, SurvivalSeedsKeepEveryInvariant) {
+  run_seeds(make_survival_scenario, 500, {0, 125});
+}
+
 /// Its leader is busy, and dies just as an attempt starts.
 Scenario failover_of(int nodes, int seed) {
   Scenario scenario = make_elastic_scenario(4 * seed + 3);

@@ -150,6 +150,7 @@ Answer World::act(int host, const action::Prepare& request) {
   hosts_[host].plan = request.plan;
   hosts_[host].attempt = request.attempt;
   kernel_.begin_attempt(host);
+  members_.prepared(host);
   referee_.prepared(host, request);
   if (request.attempt >= attempts_struck_ &&
       request.attempt < std::ssize(scenario_.fault_in_attempt)) {
@@ -167,10 +168,15 @@ Answer World::act(int host, const action::Prepare& request) {
   return {};
 }
 
+Answer World::act(int host, const action::Spawn& request) {
+  members_.started(host, request);
+  return kernel_.act(host, request);
+}
+
 Answer World::act(int host, const action::WriteDepartures& request) {
   referee_.expect(hosts_[host].attempt == hosts_[host].launcher->node().attempt(),
                   "departures go into their own attempt's file", host);
-  if (host >= DepartureReferee::kHostsWatched) return {};
+  if (host >= DepartureReferee::kHostsWatched || scenario_.survives) return {};
   for (const Departure& line : request.lines(*hosts_[host].plan))
     referee_.departures().wrote(host, line);
   return {};
@@ -258,7 +264,8 @@ void World::strike(Fault fault) {
       }
       [[fallthrough]];
     case Fault::Kind::kCrash:
-      if (scenario_.story > Scenario::Story::kChaos) kernel_.lose_peers_on(host);
+      if (scenario_.story > Scenario::Story::kChaos && !scenario_.survives)
+        kernel_.lose_peers_on(host);
       end_psrun(host);
       if (host != 0 || scenario_.spec.cluster.elastic())
         stage_.at(now_ + fault.lasts, host, [this, host] { boot(host); });

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "sim/kernel.hpp"
+#include "sim/members.hpp"
 #include "sim/network.hpp"
 
 namespace psrun::sim {
@@ -33,6 +34,8 @@ class World {
   Answer act(int host, const action::ClaimPorts& request);
   Answer act(int host, const action::Prepare& request);
   Answer act(int host, const action::WriteDepartures& request);
+  Answer act(int host, const action::WriteView& request) { return members_.act(host, request); }
+  Answer act(int host, const action::Spawn& request);
   Answer act(int host, const action::Finish& finish);
   Answer act(int host, const JobEvent& event);
   Answer act(int host, const Milestone& milestone);
@@ -52,6 +55,7 @@ class World {
   Referee& referee_ = stage_.referee;
   std::vector<Host>& hosts_ = stage_.hosts;
   Kernel kernel_{stage_};
+  Members members_{stage_};
   Network network_{stage_};
   NodeId run_ = 0;
   int attempts_struck_ = 0;

@@ -1,6 +1,8 @@
 #include "cli/psctl/job_client.hpp"
 
+#include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include <nlohmann/json.hpp>
@@ -20,6 +22,15 @@ constexpr std::size_t kQuestionsInFlight = 32;
 
 std::string socket_path(const std::string& address) { return replace_all(address, "ipc://", ""); }
 
+/// A node that was killed whole leaves its socket's file behind. Sets errno.
+bool listens(const std::string& path) {
+  const Fd socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  sockaddr_un peer{.sun_family = AF_UNIX};
+  path.copy(peer.sun_path, sizeof peer.sun_path - 1);
+  return ::connect(socket.get(), reinterpret_cast<const sockaddr*>(&peer), sizeof peer) == 0 ||
+         errno == EAGAIN;
+}
+
 }  // namespace
 
 std::unique_ptr<JobClient> JobClient::connect(const std::string& log_dir) {
@@ -28,8 +39,7 @@ std::unique_ptr<JobClient> JobClient::connect(const std::string& log_dir) {
   // Nodes that share the folder may be on other machines.
   for (auto address = addresses.rbegin(); address != addresses.rend(); ++address) {
     if (!address->starts_with("ipc://")) continue;
-    if (::access(socket_path(*address).c_str(), W_OK) == 0)
-      return std::make_unique<JobClient>(*address);
+    if (listens(socket_path(*address))) return std::make_unique<JobClient>(*address);
     if (errno == EACCES) {
       throw Error(kExitNoJob, cat("the job in ", shell_quote(log_dir), " belongs to another user"));
     }

@@ -79,6 +79,19 @@ std::string tables_text(Json& job) {
   return rows.size() > 1 ? "\n" + format_table(rows) : "";
 }
 
+/// Empty unless the servers copy or move their rows.
+std::string slots_text(Json& job) {
+  std::vector<Strings> rows = {{"SLOT", "PRIMARY", "BACKUPS", "COPYING TO"}};
+  for (Json& slot : job["slots"]) {
+    const Strings copies = slot.at("copies");
+    const std::string backups = join({copies.begin() + 1, copies.end()}, ", ");
+    rows.push_back(
+        {cat(rows.size() - 1), printable(copies.at(0)), backups.empty() ? "-" : printable(backups),
+         slot["copying_to"].is_string() ? printable(slot.value("copying_to", "")) : "-"});
+  }
+  return rows.size() > 1 ? "\n" + format_table(rows) : "";
+}
+
 std::string status_text(Json job) {
   std::string text =
       cat("job ", printable(job.value("job_id", "")), ": ", printable(job.value("status", "")));
@@ -89,7 +102,8 @@ std::string status_text(Json job) {
     text += "\ncause: " + printable(who + cause.value("reason", ""));
   }
   const std::vector<Strings> rows = status_table(job);
-  return cat(text, "\n", rows.size() > 1 ? format_table(rows) : "", tables_text(job));
+  return cat(text, "\n", rows.size() > 1 ? format_table(rows) : "", tables_text(job),
+             slots_text(job));
 }
 
 }  // namespace

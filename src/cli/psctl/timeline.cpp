@@ -137,7 +137,8 @@ void add_changes(std::vector<Event>& events, Timeline& timeline) {
     if (event.name != "resized") continue;
     timeline.changes.emplace_back(
         event.time, cat("The job went from ", event.fields.value("previous_nodes", 0), " to ",
-                        counted(event.fields.value("nodes", 0), "node")));
+                        counted(event.fields.value("nodes", 0), "node"),
+                        event.fields["in_place"] == true ? " in place" : ""));
   }
 }
 

@@ -48,13 +48,30 @@ Coordinator::Coordinator(const JobSpec& spec, const NodeIdentity& self, QuorumTr
   if (last_term.leader != 0) record_ = ranks->take_over(self, last_term);
   ranks_ = std::move(ranks);
   if (last_term.leader == 0) return;
-  if (record_.outcome) {
+  if (nodes_.has_inherited_attempt()) {
+    resume_attempt(last_term);
+  } else if (record_.outcome) {
     enter(kAnnouncing, Order::kKill);
   } else if (record_.work_done || record_.final_cause) {
     attempt_.cause = record_.final_cause;
     enter(kStopping, Order::kKill);
   } else {
     enter(kGathering, Order::kWait);
+  }
+}
+
+/// The last leader's processes have outlived it.
+void Coordinator::resume_attempt(const LastTerm& last_term) {
+  attempt_.number = record_.attempts_begun - 1;
+  attempt_.planned = true;
+  last_leaders_end_ = last_term.cause;
+  news_->begin();
+  resizer_.emplace(view_, record_);
+  enter(kRunning, Order::kRun);
+  for (NodeRecord* node : std::vector(nodes_.seats())) {
+    if (node == nullptr || node->takes_part()) continue;
+    const Cause lost{.kind = Kind::kNodeLost, .reason = reason::NodeLost{}, .host = node->name};
+    do_without(*node, node->id == last_term.leader ? last_term.cause : lost);
   }
 }
 
@@ -66,6 +83,7 @@ void Coordinator::on(const event::Tick& /*tick*/) {
     for (const Loss& loss : ranks_->find_losses()) lose(loss);
   }
   advance();
+  publish_view();
   const Time ranks_due = ranks_->tick(is_heartbeat);
   const Time news_due = news_->publish();
   if (is_heartbeat) heartbeat();
@@ -74,8 +92,17 @@ void Coordinator::on(const event::Tick& /*tick*/) {
     ranks_->complete(*node, directive);
     view_.out.emplace_back(action::SendToNode{node->route, std::move(directive)});
   }
-  wake_at_ = std::max(now_, std::min({wake_at_, beat_at_, ranks_due, news_due, nodes_.next_check(),
-                                      job_due(), phase_due()}));
+  wake_at_ = std::max(
+      now_,
+      std::min({wake_at_, beat_at_, ranks_due, news_due, nodes_.next_check(), job_due(),
+                phase_due(), resizer_ && !record_.outcome ? resizer_->next_deadline() : kNever}));
+}
+
+void Coordinator::publish_view() {
+  if (resizer_ && !record_.outcome) resizer_->views().advance();
+  if (std::exchange(told_view_, record_.view) == record_.view) return;
+  ranks_->record_changed();
+  view_.tell_all();
 }
 
 void Coordinator::heartbeat() {
@@ -109,7 +136,8 @@ void Coordinator::on(const event::Reported& event) {
 
 void Coordinator::on(const event::ElectionHeard& event) {
   if (!event.message.goodbye) return;
-  if (auto cause = ranks_->node_said_goodbye(event.message)) conclude(std::move(*cause));
+  if (auto cause = ranks_->node_said_goodbye(event.message))
+    do_without(*nodes_.find(event.message.node), std::move(*cause));
 }
 
 void Coordinator::absorb(NodeRecord& node, const Report& report) {
@@ -121,13 +149,16 @@ void Coordinator::absorb(NodeRecord& node, const Report& report) {
   }
   if (auto ending = report.ending ? ranks_->node_wants_end(node, report) : std::nullopt) {
     if (ending->kind == Kind::kStopRequest) latecomers_until_ = {};
-    conclude(std::move(*ending));
+    ends_only_its_node(spec_, *ending) ? do_without(node, std::move(*ending))
+                                       : conclude(std::move(*ending));
   }
   if (report.state.wants_kill && attempt_.phase == kStopping && attempt_.order != Order::kKill)
     enter(kStopping, Order::kKill);
   if (const auto loss = ranks_->check_lease(node, report.state)) lose(*loss);
-  if (report.state.attempt == attempt_.number && !record_.outcome && !node.spare)
-    absorb_attempt(node, report);
+  if (report.state.attempt == attempt_.number && !record_.outcome) {
+    if (!node.spare) absorb_attempt(node, report);
+    if (node.spare && resizer_) resizer_->hear_spare(node, report);
+  }
   if (report.state.finished && !record_.outcome) view_.note(Milestone::Kind::kNodeLeft, node.name);
   if (report.state.finished) node.present = false;
 }
@@ -139,6 +170,7 @@ void Coordinator::absorb_attempt(NodeRecord& node, const Report& report) {
     node.offer = *report.offer;
   if (node.offer.ports.empty()) node.state.offered = false;
   news_->hear(node, before, report);
+  if (resizer_) resizer_->views().hear(node);
   if (node.state.inspected && !before.inspected && attempt_.phase == kRunning)
     attempt_.judge.add(report.findings);
   if (node.state.gone && node.state.has_plan) node.records = report.records;
@@ -149,6 +181,10 @@ void Coordinator::absorb_attempt(NodeRecord& node, const Report& report) {
   // It is back by itself, and offers ports only once its old processes are gone.
   if (node.id == node.lost_id) node.busy_until = {};
   for (const Cause& failure : report.failures) weigh_failure(node, failure);
+  // The last leader may have begun to end the attempt, or may not have got the plan to this node.
+  const bool cannot_go_on = !node.state.has_plan || (node.state.halted && !report.ending);
+  if (std::exchange(node.is_inherited, false) && cannot_go_on && !attempt_.judging())
+    conclude(*last_leaders_end_);
 }
 
 Directive Coordinator::directive_for(const NodeRecord& node) {
@@ -160,15 +196,18 @@ Directive Coordinator::directive_for(const NodeRecord& node) {
   directive.restarts_used = record_.restarts_used;
   directive.seating = ranks_->seating();
   directive.outcome = record_.outcome;
-  if (record_.outcome && (node.spare || !node.state.has_plan)) directive.plan = record_.plan;
+  const bool lacks_plan =
+      !node.state.has_plan || (record_.plan && node.state.plan_version != record_.plan->version);
+  if (record_.outcome && (node.spare || lacks_plan)) directive.plan = record_.plan;
+  if (!node.spare) directive.order = attempt_.order;
+  if (resizer_) resizer_->add_to(directive, node);
   if (node.spare) return directive;
   if (node.rank) directive.position = {*node.rank, nodes_.size()};
-  directive.order = attempt_.order;
   directive.restarting = attempt_.restarting;
   directive.respawns = node.respawns;
   directive.hang_limit = attempt_.judge.hang_limit();
   news_->add_to(directive, node);
-  if (attempt_.planned && !node.state.has_plan) directive.plan = record_.plan;
+  if (attempt_.planned && lacks_plan) directive.plan = record_.plan;
   if (!record_.outcome && (!node.state.knows_cause || attempt_.cause_replaced))
     directive.cause = attempt_.cause;
   return directive;
@@ -183,15 +222,19 @@ std::optional<Route> Coordinator::route_to(int rank) const {
 void Coordinator::lose(const Loss& loss) {
   if (record_.outcome) return;
   view_.note(Milestone::Kind::kNodeLost, loss.node->name);
+  if (ranks_->ends_attempt(loss)) do_without(*loss.node, loss.cause);
   news_->give_up_on(*loss.node);
-  if (ranks_->ends_attempt(loss)) conclude(loss.cause);
+}
+
+void Coordinator::do_without(NodeRecord& node, Cause cause) {
+  if (!resizer_ || !resizer_->goes_on_without(node, cause)) conclude(std::move(cause));
 }
 
 void Coordinator::weigh_failure(NodeRecord& node, const Cause& failure) {
   if (attempt_.cause || remedy(node, failure)) return;
   if (record_.work_done && policy::follows_the_end(spec_, failure)) return;
   if (attempt_.phase == kRunning && failure.kind != Kind::kTrouble &&
-      failure.kind != Kind::kNodeLost) {
+      failure.kind != Kind::kNodeLost && failure.kind != Kind::kResize) {
     attempt_.judge.weigh(now_, failure);
   } else if (failure.kind != Kind::kDeserter && failure.kind != Kind::kHang) {
     conclude(failure);
@@ -203,10 +246,14 @@ bool Coordinator::remedy(NodeRecord& node, const Cause& failure) {
   if (!attempt_.planned || !policy::is_one_exit(*record_.plan, failure)) return false;
   auto granted = std::ranges::find(node.respawns, failure.process, &Respawn::process);
   if (granted != node.respawns.end() && granted->life > failure.life) return true;
-  const policy::Remedy remedy = policy::remedy_for(view_, failure);
+  const policy::Remedy remedy =
+      policy::remedy_for(view_, failure, resizer_->views().holds_a_slot(failure.process));
   if (remedy == policy::Remedy::kNone) return false;
   const bool tolerated = remedy == policy::Remedy::kTolerate;
-  ++(tolerated ? attempt_.tolerated : record_.restarts_used);
+  if (!tolerated) ++record_.restarts_used;
+  if (tolerated && spec_.roles[record_.plan->processes[failure.process].role].trains)
+    ++record_.tolerated;
+  ranks_->record_changed();
   if (granted == node.respawns.end()) granted = node.respawns.emplace(granted);
   *granted = {failure.process, failure.life + 1, tolerated};
   queue_.add(node);
@@ -229,6 +276,7 @@ void Coordinator::conclude(Cause cause) {
   attempt_.restarting = restarts;
   attempt_.cause = std::make_shared<Cause>(std::move(cause));
   if (!restarts) record_.final_cause = attempt_.cause;
+  if (resizer_) resizer_->views().end();
   enter(kStopping, std::max(order, attempt_.order));
   view_.tell_all();
 }
@@ -332,17 +380,24 @@ void Coordinator::start_attempt() {
   record_.last_began = now_ - view_.born_at;
   if (record_.attempts_begun++ == 0) record_.first_began = record_.last_began;
   attempt_.planned = true;
+  record_.tolerated = 0;
+  record_.view = nullptr;
   news_->begin();
+  resizer_.emplace(view_, record_);
   enter(kRunning, Order::kRun);
 }
 
 void Coordinator::run() {
+  if (auto cause = resizer_->advance(*ranks_)) return conclude(std::move(*cause));
   const bool done = nodes_.all(&NodeState::awaited_done) && ranks_->may_finish();
   const bool forgiven =
       done && attempt_.settling() && policy::follows_the_end(spec_, attempt_.judge.verdict(nodes_));
   if (!done || (attempt_.judging() && !forgiven)) {
     auto cause = awaits_every_node() ? std::nullopt : attempt_.judge.advance(now_, nodes_);
-    if (!cause && !attempt_.judging()) cause = ranks_->take_in_newcomers();
+    if (!cause && !attempt_.judging()) {
+      cause = ranks_->take_in_newcomers();
+      if (cause && resizer_->takes_in(*cause)) return;
+    }
     if (cause) return conclude(std::move(*cause));
     const Order order = attempt_.settling() ? Order::kExamine : Order::kInspect;
     if (attempt_.judging() && order != attempt_.order) enter(kRunning, order);
@@ -364,8 +419,7 @@ void Coordinator::stop() {
     if (attempt_.cause)
       attempt_.cause =
           std::make_shared<Cause>(with_victims(*attempt_.cause, *record_.plan, records_));
-    record_.history.push_back(
-        {nodes_.size(), now_ - view_.born_at - record_.last_began, attempt_.cause});
+    record_.history.push_back(record_.last_attempt(now_ - view_.born_at, attempt_.cause));
     view_.out.emplace_back(Milestone{.kind = Milestone::Kind::kAttemptEnded,
                                      .attempt = attempt_.number,
                                      .cause = attempt_.cause});
@@ -379,6 +433,7 @@ void Coordinator::restart() {
       calls_for_resize(spec_, *attempt_.cause) ? 0s : spec_.restart_pause(++record_.restarts_used);
   attempt_ = {FailureJudge(spec_.timeouts.settle), attempt_.number + 1, now_ + pause};
   news_.emplace(view_);
+  resizer_.reset();
   for (NodeRecord& node : nodes_.records()) node.begin_attempt(attempt_.number);
   ranks_->begin_gathering(after(attempt_.not_before, spec_.timeouts.join));
   enter(kGathering, Order::kWait);

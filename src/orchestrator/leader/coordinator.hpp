@@ -3,13 +3,15 @@
 #include "orchestrator/election/quorum_tracker.hpp"
 #include "orchestrator/leader/admission.hpp"
 #include "orchestrator/leader/news_relay.hpp"
+#include "orchestrator/leader/survival/resizer.hpp"
 
 namespace psrun {
 
 /// The leader's part in the job: it gives the orders, and the verdict. The job has these phases.
 ///
 ///  gathering   until every node has offered its ports. Then the plan goes out.
-///  running     until the work is done, or a cause is known.
+///  running     until the work is done, or a cause is known. Nodes may come and go meanwhile,
+///              if the Resizer can see to that.
 ///  lingering   the work is done: servers get time to end by themselves.
 ///  stopping    until nothing is left anywhere. Then a restart goes back to gathering.
 ///  announcing  until every node has the outcome.
@@ -61,6 +63,7 @@ class Coordinator {
 
   // Deciding that the attempt ends.
   void lose(const Loss& loss);
+  void do_without(NodeRecord& node, Cause cause);
   void weigh_failure(NodeRecord& node, const Cause& failure);
   bool remedy(NodeRecord& node, const Cause& failure);
   void conclude(Cause cause);
@@ -69,7 +72,9 @@ class Coordinator {
   void advance();
   void gather();
   void start_attempt();
+  void resume_attempt(const LastTerm& last_term);
   void run();
+  void publish_view();
   void stop();
   void restart();
   void announce();
@@ -94,6 +99,9 @@ class Coordinator {
   std::unique_ptr<RankPolicy> ranks_;
   Admission admission_;
   std::optional<NewsRelay> news_{view_};
+  std::optional<Resizer> resizer_;  ///< Once the attempt has a plan.
+  std::shared_ptr<const View> told_view_;
+  std::optional<Cause> last_leaders_end_;  ///< If its attempt goes on under this one.
 
   Directive common_;                    ///< What all nodes are told alike.
   std::vector<ProcessRecord> records_;  ///< Of the latest attempt that has ended.

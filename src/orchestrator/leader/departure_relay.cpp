@@ -1,12 +1,14 @@
 #include "orchestrator/leader/departure_relay.hpp"
 
 namespace psrun {
-namespace {
 
-/// Several times what a directive costs the leader.
-constexpr Duration kPausePerNode = 250us;
-
-}  // namespace
+/// A newcomer needs all that has happened.
+void DepartureRelay::follow(const std::shared_ptr<const Plan>& plan) {
+  if (plan == plan_) return;
+  ledger_.replan(*plan);
+  plan_ = plan;
+  news_ = std::make_shared<DepartureNews>(DepartureNews{ledger_.size(), ledger_.after_first(0)});
+}
 
 void DepartureRelay::hear(NodeRecord& node, const Report& report) {
   node.departures_heard = report.departures_heard;
@@ -31,7 +33,7 @@ bool DepartureRelay::publish(Time now, Membership& nodes) {
   }
   news_ = std::make_shared<DepartureNews>(
       DepartureNews{ledger_.size(), ledger_.after_first(known_to_all)});
-  pause_until_ = now + std::max(kDeparturePause, nodes.size() * kPausePerNode);
+  pause_until_ = now + std::max(kDeparturePause, nodes.size() * kNewsPausePerNode);
   return true;
 }
 

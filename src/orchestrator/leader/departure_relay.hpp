@@ -11,8 +11,11 @@ namespace psrun {
 class DepartureRelay {
  public:
   DepartureRelay(const JobSpec& spec, std::shared_ptr<const Plan> plan, int attempt)
-      : plan_(std::move(plan)), ledger_(spec, *plan_, attempt) {}
+      : plan_(std::move(plan)), ledger_(spec, *plan_, attempt) {
+    ledger_.replan(*plan_);
+  }
 
+  void follow(const std::shared_ptr<const Plan>& plan);
   void hear(NodeRecord& node, const Report& report);
   void give_up_on(const NodeRecord& node);
 
@@ -20,9 +23,11 @@ class DepartureRelay {
   bool publish(Time now, Membership& nodes);
   Time next_deadline() const { return ledger_.size() > news_->total ? pause_until_ : kNever; }
 
-  /// The same for all nodes, so that it is encoded once. Null if the node has it.
+  /// The same for all nodes, so that it is encoded once. Null if the node has it, or lacks the
+  /// plan that names its processes.
   std::shared_ptr<const DepartureNews> news_for(const NodeRecord& node) const {
-    return node.departures_heard < news_->total && !node.state.gone ? news_ : nullptr;
+    const bool can_read = !node.state.gone && node.state.plan_version == plan_->version;
+    return can_read && node.departures_heard < news_->total ? news_ : nullptr;
   }
 
  private:

@@ -23,7 +23,6 @@ struct Attempt {
   JobPhase phase = JobPhase::kGathering;
   Order order = Order::kWait;
   bool planned = false;
-  int tolerated = 0;
   Time linger_until = kNever;
   std::shared_ptr<const Cause> cause;
   bool restarting = false;  ///< The cause ends only this attempt.

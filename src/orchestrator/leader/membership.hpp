@@ -27,6 +27,10 @@ struct NodeRecord {
   Time awaited_until = kNever;  ///< It served the last leader, and has yet to answer this one.
   Time aside_until{};
   bool said_aside = false;
+  bool is_inherited = false;  ///< It runs the last leader's attempt, and has yet to report on it.
+  bool invited = false;       ///< A spare for which the running attempt has room.
+  bool is_idle = false;       ///< A spare that is known to have no process of this attempt.
+  bool released = false;      ///< It leaves, and its servers are needed no more.
 
   std::uint64_t sequence = 0;
   std::map<NodeId, std::uint64_t> challenged_at;  ///< Its sequence when each asked for its seat.
@@ -55,6 +59,7 @@ struct NodeRecord {
     dying.clear();
     respawns.clear();
     departures_heard = 0;
+    is_inherited = invited = is_idle = released = false;
   }
   bool takes_part() const { return present && !spare; }
   bool usable(Time now) const { return present && !leaving && !cut_off && now >= aside_until; }
@@ -98,6 +103,13 @@ class Membership {
     return !seats_.empty() && std::ranges::none_of(seats_, [](const NodeRecord* node) {
       return node == nullptr || !node->takes_part();
     });
+  }
+  /// The same, but a seat may be vacant.
+  bool none_is_missing() const {
+    return std::ranges::all_of(seats_, [](auto* node) { return !node || node->takes_part(); });
+  }
+  bool has_inherited_attempt() const {
+    return std::ranges::any_of(nodes_, &NodeRecord::is_inherited);
   }
   bool all_offered() const { return complete() && all(&NodeState::offered); }
 

@@ -8,6 +8,7 @@ void NewsRelay::hear(NodeRecord& node, const NodeState& before, const Report& re
       plan != nullptr && report.fence && node.state.fence_entered > before.fence_entered;
   if (at_fence && fences_.enter(*report.fence, *plan)) job_.tell_all();
   if (departures_) departures_->hear(node, report);
+  if (node.state.plan_version != before.plan_version) job_.queue.add(node);
   if (report.quiet) last_sign_ = std::max(last_sign_, job_.now - *report.quiet);
 }
 
@@ -15,6 +16,7 @@ Time NewsRelay::publish() {
   const JobPhase phase = job_.attempt.phase;
   if (phase == JobPhase::kRunning || phase == JobPhase::kLingering) publish_states();
   if (!departures_ || job_.record.outcome) return kNever;
+  departures_->follow(job_.record.plan);
   if (!failures_stand_ && failures_stand()) {
     failures_stand_ = true;
     job_.tell_all();
@@ -30,7 +32,9 @@ Time NewsRelay::publish() {
 void NewsRelay::publish_states() {
   const bool debugging = job_.nodes.any(&NodeState::debugging);
   bool news = std::exchange(debugging_, debugging) != debugging;
-  for (const int role : job_.nodes.records().front().state.roles_up) {
+  const auto first = std::ranges::find_if(job_.nodes.records(), &NodeRecord::takes_part);
+  if (first == job_.nodes.records().end()) return;
+  for (const int role : first->state.roles_up) {
     const auto listed = [role](const std::vector<int>& up) {
       return std::ranges::count(up, role) > 0;
     };
@@ -47,7 +51,7 @@ void NewsRelay::publish_states() {
 /// Peers fail on hearing that a process is gone, so they hear it only after every node has had a
 /// first look at its own. They do not wait for the verdict, which may be waiting for them.
 bool NewsRelay::failures_stand() const {
-  if (job_.record.work_done) return job_.attempt.tolerated >= job_.spec.recovery.tolerated;
+  if (job_.record.work_done) return job_.record.tolerated >= job_.spec.recovery.tolerated;
   return job_.attempt.judge.has_first_evidence();
 }
 

@@ -14,28 +14,32 @@ bool tolerates(const LeaderView& job, const Cause& failure) {
   const auto trains = [&](const PlannedProcess& process) {
     return spec.roles[process.role].trains;
   };
-  const int so_far = job.attempt.tolerated;
+  const int so_far = job.record.tolerated;
   return trains(all[failure.process]) && so_far < spec.recovery.tolerated &&
          failure.name != spec.end_with && so_far + 1 < std::ranges::count_if(all, trains);
 }
 
 }  // namespace
 
-Remedy remedy_for(const LeaderView& job, const Cause& failure) {
+Remedy remedy_for(const LeaderView& job, const Cause& failure, bool holds_rows) {
   if (job.attempt.judging() && !job.record.work_done) return Remedy::kNone;
   const RoleSpec& role = job.spec.roles[job.record.plan->processes[failure.process].role];
   const auto* failed = std::get_if<reason::Failed>(&failure.reason);
-  const bool curable =
-      job.spec.recovery.restarts_alone(role) && (failed == nullptr || !failed->is_final);
+  const bool has_backups = role.builtin && job.spec.replicas > 1 && !holds_rows;
+  const bool alone = job.spec.recovery.restarts_alone(role) || has_backups ||
+                     (failed != nullptr && failed->can_be_replaced);
+  const bool curable = alone && (failed == nullptr || !failed->is_final);
   if (curable && restart_left(job) && job.attempt.phase == JobPhase::kRunning)
     return Remedy::kRestartAlone;
-  return tolerates(job, failure) ? Remedy::kTolerate : Remedy::kNone;
+  // --max_restart, if it is given, says how many failures the job is to bear.
+  const bool bearable = has_backups && job.spec.recovery.max_restarts == 0;
+  return bearable || tolerates(job, failure) ? Remedy::kTolerate : Remedy::kNone;
 }
 
 bool new_attempt_can_cure(const JobSpec& spec, const Cause& cause) {
   using enum Cause::Kind;
-  return spec.recovery.whole_job() && cause.kind != kTrouble && cause.kind != kTimeLimit &&
-         cause.kind != kStopRequest;
+  return (spec.recovery.whole_job() || calls_for_resize(spec, cause)) && cause.kind != kTrouble &&
+         cause.kind != kTimeLimit && cause.kind != kStopRequest;
 }
 
 bool may_restart(const LeaderView& job, const Cause& cause) {

@@ -8,8 +8,9 @@ namespace psrun::policy {
 
 enum class Remedy : std::uint8_t { kNone, kRestartAlone, kTolerate };
 
-/// Whether the attempt can go on after the failure of one process, and how.
-Remedy remedy_for(const LeaderView& job, const Cause& failure);
+/// Whether the attempt can go on after the failure of one process, and how. `holds_rows` says of a
+/// built-in server that some of its rows have no other copy.
+Remedy remedy_for(const LeaderView& job, const Cause& failure, bool holds_rows);
 
 /// The job's restart budget aside.
 bool new_attempt_can_cure(const JobSpec& spec, const Cause& cause);

@@ -24,11 +24,13 @@ std::optional<How> departure_of(const LocalProcess& process, bool failures_stand
 
 }  // namespace
 
-void DepartureLog::observe(Time now, const ProcessSet& processes, bool failures_stand) {
+void DepartureLog::observe(Time now, const ProcessSet& processes, bool failures_stand,
+                           bool excused) {
   for (const LocalProcess& process : processes.all()) {
     const std::optional<How> how = departure_of(process, failures_stand, processes.halted());
     if (!how) continue;
-    const Departure departure{process.id(), process.record.restarts, *how};
+    const Departure departure{process.id(), process.record.restarts,
+                              excused && how == How::kGone ? How::kFinished : *how};
     if (ledger_.add(departure) && nodes_ > 1) own_.push_back(departure);
   }
   queue_ledger();

@@ -17,10 +17,13 @@ class DepartureLog {
         nodes_(static_cast<int>(plan.roster.size())) {}
 
   /// Until `failures_stand`, a process that has failed may yet be restarted or tolerated.
-  void observe(Time now, const ProcessSet& processes, bool failures_stand);
+  /// If they are `excused`, their peers go on without them, however they end.
+  void observe(Time now, const ProcessSet& processes, bool failures_stand, bool excused = false);
   Time next_deadline() const { return announced_ < std::ssize(own_) ? pause_until_ : kNever; }
   void hear(const Directive& directive);
   void lose_other_nodes();
+  /// A new leader knows of no departure, and counts them afresh.
+  void start_over() { own_heard_ = heard_ = 0; }
 
   /// Asks for the lines that the file lacks.
   void write(Actions& out);

@@ -54,7 +54,9 @@ bool closing(const LocalProcess& process) {
 void Evidence::blame(LocalProcess& process, Cause cause) {
   const bool deserter = cause.kind == Cause::Kind::kDeserter;
   const bool may_fail_alone = spec_.recovery.restarts_alone(*process.role) ||
-                              (process.role->trains && spec_.recovery.tolerated > 0);
+                              (process.role->trains && spec_.recovery.tolerated > 0) ||
+                              process.can_be_replaced() ||
+                              (process.role->builtin && spec_.replicas > 1);
   if (!deserter && !may_fail_alone) ends_attempt_ = true;
   process.blamed = !deserter;
   process.evidence.complaint_due = kNever;

@@ -15,6 +15,7 @@ class LocalAttempt {
     bool after_success = false;  ///< A stop comes because the work is done.
     bool requested = false;      ///< Or because the user or a notice has asked for it.
     bool restart_waits = false;  ///< For these processes to be gone.
+    bool excused = false;        ///< The node leaves, and the attempt is to go on without it.
   };
 
   LocalAttempt(const JobSpec& spec, int number, Actions& out)
@@ -25,19 +26,24 @@ class LocalAttempt {
   /// Once for each seating.
   void claim_ports(const Directive& told);
   void offer(const Offer& offer) { offer_ = offer; }
-  /// A new leader deals ranks anew.
-  void forget_seating();
+  /// A new leader deals ranks anew, or takes the attempt over.
+  void forget_leader();
 
   bool can_take(const Directive& told) const {
     return told.plan && !processes_ && offer_ && told.position && !told.outcome;
   }
-  /// The plan must outlive the processes. None starts unless it `runs`.
+  /// No process starts unless it `runs`.
   ProcessSet& take_plan(const Directive& told, bool runs);
   void drop_plan();
 
   // These need the plan.
   void hear(Time now, const Directive& told, Order order);
   void obey(Time now, const Directive& told, const Orders& orders);
+
+  /// The latest, which may be newer than the one that the processes began with.
+  const std::shared_ptr<const Plan>& plan() const { return plan_; }
+  /// Null unless the job has a use for one.
+  const View* view() const { return view_.get(); }
 
   /// The other nodes' processes count as gone.
   void lose_other_nodes() {
@@ -63,18 +69,22 @@ class LocalAttempt {
  private:
   enum class Sweep : std::uint8_t { kNotYet, kAsked, kDone };
 
-  void disconnect_from_lost_node(const Directive& told);
+  void take_view(Time now, const Directive& told);
+  void disconnect_from_lost_node(const Cause& cause, const Plan& plan);
 
   const JobSpec& spec_;
   const int number_;
   Actions& out_;
   std::optional<int> seating_;  ///< The one that it has claimed ports for.
   std::optional<Offer> offer_;
+  std::shared_ptr<const Plan> first_plan_;  ///< The processes refer to it.
+  std::shared_ptr<const Plan> plan_;
+  std::shared_ptr<const View> view_;
+  int rank_ = 0;
   std::unique_ptr<ProcessSet> processes_;
   std::optional<DepartureLog> departures_;  ///< With the processes.
   bool prepared_ = false;  ///< Not if the plan came when the attempt was already ending.
   std::optional<Cause> cut_off_;
-  const Plan* plan_ = nullptr;
   bool has_disconnected_ = false;
   Sweep sweep_ = Sweep::kNotYet;
 };

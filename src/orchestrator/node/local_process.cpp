@@ -26,6 +26,12 @@ void LocalProcess::retire(Time now, const JobSpec& spec) {
   if (phase == Phase::kPending) start_at = now + spec.restart_pause(granted_life);
 }
 
+bool LocalProcess::can_be_replaced() const {
+  constexpr int kHighestSignal = 64;
+  const int signal = record.exit ? record.exit->shell_status() - kExitSignalBase : 0;
+  return survives && signal > 0 && signal <= kHighestSignal;
+}
+
 Cause LocalProcess::cause(Cause::Kind kind, int status, Reason reason) const {
   return {.kind = kind,
           .status = status,
@@ -47,7 +53,7 @@ Cause LocalProcess::failure() const {
   const int status = record.exit && !record.exit->ok() ? record.exit->shell_status() : 1;
   Cause found = cause(Cause::Kind::kFailure, status,
                       reason::Failed{evidence.complaint, stop.must_end_well && record.exit,
-                                     evidence.out_of_memory, evidence.is_final});
+                                     evidence.out_of_memory, evidence.is_final, can_be_replaced()});
   if (const auto& abort = evidence.abort) {
     found.status = std::max(abort->code, 1);
     found.reason = *abort;

@@ -72,6 +72,14 @@ struct LocalProcess {
   } evidence;
   bool blamed = false;
 
+  struct Member {
+    std::optional<int> epoch;  ///< The last that it has taken up, once it has called membership().
+    Time due = kNever;         ///< When it must have taken up the latest resize.
+    bool in_group = false;
+    std::vector<Copied> copies;
+  } member;
+  bool survives = false;  ///< A trainer that has called membership(), in any life.
+
   ProcessId id() const { return planned->id; }
   bool running() const { return phase == Phase::kRunning; }
   bool alive() const { return running() || phase == Phase::kLingering; }
@@ -83,6 +91,9 @@ struct LocalProcess {
     return record.exit && record.exit->ok() && !blamed && !record.stopped_by_psrun &&
            granted_life == life;
   }
+
+  /// Its peers can do without it for a while, and a signal has killed it.
+  bool can_be_replaced() const;
 
   /// Nothing of it is left. It is pending again if a restart is due.
   void retire(Time now, const JobSpec& spec);

@@ -64,7 +64,12 @@ void Node::resume() {
 
 void Node::on(const event::Suspended& event) {
   suspended_ = event.suspended;
-  if (processes()) attempt_->processes()->on(now_, event);
+  freeze(frozen_);
+}
+
+void Node::freeze(bool frozen) {
+  frozen_ = frozen;
+  if (processes()) attempt_->processes()->on(now_, event::Suspended{suspended_ || frozen_});
 }
 
 void Node::on(const event::StopRequested& event) {
@@ -129,8 +134,9 @@ void Node::want_end(Kind kind, int status, Reason reason) {
 
 Order Node::order() const {
   if (kill_ || told_.attempt != attempt()) return Order::kKill;
-  const bool unseated = attempt_->is_cut_off() || (processes() && !told_.position);
-  if (spec_.cluster.elastic() && unseated) return Order::kKill;
+  // They may not run, even to save.
+  if (frozen_) return phase_ == Phase::kCutOff ? Order::kWait : Order::kKill;
+  if (unseated()) return Order::kKill;
   Order own = Order::kWait;
   if (ending_) own = stop_requests_ > 0 ? Order::kStopTrainers : Order::kStopAll;
   const bool leaves_with_work_done = parting() && processes() && processes()->all_succeeded();
@@ -145,16 +151,22 @@ bool Node::stops_after_success() const {
   return !told_.cause && (!ending_ || notice_is_late) && !attempt_->is_cut_off() && !has_verdict();
 }
 
-/// To the attempt that the leader has begun, once the last is gone.
+/// To the attempt that the leader has begun, once the last is gone. A node that has lost its seat
+/// may also join the same attempt again, as a newcomer.
 void Node::move_on() {
-  if (told_.attempt == attempt() || !idle()) return;
+  const bool may_rejoin = processes() && !told_.position && attempt_->view() != nullptr &&
+                          phase_ == Phase::kWorking && !ending_;
+  if ((told_.attempt == attempt() && !may_rejoin) || !idle()) return;
+  // An earlier leader may have begun to end it.
+  if (told_.attempt == attempt()) told_.cause = nullptr;
+  frozen_ = false;
   attempt_ = std::make_unique<LocalAttempt>(spec_, told_.attempt, out_);
   waiting_ = WaitingNotice(now_);
   if (spec_.cluster.elastic()) plan_.reset();
 }
 
 void Node::obey() {
-  if (order() == Order::kWait && !awaits_own_address_) attempt_->claim_ports(told_);
+  if (order() == Order::kWait && !awaits_own_address_ && !frozen_) attempt_->claim_ports(told_);
   ProcessSet* set = attempt_->processes();
   if (set == nullptr) return;
   if (spec_.roles.back().sets_up && set->all().back().succeeded())
@@ -168,7 +180,8 @@ void Node::obey() {
                   .requested = cause != nullptr ? cause->kind == Kind::kStopRequest ||
                                                       cause->kind == Kind::kResize
                                                 : stop_requests_ > 0,
-                  .restart_waits = work_goes_on() && !kill_ && (!ending_ || parting())});
+                  .restart_waits = work_goes_on() && !kill_ && (!ending_ || parting()),
+                  .excused = parting() && survives()});
   if (const LocalProcess* left = set->stopper().unkillable()) rule_out_restart(left->record.pid);
 }
 
@@ -241,16 +254,19 @@ void Node::learn(const Directive& directive) {
   if (!told_.cause) told_.cause = before.cause;
   tell_news(before);
   if (told_.attempt != attempt()) return;
+  if (frozen_ && told_.position && !told_.outcome) freeze(false);
   if (attempt_->can_take(told_)) {
     const bool runs = order() == Order::kRun;
-    invariant(!runs || std::exchange(last_started_, attempt()) < attempt(),
-              "a node starts each attempt once, and in order");
+    const std::pair start(attempt(), told_.plan->version);
+    invariant(!runs || std::exchange(last_started_, start) < start,
+              "a node starts each plan once, and in order");
     ProcessSet& set = attempt_->take_plan(told_, runs);
-    plan_ = told_.plan;
     set.on(now_, event::Suspended{suspended_});
     if (setup_) set.skip_setup(*setup_);
   }
-  if (processes()) attempt_->hear(now_, told_, order());
+  if (!processes()) return;
+  attempt_->hear(now_, told_, order());
+  plan_ = attempt_->plan();
 }
 
 void Node::tell_news(const Directive& before) {
@@ -356,9 +372,13 @@ void Node::lose_leader(std::optional<Duration> silence, bool replaced) {
 /// The job may go on without this node.
 void Node::lose_lease(const reason::LeaderLost& loss, bool with_notice) {
   const Cause cause{.kind = Kind::kNodeLost, .reason = loss_ = loss, .host = identity_.name};
-  attempt_->cut_off(cause);
-  attempt_->lose_other_nodes();
-  phase_ = parting() ? Phase::kLeaving : Phase::kCutOff;
+  if (survives() && told_.position && !frozen_) {
+    freeze(true);
+  } else {
+    attempt_->cut_off(cause);
+    attempt_->lose_other_nodes();
+  }
+  phase_ = parting() && !frozen_ ? Phase::kLeaving : Phase::kCutOff;
   rejoin_by_ = after(now_, std::min<Duration>(spec_.timeouts.join, 24h));
   // A request to stop the job is for the next leader, if one comes soon.
   if (ending_) give_up_at_ = std::min(give_up_at_, now_ + kReconnectWait);
@@ -376,7 +396,7 @@ void Node::on(const FoundLeader& event) {
   leads_ = event.leads;
   lost_quorum_ = false;
   link_.start_over(now_);
-  attempt_->forget_seating();
+  attempt_->forget_leader();
   told_.position.reset();
   if (leads_) out_.emplace_back(action::Lead{milestones_.take(now_)});
 }

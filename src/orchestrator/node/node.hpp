@@ -15,6 +15,8 @@ namespace psrun {
 ///            and does as it is ordered.
 ///  cut off   the leader is silent but may restart the job: it stops its processes and waits.
 ///            In an elastic job its lease is over, so it kills them, and any leader will do.
+///            If they survive a resize, it only freezes them until a leader says what becomes of
+///            them.
 ///  leaving   it has the outcome, or knows that none will come, and stops what is left.
 ///
 /// An event only changes state. Reports go out on the next Tick, so that the coordinator judges
@@ -66,6 +68,7 @@ class Node {
 
   /// The latest, or null before the first.
   const std::shared_ptr<const Plan>& plan() const { return plan_; }
+  const View* view() const { return attempt_->view(); }
   const ProcessSet* processes() const { return attempt_->processes(); }
   const std::string& job_id() const { return told_.job_id; }
   int rank() const { return told_.position ? told_.position->rank : -1; }
@@ -104,6 +107,7 @@ class Node {
   void watch_leader();
   void lose_leader(std::optional<Duration> silence, bool replaced = false);
   void lose_lease(const reason::LeaderLost& loss, bool with_notice = false);
+  void freeze(bool frozen);
   void move_on();
   void obey();
   void finish();
@@ -119,6 +123,14 @@ class Node {
   }
   /// It wants to end, and the job goes on without it.
   bool parting() const { return ending_ && ends_only_its_node(spec_, *ending_); }
+  /// The attempt would go on without this node, and this node under another leader.
+  bool survives() const {
+    return view() != nullptr && view()->outlives_its_nodes() && !told_.cause;
+  }
+  /// The leader has given up on it, or it on the leader.
+  bool unseated() const {
+    return spec_.cluster.elastic() && (attempt_->is_cut_off() || (processes() && !told_.position));
+  }
   bool stops_after_success() const;
   bool work_goes_on() const;
   bool idle() const { return attempt_->idle(); }
@@ -145,8 +157,8 @@ class Node {
   MilestoneQueue milestones_;
   std::optional<ProcessRecord> setup_;  ///< Once it has succeeded.
 
-  std::optional<Cause> ending_;  ///< Why this node itself wants the job over.
-  int last_started_ = -1;        ///< The latest attempt whose processes it was to start.
+  std::optional<Cause> ending_;              ///< Why this node itself wants the job over.
+  std::pair<int, int> last_started_{-1, 0};  ///< The latest attempt and plan that it was to start.
   int stop_requests_ = 0;
   int keys_refused_ = 0;
   /// An offer has this node's address, so it waits for the node that will show which that is.
@@ -154,6 +166,7 @@ class Node {
   bool joined_ = false;
   bool lost_quorum_ = false;  ///< It has led, and has heard of no leader since.
   bool suspended_ = false;
+  bool frozen_ = false;
   bool kill_ = false;
   Time give_up_at_ = kNever;
   Time rejoin_by_ = kNever;

@@ -26,6 +26,7 @@ ProcessSet::ProcessSet(const JobSpec& spec, const Plan& plan, int rank, int atte
     : spec_(spec),
       plan_(plan),
       attempt_(attempt),
+      first_life_(attempt + plan.roster[rank].lives_before),
       out_(out),
       awaits_sidecar_(spec.framework->sidecar != nullptr) {
   for (const ProcessId id : plan.by_node[rank]) {
@@ -34,7 +35,7 @@ ProcessSet::ProcessSet(const JobSpec& spec, const Plan& plan, int rank, int atte
                           &planned,
                           &spec.roles[planned.role],
                           Phase::kPending,
-                          {.process = id, .restarts = attempt}});
+                          {.process = id, .restarts = first_life_}});
   }
   if (spec.framework->needs_bootstrap) bootstrap_.emplace(plan, rank, attempt_name);
 }
@@ -69,7 +70,17 @@ void ProcessSet::skip_setup(const ProcessRecord& earlier) {
 
 void ProcessSet::hear(Time now, const Directive& directive) {
   order_.hear(directive.roles_up);
-  if (std::exchange(debugged_, directive.debugging) && !debugged_) hangs_.resume(now);
+  if (std::exchange(debugged_, directive.debugging) && !debugged_) resume(now);
+}
+
+void ProcessSet::hear(Time now, const View& view) {
+  survivors_.hear(now, view);
+  if (std::exchange(is_short_, view.is_short) && !is_short_) resume(now);
+}
+
+void ProcessSet::resume(Time now) {
+  hangs_.resume(now);
+  survivors_.resume(now);
 }
 
 void ProcessSet::on(Time /*now*/, const event::Debugged& event) {
@@ -115,7 +126,7 @@ void ProcessSet::judge(Time now, LocalProcess& process, const ExitStatus& exit) 
                              : std::nullopt;
   if (!normal || process.evidence.complaint) {
     process.record.stopped_by_psrun = false;
-    evidence_.blame(process, process.failure());
+    evidence_.blame(process, survivors_.excuse(process).value_or(process.failure()));
   } else if (desertion) {
     evidence_.blame(process, process.cause(Cause::Kind::kDeserter, 1, *desertion));
   } else if (process.role->serves && !ends_job(process) && !winding_down_) {
@@ -182,6 +193,7 @@ void ProcessSet::on(Time now, const event::RoleSent& event) {
     return;
   }
   if (message.word == Word::kDisk) return hangs_.hear_of_disk(now, process, message.reason);
+  if (message.word >= Word::kMember) return survivors_.hear(now, process, message);
   if (message.word == Word::kWarn) {
     out_.emplace_back(job_event::RoleWarns{message.name, printable(message.reason, 1000)});
     return;
@@ -206,7 +218,7 @@ void ProcessSet::on(Time /*now*/, const event::BootstrapRequest& event) {
 
 void ProcessSet::on(Time now, const event::Suspended& event) {
   if (event.suspended == std::exchange(suspended_, event.suspended)) return;
-  if (!suspended_) hangs_.resume(now);
+  if (!suspended_) resume(now);
   for (const LocalProcess& process : processes_) {
     if (process.alive())
       out_.emplace_back(action::Signal{process.id(), suspended_ ? SIGSTOP : SIGCONT});
@@ -244,6 +256,8 @@ void ProcessSet::advance(Time now) {
   if (may_start()) order_.advance(now, out_);
   if (auto hang = watching() ? hangs_.check(now, out_) : std::nullopt)
     evidence_.add_hang(std::move(*hang));
+  if (auto late = watching() ? survivors_.check(now) : std::nullopt)
+    evidence_.add_hang(std::move(*late));
   if (now >= early_warning_at_) {
     early_warning_at_ = kNever;
     if (!winding_down_ && !stopper_.has_begun())
@@ -252,8 +266,10 @@ void ProcessSet::advance(Time now) {
 }
 
 Time ProcessSet::next_deadline() const {
-  Time first = std::min({early_warning_at_, watching() ? hangs_.next_deadline() : kNever,
-                         may_start() ? order_.next_deadline() : kNever});
+  Time first =
+      std::min({early_warning_at_,
+                watching() ? std::min(hangs_.next_deadline(), survivors_.next_deadline()) : kNever,
+                may_start() ? order_.next_deadline() : kNever});
   for (const LocalProcess& process : processes_) {
     const bool waits = process.phase == Phase::kPending && may_start() && order_.allows(process);
     first = std::min({first, process.evidence.complaint_due, process.evidence.drained_at,
@@ -274,12 +290,13 @@ void ProcessSet::start_some(Time now) {
                .planned = process.planned,
                .role = process.role,
                .phase = Phase::kRunning,
-               .record = {.process = process.id(), .restarts = attempt_ + life},
+               .record = {.process = process.id(), .restarts = first_life_ + life},
                .life = life,
                .granted_life = life,
                .start_at = now,
-               .liveness = {.last_sign = now}};
-    out_.emplace_back(action::Spawn{process.id(), attempt_ + life});
+               .liveness = {.last_sign = now},
+               .survives = process.survives};
+    out_.emplace_back(action::Spawn{process.id(), first_life_ + life});
   }
 }
 
@@ -303,6 +320,8 @@ void ProcessSet::describe(NodeState& state) const {
     if (process.running() && (process.at_breakpoint || process.attached)) state.debugging = true;
   }
   evidence_.describe(state);
+  survivors_.describe(state);
+  state.halted = halted();
   state.roles_up = order_.up_here();
   state.inspected = hangs_.findings().has_value();
   if (!bootstrap_) return;

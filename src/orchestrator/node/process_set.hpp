@@ -5,12 +5,13 @@
 #include "orchestrator/node/hang_watch.hpp"
 #include "orchestrator/node/start_order.hpp"
 #include "orchestrator/node/stopper.hpp"
+#include "orchestrator/node/survivors.hpp"
 
 namespace psrun {
 
 /// One node's processes during one attempt. It starts them, hears what they say and judges their
-/// exits, and passes the rest on to its Evidence, Stopper and HangWatch. Once it is halted, by a
-/// stop or by a failure that ends the attempt, nothing more starts.
+/// exits, and passes the rest on to its Evidence, Stopper, HangWatch and Survivors. Once it is
+/// halted, by a stop or by a failure that ends the attempt, nothing more starts.
 class ProcessSet {
  public:
   /// The plan and `out`, which takes its actions, must outlive it.
@@ -43,6 +44,7 @@ class ProcessSet {
 
   /// What a directive says of the other nodes' processes.
   void hear(Time now, const Directive& directive);
+  void hear(Time now, const View& view);
 
   /// Does what is due.
   void advance(Time now);
@@ -81,11 +83,13 @@ class ProcessSet {
   bool ends_job(const LocalProcess& process) const;
   Milestone milestone(Milestone::Kind kind, const LocalProcess& process) const;
   bool may_start() const { return !halted() && !suspended_ && !awaits_sidecar_; }
-  bool watching() const { return may_start() && !winding_down_ && !debugged_; }
+  bool watching() const { return may_start() && !winding_down_ && !debugged_ && !is_short_; }
+  void resume(Time now);
 
   const JobSpec& spec_;
   const Plan& plan_;
   const int attempt_;
+  const int first_life_;  ///< As a restart count.
   Actions& out_;
   LocalProcesses processes_;
 
@@ -93,12 +97,14 @@ class ProcessSet {
   Stopper stopper_{spec_, processes_, out_};
   HangWatch hangs_{spec_.timeouts, processes_};
   StartOrder order_{spec_, processes_};
+  Survivors survivors_{spec_, processes_};
   std::optional<Pmi1> bootstrap_;
 
   bool awaits_sidecar_;
   bool winding_down_ = false;
   bool suspended_ = false;
   bool debugged_ = false;  ///< Somewhere in the job.
+  bool is_short_ = false;  ///< The job, of nodes.
   Strings early_servers_;
   Time early_warning_at_ = kNever;
 };

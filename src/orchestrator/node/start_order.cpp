@@ -32,7 +32,9 @@ std::vector<int> StartOrder::up_here() const {
 
 const RoleSpec* StartOrder::awaited_by(const LocalProcess& process) const {
   for (const int role : process.role->after) {
-    if (std::ranges::count(up_, role) == 0) return &spec_.roles[role];
+    // A node that joins a running attempt finds the others set up already.
+    const bool lacks_setup = spec_.roles[role].sets_up && !is_up(processes_.back());
+    if (lacks_setup || std::ranges::count(up_, role) == 0) return &spec_.roles[role];
   }
   return nullptr;
 }
@@ -57,8 +59,9 @@ void StartOrder::advance(Time now, Actions& out) {
   if (!notice_at_) notice_at_ = now + kLongWait;
   if (now < *notice_at_) return;
   notice_at_ = kNever;
-  const auto held =
-      std::ranges::find_if_not(processes_, [this](auto& each) { return allows(each); });
+  const auto held = std::ranges::find_if(processes_, [this](auto& each) {
+    return each.phase == LocalProcess::Phase::kPending && !allows(each);
+  });
   if (held != processes_.end())
     out.emplace_back(job_event::HeldBack{held->role->name, awaited_by(*held)->name});
 }

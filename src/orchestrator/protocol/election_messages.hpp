@@ -2,7 +2,7 @@
 
 // In an elastic job any node may come to lead. These are the messages by which it does.
 
-#include "orchestrator/outcome.hpp"
+#include "orchestrator/protocol/view.hpp"
 
 namespace psrun {
 
@@ -30,13 +30,23 @@ struct JobRecord {
   int restarts_used = 0;
   Duration first_began{};
   Duration last_began{};
-  std::shared_ptr<const Plan> plan;  ///< The latest, as are its nodes.
-  std::vector<NodeId> planned_nodes;
+  std::shared_ptr<const Plan> plan;   ///< The latest, as are its nodes.
+  std::vector<NodeId> planned_nodes;  ///< 0 for a vacant seat.
+  std::shared_ptr<const View> view;
+  int tolerated = 0;     ///< Trainers, in the latest attempt.
   int history_from = 0;  ///< The attempts before this one are in the early history.
   History history;
   bool work_done = false;
   std::shared_ptr<const Cause> final_cause;
   std::shared_ptr<const Outcome> outcome;
+
+  int node_count() const {
+    return static_cast<int>(planned_nodes.size() - std::ranges::count(planned_nodes, 0U));
+  }
+  AttemptRecord last_attempt(Duration job_age, std::shared_ptr<const Cause> cause) const {
+    return {node_count(), std::max(job_age - last_began, Duration()), std::move(cause),
+            view ? view->resizes : 0};
+  }
 };
 
 /// All that a successor needs, with the early history. Every node holds a copy.

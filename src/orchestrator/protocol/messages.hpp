@@ -101,6 +101,9 @@ struct Departure {
 /// Departures that follow another this closely travel together.
 constexpr Duration kDeparturePause = 20ms;
 
+/// Between two pieces of news for all nodes. It is several times what a directive costs the leader.
+constexpr Duration kNewsPausePerNode = 250us;
+
 /// The last of an attempt's departures, back to the first that some node is not known to have.
 struct DepartureNews {
   int total = 0;
@@ -154,6 +157,12 @@ struct NodeState {
 
   bool has_unwatched = false;      ///< Once examined: a running process has no known connection.
   bool has_quiet_trainer = false;  ///< Or is a trainer that has shown no error.
+
+  int plan_version = 0;
+  int view_version = 0;
+  std::vector<Member> members;  ///< Its trainers and servers, if the job has a use for a View.
+  std::vector<Copied> copies;
+  bool halted = false;  ///< Its processes cannot go on in this attempt.
 
   bool operator==(const NodeState&) const = default;
 };
@@ -239,11 +248,22 @@ struct Directive {
   int departures_heard = 0;     ///< Of the node's own.
   bool failures_stand = false;  ///< No more will be answered by a Respawn, and peers may know.
   Duration hang_limit{};        ///< With kInspect: the one that was passed. 0: a rank is absent.
+  std::shared_ptr<const View> view;
 };
 
 // What follows, up to Question, is the public format of PSRUN_HEALTH.
 
-enum class Word : std::uint8_t { kReady, kBeat, kProgress, kFail, kTables, kWarn, kDisk };
+enum class Word : std::uint8_t {
+  kReady,
+  kBeat,
+  kProgress,
+  kFail,
+  kTables,
+  kWarn,
+  kDisk,
+  kMember,
+  kCopied
+};
 
 /// Of all of one server's tables.
 struct TableUsage {
@@ -261,6 +281,9 @@ struct RoleMessage {
   std::string reason;
   TableUsage tables;
   bool is_final = false;  ///< Of a failure: a restart of this process alone cannot help.
+  int epoch = 0;          ///< The one that a member has taken up.
+  bool in_group = false;
+  Copied copied;
 };
 
 /// From psctl.

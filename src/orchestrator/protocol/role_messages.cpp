@@ -37,9 +37,12 @@ RoleMessage read_word(const Json& message) {
   static const std::map<std::string, Word> words = {
       {"ready", Word::kReady}, {"beat", Word::kBeat},     {"progress", Word::kProgress},
       {"fail", Word::kFail},   {"tables", Word::kTables}, {"warn", Word::kWarn},
-      {"disk", Word::kDisk}};
+      {"disk", Word::kDisk},   {"member", Word::kMember}, {"copied", Word::kCopied}};
   const Word word = words.at(message.at("type"));
   const bool has_reason = word == Word::kFail || word == Word::kWarn || word == Word::kDisk;
+  const auto number = [&](const char* key) {
+    return std::clamp(whole_number<int>(message, key).value_or(0), 0, 1 << 30);
+  };
   return {.name = message.at("name"),
           .restart_count = whole_number<int>(message, "restart_count"),
           .wants_answer = word == Word::kFail || message.contains("ack"),
@@ -47,7 +50,10 @@ RoleMessage read_word(const Json& message) {
           .progress = word == Word::kProgress ? progress_in(message) : Progress(),
           .reason = has_reason ? message.value("reason", "") : "",
           .tables = word == Word::kTables ? tables_in(message) : TableUsage(),
-          .is_final = message.contains("final") && message["final"] == true};
+          .is_final = message.contains("final") && message["final"] == true,
+          .epoch = number("epoch"),
+          .in_group = message.contains("in_group") && message["in_group"] == true,
+          .copied = {number("slot"), number("join")}};
 }
 
 Question read_question(const Json& message) {

@@ -25,16 +25,16 @@ PSRUN_FIELDS(Directive, protocol, refusal, leader, run, job_id, server_key, sequ
              position, attempt, order, missing, plan, cause, restarting, respawns, fence, progress,
              quiet, outcome, milestones_heard, debugging, roles_up, restarts_used, seating, standby,
              lease, replicated, early_history, departures, departures_heard, failures_stand,
-             hang_limit)
+             hang_limit, view)
 PSRUN_FIELDS(ElectionMessage, node, endpoint, run, version, term, state, stamp, voted_for,
              voted_for_endpoint, echo, leases_left, goodbye, replicated)
 PSRUN_FIELDS(Relay, from, to, asker, question, answer)
 
-PSRUN_FIELDS(AttemptRecord, nodes, elapsed, cause)
+PSRUN_FIELDS(AttemptRecord, nodes, elapsed, cause, resizes)
 PSRUN_FIELDS(Cause, kind, status, reason, host, process, life, name, pid, exit, command, log, tail,
              close_order, words, spoke_first, candidates, left_early, victims, note)
 PSRUN_FIELDS(JobRecord, attempts_begun, restarts_used, first_began, last_began, plan, planned_nodes,
-             history_from, history, work_done, final_cause, outcome)
+             view, tolerated, history_from, history, work_done, final_cause, outcome)
 PSRUN_FIELDS(Departure, process, restart_count, how)
 PSRUN_FIELDS(DepartureNews, total, latest)
 PSRUN_FIELDS(TermVersion, term, index)
@@ -53,8 +53,8 @@ PSRUN_FIELDS(NodeState, attempt, offered, has_plan, awaited_done, all_exited, tr
              examined, closing, closed_first, left_early, inspected, bootstrapped, knows_cause,
              wants_end, wants_kill, finished, failures_seen, fence_entered, fence_passed, debugging,
              roles_up, seating, cut_off, departures, all_succeeded, has_unwatched,
-             has_quiet_trainer)
-PSRUN_FIELDS(Offer, address, name, ports, meeting_port, log_dir)
+             has_quiet_trainer, plan_version, view_version, members, copies, halted)
+PSRUN_FIELDS(Offer, address, name, ports, meeting_port, log_dir, is_vacant, lives_before)
 PSRUN_FIELDS(Outcome, job_id, cause, attempts, elapsed, records, stuck, history)
 PSRUN_FIELDS(LeaseAck, leader, version, stamp, echo)
 PSRUN_FIELDS(ProcessRecord, process, pid, exit, stopped_by_psrun, victim, last_words, restarts,
@@ -64,6 +64,11 @@ PSRUN_FIELDS(Progress, done, total)
 PSRUN_FIELDS(Question, what, ticket, node, name, offset, signal, session, keys, keys_before, rows,
              columns)
 PSRUN_FIELDS(Respawn, process, life, tolerated)
+PSRUN_FIELDS(Member, process, restart_count, stage, in_group, leaves)
+PSRUN_FIELDS(Slot, holders, wanted, term, joining, join)
+PSRUN_FIELDS(Copied, slot, join)
+PSRUN_FIELDS(View, version, epoch, resizes, nodes, last_resize, survives, is_short, is_ending,
+             trainers, servers, slots)
 PSRUN_FIELDS(Voter, id, name, endpoint, wanted_rank)
 
 PSRUN_FIELDS(Aborted, call, code)
@@ -73,7 +78,7 @@ PSRUN_FIELDS(Bug, broken_rule)
 PSRUN_FIELDS(CutShort, grace)
 PSRUN_FIELDS(Deserted, missing_call)
 PSRUN_FIELDS(Disagreement, node, setting, on_leader, on_node)
-PSRUN_FIELDS(Failed, complaint, while_stopping, out_of_memory, is_final)
+PSRUN_FIELDS(Failed, complaint, while_stopping, out_of_memory, is_final, can_be_replaced)
 PSRUN_FIELDS(Frozen)
 PSRUN_FIELDS(Killed)
 PSRUN_FIELDS(LeaderHeldUp, lasted)
@@ -87,6 +92,7 @@ PSRUN_FIELDS(NoSuchProcess, name)
 PSRUN_FIELDS(NoSuchRank, node, rank)
 PSRUN_FIELDS(NotJoined, limit, missing, port, again)
 PSRUN_FIELDS(NoTrainer)
+PSRUN_FIELDS(NotTakenUp, limit)
 PSRUN_FIELDS(NotReady, limit, serves)
 PSRUN_FIELDS(NotStarted, error)
 PSRUN_FIELDS(OtherProgram, node, what, on_leader, on_node)
@@ -104,7 +110,10 @@ PSRUN_FIELDS(Unlisted, address)
 PSRUN_FIELDS(Unresolved, limit, names)
 
 /// Every node derives the rest of a plan.
-inline auto fields(Plan& plan) { return std::tuple("Plan", "roster", std::tie(plan.roster)); }
+inline auto fields(Plan& plan) {
+  return std::tuple("Plan", "roster, founders, version",
+                    std::tie(plan.roster, plan.founders, plan.version));
+}
 
 constexpr auto names(Order /*any*/) {
   return std::array{"wait",   "run",           "examine",  "inspect",
@@ -116,6 +125,9 @@ constexpr auto names(ElectionState /*any*/) {
 constexpr auto names(Standby /*any*/) { return std::array{"no", "spare", "set_aside"}; }
 constexpr auto names(Departure::How /*any*/) {
   return std::array{"restarting", "finished", "gone"};
+}
+constexpr auto names(Member::Stage /*any*/) {
+  return std::array{"starting", "survives", "finished", "failed", "excused"};
 }
 constexpr auto names(CloseOrder /*any*/) {
   return std::array{"no_sign", "lost_peer",    "partly_lost",

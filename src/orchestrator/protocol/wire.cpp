@@ -2,6 +2,7 @@
 
 #include <boost/mp11/algorithm.hpp>
 #include <nlohmann/json.hpp>
+#include <unordered_set>
 
 #include "orchestrator/protocol/schema.hpp"
 
@@ -75,6 +76,16 @@ void check(const Report& report) {
   require(std::max(report.progress.done, report.progress.total) <=
           kMaxProgress * kMaxProcessesPerNode);
 }
+void check(const View& view) {
+  require(view.resizes == 0 || view.last_resize);
+  std::unordered_set<ProcessId> servers;
+  for (const Member& server : view.servers) servers.insert(server.process);
+  for (const Slot& slot : view.slots) {
+    const auto is_server = [&](ProcessId id) { return servers.contains(id); };
+    require(!slot.holders.empty() && std::ranges::all_of(slot.holders, is_server) &&
+            (slot.joining == kNoProcess || is_server(slot.joining)));
+  }
+}
 void check(const Fence& fence) {
   for (const auto& [key, value] : fence.entries) require(!contains(key + value, "\n"));
 }
@@ -133,10 +144,10 @@ std::string dump(const Json& json) {
 void complete(std::shared_ptr<const Plan>& plan, const JobSpec& spec) {
   if (!plan) return;
   const auto nodes = static_cast<int>(plan->roster.size());
-  require(nodes > 0 && nodes <= spec.cluster.node_count);
+  require(plan->founders > 0 && plan->founders <= nodes && nodes <= spec.cluster.most_seats());
   for (int node = 0; node < nodes; ++node)
     require(offer_fits(spec, {node, nodes}, plan->roster[node]));
-  plan = std::make_shared<Plan>(make_plan(spec, plan->roster));
+  plan = std::make_shared<Plan>(make_plan(spec, plan->roster, plan->founders, plan->version));
 }
 
 void complete(std::shared_ptr<const ReplicatedState>& replicated, const JobSpec& spec) {
@@ -147,7 +158,8 @@ void complete(Report& /*report*/, const JobSpec& /*spec*/) {}
 
 void complete(Directive& directive, const JobSpec& spec) {
   const auto [rank, size] = directive.position.value_or(NodePosition());
-  require(rank >= 0 && rank < size && size <= spec.cluster.node_count);
+  require(rank >= 0 && rank < size &&
+          size <= spec.cluster.most_seats() + (spec.cluster.elastic() ? 1 : 0));
   // The outcome comes with the last plan, in which the node may have had no part.
   require(!directive.plan || directive.outcome || std::ssize(directive.plan->roster) == size);
   complete(directive.plan, spec);

@@ -91,10 +91,15 @@ void ConnectionWatch::await_hangups() {
 void ConnectionWatch::reset(const Roster& roster) {
   stop();
   if (!roster.empty()) watcher_ = {};
+  set_nodes(roster);
   const std::lock_guard lock(mutex_);
   pids_.clear();
   sockets_.clear();
   ledger_ = {};
+}
+
+void ConnectionWatch::set_nodes(const Roster& roster) {
+  const std::lock_guard lock(mutex_);
   addresses_.clear();
   for (const Offer& node : roster) addresses_.push_back(node.address);
 }

@@ -24,6 +24,7 @@ class ConnectionWatch {
 
   /// Begins an attempt.
   void reset(const Roster& roster);
+  void set_nodes(const Roster& roster);
   /// The verdict has fallen. Its thread then closes the CloseLog, which takes some milliseconds.
   void stop() { stop_.write = {}; }
 

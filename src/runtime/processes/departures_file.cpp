@@ -18,17 +18,16 @@ const char* word_for(Departure::How how) {
 
 DeparturesFile::DeparturesFile(const std::string& private_dir, const Plan& plan)
     : path_(private_dir + "/departures"),
-      plan_(plan),
       file_(::open(path_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC, 0600)) {
   if (!file_) throw system_error("create " + path_);
   // Where room can be set aside, a disk that fills later does not fail the job at its end.
   ::fallocate(file_.get(), FALLOC_FL_KEEP_SIZE, 0, std::ssize(plan.processes) * kRoomForAProcess);
 }
 
-void DeparturesFile::append(const std::vector<Departure>& departures) {
+void DeparturesFile::append(const Plan& plan, const std::vector<Departure>& departures) {
   std::string lines;
   for (const auto& [process, restart_count, how] : departures)
-    lines += cat(plan_.processes[process].name, " ", restart_count, " ", word_for(how), "\n");
+    lines += cat(plan.processes[process].name, " ", restart_count, " ", word_for(how), "\n");
   if (write_all(file_.get(), lines) != lines.size()) throw system_error("write " + path_);
 }
 

@@ -68,7 +68,8 @@ void ProcessHost::prepare(AttemptContext context, const std::string& server_key)
   connections_.reset(context_->plan.roster);
   memory_kills_seen_ = out_of_memory_kills();
   write_server_key(*context_, server_key);
-  recipes_.emplace(launch_, *context_);
+  recipes_.emplace(launch_, *context_, context_->plan);
+  plan_version_ = context_->plan.version;
   if (launch_.spec.framework->sidecar == nullptr) return;
   const auto start = [this](int output, int socket) {
     auto [slot, request] = recipes_->of_sidecar();
@@ -77,6 +78,12 @@ void ProcessHost::prepare(AttemptContext context, const std::string& server_key)
     standbys_.spawn(slot, std::move(request));
   };
   sidecar_.emplace(recipes_->sidecar(), *context_, start, poller_, deliver_);
+}
+
+void ProcessHost::follow(const Plan& plan) {
+  if (!context_ || std::exchange(plan_version_, plan.version) == plan.version) return;
+  recipes_.emplace(launch_, *context_, plan);
+  connections_.set_nodes(plan.roster);
 }
 
 void ProcessHost::spawn(const action::Spawn& request) {

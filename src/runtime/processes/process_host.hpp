@@ -20,6 +20,9 @@ class ProcessHost {
   /// Begins an attempt. The context's plan must outlive it.
   void prepare(AttemptContext context, const std::string& server_key);
 
+  /// The attempt may have been resized in place.
+  void follow(const Plan& plan);
+
   void spawn(const action::Spawn& request);
   void signal(const action::Signal& request);
   void disconnect(const action::Disconnect& request);
@@ -59,6 +62,7 @@ class ProcessHost {
   ProcessStreams streams_;
   std::optional<AttemptContext> context_;
   std::optional<StartRecipes> recipes_;
+  int plan_version_ = 0;  ///< That of the recipes.
   std::optional<Sidecar> sidecar_;
   std::map<ProcessId, Child> children_;
   std::unordered_map<pid_t, ProcessId> running_;

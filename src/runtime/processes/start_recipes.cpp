@@ -1,20 +1,29 @@
 #include "runtime/processes/start_recipes.hpp"
 
+#include <algorithm>
+
 namespace psrun {
 
-StartRecipes::StartRecipes(const LaunchConfig& launch, const AttemptContext& context)
-    : launch_(launch), context_(context) {
+StartRecipes::StartRecipes(const LaunchConfig& launch, const AttemptContext& context,
+                           const Plan& latest)
+    : launch_(launch),
+      present_(latest.version > 0 ? std::optional(present_plan(launch.spec, latest, context.rank))
+                                  : std::nullopt),
+      context_(present_ ? context.with(present_->first, present_->second) : context) {
   Environment variables = shared_variables(
-      context, launch.platform.variables(context.plan, context.rank, context.machine));
+      context_, launch.platform.variables(context_.plan, context_.rank, context.machine));
   variables.merge(inherited_variables(context));
   environment_.share(variables, context.private_dir);
   if (const auto describe = launch.spec.framework->sidecar)
-    sidecar_ = describe(context, bundled_folder() + "/sidecars");
+    sidecar_ = describe(context_, bundled_folder() + "/sidecars");
 }
 
-Recipe StartRecipes::of(const PlannedProcess& process, int restart_count,
+Recipe StartRecipes::of(const PlannedProcess& planned, int restart_count,
                         const Environment& from_sidecar) {
   const JobSpec& spec = launch_.spec;
+  const auto& all = context_.plan.processes;
+  const PlannedProcess& process =
+      present_ ? *std::ranges::find(all, planned.name, &PlannedProcess::name) : planned;
   Environment own = process_variables(context_, process, restart_count);
   for (const auto& [name, value] : from_sidecar) {
     if (!spec.variables.contains(name)) own.emplace(name, value);

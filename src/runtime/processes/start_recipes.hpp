@@ -16,17 +16,19 @@ struct Recipe {
 /// Works out the recipes of this node's processes in one attempt.
 class StartRecipes {
  public:
-  /// The context must outlive it. Throws Error.
-  StartRecipes(const LaunchConfig& launch, const AttemptContext& context);
+  /// The context must outlive it. After a resize in place, processes are told of the nodes that
+  /// the `latest` plan has. Throws Error.
+  StartRecipes(const LaunchConfig& launch, const AttemptContext& context, const Plan& latest);
 
-  Recipe of(const PlannedProcess& process, int restart_count, const Environment& from_sidecar = {});
+  Recipe of(const PlannedProcess& planned, int restart_count, const Environment& from_sidecar = {});
 
   const SidecarSpec& sidecar() const { return sidecar_; }
   Recipe of_sidecar();
 
  private:
   const LaunchConfig& launch_;
-  const AttemptContext& context_;
+  const std::optional<std::pair<Plan, int>> present_;
+  const AttemptContext context_;
   SidecarSpec sidecar_;
   EnvironmentBlock environment_;
   Strings command_;

@@ -33,7 +33,7 @@ std::optional<Cause> warm_up(const LaunchConfig& launch, const std::string& priv
                                launch.machine, spec.cluster.rank.value_or(0),
                                spec.job_id,    absolute_path(spec.output.log_dir),
                                private_dir,    health_address_in(private_dir)};
-  StartRecipes recipes(launch, context);
+  StartRecipes recipes(launch, context, plan);
   {
     // A Python that did not load the hook would run the script itself, out of turn.
     Standbys trials(spec);

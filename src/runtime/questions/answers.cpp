@@ -21,17 +21,38 @@ const char* state_of(const LocalProcess& process, bool frozen) {
   return process.ready ? "ready" : "running";
 }
 
+/// For each slot, the servers that hold it, the primary first, and one that is getting a copy.
+json::Value describe_slots(const View& view, const Plan& plan) {
+  const auto name_of = [&](ProcessId id) {
+    return plan.has(id) ? json::Value(plan.processes[id].name) : json::Value();
+  };
+  json::Value rows = json::Value::array();
+  for (const Slot& slot : view.slots) {
+    json::Value& row = rows.emplace_back(json::Value::object());
+    for (const ProcessId id : slot.holders) row["copies"].push_back(name_of(id));
+    row["copying_to"] = name_of(slot.joining);
+  }
+  return rows;
+}
+
 json::Value describe_job(const JobSpec& spec, const Node& node) {
   json::Value rows = json::Value::array();
   for (ProcessId id = 0; node.plan() && node.plan()->has(id); ++id) {
     const PlannedProcess& process = node.plan()->processes[id];
+    if (node.plan()->is_vacant(process)) continue;
     rows.emplace_back(json::identity_of(spec, *node.plan(), process))["node"] = process.node;
   }
-  return {{"job_id", node.job_id()},
-          {"status", activity_of(node)},
-          {"attempts", node.attempt() + 1},
-          {"node", node.rank()},
-          {"processes", std::move(rows)}};
+  json::Value job = {{"job_id", node.job_id()},
+                     {"status", activity_of(node)},
+                     {"attempts", node.attempt() + 1},
+                     {"node", node.rank()},
+                     {"processes", std::move(rows)}};
+  if (const View* view = node.view(); view != nullptr && node.plan()) {
+    job["epoch"] = view->epoch;
+    job["survives"] = view->survives;
+    if (!view->slots.empty()) job["slots"] = describe_slots(*view, *node.plan());
+  }
+  return job;
 }
 
 /// The SDK sends only some of its reports, and stores each in a file.

@@ -199,29 +199,38 @@ class RestartPolicy : public testing::Test, protected Leader {
 TEST_F(RestartPolicy, AProcessIsRestartedAloneOnlyIfItsRoleMayBeAndARestartIsLeft) {
   spec.recovery = {.max_restarts = 1};
   EXPECT_TRUE(policy::new_attempt_can_cure(spec, of_trainer_));
-  EXPECT_EQ(policy::remedy_for(view, of_trainer_), kNone);
+  EXPECT_EQ(policy::remedy_for(view, of_trainer_, true), kNone);
   spec.recovery.restart = "trainer";
   EXPECT_FALSE(policy::new_attempt_can_cure(spec, of_trainer_));
-  EXPECT_EQ(policy::remedy_for(view, of_trainer_), kRestartAlone);
-  EXPECT_EQ(policy::remedy_for(view, of_server_), kNone);
+  EXPECT_EQ(policy::remedy_for(view, of_trainer_, true), kRestartAlone);
+  EXPECT_EQ(policy::remedy_for(view, of_server_, true), kNone);
   spec.recovery.restart = "process";
-  EXPECT_EQ(policy::remedy_for(view, of_server_), kRestartAlone);
+  EXPECT_EQ(policy::remedy_for(view, of_server_, true), kRestartAlone);
   record.restarts_used = 1;
-  EXPECT_EQ(policy::remedy_for(view, of_server_), kNone);
+  EXPECT_EQ(policy::remedy_for(view, of_server_, true), kNone);
   EXPECT_FALSE(policy::is_one_exit(*record.plan, {.kind = Cause::Kind::kHang, .process = 1}));
 }
 
+TEST_F(RestartPolicy, AServerWhoseRowsHaveOtherCopiesEndsNoAttempt) {
+  spec.roles[0].builtin = true;
+  spec.replicas = 2;
+  EXPECT_EQ(policy::remedy_for(view, of_server_, true), kNone);
+  EXPECT_EQ(policy::remedy_for(view, of_server_, false), kTolerate);
+  spec.recovery.max_restarts = 1;
+  EXPECT_EQ(policy::remedy_for(view, of_server_, false), kRestartAlone);
+}
+
 TEST_F(RestartPolicy, ToleranceLeavesOneTrainerAndTheOneThatEndsTheJob) {
-  EXPECT_EQ(policy::remedy_for(view, of_trainer_), kNone);
+  EXPECT_EQ(policy::remedy_for(view, of_trainer_, true), kNone);
   spec.recovery.tolerated = 9;
-  EXPECT_EQ(policy::remedy_for(view, of_server_), kNone);
-  attempt.tolerated = 1;
-  EXPECT_EQ(policy::remedy_for(view, of_trainer_), kTolerate);
-  attempt.tolerated = 2;
-  EXPECT_EQ(policy::remedy_for(view, of_trainer_), kNone);
-  attempt.tolerated = 0;
+  EXPECT_EQ(policy::remedy_for(view, of_server_, true), kNone);
+  record.tolerated = 1;
+  EXPECT_EQ(policy::remedy_for(view, of_trainer_, true), kTolerate);
+  record.tolerated = 2;
+  EXPECT_EQ(policy::remedy_for(view, of_trainer_, true), kNone);
+  record.tolerated = 0;
   spec.end_with = "trainer.1";
-  EXPECT_EQ(policy::remedy_for(view, of_trainer_), kNone);
+  EXPECT_EQ(policy::remedy_for(view, of_trainer_, true), kNone);
 }
 
 }  // namespace

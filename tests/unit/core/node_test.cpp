@@ -220,7 +220,7 @@ TEST(Launcher, AnAttemptThatGoesBackEndsTheJobAndNamesTheRule) {
   EXPECT_EQ(spawns, 1);
   const Cause cause = last.ending.value_or(Cause{.status = 0});
   EXPECT_EQ(cause.status, kExitCannotGoOn);
-  EXPECT_TRUE(contains(reason_of(cause), "starts each attempt once")) << reason_of(cause);
+  EXPECT_TRUE(contains(reason_of(cause), "starts each plan once")) << reason_of(cause);
 }
 
 TEST(LeaderLink, ADropIsForgottenOnlyOnceALaterReportIsAnswered) {

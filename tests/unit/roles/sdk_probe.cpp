@@ -2,7 +2,7 @@
 #include <sys/wait.h>
 
 #include <cstdio>
-#include <psrun/sdk.hpp>
+#include <psrun/membership.hpp>
 #include <thread>
 
 namespace {
@@ -24,6 +24,20 @@ void print_identity() {
               joined(self->trainers).c_str());
 }
 
+void print_membership() {
+  const psrun::Membership now = psrun::membership();
+  std::printf("epoch %d: %d of %d at %s\n", now.epoch, now.index, now.trainer_count,
+              joined(now.trainers).c_str());
+  std::fflush(stdout);
+}
+
+void follow_membership() {
+  for (int epoch = -1; access("go", F_OK) != 0; usleep(10'000)) {
+    const int now = psrun::membership().epoch;
+    if (std::exchange(epoch, now) != now) print_membership();
+  }
+}
+
 void flood() {
   for (int done = 1; done <= 20'000; ++done) {
     psrun::beat();
@@ -37,6 +51,8 @@ int main(int argc, char** argv) {
   for (int i = 1; i < argc; ++i) {
     const std::string call = argv[i];
     if (call == "identity") print_identity();
+    if (call == "membership") print_membership();
+    if (call == "follow") follow_membership();
     if (call == "ready") psrun::ready();
     if (call == "beat") psrun::beat();
     if (call == "progress") psrun::progress(3, 10);

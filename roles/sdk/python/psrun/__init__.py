@@ -3,7 +3,7 @@
 # Every role and every pytest imports this package, so each part is loaded at its first use.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from psrun_sdk import Identity, beat, fail, identity, progress, ready
+    from psrun_sdk import Identity, Membership, beat, fail, identity, membership, progress, ready
 
     from ._job import Job, run, start
     from ._result import Attempt, Cause, JobFailed, Process, Result
@@ -23,5 +23,5 @@ else:
         return sorted({*globals(), *__all__})
 
 
-__all__ = ["Identity", "beat", "fail", "identity", "progress", "ready"]
+__all__ = ["Identity", "Membership", "beat", "fail", "identity", "membership", "progress", "ready"]
 __all__ += ["Attempt", "Cause", "Job", "JobFailed", "Process", "Result", "run", "start"]

@@ -17,8 +17,9 @@ import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple, TextIO
 
-__all__ = ["Identity", "beat", "fail", "identity", "progress", "ready"]
+__all__ = ["Identity", "Membership", "beat", "fail", "identity", "membership", "progress", "ready"]
 
 _INTERVAL_SECONDS = 0.1
 _MAX_REASON_BYTES = 7000  # As JSON; psrun takes messages of 8192 bytes.
@@ -74,6 +75,28 @@ def identity() -> Identity | None:
         servers=_list("ENDPOINTS"),
         trainers=_list("PSRUN_TRAINER_ENDPOINTS"),
     )
+
+
+@dataclass(frozen=True)
+class Membership:
+    """`index` is this process's place in `trainers`, whose oldest comes first.
+
+    It is -1 once this node leaves, and in other roles.
+    """
+
+    epoch: int
+    index: int
+    trainer_count: int
+    trainers: tuple[str, ...]
+
+
+def membership() -> Membership:
+    """The job's trainers as they are now. It is cheap enough for every step.
+
+    Calling it declares that this process need not be restarted when nodes come or go, and it must
+    then be called within --grace of each change.
+    """
+    return _view.take_up().membership
 
 
 def ready() -> None:
@@ -208,13 +231,94 @@ class _Health:
         return connection
 
 
+class _Trainer(NamedTuple):
+    name: str
+    life: int
+    endpoint: str
+    stage: str  # starting, survives, finished or failed
+    in_group: bool
+
+
+class _View(NamedTuple):
+    membership: Membership
+    is_short: bool  # Of nodes.
+    trainers: tuple[_Trainer, ...]
+
+
+def _view_of(epoch: int, is_short: bool, trainers: list[_Trainer]) -> _View:
+    names, name = [each.name for each in trainers], _variable("PSRUN_NAME")
+    index = names.index(name) if name in names else -1
+    endpoints = tuple(each.endpoint for each in trainers)
+    return _View(Membership(epoch, index, len(trainers), endpoints), is_short, tuple(trainers))
+
+
+class _ViewFile:
+    """Where psrun says who takes part. psrun/view_file.hpp describes its lines."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._path = os.path.dirname(_variable("PSRUN_HEALTH")[len("ipc://") :]) + "/membership"
+        self._file: TextIO | None = None  # While it is open, no later file gets its inode.
+        self._inode = 0
+        self._view: _View | None = None
+        self._told: tuple[int, bool] = (-1, False)
+
+    def take_up(self, in_group: bool = False) -> _View:
+        """`in_group` says that the other trainers may wait for this one from now on."""
+        with self._lock:
+            view = self._view = self._read_if_new() or self._view or self._first()
+            word = view.membership.epoch, in_group or self._told[1]
+            if word != self._told:
+                self._told = word
+                _health.deliver("member", ack=True, epoch=word[0], in_group=word[1])
+            return view
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
+    def _read_if_new(self) -> _View | None:
+        try:
+            if self._path == "/membership" or os.stat(self._path).st_ino == self._inode:
+                return None
+            file = open(self._path)  # noqa: SIM115
+        except FileNotFoundError:
+            return None
+        self.close()
+        self._file, self._inode = file, os.fstat(file.fileno()).st_ino
+        lines = [line.split() for line in file]
+        trainers = [
+            _Trainer(words[1], int(words[2]), words[3], words[4], words[5] == "1")
+            for words in lines
+            if words[0] == "trainer"
+        ]
+        _, epoch, is_short = lines[1]
+        return _view_of(int(epoch), is_short == "1", trainers)
+
+    @staticmethod
+    def _first() -> _View:
+        me, attempt = identity(), _number("PSRUN_ATTEMPT", 0)
+        if me is None:
+            return _View(Membership(0, 0, 1, ()), False, ())
+        trainers = [
+            _Trainer(f"trainer.{index}", attempt, endpoint, "starting", True)
+            for index, endpoint in enumerate(me.trainers)
+        ]
+        return _view_of(0, False, trainers)
+
+
 def _start_afresh() -> None:
     """After fork() the lock may be held, and an answer must reach the process that awaits it."""
-    global _health
+    global _health, _view
+    _let_go()
+    _health, _view = _Health(), _ViewFile()
+
+
+def _let_go() -> None:
     _health.hang_up()
-    _health = _Health()
+    _view.close()
 
 
-_health = _Health()
+_health, _view = _Health(), _ViewFile()
 os.register_at_fork(after_in_child=_start_afresh)
-atexit.register(lambda: _health.hang_up())
+atexit.register(_let_go)

@@ -6,7 +6,7 @@ using Kind = Cause::Kind;
 
 JobRecord ElasticRanks::take_over(const NodeIdentity& self, const LastTerm& last_term) {
   JobRecord record = replicator_.take_over(self, last_term);
-  if (record.attempts_begun > 0) last_call_ends_ = job_.now;
+  if (record.attempts_begun > 0 && !job_.nodes.has_inherited_attempt()) last_call_ends_ = job_.now;
   return record;
 }
 
@@ -74,7 +74,8 @@ Time ElasticRanks::gathering_ends_at(Time could_start_at) const {
 
 void ElasticRanks::begin_attempt(const std::vector<NodeId>& nodes) {
   last_call_ends_ = kNever;
-  const std::vector<NodeId>& before = job_.record.planned_nodes;
+  std::vector<NodeId> before = job_.record.planned_nodes;
+  std::erase(before, 0);
   if (before.empty() || before == nodes) return;
   const job_event::Resized sizes{static_cast<int>(nodes.size()), static_cast<int>(before.size())};
   job_.out.emplace_back(Milestone{.kind = Milestone::Kind::kResized,
@@ -173,17 +174,27 @@ std::optional<Cause> ElasticRanks::take_in_newcomers() {
   std::erase_if(line, [](const NodeRecord* node) { return !node->spare; });
   if (shrunk_to_end_) line.clear();
   if (line.empty()) last_call_ends_ = kNever;
-  if (line.empty() || !last_call_is_over(nodes)) return std::nullopt;
+  const bool lets_in = !line.empty() && last_call_is_over(nodes);
+  invite(lets_in ? line : std::vector<NodeRecord*>());
+  if (!lets_in) return std::nullopt;
   reason::NodesArrived arrived{.count = static_cast<int>(line.size())};
   line.resize(std::min(line.size(), Membership::kMaxNames));
   for (const NodeRecord* node : line) arrived.names.push_back(node->name);
   return Cause{.kind = Kind::kResize, .reason = std::move(arrived)};
 }
 
+void ElasticRanks::invite(const std::vector<NodeRecord*>& nodes) {
+  for (NodeRecord* node : nodes) {
+    if (!node->invited) job_.queue.add(*node);
+  }
+  for (NodeRecord* node : std::exchange(invited_, nodes)) node->invited = false;
+  for (NodeRecord* node : nodes) node->invited = true;
+}
+
 /// The fault may be the program's, so it never costs the job a node that it cannot do without.
 void ElasticRanks::restarting_after(const Cause& cause) {
   const Plan* plan = job_.record.plan.get();
-  if (!job_.attempt.planned || !plan->has(cause.process)) return;
+  if (!job_.attempt.planned || !plan->has(cause.process) || cause.kind == Kind::kResize) return;
   NodeRecord* node = job_.nodes.at_rank(plan->processes[cause.process].node);
   const auto usable = [this](const NodeRecord& each) { return each.usable(job_.now); };
   if (node != nullptr &&
@@ -195,9 +206,9 @@ Time ElasticRanks::tick(bool is_heartbeat) {
   if (replicator_.advance(is_heartbeat)) return job_.now;
   const Attempt& attempt = job_.attempt;
   const bool in_last_call = attempt.phase == JobPhase::kGathering
-                                ? !own_ending_ && job_.now < last_call_ends_
+                                ? !own_ending_
                                 : attempt.phase == JobPhase::kRunning && !attempt.judging();
-  return in_last_call ? last_call_ends_ : kNever;
+  return in_last_call && job_.now < last_call_ends_ ? last_call_ends_ : kNever;
 }
 
 void ElasticRanks::heartbeat() {
@@ -216,14 +227,17 @@ void ElasticRanks::complete(const NodeRecord& node, Directive& directive) const 
 
 Standby ElasticRanks::standby_of(const NodeRecord& node) const {
   if (job_.now < node.aside_until) return Standby::kSetAside;
-  const bool full = job_.attempt.planned && job_.nodes.size() == job_.spec.cluster.node_count;
+  const bool full = job_.attempt.planned && !node.invited &&
+                    job_.record.node_count() >= job_.spec.cluster.node_count;
   return full && job_.attempt.phase == JobPhase::kRunning && !node.cut_off ? Standby::kSpare
                                                                            : Standby::kNo;
 }
 
 bool ElasticRanks::ready_to_hand_over() const {
-  return own_ending_ && job_.attempt.phase == JobPhase::kGathering && quorum_.settled() &&
-         quorum_.replicated()->voters.size() > 1;
+  if (!own_ending_ || !quorum_.settled() || quorum_.replicated()->voters.size() < 2) return false;
+  const bool has_left_attempt = job_.attempt.phase == JobPhase::kRunning &&
+                                !job_.attempt.judging() && !job_.nodes.find(job_.self)->rank;
+  return has_left_attempt || job_.attempt.phase == JobPhase::kGathering;
 }
 
 }  // namespace psrun

@@ -6,7 +6,8 @@
 namespace psrun {
 
 /// A job whose size may change. Each attempt takes the nodes that are there, within the range of
-/// --nnodes. A node that is lost, leaves or arrives ends the attempt, but costs no restart.
+/// --nnodes. A node that is lost, leaves or arrives ends the attempt, unless the Resizer can
+/// see to it, but costs no restart.
 class ElasticRanks final : public RankPolicy {
  public:
   ElasticRanks(const LeaderView& job, QuorumTracker& quorum) : job_(job), quorum_(quorum) {}
@@ -33,7 +34,7 @@ class ElasticRanks final : public RankPolicy {
   std::optional<Cause> node_wants_end(NodeRecord& node, const Report& report) override;
   std::optional<Cause> node_said_goodbye(const ElectionMessage& message) override;
   std::optional<Cause> take_in_newcomers() override;
-  bool may_finish() const override { return shrunk_to_end_ || job_.nodes.complete(); }
+  bool may_finish() const override { return shrunk_to_end_ || job_.nodes.none_is_missing(); }
   bool verdict_needs_every_node() const override { return true; }
   void restarting_after(const Cause& cause) override;
 
@@ -46,6 +47,7 @@ class ElasticRanks final : public RankPolicy {
  private:
   std::optional<Cause> end_without_successor() const;
   bool last_call_is_over(std::size_t nodes);
+  void invite(const std::vector<NodeRecord*>& nodes);
   void eject(NodeRecord& node, Time lease_ends_at);
   bool do_without(const NodeRecord& node, const NodeState& state);
   Standby standby_of(const NodeRecord& node) const;
@@ -58,6 +60,7 @@ class ElasticRanks final : public RankPolicy {
   Time join_by_ = after(job_.now, job_.spec.timeouts.join);
   Time last_call_ends_ = kNever;
   int seatings_ = 0;
+  std::vector<NodeRecord*> invited_;
   bool shrunk_to_end_ = false;  ///< A node has gone with its work done, and its seat stays empty.
   std::optional<Cause> own_ending_;  ///< The leader's own node wants to leave.
 };

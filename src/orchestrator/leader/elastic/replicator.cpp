@@ -21,21 +21,33 @@ JobRecord Replicator::take_over(const NodeIdentity& self, const LastTerm& last_t
   const std::size_t planned = record.plan ? record.plan->roster.size() : 0;
   for (std::size_t rank = 0; rank < std::min(record.planned_nodes.size(), planned); ++rank) {
     const Voter node{record.planned_nodes[rank], record.plan->roster[rank].name};
+    if (node.id == 0) continue;
     if (NodeRecord* gone = seating_.keep_seat(node, job_.now, job_.now)) gone->present = false;
   }
-  if (!record.outcome) end_running_attempt(record, last_term);
+  const bool goes_on = record.view && record.view->outlives_its_nodes() && record.plan &&
+                       planned == record.planned_nodes.size() && !record.work_done &&
+                       !record.final_cause && std::ssize(record.history) < record.attempts_begun;
+  if (record.outcome) return record;
+  if (goes_on) {
+    seating_.inherit(record.planned_nodes, last_term.leader == self.id ? 0 : last_term.leader);
+  } else {
+    end_running_attempt(record, last_term);
+  }
   return record;
 }
 
 /// Each voter keeps its seat until it has answered, or until its processes must be dead.
 void Replicator::keep_seats(const NodeIdentity& self, const LastTerm& last_term) {
   const Time now = job_.now;
+  // One that has voted for another candidate is bound until that lease ends, and may hold rows.
+  const auto& view = quorum_.replicated()->record.view;
+  const bool awaits_all = view && view->outlives_its_nodes();
   seating_.keep_seat(self.as_voter(), now, kNever / 2);
   for (const auto* list : {&quorum_.replicated()->voters, &quorum_.replicated()->outgoing}) {
     for (const Voter& voter : *list) {
       // The last leader stepped down when it lost the quorum that this one has.
       Time free_at = voter.id == last_term.leader ? now : std::max(now, last_term.leases_end_at);
-      if (quorum_.has_vote_of(voter.id, now))
+      if (quorum_.has_vote_of(voter.id, now) || (awaits_all && voter.id != last_term.leader))
         free_at = after(now, lease_length(job_.spec.timeouts));
       seating_.keep_seat(voter, now, std::min(after(free_at, kLeaseMargin), kNever / 2));
     }
@@ -55,9 +67,7 @@ void Replicator::end_running_attempt(JobRecord& record, const LastTerm& last_ter
   // Work that is done is not run again.
   if (record.work_done) record.final_cause = cause;
   if (std::ssize(record.history) >= record.attempts_begun) return;
-  const Duration lasted = job_.now - job_.born_at - record.last_began;
-  record.history.push_back(
-      {static_cast<int>(record.planned_nodes.size()), std::max(lasted, Duration()), cause});
+  record.history.push_back(record.last_attempt(job_.now - job_.born_at, cause));
   job_.out.emplace_back(Milestone{.kind = Milestone::Kind::kAttemptEnded,
                                   .attempt = record.attempts_begun - 1,
                                   .cause = cause});
@@ -121,10 +131,16 @@ std::vector<Voter> Replicator::wanted_voters() const {
 void Replicator::complete(const NodeRecord& node, Directive& directive) const {
   quorum_.grant_lease(job_.now, node.id, directive);
   directive.lease->job_age = job_.now - job_.born_at;
-  if (!quorum_.committed()) directive.outcome = nullptr;
+  if (!quorum_.committed()) {
+    directive.outcome = nullptr;
+    directive.respawns.clear();
+  }
   const bool may_start = cleared_attempt_ == job_.attempt.number && quorum_.committed() &&
                          quorum_.is_voter(node.id) && !job_.record.outcome;
-  if (!directive.outcome && !may_start) directive.plan = nullptr;
+  const bool may_go_on = node.state.has_plan && quorum_.committed() && !job_.record.outcome;
+  if (directive.outcome || may_start || may_go_on) return;
+  directive.plan = nullptr;
+  directive.view = nullptr;
 }
 
 }  // namespace psrun

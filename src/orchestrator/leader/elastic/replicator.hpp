@@ -16,7 +16,7 @@ class Replicator {
       : job_(job), seating_(seating), quorum_(quorum) {}
 
   /// Keeps seats for the last leader's nodes, and gives its record with the attempt that was
-  /// running ended.
+  /// running ended, unless its processes survive.
   JobRecord take_over(const NodeIdentity& self, const LastTerm& last_term);
 
   /// Says whether it has more to do at once.

@@ -28,7 +28,7 @@ NodeRecord* Seating::keep_seat(const Voter& voter, Time now, Time until) {
 
 std::vector<NodeRecord*> Seating::line_up(Time now) const {
   std::vector<NodeRecord*> line = nodes_.seats();
-  std::erase_if(line, [now](const NodeRecord* node) { return !node->usable(now); });
+  std::erase_if(line, [now](const NodeRecord* node) { return !node || !node->usable(now); });
   if (std::ssize(line) > cluster_.node_count) line.resize(cluster_.node_count);
   // Those that have waited longest get the free seats. The leader came first.
   std::vector<NodeRecord*> newcomers;
@@ -53,7 +53,9 @@ std::vector<NodeRecord*> Seating::line_up(Time now) const {
 }
 
 void Seating::reseat(const std::vector<NodeRecord*>& line) {
-  for (NodeRecord* node : std::exchange(nodes_.seats(), line)) node->rank.reset();
+  for (NodeRecord* node : std::exchange(nodes_.seats(), line)) {
+    if (node != nullptr) node->rank.reset();
+  }
   for (int rank = 0; NodeRecord * node : nodes_.seats()) {
     node->rank = rank++;
     node->spare = node->state.offered = false;
@@ -61,8 +63,21 @@ void Seating::reseat(const std::vector<NodeRecord*>& line) {
   }
 }
 
+void Seating::inherit(const std::vector<NodeId>& planned, NodeId gone) {
+  for (NodeRecord* node : std::exchange(nodes_.seats(), {})) node->rank.reset();
+  for (const NodeId id : planned) {
+    NodeRecord* node = nodes_.seats().emplace_back(nodes_.find(id));
+    if (node == nullptr) continue;
+    node->rank = nodes_.size() - 1;
+    node->spare = id == gone;
+    node->is_inherited = true;
+  }
+}
+
 void Seating::unseat_all() {
-  for (NodeRecord* node : nodes_.seats()) node->spare = true;
+  for (NodeRecord* node : nodes_.seats()) {
+    if (node != nullptr) node->spare = true;
+  }
 }
 
 void Seating::strike(Time now, NodeRecord& node) {

@@ -19,6 +19,8 @@ class Seating {
   /// Who would have which rank in an attempt that began now.
   std::vector<NodeRecord*> line_up(Time now) const;
   void reseat(const std::vector<NodeRecord*>& line);
+  /// For an attempt that goes on under a new leader. All its nodes have records already.
+  void inherit(const std::vector<NodeId>& planned, NodeId gone);
   void unseat_all();
 
   /// Holds a failure or a loss against the node's host.
