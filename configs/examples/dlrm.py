@@ -3,7 +3,6 @@
 import argparse
 import io
 import os
-import signal
 from pathlib import Path
 
 import psrun.torch
@@ -55,45 +54,32 @@ if not flags.train and not psrun.identity():  # Scoring needs no job, and few of
     raise SystemExit
 
 torch.manual_seed(0)
-distributed.init_process_group("gloo")
-rank, world = distributed.get_rank(), distributed.get_world_size()
-client, rule = ps.Client(mode="sync"), ps.RowWiseAdagrad(0.02)
+rule = ps.RowWiseAdagrad(0.02)
 fields = psrun.torch.Embedding("fields", WIDTH, optimizer=rule, init_range=0.01, dtype=flags.dtype)
-model = nn.parallel.DistributedDataParallel(Dlrm(fields))
+model = Dlrm(fields)
 optimizer = torch.optim.Adam(model.parameters(), lr=0.003)
 train = torch.utils.data.TensorDataset(*read(flags.train or parser.error("give --train")))
-done, stops = 0, []
-if saved := client.load(flags.checkpoint, missing_ok=True):
-    done, weights, moments = torch.load(io.BytesIO(saved))
-    model.load_state_dict(weights)
-    optimizer.load_state_dict(moments)
-    print(f"resumed after step {done}")
-
-signal.signal(signal.SIGTERM, lambda *_: stops.append(1))
 # A step has the same rows, and the same gradient, however many trainers divide it.
 orders = [torch.randperm(len(train)) for _ in range(flags.epochs)]
 batches = [b for order in orders for b in order.tensor_split(max(len(train) // flags.batch, 1))]
-for step, batch in enumerate(batches[done:], done + 1):
-    counts, ids, labels = train[batch[rank::world]]
-    optimizer.zero_grad()
-    losses = nn.BCEWithLogitsLoss(reduction="none")(model(counts, ids), labels)
-    (losses.sum() * world / len(batch)).backward()
-    optimizer.step()
-    psrun.progress(step, len(batches))
-    (stopping,) = client.barrier([len(stops)])  # All must stop after the same step.
-    if stopping or step % flags.save_every == 0 or step == len(batches):
-        torch.save((step, model.state_dict(), optimizer.state_dict()), state := io.BytesIO())
-        client.save(flags.checkpoint, extra=state.getvalue(), incremental=True)
-        print(f"saved step {step}")
-    if stopping:
-        raise SystemExit(128 + signal.SIGTERM)
 
-if rank == 0:
-    scores = model.module.requires_grad_(False)(*test)
+job = psrun.torch.Elastic(
+    model, optimizer, checkpoint=flags.checkpoint, save_every=flags.save_every
+)
+for step in job.steps(len(batches)):
+    with step:
+        batch = batches[step.number]
+        counts, ids, labels = train[batch[step.rank :: step.world_size]]
+        optimizer.zero_grad()
+        losses = nn.BCEWithLogitsLoss(reduction="none")(job.model(counts, ids), labels)
+        (losses.sum() * step.world_size / len(batch)).backward()
+        optimizer.step()
+
+if distributed.get_rank() == 0:
+    scores = model.requires_grad_(False)(*test)
     ranks = scores.argsort().argsort()[clicks == 1].double()
     auc = (ranks.mean() - (len(ranks) - 1) / 2) / (len(clicks) - len(ranks))
     loss = nn.functional.binary_cross_entropy_with_logits(scores, clicks)
     print(f"test auc={auc:.4f} logloss={loss:.4f} rows={len(fields.table)}")
     table = [torch.from_numpy(each) for each in fields.table.export()]
-    torch.save({"dense": model.module.state_dict(), "fields": table}, flags.model_dir / "dlrm.pt")
-distributed.destroy_process_group()
+    torch.save({"dense": model.state_dict(), "fields": table}, flags.model_dir / "dlrm.pt")

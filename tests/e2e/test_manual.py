@@ -78,8 +78,9 @@ def test_preemptible_machines(lab, hosts):
 
 
 @pytest.mark.frameworks
-def test_embeddings(lab):
-    page = Page("embeddings.md")
+@pytest.mark.parametrize("name", ["embeddings.md", "survivors.md"])
+def test_a_page_on_pytorch(lab, name):
+    page = Page(name)
     lab.write("model.py", page.blocks("python")[0])
     env = {"PATH": f"{require(PREFIX)}/bin:{lab.env['PATH']}", **PYTHON}
     page.check_output(page.start(lab, env=env).expect(0))

@@ -1,7 +1,6 @@
 """psrun.torch with real PyTorch, and the DLRM example."""
 
 import math
-import os
 import re
 import shutil
 import signal
@@ -11,6 +10,7 @@ import pytest
 from dlrm_data import scores, write_clicks
 from frameworks import CONFIGS, JOBS, PREFIX
 from harness import BUILD, ROOT, SHARED, client_python, status, wait_until
+from tables import kill
 from training import DOWNLOAD
 
 pytestmark = pytest.mark.frameworks
@@ -52,14 +52,14 @@ def test_a_trainer_that_restarts_alone_keeps_what_its_offloaded_table_has_learnt
     cluster.run(1, *FLAGS[1:], *flags, JOBS / "torch_offload.py", "restarted")
 
 
-def test_dlrm_on_two_hosts_resumes_after_a_kill_as_if_there_had_been_none(lab, cluster):
+def test_dlrm_on_two_hosts_goes_on_after_a_kill_as_if_there_had_been_none(lab, cluster):
     write_clicks(lab)
     program = [DLRM, "--train=train", "--test=test", "--epochs=4", "--save_every=20"]
     undisturbed = cluster.run(2, *FLAGS, *program, "--checkpoint=other")[0]
     leader, follower = cluster.start(2, *FLAGS, "--max_restart=1", *program)
     leader.wait_for("saved step")
-    os.kill(status(lab)["processes"][1]["pid"], signal.SIGKILL)
-    assert "resumed after step" in follower.expect(0, timeout=150).out
+    kill(lab, "trainer.1")
+    assert "resumed" not in follower.expect(0, timeout=150).out
     assert scores(leader.expect(0).out) == scores(undisturbed.out) and scores(leader.out)[0] > 0.9
 
 
@@ -90,44 +90,31 @@ def test_dlrm_scores_new_rows_from_its_save_without_a_job(lab, cluster):
 
 def test_dlrm_loses_no_step_to_an_arrival_and_a_notice(lab, cluster):
     write_clicks(lab, unique=True)
-    program = [DLRM, "--train=train", "--test=test", "--batch=8", "--save_every=1000"]
+    program = [DLRM, "--train=train", "--test=test", "--batch=8", "--save_every=9999", "--epochs=5"]
     undisturbed = cluster.run(1, *FLAGS, "--worker_num=1", *program, "--checkpoint=other")[0]
     flags = [*FLAGS, "--nnodes=1:2", "--servers_per_node=1", "--last_call=0", "--log_dir=job"]
     flags += [f"--master={cluster.hosts(2)[0].address}:6169"]
 
-    def step():
-        reports = [process.get("progress") for process in status(lab, "job")["processes"]]
+    def step(name="trainer.0"):
+        reports = [
+            each.get("progress") for each in status(lab, "job")["processes"] if each["name"] == name
+        ] or [None]
         return max(report["done"] if report else 0 for report in reports)
-
-    def resumed(count):
-        return int(
-            re.findall(r"resumed after step (\d+)", leader.wait_for("resumed", count).out)[-1]
-        )
 
     leader = cluster.start_on(0, *flags, *program)
     wait_until(lambda: (lab.dir / "job/workerlog.0").exists())
-    before_arrival = wait_until(step)
+    wait_until(step)
     follower = cluster.start_on(1, *flags, *program)
-    assert (first := resumed(1)) >= before_arrival
-    before_notice = wait_until(lambda: (done := step()) > first and done)
+    wait_until(lambda: step("trainer.1"))
     follower.send(signal.SIGTERM)
     follower.expect(143)
-    assert before_notice <= resumed(2) < 400
     assert scores(leader.expect(0).out) == pytest.approx(scores(undisturbed.out), abs=0.002)
     # Each row has a category of its own, which is stored only once it is learnt from.
-    assert f"rows={25 * 10 + 3200}" in leader.out and "saved step 400" in leader.out
-
-
-def test_dlrm_fails_when_a_newcomer_cannot_see_its_save(lab, cluster):
-    write_clicks(lab)
-    (lab.dir / "disk").mkdir()
-    first, second = cluster.hosts(2)
-    second.run("mount", "-t", "tmpfs", "tmpfs", lab.dir / "disk")
-    words = [*FLAGS, "--nnodes=1:2", "--last_call=0", f"--master={first.address}:6169", DLRM]
-    words += ["--train=train", "--test=test", "--epochs=100", f"--checkpoint={lab.dir}/disk/state"]
-    leader = cluster.start_on(0, *words).wait_for("saved step")
-    cluster.start_on(1, *words).expect(1)
-    assert "use a folder that all hosts share" in leader.expect(1).err
+    assert (
+        f"rows={25 * 10 + 3200}" in leader.out
+        and "saved step 2000" in leader.out
+        and "resumed" not in leader.out
+    )
 
 
 def test_dlrm_in_a_sagemaker_rehearsal_resumes_after_a_spot_interruption(lab, cluster):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import weakref
 from typing import Any, Iterator
 
@@ -47,7 +48,9 @@ def tables_of(optimizer: Optimizer) -> Iterator[tuple[Group, TableParameter]]:
 
 def set_first_rule(optimizer: Optimizer, group: Group, weight: OffloadedWeight) -> None:
     """Otherwise it could change under a rank that is still loading a checkpoint."""
-    if weight.rows.rule is None and weight.requires_grad:
+    # The others are in the middle of training when a trainer comes late.
+    is_late = os.environ.get("PSRUN_RESTART_COUNT") != os.environ.get("PSRUN_ATTEMPT")
+    if weight.rows.rule is None and weight.requires_grad and not is_late:
         with contextlib.suppress(Unsupported, ps.Error):  # No fault until the table is stepped.
             weight.rows.rule = rule_for(weight.rows, optimizer, group, 1)
             weight.rows.table._set_optimizer(weight.rows.rule)

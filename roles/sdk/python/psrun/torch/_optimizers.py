@@ -118,6 +118,7 @@ def _push(optimizer: Optimizer, live: list[tuple[Any, Any]], factor: float) -> N
             )
         _ranks.make_synchronous(client)
     factors, rules = {}, []
+    counted = {each: optimizer.state.get(each, {}).get("step") for _, each in live}
     for group, parameter in live:
         rows = parameter.rows
         if parameter.grad is None:
@@ -133,4 +134,10 @@ def _push(optimizer: Optimizer, live: list[tuple[Any, Any]], factor: float) -> N
             if rule != rows.rule or rows.rule_version != client._version or others_set_it:
                 rows.rule, rows.rule_version = rule, -1
                 rules.append((rows.table, rule))
-    push(client, factors, rules)
+    try:
+        push(client, factors, rules)
+    except ps.TrainerLost:  # The step may be taken again.
+        for parameter, step in counted.items():
+            if "step" in optimizer.state.get(parameter, {}):
+                optimizer.state[parameter]["step"] = step or 0
+        raise

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import enum
-import functools
 import threading
 from concurrent.futures import Future
+from datetime import timedelta
 from typing import Any
 
 import torch
@@ -14,6 +14,8 @@ from torch.distributed.algorithms.join import Joinable, JoinHook
 
 from .. import ps
 from .._native import result
+
+_side_groups: dict[object, Any] = {}  # That of the present default group.
 
 
 class Act(enum.IntEnum):
@@ -55,15 +57,18 @@ def joinable() -> Joinable:
     return _Tables()
 
 
-@functools.lru_cache(maxsize=1)
-def _group_beside(world: object) -> Any:
+def side_group(timeout: timedelta | None = None) -> Any:
     """Our collectives have no fixed order among DDP's, so they need a group of their own."""
-    return distributed.new_group(backend="gloo")
+    world = distributed.group.WORLD
+    if world not in _side_groups:
+        _side_groups.clear()
+        _side_groups[world] = distributed.new_group(backend="gloo", timeout=timeout)
+    return _side_groups[world]
 
 
 def _agree(act: Act) -> Act:
     code = torch.tensor([int(act)], device="cpu")
-    distributed.all_reduce(code, distributed.ReduceOp.MAX, _group_beside(distributed.group.WORLD))
+    distributed.all_reduce(code, distributed.ReduceOp.MAX, side_group())
     return Act(int(code))
 
 
@@ -78,7 +83,7 @@ def _gather(mine: dict[Any, Any]) -> list[Any]:
             f"does; compute its norm on every rank, and log it on one ({error})"
         ) from None
     gathered: list[Any] = [None] * count()
-    distributed.all_gather_object(gathered, mine, _group_beside(distributed.group.WORLD))
+    distributed.all_gather_object(gathered, mine, side_group())
     return gathered
 
 
@@ -94,7 +99,7 @@ class _Tables(Joinable):  # type: ignore[misc]
                 "tables divide their gradient by the number of all ranks; "
                 "leave divide_by_initial_world_size true"
             )
-        _group_beside(distributed.group.WORLD)
+        side_group()
         _Tables.current = self
         return _Shadow()
 

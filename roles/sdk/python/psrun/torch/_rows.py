@@ -91,6 +91,12 @@ class Rows:
             self._parts, self._share = [(ids, torch.from_numpy(gradient))], None
 
     @staticmethod
+    def forget_step() -> None:
+        for rows in Rows._living:
+            rows.clear_gradient()
+            rows.prefetched.lookups.clear()
+
+    @staticmethod
     def _average_all() -> None:
         """Only code that looks at a gradient pays for this. A step leaves it to the servers."""
         tables = [rows for rows in Rows._living if not rows.steps_itself]
