@@ -1,7 +1,6 @@
 """The job of recovery.py: DDP that takes 0.1 s a step, and saves every 10 steps and on SIGTERM.
 
 Usage: ddp_steps.py SECONDS, after which a collective gives up on a silent peer.
-SIGTERM is left alone if the folder has a file named no_handler.
 """
 
 import os
@@ -11,6 +10,8 @@ import time
 from datetime import timedelta
 from pathlib import Path
 
+import torch
+
 
 def note(name: str) -> None:
     with open(name, "a") as file:
@@ -18,17 +19,13 @@ def note(name: str) -> None:
 
 
 def train() -> None:
-    import torch  # Only now, since it takes seconds.
-
     torch.distributed.init_process_group("gloo", timeout=timedelta(seconds=float(sys.argv[1])))
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(64, 64))
     optimizer = torch.optim.Adam(model.parameters())
     saved, stop = Path("saved"), torch.zeros(1)
     step = int(saved.read_text()) if saved.exists() else 0
     signals = []
-    if not Path("no_handler").exists():
-        signal.signal(signal.SIGTERM, lambda *_: signals.append(1))
-    note("training")
+    signal.signal(signal.SIGTERM, lambda *_: signals.append(1))
     while not stop:
         model(torch.ones(8, 64)).sum().backward()
         optimizer.step()
@@ -39,9 +36,7 @@ def train() -> None:
         if torch.distributed.get_rank() == 0 and (stop or step % 10 == 0):
             Path("draft").write_text(str(step))
             Path("draft").replace(saved)
-    note("stopped")
     os._exit(128 + signal.SIGTERM)
 
 
-note("started")
 train()

@@ -13,6 +13,41 @@ SOURCE = ROOT / "roles/ps"
 
 # Each is a file, a piece of its text, and what takes that piece's place.
 SAFEGUARDS = {
+    "a reply waits for the backups": (
+        "replication/primary.cpp",
+        "held_.front().first <= last",
+        "true",
+    ),
+    "a new primary takes what it lacks": (
+        "replication/primary.cpp",
+        "!leads_ && message.position ==",
+        "false && message.position ==",
+    ),
+    "a copy is reported once it has caught up": (
+        "replication/primary.cpp",
+        "committed() < *joiner.counts_from ||",
+        "",
+    ),
+    "an old primary is not heeded": (
+        "replication/replica.cpp",
+        "if (message.term != place_->term) return;",
+        "",
+    ),
+    "a row that changes is put aside for a copy": (
+        "table/shard.cpp",
+        "frozen->preserve(undo.numbers[i], &undo.rows[i * packed_width(spec_)]);",
+        "",
+    ),
+    "a team's step is completed everywhere": (
+        "core/meetings.cpp",
+        "if (is_behind && furthest.applied)",
+        "if (false)",
+    ),
+    "a member arrives only once its pushes are held": (
+        "client/requests.cpp",
+        "!arrival.everywhere || is_teams_step",
+        "!arrival.everywhere",
+    ),
     "a repeat is not applied": (
         "core/server_core.cpp",
         "header.sequence <= trainer.done",
@@ -145,7 +180,13 @@ def test_the_simulator_objects_without_it(tmp_path, name):
     )
 
     # In rounds of about a second, since most are missed within a few seeds.
-    scenarios = {"*Acknowledged*": 300, "*Synchronous*": 30, "*Rival*": 60, "*Killed*:*Mirror*": 30}
+    scenarios = {
+        "*Acknowledged*": 300,
+        "*Synchronous*": 30,
+        "*Team*": 300,
+        "*Rival*": 60,
+        "*Killed*:*Mirror*": 30,
+    }
     for turn in range(int(os.environ.get("PSRUN_SAFEGUARD_ROUNDS", 100))):
         for scenario, count in scenarios.items():
             seeds = {

@@ -61,6 +61,15 @@ struct PeerMessage {
     return frame.size() >= sizeof(Envelope) && frame.at<Envelope>(0)->mark == Envelope::kMark;
   }
 
+  // None if it is malformed.
+  static std::optional<PeerMessage> from(const Frame& first, Request payload) try {
+    auto message = unpacked<PeerMessage>(first.bytes());
+    message.payload = std::move(payload);
+    return message;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+
   size_t size() const { return sizeof *this + payload.head.size() + payload.body.size(); }
 };
 

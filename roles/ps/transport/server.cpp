@@ -154,10 +154,7 @@ class Server::Impl {
       ++requests_;
       return step(Requested{route, std::move(request)});
     }
-    if (!site_.job().slots_move) return;
-    auto message = unpacked<PeerMessage>(for_peer->bytes());
-    message.payload = std::move(request);
-    step(std::move(message));
+    if (auto message = PeerMessage::from(*for_peer, std::move(request))) step(std::move(*message));
   }
 
   void flush() {

@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "ps/protocol/key_map.hpp"
+#include "ps/protocol/peer_messages.hpp"
 #include "ps/transport/site.hpp"
 #include "ps/transport/sockets.hpp"
 #include "unit/roles/ps_job.hpp"
@@ -357,6 +358,10 @@ TEST(Server, MalformedAndOversizeRequestsHarmNothing) {
 
   send_message(raw.socket, std::array{Frame(packed(kProtocol) + "x")});
   EXPECT_EQ(answer(), Status::kRefused);
+  for (const size_t size : {sizeof(Envelope), packed(PeerMessage()).size()}) {
+    send_message(raw.socket,
+                 std::array{Frame(packed(PeerMessage()).substr(0, size)), Frame(), Frame(row)});
+  }
   EXPECT_EQ(ask({kProtocol - 1, Op::kPush}, 8, {row}), Status::kRefused);
   EXPECT_EQ(ask(op(Op::kPull), 8, {"", row}), Status::kOk);
   EXPECT_EQ(answer(), Status::kRefused) << "the second request of that message";
