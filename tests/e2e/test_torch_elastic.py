@@ -41,9 +41,12 @@ def test_killed_trainers_are_replaced_and_each_step_counts_once(lab, cluster, ki
 
 
 def test_an_error_of_the_program_fails_the_job_and_is_not_tried_again(lab, cluster):
-    (run,) = cluster.run(1, *TORCH, "--worker_num=2", JOB, "plain", "1:3:backward!", status=1)
+    (run,) = cluster.run(
+        1, *TORCH, "--worker_num=2", JOB, "plain", "1:1:begin.", "1:3:backward!", status=1
+    )
     assert lab.result()["cause"]["process"] == "trainer.1" and "a mistake of the program" in run.err
     assert lab.log("workerlog.1").count("RuntimeError: a mistake") == 1
+    assert lab.log("workerlog.0").count("step 1 of 2") == 1 and "Timed out" not in run.out
 
 
 def test_it_saves_when_the_job_is_stopped_and_resumes_with_other_ranks_or_without_psrun(

@@ -1,7 +1,8 @@
 """Trains with Elastic, and prints its weights: torch_in_place.py KIND [TRAINER:STEP:POINT...].
 
 KIND has any of the words offload, named, raw, accumulate, checkpoint and slow. Each further word
-kills a trainer's first life at that point of that step, or raises there if it ends in `!`.
+kills a trainer's first life at that point of that step, or raises there if it ends in `!`,
+or pauses if in `.`.
 """
 
 import os
@@ -37,6 +38,8 @@ def point(step, name):
     fault = f"{me.name[-1]}:{step.number}:{name}" if me and me.restart_count == 0 else None
     if fault in FAULTS:
         os.kill(os.getpid(), signal.SIGKILL)
+    if f"{fault}." in FAULTS:
+        time.sleep(7)  # Longer than the ranks have to connect.
     if f"{fault}!" in FAULTS:
         raise RuntimeError("a mistake of the program's own")
 

@@ -92,7 +92,7 @@ class Elastic:
         self._is_stopping = self._all_must_save = self._is_broken = False
         uses_gpu = any(each.is_cuda for each in model.parameters())
         self._group = Group(backend or ("cpu:gloo,cuda:nccl" if uses_gpu else "gloo"), timeout)
-        optimizer.register_step_pre_hook(self._skip_repeated_update)
+        optimizer.register_step_pre_hook(self._guard_update)
         optimizer.register_step_post_hook(self._count_update)
         self._regroup()
 
@@ -144,7 +144,9 @@ class Elastic:
         return False
 
     @never_compiled
-    def _skip_repeated_update(self, optimizer: Any, arguments: Any, keywords: Any) -> Any:
+    def _guard_update(self, optimizer: Any, arguments: Any, keywords: Any) -> Any:
+        """An update that has been made before gets no gradients, and so changes nothing."""
+        self._group.check_collectives()
         if self._progress is None or self._updates >= self._progress.updates:
             return None
         closure = arguments[1] if len(arguments) > 1 else keywords.get("closure")
@@ -219,8 +221,8 @@ class Elastic:
     def _catch_up(self) -> None:
         """Brings every rank to the state of the one that is furthest."""
         all_ranks = _gather((self._progress, self._saved_at, self._is_stopping))
-        progresses = [progress for progress, _, _ in all_ranks]
-        furthest = max(filter(None, progresses), default=None)
+        progresses: list[Progress | None] = [progress for progress, _, _ in all_ranks]
+        furthest = max((each for each in progresses if each), default=None)
         if self._client:
             _team.form(self._client, self._group.members, furthest.pushes if furthest else 0)
         if furthest is None:

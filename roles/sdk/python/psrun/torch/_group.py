@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import select
 import socket
 import threading
 import time
@@ -12,6 +13,7 @@ from datetime import timedelta
 from typing import Any, Callable, Tuple
 
 import psrun_sdk
+import torch
 from torch import distributed
 from torch.distributed import distributed_c10d
 
@@ -39,6 +41,9 @@ class Group:
     def __init__(self, backend: str, timeout: timedelta | None) -> None:
         self._backend = backend
         self._timeout = timeout or distributed_c10d._get_default_timeout(backend)
+        self._uses_nccl = "nccl" in backend
+        if self._uses_nccl:  # Its watchdog would end the process when a peer is lost.
+            os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "0"
         self._me = psrun_sdk.identity()
         self._lock = threading.Lock()
         self._own_store: Any = None
@@ -54,6 +59,13 @@ class Group:
 
     def is_outdated(self) -> bool:
         return self.was_cut or not self.would_be(self.members)
+
+    def check_collectives(self) -> None:
+        """NCCL's run in the background, and one that was aborted leaves garbage without a word."""
+        if self._uses_nccl:
+            torch.cuda.synchronize()
+            if self.was_cut:
+                raise distributed.DistError("a peer has left the process group")
 
     @staticmethod
     def would_be(members: Members) -> bool:
@@ -123,7 +135,7 @@ class Group:
             answers = store.multi_get(keys)
             self._answers.update(answers)
             store.multi_set([each.decode() for each in answers], [answer] * len(answers))
-        self._wait(lambda: store.check([answer]))
+        self._wait(lambda: bool(store.check([answer])))
         return distributed.PrefixStore(store.get(answer).decode(), store)
 
     def _reach_store(self, rank: int) -> Any:
@@ -176,6 +188,8 @@ class Group:
                 if members != living if is_forming else not {*members} <= {*living, *finished}:
                     self._calls_roll &= members[0] in living  # Or its answer may never come.
                     self._cut()
+                elif self._uses_nccl and not finished and _any_hung_up(self._sockets):
+                    self._cut()  # Unlike gloo, NCCL does not notice that a peer has left.
 
     def _own_sockets(self) -> set[str]:
         others = self._others_sockets
@@ -185,7 +199,7 @@ class Group:
         self.was_cut = True
         if not self._calls_roll:  # That polls, and torch would log each cut with a C++ stack.
             _shut_down(self._own_sockets())
-        if self._sockets and "nccl" in self._backend and distributed.is_initialized():
+        if self._sockets and self._uses_nccl and distributed.is_initialized():
             distributed.group.WORLD.abort()
         self._sockets = set()
 
@@ -220,6 +234,13 @@ def _descriptors() -> dict[str, int]:
 
 def _open_sockets() -> set[str]:
     return set(_descriptors())
+
+
+def _any_hung_up(names: set[str]) -> bool:
+    watch, still_open = select.poll(), _descriptors()
+    for name in names & still_open.keys():
+        watch.register(still_open[name], select.POLLRDHUP)
+    return bool(watch.poll(0))
 
 
 def _shut_down(names: set[str]) -> None:
