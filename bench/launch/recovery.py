@@ -11,7 +11,7 @@ import subprocess
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Callable
+from typing import Callable, Sequence
 
 from stage import Stage, descendants, fresh_stage, read
 
@@ -128,7 +128,7 @@ def arrival(cluster: Cluster) -> str:
 def goodput(cluster: Cluster, minutes: int) -> str:
     """In each minute the third node has a notice or is killed, and comes back 20 s later."""
 
-    def steps_a_second(plan: list[tuple[Callable[[int], object], int]]) -> float:
+    def steps_a_second(plan: Sequence[tuple[Callable[[int], object], int]]) -> float:
         first = int(read(cluster.stage.folder / "saved"))
         for event, seconds in plan:
             event(2)

@@ -58,7 +58,8 @@ std::span<const PlannedProcess> Plan::of_role(const JobSpec& spec, std::string_v
   if (found == nullptr) return {};
   const auto position = static_cast<int>(found - spec.roles.data());
   const auto all = of_founders(*this);
-  return std::ranges::equal_range(all, position, {}, &PlannedProcess::role);
+  const auto first = std::ranges::lower_bound(all, position, {}, &PlannedProcess::role);
+  return {first, std::ranges::upper_bound(all, position, {}, &PlannedProcess::role)};
 }
 
 const PlannedProcess* Plan::find(std::string_view name) const {

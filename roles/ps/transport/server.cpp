@@ -172,7 +172,7 @@ class Server::Impl {
 
   void step(HostEvent event) {
     for (HostAction& action : host_.step(std::move(event))) {
-      std::visit([this](auto& request) { act(request); }, action);
+      std::visit([this](auto& request) { this->act(request); }, action);
     }
   }
 

@@ -171,10 +171,13 @@ class Elastic:
                 raise
 
     def _learns_of_change(self) -> bool:
-        """A peer may know of it first. Leaving at once wakes those that wait for this rank."""
+        """Leaving at once wakes those that wait for this rank.
+
+        The pause keeps the next roll call away from a trainer that is still dying.
+        """
         members = self._group.members
         self._group.leave()
-        deadline = time.monotonic() + _SECONDS_FOR_PSRUNS_WORD * self._failures
+        deadline = time.monotonic() + _SECONDS_FOR_PSRUNS_WORD
         while self._group.would_be(members):
             if time.monotonic() > deadline:
                 return False

@@ -149,7 +149,12 @@ class Group:
             with self._lock:
                 self._others_sockets = _open_sockets()
         self._wait(lambda: _listens(address))  # torch would back off for seconds.
-        return distributed.TCPStore(*address, timeout=timedelta(seconds=_SECONDS_TO_CONNECT))
+        store = distributed.TCPStore(*address, timeout=timedelta(seconds=1))
+        store.set_timeout(self._time_to_connect())
+        return store
+
+    def _time_to_connect(self) -> timedelta:
+        return timedelta(seconds=_SECONDS_TO_CONNECT + len(self.members) * _MORE_FOR_EACH_RANK)
 
     def _wait(self, is_over: Callable[[], bool]) -> None:
         deadline = time.monotonic() + self._timeout.total_seconds()
@@ -163,7 +168,7 @@ class Group:
             raise _Outdated
 
     def _connect(self, store: Any, rank: int, size: int) -> None:
-        soon = timedelta(seconds=_SECONDS_TO_CONNECT + size * _MORE_FOR_EACH_RANK)
+        soon = self._time_to_connect()
         try:
             distributed.init_process_group(
                 self._backend, store=store, rank=rank, world_size=size, timeout=soon
