@@ -15,7 +15,7 @@ import torch
 
 def note(name: str) -> None:
     with open(name, "a") as file:
-        print(time.perf_counter(), os.environ["WORLD_SIZE"], file=file)
+        print(time.perf_counter(), os.environ["WORLD_SIZE"], os.getpid(), file=file)
 
 
 def train() -> None:

@@ -1,5 +1,6 @@
 """The job of ddp_steps.py, with psrun.torch.Elastic."""
 
+import os
 import time
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import torch
 
 def note(name: str) -> None:
     with open(name, "a") as file:
-        print(time.perf_counter(), torch.distributed.get_world_size(), file=file)
+        print(time.perf_counter(), torch.distributed.get_world_size(), os.getpid(), file=file)
 
 
 model = torch.nn.Linear(64, 64)

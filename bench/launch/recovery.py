@@ -77,7 +77,7 @@ class Cluster:
 
     def times(self, name: str, size: int, since: float = 0) -> list[float]:
         notes = [line.split() for line in read(self.stage.folder / name).splitlines()]
-        return [float(at) for at, world in notes if float(at) > since and int(world) == size]
+        return [float(at) for at, world, _ in notes if float(at) > since and int(world) == size]
 
     def notify(self, n: int) -> None:
         self.nodes[n].terminate()
@@ -88,13 +88,10 @@ class Cluster:
             self.stage.strike(pids, number)
 
     def kill_trainer(self, n: int) -> None:
-        def trains(pid: int) -> bool:
-            is_script = self.launcher.job in read(f"/proc/{pid}/cmdline").partition("--nnodes")[0]
-            return is_script and "gloo" in "".join(
-                map(read, Path(f"/proc/{pid}/task").glob("*/comm"))
-            )
-
-        (trainer,) = filter(trains, descendants(self.nodes[n].pid))
+        trainers = {
+            int(line.split()[2]) for line in read(self.stage.folder / "stepped").splitlines()
+        }
+        (trainer,) = trainers.intersection(descendants(self.nodes[n].pid))
         self.stage.strike([trainer], signal.SIGKILL)
 
     def come_back(self, n: int) -> None:

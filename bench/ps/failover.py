@@ -17,7 +17,7 @@ import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Callable
+from typing import Any, Callable, Sequence
 
 import numpy as np
 
@@ -144,6 +144,10 @@ def valkey(folder: Path) -> tuple[float, int]:
     return wait, writes - value
 
 
+def spread(values: Sequence[float]) -> str:
+    return f"{statistics.median(values):.2f} ({min(values):.2f} to {max(values):.2f})"
+
+
 def main() -> None:
     if sys.argv[1:2] == ["--trainer"]:
         return trainer(sys.argv[2], sys.argv[3], int(sys.argv[4]))
@@ -162,8 +166,7 @@ def main() -> None:
     print("| A primary is killed | Longest wait, s | Acknowledged writes lost |\n|---|---|---|")
     for name, run in failovers.items():
         waits, losses = zip(*(run() for _ in range(flags.runs)))
-        spread = f"{statistics.median(waits):.2f} ({min(waits):.2f} to {max(waits):.2f})"
-        print(f"| {name} | {spread} | {sum(losses)} in {flags.runs} runs |", flush=True)
+        print(f"| {name} | {spread(waits)} | {sum(losses)} in {flags.runs} runs |", flush=True)
     print(
         "\n| Trainers | Million rows a second, one copy | Two copies | Ratio |\n|---|---|---|---|"
     )
@@ -173,7 +176,8 @@ def main() -> None:
             for _ in range(flags.runs)
         ]
         one, two = np.median(runs, axis=0) / 10**6
-        print(f"| {trainers} | {one:.1f} | {two:.1f} | {two / one:.2f} |")
+        ratios = [with_two / with_one for with_one, with_two in runs]
+        print(f"| {trainers} | {one:.1f} | {two:.1f} | {spread(ratios)} |")
 
 
 if __name__ == "__main__":
