@@ -99,7 +99,7 @@ class Server::Impl {
     next_news_ = now + kNewsInterval;
     if (site_.update_placement()) {
       step(site_.placement());
-      ++requests_;  // Its share of the rows may have changed.
+      reported_.reset();  // Its share of the rows may have changed.
     }
     for (const Departure& departure : site_.new_departures("trainer")) step(departure);
     if (site_.job().slots_move && now >= next_tick_) {
@@ -236,7 +236,7 @@ class Server::Impl {
   std::map<Route, std::unique_ptr<SharedMemory>> shared_;
   std::vector<Frame> unsent_;  // A route, and replies for it.
   uint64_t requests_ = 0;
-  uint64_t reported_ = 0;
+  std::optional<uint64_t> reported_ = 0;
   Clock::time_point next_report_;
   Clock::time_point next_news_;
   Clock::time_point next_tick_;

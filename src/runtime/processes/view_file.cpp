@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "orchestrator/leader/survival/slot_placement.hpp"
 #include "orchestrator/protocol/schema.hpp"
 
 namespace psrun {
@@ -21,9 +22,7 @@ std::string slot_lines(const JobSpec& spec, const View& view, const Plan& plan, 
                 " ", int{server.node == rank}, "\n");
   }
   for (const Slot& slot : view.slots) {
-    // The hosts of a fixed job need not share a disk, so a slot saves only on its own server.
-    const bool awaits_home = !spec.cluster.elastic() && !view.is_ending && !slot.wanted.empty() &&
-                             slot.holders.front() != slot.wanted.front();
+    const bool awaits_home = placement::awaits_home(spec, view, slot);
     text +=
         cat("slot ", slot.term, " ", slot.join, " ", index_of(slot.joining), " ", int{awaits_home});
     for (const ProcessId holder : slot.holders) text += cat(" ", index_of(holder));

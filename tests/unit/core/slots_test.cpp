@@ -69,6 +69,19 @@ TEST(Slots, ABackupTakesOverAndGivesTheSlotBackOnceItIsCopied) {
   EXPECT_EQ(job.view.slots[0].term, 2);
 }
 
+TEST(Slots, AFixedJobsSaveWaitsForASlotThatIsAwayUnlessTheJobIsEnding) {
+  Servers job(3, 1, 2);
+  const auto waits = [&] { return placement::awaits_home(job.spec, job.view, job.view.slots[0]); };
+  EXPECT_FALSE(waits());
+  placement::drop_copies_of(0, job.view);
+  EXPECT_TRUE(waits());
+  job.view.is_ending = true;
+  EXPECT_FALSE(waits());
+  job.view.is_ending = false;
+  job.spec.cluster.min_nodes = 1;
+  EXPECT_FALSE(waits());
+}
+
 TEST(Slots, AllMoveOffAServerThatLeavesAndNoOthersMove) {
   Servers job(4, 1, 1);
   job.view.servers[1].leaves = true;

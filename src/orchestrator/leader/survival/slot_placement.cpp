@@ -139,6 +139,11 @@ void add_holder(const Copied& copied, View& view) {
     slot.holders.push_back(std::exchange(slot.joining, kNoProcess));
 }
 
+bool awaits_home(const JobSpec& spec, const View& view, const Slot& slot) {
+  return !spec.cluster.elastic() && !view.is_ending && !slot.wanted.empty() &&
+         slot.holders.front() != slot.wanted.front();
+}
+
 void move_on(View& view) {
   std::set<ProcessId> ended;
   for (const Member& server : view.servers) {

@@ -23,4 +23,8 @@ void add_holder(const Copied& copied, View& view);
 /// Takes the next step towards the wanted holders, for each slot.
 void move_on(View& view);
 
+/// Whether the slot's saves and loads wait until it is back on its own server. The hosts of a fixed
+/// job need not share a disk.
+bool awaits_home(const JobSpec& spec, const View& view, const Slot& slot);
+
 }  // namespace psrun::placement
