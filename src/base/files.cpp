@@ -1,5 +1,6 @@
 #include "base/files.hpp"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <sys/auxv.h>
 #include <sys/random.h>
@@ -108,10 +109,13 @@ bool make_folders(const std::string& path) {
 
 Strings list_folder(const std::string& path) {
   Strings names;
-  std::error_code error;
-  for (fs::directory_iterator entry(path, error); entry != end(entry); entry.increment(error)) {
-    names.push_back(entry->path().filename());
+  DIR* folder = ::opendir(path.c_str());
+  if (folder == nullptr) return names;
+  while (const dirent* entry = ::readdir(folder)) {
+    if (const std::string_view name = entry->d_name; name != "." && name != "..")
+      names.emplace_back(name);
   }
+  ::closedir(folder);
   return names;
 }
 
@@ -165,7 +169,8 @@ std::string own_executable() {
 }
 
 std::string bundled_folder() {
-  return cat(parent_folder(parent_folder(own_executable())), "/", PSRUN_ROLES_SUBDIR);
+  static const std::string prefix = parent_folder(parent_folder(own_executable()));
+  return cat(prefix, "/", PSRUN_ROLES_SUBDIR);
 }
 
 std::string random_hex(std::size_t digits) {

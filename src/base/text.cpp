@@ -65,7 +65,10 @@ bool has(const Strings& list, std::string_view item) {
 
 Strings split(std::string_view text, char separator) {
   Strings pieces;
-  return std::move(boost::split(pieces, text, [separator](char c) { return c == separator; }));
+  for (std::size_t end = 0; (end = text.find(separator)) != text.npos; text.remove_prefix(end + 1))
+    pieces.emplace_back(text.substr(0, end));
+  pieces.emplace_back(text);
+  return pieces;
 }
 
 Strings split_list(std::string_view text, char separator) {

@@ -102,7 +102,8 @@ class Psrun {
 
   int fail(const Error& error) const {
     const std::string report = failure_block({.cause = cause_of(error)}, nullptr);
-    if (!settings_.has("dry_run")) launch_.platform.on_failure(cause_of(error), report);
+    if (!settings_.has("dry_run") && launch_.platform.on_failure)
+      launch_.platform.on_failure(cause_of(error), report);
     // In an elastic job, a node's own error is not the job's result.
     const bool one_of_many = launch_.in_fanout && settings_.has("master");
     if (!settings_.has("dry_run") && !one_of_many && exists(cat(log_dir(), "/", kResultFile)))

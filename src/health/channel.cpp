@@ -20,8 +20,6 @@ constexpr int kMessagesPerTurn = 256;
 /// A call that goes unanswered is made afresh, since the kernel's retransmissions back off.
 constexpr Duration kCallPatience = 2s;
 
-constexpr const char* kOwnLeader = "inproc://leader";
-
 }  // namespace
 
 struct Channel::Sockets {
@@ -46,7 +44,6 @@ struct Channel::Sockets {
   std::string source;  ///< What ZeroMQ wants before an endpoint, to bind this side.
   std::unordered_map<int, std::string> route_by_fd;
   bool answered_role = false;
-  bool has_led = false;
   bool heard_leader = false;
 
   zmq::context_t context{1, 512};
@@ -79,17 +76,11 @@ void Channel::close_for_exit() {
   [[maybe_unused]] const Sockets* left_to_the_kernel = sockets_.release();
 }
 
-void Channel::lead() {
+void Channel::drop_leader() {
   Sockets& s = *sockets_;
-  if (!s.nodes) s.nodes = std::make_unique<Watched>(s.context, zmq::socket_type::router, 0);
-  if (!std::exchange(s.has_led, true)) s.nodes->socket.bind(kOwnLeader);
   s.leader_address.clear();
   s.spare.reset();
-  s.leader = std::make_unique<Watched>(s.context, zmq::socket_type::dealer, 0);
-  // Nothing repeats a message on this link, so its queues have no limit.
-  s.leader->socket.set(zmq::sockopt::sndhwm, 0);
-  s.leader->socket.set(zmq::sockopt::rcvhwm, 0);
-  s.leader->socket.connect(kOwnLeader);
+  s.leader.reset();
 }
 
 void Channel::use_keys(const ChannelKeys& keys) { sockets_->keys = keys; }
@@ -162,7 +153,7 @@ bool Channel::call(const std::string& endpoint, std::string_view bytes) {
 }
 
 void Channel::send_to_node(const std::string& route, std::string_view bytes) {
-  send_routed(sockets_->nodes->socket, route, bytes);
+  if (sockets_->nodes) send_routed(sockets_->nodes->socket, route, bytes);
 }
 
 void Channel::send_to_role(const std::string& route, std::string_view bytes) {
@@ -226,9 +217,9 @@ void Channel::Sockets::read_nodes(std::vector<Arrival>& arrivals) {
   for (int i = 0; i < kMessagesPerTurn; ++i) {
     auto received = receive_frames(nodes->socket, true, max_from_node);
     // Descriptors are reused, so the end of the last connection must be seen before the next one.
-    if (zap_handler) read_dropped_nodes(arrivals);
+    read_dropped_nodes(arrivals);
     if (!received) return;
-    if (received->fd >= 0) route_by_fd[received->fd] = received->route;
+    route_by_fd[received->fd] = received->route;
     arrivals.push_back({Kind::kFromNode, std::move(received->route), std::move(received->bytes),
                         std::move(received->peer)});
   }

@@ -23,7 +23,7 @@ struct Arrival {
   Kind kind;
   std::string route;
   std::string bytes;
-  std::string peer;  ///< The address that a node's message came from. Empty: from this process.
+  std::string peer;  ///< The address that a node's message came from.
 };
 
 /// The health channel: moves bytes between roles, nodes and the leader. Sending never blocks; what
@@ -48,9 +48,9 @@ class Channel {
   /// It may listen on several.
   int listen(const std::string& address, int port);
 
-  // Either replaces the line to the last leader.
-  void lead();
+  /// Replaces the line to the last leader.
   void follow(const std::string& endpoint);
+  void drop_leader();
 
   /// Whether the line is up, and the other end has the keys.
   bool reaches_leader() const;

@@ -83,7 +83,6 @@ std::optional<Received> receive_frames(zmq::socket_t& socket, bool routed, std::
 Watched::Watched(zmq::context_t& context, zmq::socket_type type, int events)
     : socket(open_socket(context, type, kLingerMilliseconds)) {
   limit_queues(socket);
-  if (events == 0) return;
   monitor = open_socket(context, zmq::socket_type::pair);
   static int count = 0;
   const std::string address = cat("inproc://monitor-", ++count);
@@ -92,7 +91,7 @@ Watched::Watched(zmq::context_t& context, zmq::socket_type type, int events)
 }
 
 std::optional<Watched::Event> Watched::next_event() {
-  const auto received = monitor ? receive_frames(monitor, false, 1024) : std::nullopt;
+  const auto received = receive_frames(monitor, false, 1024);
   if (!received || received->bytes.size() < 6) return std::nullopt;
   std::uint16_t type = 0;
   std::int32_t value = 0;

@@ -34,7 +34,7 @@ struct Received {
 
 std::optional<Received> receive_frames(zmq::socket_t& socket, bool routed, std::size_t limit);
 
-/// A socket whose connections are watched for `events`, if there are any.
+/// A socket whose connections are watched for `events`.
 class Watched {
  public:
   struct Event {

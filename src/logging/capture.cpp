@@ -9,7 +9,7 @@ Capture::Capture(LogFile file, LogWriter& writer, Console& console, Sources sour
       writer_(writer),
       console_(console),
       sources_(std::move(sources)) {
-  writer_.post({[log = file_] { log->create(); }});
+  writer_.post_for_later({[log = file_] { log->create(); }});  // With the event of its start.
 }
 
 void Capture::add(std::string_view bytes, bool errors) {

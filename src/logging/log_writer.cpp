@@ -75,22 +75,23 @@ bool LogWriter::stuck() const { return shared_->busy_for(kStuckAfter); }
 bool LogWriter::congested() const { return shared_->queued_bytes >= kCongestedBytes && !stuck(); }
 
 void LogWriter::post(Task task) {
+  post_for_later(std::move(task));
+  shared_->changed.notify_one();
+}
+
+void LogWriter::post_for_later(Task task) {
   Shared& shared = *shared_;
-  {
-    const std::lock_guard lock(shared.mutex);
-    const bool ahead = shared.shown > 0 || stuck();
-    if (ahead) shared.show_ahead_of_disk();
-    if (ahead && task.bytes > 0 && shared.queued_bytes > kMaxQueuedBytes) {
-      if (!std::exchange(shared.warned, true))
-        log::warning(
-            "the log folder does not answer; the job goes on, but its logs will have gaps");
-      return task.show(false);
-    }
-    shared.queued_bytes += task.bytes;
-    shared.queue.push_back(std::move(task));
-    if (stuck()) shared.show_ahead_of_disk();
+  const std::lock_guard lock(shared.mutex);
+  const bool ahead = shared.shown > 0 || stuck();
+  if (ahead) shared.show_ahead_of_disk();
+  if (ahead && task.bytes > 0 && shared.queued_bytes > kMaxQueuedBytes) {
+    if (!std::exchange(shared.warned, true))
+      log::warning("the log folder does not answer; the job goes on, but its logs will have gaps");
+    return task.show(false);
   }
-  shared.changed.notify_one();
+  shared.queued_bytes += task.bytes;
+  shared.queue.push_back(std::move(task));
+  if (stuck()) shared.show_ahead_of_disk();
 }
 
 bool LogWriter::run(std::function<void()> work) {

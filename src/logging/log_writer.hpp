@@ -25,6 +25,8 @@ class LogWriter {
   ~LogWriter();
 
   void post(Task task);
+  /// For work that can wait until the next task is posted, which spares the thread a wake-up.
+  void post_for_later(Task task);
   bool congested() const;
   bool stuck() const;
 

@@ -11,6 +11,11 @@
 #include <climits>
 
 namespace psrun {
+namespace {
+
+constexpr int kBusyPipeBytes = 256 << 10;
+
+}  // namespace
 
 Outlet::Outlet(int fd) : fd_(fd) {
   struct stat info {};
@@ -28,6 +33,9 @@ std::size_t Outlet::room() const {
 }
 
 bool Outlet::write(std::string_view bytes) {
+  // In a flood, a larger pipe lets the reader and this thread take longer turns.
+  if (pipe_capacity_ > 0 && pipe_capacity_ < kBusyPipeBytes && std::ssize(bytes) > pipe_capacity_)
+    pipe_capacity_ = std::max(pipe_capacity_, ::fcntl(fd_, F_SETPIPE_SZ, kBusyPipeBytes));
   while (!bytes.empty() && !broken_) {
     blocked_since_ = monotonic_now();
     std::string_view piece = bytes.substr(0, room());

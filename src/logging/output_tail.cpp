@@ -35,6 +35,15 @@ std::string last_lines(std::string_view text, std::size_t& room) {
 }  // namespace
 
 void OutputTail::add(Time now, std::string_view bytes) {
+  // Of a flood, only the end is copied.
+  if (std::size_t room = kTailBytes; bytes.size() >= 2 * kTailBytes) {
+    if (std::string end = last_lines(bytes, room); room == 0) {
+      bursts_ = {std::move(end)};
+      size_ = kTailBytes;
+      added_at_ = now;
+      return;
+    }
+  }
   if (bursts_.empty() || (now - added_at_ > kPause && bursts_.back().ends_with('\n')))
     bursts_.emplace_back();
   if (bursts_.size() > kBurstsKept) {

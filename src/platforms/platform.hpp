@@ -71,7 +71,7 @@ struct Platform {
   std::function<std::string()> failure_note = [] { return ""; };
 
   /// Called with the plain failure block; also after an error before the start.
-  std::function<void(const Cause&, const std::string& report)> on_failure = [](auto&, auto&) {};
+  std::function<void(const Cause&, const std::string& report)> on_failure;  ///< May be null.
 };
 
 /// The one that --platform names or, by default, the one that is found. Throws a usage error.

@@ -32,6 +32,7 @@ class EventLoop {
         launcher_(launch.spec, identity, random_hex(8), born_),
         host_(launch, poller_, recorder_.writer(), resources.console, standbys, deliver_) {
     poller_.watch(resources.signals.fd(), [this] { read_signals(); });
+    if (node().leads()) own_route_ = random_hex(32);
   }
 
   Ending run() {
@@ -124,7 +125,7 @@ class EventLoop {
       case Arrival::Kind::kFromNode: {
         const auto listed = switchboard_.as_listed(peer);
         if (!listed) return;
-        if (launch_.address_is_guess && !peer.empty()) take_address_towards(peer, launch_);
+        if (launch_.address_is_guess) take_address_towards(peer, launch_);
         auto message = decode_from_node(bytes, launch_.spec);
         if (auto* report = std::get_if<Report>(&message))
           deliver(event::Reported{route, std::move(*report), *listed});
@@ -133,15 +134,7 @@ class EventLoop {
           deliver(event::ElectionHeard{route, *election});
         return;
       }
-      case Arrival::Kind::kFromLeader: {
-        const auto message = decode_from_leader(bytes, launch_.spec);
-        if (const auto* directive = std::get_if<Directive>(&message))
-          deliver(event::Heard{*directive});
-        if (const auto* relay = std::get_if<Relay>(&message)) deliver(event::Relayed{*relay});
-        if (const auto* election = std::get_if<ElectionMessage>(&message))
-          deliver(event::ElectionHeard{"", *election});
-        return;
-      }
+      case Arrival::Kind::kFromLeader: return hear_leader(decode_from_leader(bytes, launch_.spec));
       case Arrival::Kind::kFromRole: {
         const auto message = decode_from_role(bytes);
         if (const auto* said = std::get_if<RoleMessage>(&message))
@@ -158,29 +151,47 @@ class EventLoop {
     }
   }
 
+  template <typename Variant>
+  void hear_leader(const Variant& message) {
+    if (const auto* directive = std::get_if<Directive>(&message)) deliver(event::Heard{*directive});
+    if (const auto* relay = std::get_if<Relay>(&message)) deliver(event::Relayed{*relay});
+    if (const auto* election = std::get_if<ElectionMessage>(&message))
+      deliver(event::ElectionHeard{"", *election});
+  }
+
   void act(const action::SendToLeader& send) {
-    if (const auto* relay = std::get_if<Relay>(&send.message))
+    if (const auto* relay = std::get_if<Relay>(&send.message)) {
+      if (own_route_) return deliver(event::RelayPassing{*own_route_, *relay});
       return channel_.send_to_leader(encode(*relay));
+    }
     auto report = std::get<Report>(send.message);
     for (Cause& failure : report.failures) failure.note = launch_.platform.failure_note();
     for (const auto* failures : {&report.failures, &report.dying}) {
       for (const Cause& failure : *failures) log::debug(evidence_in_words(failure));
     }
-    channel_.send_to_leader(encode(report));
+    if (!own_route_) return channel_.send_to_leader(encode(report));
+    // The next leader records that this one has left.
+    if (!launcher_.finished()) deliver(event::Reported{*own_route_, std::move(report)});
   }
 
   void act(const action::SendToNode& send) {
+    if (send.route == own_route_) return hear_leader(send.message);
     channel_.send_to_node(send.route, encoder_.encode(send.message));
   }
 
   void act(const action::Call& call) { switchboard_.call(call.endpoint, encode(call.message)); }
 
   void act(const action::Lead& lead) {
-    channel_.lead();
+    channel_.drop_leader();
+    own_route_ = random_hex(32);
     recorder_.lead(lead.unheard);
   }
 
-  void act(const action::Follow& follow) { switchboard_.follow(follow.endpoint); }
+  void act(const action::Follow& follow) {
+    own_route_.reset();
+    switchboard_.follow(follow.endpoint);
+  }
+
   void act(const action::KeepGoodbye& kept) {
     keep_goodbye(resources_.private_dir, kept.endpoints, encode(kept.goodbye));
   }
@@ -283,6 +294,8 @@ class EventLoop {
   Switchboard& switchboard_;
   const Time born_ = monotonic_now();
   Launcher launcher_;
+  /// While this node leads, its own messages skip the channel. No other node can guess the route.
+  std::optional<std::string> own_route_;
   DirectiveEncoder encoder_;
   const Deliver deliver_ = [this](Event event) { deliver(std::move(event)); };
   Poller poller_;

@@ -1,5 +1,7 @@
 #include "runtime/supervisor.hpp"
 
+#include <malloc.h>
+
 #include "logging/messages.hpp"
 #include "orchestrator/protocol/wire.hpp"
 #include "runtime/cluster/goodbye_file.hpp"
@@ -39,7 +41,8 @@ Ending take_part(LaunchConfig& launch, LauncherResources& resources) {
   const Time start = monotonic_now();
   Cause cause;
   try {
-    if (spec.cluster.alone()) resources.recorder.check_folder();
+    // Otherwise the folder is opened at once.
+    if (spec.cluster.alone() && !spec.preload.empty()) resources.recorder.check_folder();
     check_descriptors(spec, spec.cluster.position(spec.cluster.alone() ? 0 : -1), launch.machine,
                       raise_descriptor_limit());
     Standbys standbys(spec);
@@ -66,7 +69,7 @@ Ending take_part(LaunchConfig& launch, LauncherResources& resources) {
 
 void tell_platform(const LaunchConfig& launch, const Ending& ending) {
   const Outcome& outcome = *ending.outcome;
-  if (!outcome.cause) return;
+  if (!outcome.cause || !launch.platform.on_failure) return;
   try_for(5s, [&launch, cause = *outcome.cause, block = failure_block(outcome, ending.plan.get())] {
     launch.platform.on_failure(cause, block);
   });
@@ -96,7 +99,16 @@ std::string last_words(const LaunchConfig& launch, const Ending& ending) {
   return failure_block(*ending.outcome, ending.plan.get(), launch.console.colour_reports);
 }
 
+/// Output passes from thread to thread in chunks of up to 256 KiB. By default glibc would map a
+/// heap for each thread, and give those pages back to the kernel after every few chunks.
+void keep_one_heap() {
+  ::mallopt(M_ARENA_MAX, 1);
+  ::mallopt(M_MMAP_THRESHOLD, 1 << 20);
+  ::mallopt(M_TRIM_THRESHOLD, 2 << 20);
+}
+
 int supervise(LaunchConfig& launch, const std::string& private_dir, Fd lifeline) {
+  keep_one_heap();
   // Its rank is not known yet, and the leader's need is a fair guess.
   reserve_descriptors(
       descriptors_needed(launch.spec, launch.spec.cluster.position(0), launch.machine));

@@ -58,6 +58,14 @@ bool in_mask(pid_t pid, std::string_view mask, int signal) {
   return (hex_number(entry_field(pid, "status", mask)) >> (signal - 1) & 1) != 0;
 }
 
+Strings threads_of(pid_t pid) {
+  const std::string folder = cat("/proc/", pid, "/task");
+  // A folder has two links, and one for each subfolder. Counting costs less than listing.
+  struct stat info {};
+  if (::stat(folder.c_str(), &info) == 0 && info.st_nlink == 3) return {cat(pid)};
+  return list_folder(folder);
+}
+
 std::string program_name(pid_t pid) { return base_name(link_target(cat("/proc/", pid, "/exe"))); }
 
 std::string owner_of(const Strings& links) {
@@ -152,9 +160,8 @@ std::vector<pid_t> children_of(pid_t pid) {
   static const bool kernel_lists_children = exists("/proc/thread-self/children");
   if (kernel_lists_children) {
     std::string list;
-    for (const std::string& thread : list_folder(cat("/proc/", pid, "/task"))) {
+    for (const std::string& thread : threads_of(pid))
       list += read_entry(pid, cat("task/", thread, "/children"));
-    }
     return numbers_in(split_list(list, ' '));
   }
   std::vector<pid_t> children = numbers_in(list_folder("/proc"));

@@ -154,7 +154,7 @@ def test_a_log_folder_with_spaces(lab):
 def test_an_unwritable_log_folder_starts_nothing(lab, folder):
     lab.write("file", "mine")
     run = lab.psrun("--log_dir", folder, "touch", "started").expect(125)
-    assert f"log folder {folder}" in run.err and "--log_dir" in run.err
+    assert f"log folder {lab.dir / folder}" in run.err and "--log_dir" in run.err
     assert not (lab.dir / "started").exists() and read(lab.dir / "file") == "mine"
 
 

@@ -62,10 +62,7 @@ bool take_leaders_ports(const JobSpec& spec, const Location& location, Channel& 
 bool open_channel(LaunchConfig& launch, const Location& location, const Gate& gate,
                   Channel& channel, Switchboard& switchboard) {
   const ClusterSpec& cluster = launch.spec.cluster;
-  if (cluster.alone()) {
-    channel.lead();
-    return true;
-  }
+  if (cluster.alone()) return true;
   if (gate.keys_are_public) {
     log::info(cat(
         "no secret was given: the job's id and port are not a secret, so a free seat goes to ",
@@ -76,10 +73,7 @@ bool open_channel(LaunchConfig& launch, const Location& location, const Gate& ga
   channel.use_keys(channel_keys(launch));
   const int port = cluster.control_port;
   if (location.leads != Location::Leads::kNo) {
-    if (take_leaders_ports(launch.spec, location, channel)) {
-      if (!cluster.elastic()) channel.lead();
-      return true;
-    }
+    if (take_leaders_ports(launch.spec, location, channel)) return true;
     // The holder may be this job's leader, so the node still dials it: then both are told.
     if (location.leads == Location::Leads::kYes) {
       launch.trouble = Error(kExitCannotGoOn, cat("cannot lead: ", describe_taken_port(port), "; ",

@@ -14,15 +14,17 @@ constexpr std::size_t kMaxVariableBytes = 128 << 10;
 
 void EnvironmentBlock::share(const Environment& variables, std::string folder) {
   folder_ = std::move(folder);
-  shared_ = as_entries(variables, "job");
+  shared_.clear();
+  for (const std::string& entry : as_entries(variables, "job"))
+    shared_.emplace_back(entry.substr(0, entry.find('=')), entry);
 }
 
 std::vector<const char*> EnvironmentBlock::with(const Environment& own, const std::string& owner) {
   own_ = as_entries(own, owner);
   std::vector<const char*> block;
   for (const std::string& entry : own_) block.push_back(entry.c_str());
-  for (const std::string& entry : shared_) {
-    if (!own.contains(entry.substr(0, entry.find('=')))) block.push_back(entry.c_str());
+  for (const auto& [name, entry] : shared_) {
+    if (!own.contains(name)) block.push_back(entry.c_str());
   }
   return block;
 }

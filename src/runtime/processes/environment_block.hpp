@@ -20,7 +20,7 @@ class EnvironmentBlock {
   Strings as_entries(const Environment& variables, const std::string& owner);
 
   std::string folder_;
-  Strings shared_;
+  std::vector<std::pair<std::string, std::string>> shared_;  ///< NAME, and NAME=VALUE.
   Strings own_;
   std::set<std::string> moved_to_files_;
 };

@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "logging/line_tagger.hpp"
+#include "logging/output_tail.hpp"
 #include "sim/scenario.hpp"
 
 namespace psrun {
@@ -52,6 +53,19 @@ TEST(LineTagger, HowBytesArriveMakesNoDifference) {
       for (int n = random.below(12); n > 0; --n) piece += "abcde\r\n"[random.below(7)];
     }
     ASSERT_EQ(tagged(pieces), tagged({join(pieces, "")})) << to_hex(join(pieces, "|"));
+  }
+}
+
+TEST(OutputTail, KeepsTheSameEndHoweverAFloodIsRead) {
+  for (const std::size_t width : {10, 5000, 200'000}) {
+    std::string flood = "first\n";
+    while (flood.size() < 500'000) flood += cat(flood.size(), std::string(width, 'x'), "\n");
+    OutputTail at_once, in_pieces;
+    at_once.add({}, flood.substr(0, 3));
+    at_once.add({}, flood.substr(3));
+    for (std::size_t at = 0; at < flood.size(); at += 4096)
+      in_pieces.add({}, flood.substr(at, 4096));
+    EXPECT_EQ(at_once.bursts(), in_pieces.bursts()) << width;
   }
 }
 
