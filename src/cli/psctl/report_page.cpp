@@ -45,7 +45,7 @@ th, .wide td { white-space: nowrap }
 .thin { height: 2px; margin: 0; font-size: 0 }
 .thin i { top: 0; bottom: 0 }
 .axis { position: sticky; top: 0; z-index: 1; background: Canvas }
-.axis i { color: inherit; border-left: 1px solid #888; padding-left: 3px }
+.axis i { right: 0; text-align: left; color: inherit; border-left: 1px solid #888; padding-left: 3px }
 .key { display: inline-block; margin-bottom: 3px; padding: 1px 6px; font-size: 12px }
 .succeeded { background: #2b7d4f }
 .failed { background: #c62f2f }
