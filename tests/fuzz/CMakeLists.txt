@@ -1,4 +1,5 @@
-add_library(psrun_fuzz STATIC messages.cpp settings.cpp training.cpp)
+add_library(psrun_fuzz STATIC membership.cpp messages.cpp saves.cpp servers.cpp settings.cpp
+             training.cpp)
 target_include_directories(psrun_fuzz PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(psrun_fuzz PUBLIC psrun_psctl psrun_train ZLIB::ZLIB)
 target_compile_options(psrun_fuzz PRIVATE $<$<CONFIG:Release>:-O0>)

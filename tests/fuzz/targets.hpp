@@ -12,6 +12,7 @@ namespace psrun::fuzz {
 bool reports(std::string_view input);
 bool directives(std::string_view input);
 bool elections(std::string_view input);
+bool membership(std::string_view input);
 bool role_messages(std::string_view input);
 bool events(std::string_view input);
 bool pmi(std::string_view input);
@@ -28,8 +29,11 @@ bool csv(std::string_view input);
 bool any_format(std::string_view input);
 bool checkpoint(std::string_view input);
 bool saved_rows(std::string_view input);
+bool save_chain(std::string_view input);
 bool manifest(std::string_view input);
 bool ps_requests(std::string_view input);
+bool replicas(std::string_view input);
+bool shared_memory(std::string_view input);
 
 /// By the name of the folder that holds its samples.
 inline const std::map<std::string, bool (*)(std::string_view)> kTargets = {
@@ -43,7 +47,9 @@ inline const std::map<std::string, bool (*)(std::string_view)> kTargets = {
     {"criteo", criteo},           {"csv", csv},
     {"any_format", any_format},   {"checkpoint", checkpoint},
     {"saved_rows", saved_rows},   {"ps_requests", ps_requests},
-    {"manifest", manifest},
+    {"manifest", manifest},       {"save_chain", save_chain},
+    {"replicas", replicas},       {"shared_memory", shared_memory},
+    {"membership", membership},
 };
 
 inline void promise(bool kept, const char* what) {

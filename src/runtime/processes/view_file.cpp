@@ -33,8 +33,7 @@ std::string slot_lines(const JobSpec& spec, const View& view, const Plan& plan, 
 
 }  // namespace
 
-void write_view(const std::string& private_dir, const JobSpec& spec,
-                const action::WriteView& request) {
+std::string view_text(const JobSpec& spec, const action::WriteView& request) {
   const View& view = *request.view;
   const Plan& plan = *request.plan;
   std::string text = cat("format 1\nepoch ", view.epoch, " ", int{view.is_short}, "\n");
@@ -47,8 +46,13 @@ void write_view(const std::string& private_dir, const JobSpec& spec,
   }
   text += cat("founders ", plan.of_role(spec, kTrainerRole).size(), "\n");
   if (!view.slots.empty()) text += slot_lines(spec, view, plan, request.rank);
+  return text;
+}
+
+void write_view(const std::string& private_dir, const JobSpec& spec,
+                const action::WriteView& request) {
   const std::string path = private_dir + kViewFile;
-  if (!write_file_atomically(path, text)) throw system_error("write " + path);
+  if (!write_file_atomically(path, view_text(spec, request))) throw system_error("write " + path);
 }
 
 void remove_view(const std::string& private_dir) { ::unlink((private_dir + kViewFile).c_str()); }
