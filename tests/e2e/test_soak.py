@@ -11,9 +11,10 @@ import signal
 import pytest
 from harness import BUILD, ROOT, children, client_python, read, wait_until
 from hosts import ElasticJob, Job
+from survival import survive
 
 JOBS = int(os.environ.get("PSRUN_SOAK_JOBS", 64))
-EARLY_SIGNALS, WITH_TABLES = JOBS // 10, JOBS // 16
+EARLY_SIGNALS, WITH_TABLES, WITH_COPIES = JOBS // 10, JOBS // 32, JOBS // 32
 COUNTING = ROOT / "tests/e2e/jobs/counting_rows.py"
 
 # A process has printed all its numbers before it says that it is up, so a lost line would show.
@@ -270,7 +271,7 @@ def cpu_load(lab, rng):
     wait_until(lambda: not lab.survivors())
 
 
-@pytest.mark.parametrize("seed", range(JOBS - EARLY_SIGNALS - WITH_TABLES))
+@pytest.mark.parametrize("seed", range(JOBS - EARLY_SIGNALS - WITH_TABLES - WITH_COPIES))
 def test_a_random_job_ends_rightly_and_loses_nothing(lab, request, seed):
     rng, (fault, *flags) = random.Random(seed), FAULTS[seed % len(FAULTS)]
     hosts = rng.randrange(2 if fault in LOSSES + CUTS else 1, 4)
@@ -339,3 +340,10 @@ def test_tables_keep_every_saved_step_while_nodes_come_and_go(lab, seed):
         lab.write("go", "")
         job.expect(0)
     assert read(lab.dir / "broken") == ""
+
+
+@pytest.mark.parametrize("seed", range(WITH_COPIES))
+def test_tables_with_copies_count_every_push_while_trainers_go_on(lab, network, seed):
+    rng = random.Random(-seed)
+    with cpu_load(lab, rng):
+        survive(lab, network, rng, faults=2)
