@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -32,6 +33,27 @@ def resizes(stage: Stage, psrun: str, probe: str, count: int) -> Cost:
     leader.terminate()
     leader.wait()
     return cost
+
+
+def with_tables(psrun: str, kind: str, count: int, *flags: str) -> list[str]:
+    package = f"--env=PYTHONPATH={Path(psrun).parents[1]}/python"
+    program = [sys.executable, str(Path(__file__).with_name("growing_tables.py"))]
+    return [psrun, "--builtin_servers", package, *flags, *program, kind, str(count)]
+
+
+def resizes_in_place(stage: Stage, psrun: str, count: int) -> Cost:
+    """Likewise, but the first node's trainer goes on, and rows move. The memory is the node's."""
+    flags = ["--master=127.0.0.1", "--nnodes=1:2", "--last_call=0", "--workers_per_node=1"]
+    leader = stage.start(with_tables(psrun, "members", 0, *flags))
+    stage.wait_until((stage.folder / "pushed.0.0").exists)
+    start = time.perf_counter()
+    for epoch in range(1, count, 2):
+        guest = stage.start(with_tables(psrun, "members", 0, *flags, "--log_dir=guest"))
+        stage.wait_until((stage.folder / f"pushed.{epoch}.1").exists)
+        stage.jobs.pop().terminate()
+        guest.wait()
+        stage.wait_until((stage.folder / f"pushed.{epoch + 1}.0").exists)
+    return time.perf_counter() - start, mebibytes(stage.launcher_processes(leader, []))
 
 
 def cost_of(stage: Stage, *command: str) -> Cost:
@@ -63,6 +85,14 @@ def print_growth(psrun: str, probe: str) -> None:
             events = read(stage.folder / "logs/events.jsonl").count("\n")
             psctl = str(Path(psrun).with_name("psctl"))
             show("Events in their report", events, cost_of(stage, psctl, "report"))
+    for count in (100, 1000):
+        with fresh_stage() as stage:
+            show("Resizes in place", count, resizes_in_place(stage, psrun, count))
+    for work, kind, usual in (("Tables", "tables", 400), ("Incremental saves", "saves", 100)):
+        for count in (usual, 10 * usual):
+            with fresh_stage() as stage:
+                job = with_tables(psrun, kind, count, "--server_num=2", "--worker_num=1")
+                show(work, count, cost_of(stage, *job))
     for count in (200_000, 2_000_000):
         with fresh_stage() as stage:
             show("Rows through `train`", count, click_rows(stage, psrun, count))
