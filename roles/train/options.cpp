@@ -128,7 +128,7 @@ using enum Format;
 constexpr std::pair<std::string_view, Setter> kSetters[] = {
   {"train",          [](auto& o, auto& f) { o.train.path = f.value; }},
   {"test",           [](auto& o, auto& f) { o.test.path = f.value; }},
-  {"rows",           [](auto& o, auto& f) { o.rows = f.whole(1, kMaxCount); }},
+  {"rows",           [](auto& o, auto& f) { o.rows = f.whole(1, kMaxCount); o.rows_given = true; }},
   {"format",         [](Options& o, const Flag& f) {
                        o.layout.format = f.choice<Format>({{"libsvm", kLibsvm}, {"libffm", kLibffm},
                                                            {"criteo", kCriteo}, {"csv", kCsv}}); }},
@@ -209,6 +209,12 @@ void check_layout(const Options& options) {
 
 void check(const Options& options) {
   check_layout(options);
+  if (const std::string channel = some_data_channel();
+      options.generates_data() && !options.rows_given && !channel.empty()) {
+    throw UsageError(
+        "the channel " + quote(channel) +
+        " would go unused; name it train, or give --train, or --rows to generate data");
+  }
   if (options.optimizer.l1 > 0 && options.optimizer.rule != kFtrl) {
     throw UsageError("--l1 needs --optimizer ftrl");
   }
@@ -231,9 +237,6 @@ Options parse_options(std::span<const std::string> arguments, int trainers) {
     take_flag(arguments, options);
   }
   for (DataPath* data : {&options.train, &options.test}) data->per_host = is_sharded(data->path);
-  if (options.generates_data() && has_channels()) {
-    options.warnings.emplace_back("no channel is named train, so the data is generated");
-  }
   check(options);
   return options;
 }

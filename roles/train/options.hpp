@@ -23,6 +23,7 @@ struct Options {
   DataPath test;
   Layout layout;
   uint64_t rows = 50'000;
+  bool rows_given = false;
   uint64_t epochs = 5;
   uint32_t batch_size = 0;
   uint64_t seed = 1;

@@ -28,7 +28,14 @@ bool is_within(const fs::path& path, const fs::path& folder) {
 
 bool on_sagemaker() { return !variable("SM_MODEL_DIR").empty() || !variable("SM_HOSTS").empty(); }
 
-bool has_channels() { return variable("SM_CHANNELS").starts_with("[\""); }
+std::string some_data_channel() {
+  const auto names = nlohmann::json::parse(variable("SM_CHANNELS"), nullptr, false);
+  for (const auto& name : names.is_array() ? names : nlohmann::json::array()) {
+    // ModelTrainer adds the first two, and an Estimator's model_uri the third.
+    if (name.is_string() && name != "code" && name != "sm_drivers" && name != "model") return name;
+  }
+  return "";
+}
 
 void use_sagemaker_defaults(Options& options) {
   // "training" is the name that the SageMaker SDK gives to a lone input.

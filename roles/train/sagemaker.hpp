@@ -9,7 +9,8 @@ namespace psrun::train {
 
 bool on_sagemaker();
 
-bool has_channels();
+// The name of one that the user has given the job, or empty.
+std::string some_data_channel();
 
 void use_sagemaker_defaults(Options& options);
 

@@ -151,7 +151,7 @@ class Trainer {
     if (!rejoined_) storage_->describe_start(position_);
     if (!learns()) return;
     storage_->set_negative_label(all.zero_labels > 0 ? 0 : -1);
-    model_->keep_sample(*inputs_.train.read());
+    model_->keep_sample(*inputs_.train.read_mixed());
   }
 
   void announce(const Report& all) const {

@@ -82,6 +82,7 @@ Environment shared_variables(const AttemptContext& context, Environment platform
   variables["PSRUN_NODE_COUNT"] = cat(context.plan.roster.size());
   variables["PSRUN_RESTART"] = spec.recovery.restart;
   variables["PSRUN_REPLICAS"] = spec.has_slots() ? cat(spec.replicas) : "";
+  variables["PSRUN_ELASTIC"] = spec.cluster.elastic() ? "1" : "";
   variables["PSRUN_JOB_ID"] = context.job_id;
   variables["PSRUN_RUN_ID"] = run_id(context);
   variables["PSRUN_ATTEMPT"] = cat(context.attempt);

@@ -40,6 +40,24 @@ SAMPLE = """
     assert ids.tolist() == [0, 1, 6]
     assert rows[:, 0].tolist() == pytest.approx([-1 - 0.5 * 0.071 / 0.271, -1, 0.5], abs=1e-4)
 """
+# Likewise for the chain of incremental saves.
+CHAIN = """
+    client = ps.Client()
+    halves = client.table("halves", 2, optimizer=SUBTRACT, dtype="float16")
+    recent = client.table("recent", 2, optimizer=SUBTRACT, dtype="bfloat16", max_age=2)
+    if not os.path.exists("state"):
+        for ids in (range(300), [7], [7, 300]):
+            halves.push(ids, ones(len(ids)))
+            ages = range(20) if len(ids) == 300 else range(1, 20)
+            recent.push(ages, ones(len(ages)))
+            client.save("state", extra=b"%d ids" % len(ids), incremental=True)
+    assert client.load("state") == b"2 ids" and len(os.listdir("state")) == 3
+    for ids, rows in (halves.export(), ps.read("state")["halves"]):
+        assert ids.tolist() == [*range(301)]
+        assert rows[:, 0].tolist() == [-1] * 7 + [-3] + [-1] * 293
+    assert recent.export()[0].tolist() == [*range(1, 20)]
+    assert ps.open("state")["recent"].lookup([0, 1]).tolist() == [[0, 0], [-3, -3]]
+"""
 
 
 def role(lab, code):

@@ -149,13 +149,23 @@ def test_a_job_with_servers_is_not_collective(lab):
     [
         ("--gpus=0", "--run_mode=ps", {}, "add --run_mode collective"),
         ("--with_gloo=1 --local_nodes=2", "--local_nodes=1", {}, "ignores GLOO_SOCKET_IFNAME"),
-        ("", "--nnodes=1", {"PADDLE_NNODES": "2"}, "from PADDLE_NNODES; give it as --nnodes"),
+        ("", "--max_restart=1", {"PADDLE_MAX_RESTART": "1"}, "give it as --max_restart"),
     ],
 )
 def test_a_doubtful_line_gets_a_warning(lab, flags, cure, inherited, words):
     env = {"CUDA_VISIBLE_DEVICES": "0", **inherited}
     assert words in lab.psrun(*flags.split(), "true", env=env).expect(0).err
     assert "warning" not in lab.psrun(*flags.split(), cure, "true", env=env).expect(0).err
+
+
+@pytest.mark.parametrize(
+    ("variable", "one_host", "two_hosts"),
+    [("PADDLE_NNODES", "1", "2"), ("PADDLE_TRAINERS_ENDPOINTS", "a:1,a:2", "a:1,b:1")],
+)
+def test_a_variable_for_several_hosts_does_not_leave_each_alone(lab, variable, one_host, two_hosts):
+    assert f"from {variable}; give" in lab.psrun("true", env={variable: two_hosts}).expect(2).err
+    lab.psrun("true", env={variable: one_host}).expect(0)
+    lab.psrun("--local_nodes=2", "true", env={variable: two_hosts}).expect(0)
 
 
 def test_the_federated_coordinator(lab):

@@ -4,6 +4,7 @@ import pytest
 from harness import client_python, setting
 from hosts import NODES
 from tables import PYTHON, role, start
+from training import TRAIN
 
 
 def test_threads_share_the_client_even_if_they_open_it_at_once(lab):
@@ -117,3 +118,9 @@ def test_on_the_servers_own_node_no_key_is_needed(lab):
         assert len(ps.Client().table("t", 2)) == 0
     """
     start(lab, code).expect(0)
+
+
+def test_a_server_that_cannot_read_its_key_does_not_serve_without_one(lab):
+    hiding = ("env", "PSRUN_SERVER_KEY_FILE=/not/mounted", TRAIN, "--epochs", 1)
+    assert "cannot read the servers' key in /not/mounted" in lab.psrun(*hiding).expect(1).err
+    lab.psrun("--env=PSRUN_SERVER_KEY=", *hiding).expect(0)

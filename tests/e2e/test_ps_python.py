@@ -7,7 +7,7 @@ import signal
 
 import pytest
 from harness import ROOT, status, wait_until
-from hosts import Job
+from hosts import ElasticJob, Job
 from tables import PYTHON, SAMPLE, role, start
 
 
@@ -282,6 +282,23 @@ def test_hosts_with_disks_of_their_own_resume_but_cannot_deal_the_rows_anew(lab,
     job = Job(lab, hosts, "--builtin_servers", "--server_num=3")
     verdict = job.start_all(*role(lab, code), **options).expect_one_verdict(1)
     assert "use a folder that all hosts share" in verdict
+
+
+def test_an_elastic_job_learns_at_its_first_save_that_the_folder_is_not_shared(lab, network):
+    code = """
+        ps.Client().table("t", 2, optimizer=SUBTRACT).push(range(99), ones(99))
+        ps.Client().save("disk/state")
+    """
+    hosts = [network.add(name) for name in "ab"]
+    (lab.dir / "disk").mkdir()
+    for host in hosts:
+        host.run("mount", "-t", "tmpfs", "tmpfs", lab.dir / "disk")
+    job = ElasticJob(lab, hosts, "2:2", "--builtin_servers", "--servers_per_node=1")
+    job.start_all(*role(lab, code), env=PYTHON, via=["env", "--chdir", lab.dir])
+    assert "lies in parts on several hosts" in job.expect_one_verdict(1)
+    for host in hosts:
+        host.run("cp", "-r", lab.dir / "disk/state", lab.dir)
+    start(lab, 'assert len(ps.read("state")["t"][0]) == 99').expect(0)
 
 
 def test_status_shows_what_the_servers_hold_once_they_are_idle(lab):

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 from harness import ROOT, pid_of
-from tables import PYTHON, role, start
+from tables import CHAIN, PYTHON, role, start
 
 
 def test_a_reader_follows_incremental_saves_while_they_go_on(lab):
@@ -44,6 +44,12 @@ def test_a_stored_save_opens_without_a_job(lab, sample):
         assert saved["users"].lookup([2**40, 5, -1]).tolist() == [[-2], [0], [-1]]
     """
     lab.spawn(*role(lab, code), env=PYTHON).expect(0)
+
+
+@pytest.mark.parametrize("servers", [1, 2, 3])
+def test_a_stored_chain_of_incremental_saves_loads(lab, servers):
+    shutil.copytree(ROOT / "tests/fixtures/ps/format-2-chain", lab.dir / "state")
+    start(lab, CHAIN, servers=servers).expect(0)
 
 
 def test_a_warm_start_and_a_drop_outlive_a_server(lab):

@@ -1,12 +1,13 @@
 """psrun.torch.Elastic with real PyTorch. A job must end with the weights of an undisturbed one."""
 
 import re
+import shutil
 import signal
 import subprocess
 
 import pytest
 from frameworks import JOBS, PREFIX
-from harness import BUILD, client_python
+from harness import BUILD, ROOT, client_python
 
 pytestmark = pytest.mark.frameworks
 JOB = JOBS / "torch_in_place.py"
@@ -59,6 +60,23 @@ def test_it_saves_when_the_job_is_stopped_and_resumes_with_other_ranks_or_withou
     resumed = alone(lab, "checkpoint", **steps)
     assert f"resumed after step {last + 1}\nstep {last + 1} of 1" in resumed
     assert weights(resumed).expected == weights(alone(lab, "plain", **steps))
+
+
+def test_a_stored_checkpoint_resumes(lab):
+    shutil.copytree(ROOT / "tests/fixtures/elastic/format-2", lab.dir / "state")
+    resumed = alone(lab, "checkpoint")
+    assert "resumed after step 20" in resumed
+    assert weights(resumed).expected == weights(alone(lab, "plain"))
+
+
+def test_hosts_that_share_no_disk_each_keep_the_checkpoint(lab, cluster):
+    (lab.dir / "state").mkdir()
+    for host in cluster.hosts(2):
+        host.run("mount", "-t", "tmpfs", "tmpfs", lab.dir / "state")
+    cluster.run(2, *TORCH, "--nproc_per_node=1", JOB, "checkpoint")
+    cluster.hosts(2)[1].run("cp", lab.dir / "state/state.pt", lab.dir / "kept")
+    (lab.dir / "kept").rename(lab.dir / "state/state.pt")
+    assert "resumed after step 24" in alone(lab, "checkpoint")
 
 
 def test_tables_go_back_to_the_save_when_every_trainer_is_lost(lab, cluster):

@@ -98,6 +98,17 @@ def test_hard_data_is_no_divergence(lab, case, mode):
     train(lab, *KEPT, "--train", "rows", "--mode", mode, *args.split())
 
 
+def test_rows_that_are_sorted_by_label_give_the_model_of_mixed_ones(lab):
+    rows = make_rows(100_000)
+    lab.write("mixed", "".join(rows)), lab.write("held_out", "".join(make_rows(2000, 1)))
+    lab.write("sorted", "".join(sorted(rows, key=lambda row: row[0])))
+    mixed, by_label = (
+        train(lab, "--train", name, "--test", "held_out", "--epochs", 1)
+        for name in ("mixed", "sorted")
+    )
+    assert by_label == pytest.approx(mixed, abs=0.01)
+
+
 def test_scoring_alone_reports_any_loss(stocked):
     train(stocked, "--train", "pair", "--lr", 1e4, "--epochs", 1, "--model_dir", "sure")
     args = ("--init_model", "sure", "--epochs", 0, "--test", "opposite")

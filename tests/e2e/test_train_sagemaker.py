@@ -17,6 +17,13 @@ def test_channels_and_folders_are_the_defaults(lab, has_checkpoints):
     assert len(list(lab.dir.glob("ml/checkpoints/*.bin"))) == (2 if has_checkpoints else 0)
 
 
+def test_a_channel_of_another_name_is_not_passed_over_for_generated_data(lab):
+    env = {"SM_MODEL_DIR": "model", "SM_CHANNELS": '["code","data","sm_drivers"]'}
+    assert "the channel 'data' would go unused" in start(lab, env=env).expect(2).err
+    train(lab, "--rows", 100, env=env)
+    train(lab, "--epochs", 1, env={**env, "SM_CHANNELS": '["code","sm_drivers"]'})
+
+
 def test_hyperparameters_come_in_the_toolkits_spelling(lab):
     write_channels(lab, "ml", make_rows(900), make_rows(300, 1))
     env = variables(lab.dir / "ml")

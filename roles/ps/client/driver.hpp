@@ -30,6 +30,7 @@ class Driver {
   std::recursive_mutex in_use;
   std::string run_id;
   bool synchronous = false;
+  bool hosts_may_go = false;  // So a save is of use only if every host sees all of it.
   bool bundles = false;  // Requests stay back until wait(), and then go in one message to a server.
   uint64_t team = 0;
   uint64_t muted_until = 0;  // Pushes are dropped until so many barriers have been completed.

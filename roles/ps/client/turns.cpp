@@ -155,6 +155,8 @@ void lead_save(Requests& requests, Orders orders, std::string_view extra, bool i
     throw;
   }
   orders.give(FileStep::kCommit);
+  // Only now, because even a save in parts is better than none.
+  if (requests.driver().hosts_may_go) orders.give(FileStep::kFindAll);
 }
 
 std::optional<Manifest> lead_load(Requests& requests, Orders orders, bool strict,

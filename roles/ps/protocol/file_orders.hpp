@@ -79,6 +79,7 @@ enum class FileStep : uint32_t {
   kStage,     // Reads a generation, beside the present tables           -
   kAdopt,     // Puts what was read in their place                       -
   kUnstage,   // Drops what was read                                     -
+  kFindAll,   // Fails unless it sees the other servers' files too       -
   kRestore,   // A server's own order, when it comes back                -
 };
 

@@ -66,6 +66,7 @@ DiskResult do_step(Disk& disk, const DiskWork& work) {
     case FileStep::kSeal: folder.seal(save); break;
     case FileStep::kCommit:
     case FileStep::kCatchUp: folder.commit(save); break;
+    case FileStep::kFindAll: folder.find_all_rows(save); break;
     case FileStep::kDiscard: folder.discard(save); break;
     case FileStep::kSurvey: result = report(folder.survey(), visit, *work.tables); break;
     case FileStep::kGetExtra:

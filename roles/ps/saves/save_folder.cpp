@@ -212,6 +212,15 @@ void SaveFolder::commit(const Manifest& save) const {
   disk_.sync_folder(path_.parent_path());
 }
 
+void SaveFolder::find_all_rows(const Manifest& save) const {
+  for (size_t server = 0; server < save.rows.size(); ++server) {
+    if (disk_.exists(path_ / save.name / row_file_name(save, server))) continue;
+    throw Error("the save in " + path_.string() +
+                " lies in parts on several hosts, and an elastic job could not load it; use a "
+                "folder that all hosts share, and copy the parts there");
+  }
+}
+
 void SaveFolder::discard(const Manifest& save) const { disk_.remove_all(draft(save)); }
 
 void SaveFolder::refuse(const std::string& why) const {

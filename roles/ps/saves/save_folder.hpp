@@ -27,6 +27,7 @@ class SaveFolder {
   void write_extra(const Manifest& save, uint64_t offset, std::string_view piece) const;
   void seal(const Manifest& save) const;
   void commit(const Manifest& save) const;
+  void find_all_rows(const Manifest& save) const;
   void discard(const Manifest& save) const;
 
  private:

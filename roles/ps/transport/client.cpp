@@ -45,6 +45,7 @@ class SocketDriver : public Driver {
         lines_(site_.job().server_count) {
     // Outside psrun, the servers' addresses stand for the run.
     run_id = self.run_id.empty() ? token_text(table_id(packed(self.servers))) : self.run_id;
+    hosts_may_go = !sdk_detail::variable("PSRUN_ELASTIC").empty();
     may_rejoin = self.restart_count > self.attempt;
     context_.set(zmq::ctxopt::max_sockets, static_cast<int>(8 * lines_.size() + kClosingSockets));
     carry_out(core_.step(Opened{}));

@@ -27,6 +27,15 @@ constexpr auto kForever = -1ms;
 // psrun sets this to the process's share of the node's cores.
 size_t threads() { return std::max(1, std::atoi(sdk_detail::variable("OMP_NUM_THREADS").c_str())); }
 
+// Without its key, a server would serve anyone who reaches its port.
+void refuse_hidden_key(const Identity& self) {
+  const char* file = std::getenv("PSRUN_SERVER_KEY_FILE");
+  if (file == nullptr || !self.server_key.empty() || std::getenv("PSRUN_SERVER_KEY") != nullptr)
+    return;
+  throw Error(std::string("cannot read the servers' key in ") + file +
+              "; mount that folder, set PSRUN_SERVER_KEY, or give psrun --trust_network");
+}
+
 HostSetup setup_of(const Identity& self, const Site& site) {
   HostSetup setup{site.job(),
                   site.number(),
@@ -47,6 +56,7 @@ HostSetup setup_of(const Identity& self, const Site& site) {
 class Server::Impl {
  public:
   explicit Impl(const Identity& self) : self_(self), site_(self), host_(setup_of(self, site_)) {
+    refuse_hidden_key(self);
     socket_.set(zmq::sockopt::linger, kLastRepliesMs);
     socket_.set(zmq::sockopt::backlog, 4096);
     // The folder's rights guard this one, so it is bound before the key is asked for.

@@ -11,12 +11,17 @@ Dataset::Dataset(Open open, Share share) : open_(std::move(open)), share_(share)
   const auto reader = read();
   for (Row row; reader->next(row); ++fingerprint_.rows) {
     if (row.label != 1) negative_label_ = row.label;
+    classes_.add(row);
     weight_ += row.weight;
     const uint64_t hash = hash_of(row);
     fingerprint_.content += hash;
     fingerprint_.order += ps::mix(hash + share.index + rows() * share.count);
     if (rows() % 4096 == 0) beat();
   }
+}
+
+std::unique_ptr<RowReader> Dataset::read_mixed() const {
+  return classes_.has_long_runs() ? interleave(read(), read(), classes_.positive_share()) : read();
 }
 
 Dataset Dataset::from_files(const std::string& path, Share share, const Layout& layout) {

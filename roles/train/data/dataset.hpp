@@ -5,6 +5,7 @@
 #include <string>
 
 #include "train/data/files.hpp"
+#include "train/data/interleave.hpp"
 
 namespace psrun::train {
 
@@ -22,6 +23,8 @@ class Dataset {
   Dataset other(Share share) const { return {open_, share}; }
 
   std::unique_ptr<RowReader> read() const { return open_(share_, findings_); }
+  // For learning: the classes come mixed, even if the file is sorted by label.
+  std::unique_ptr<RowReader> read_mixed() const;
   uint64_t rows() const { return fingerprint_.rows; }
   const Fingerprint& fingerprint() const { return fingerprint_; }
   int negative_label() const { return negative_label_; }
@@ -37,6 +40,7 @@ class Dataset {
   Open open_;
   Share share_;
   Fingerprint fingerprint_;
+  ClassOrder classes_;
   std::shared_ptr<Findings> findings_ = std::make_shared<Findings>();
   int negative_label_ = -1;
   double weight_ = 0;

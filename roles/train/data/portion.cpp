@@ -16,7 +16,7 @@ Portion::Portion(const Dataset& own, Share trainer, const Position& start, uint6
     const uint64_t index = place / size;
     const Dataset share = start.shares == trainer.count ? own : own.other({index, start.shares});
     longest_share_ = std::max(longest_share_, share.rows());
-    auto rows = shuffle(share.read(), (seed * 1'000'003 + start.epoch) * 1'000'003 + index);
+    auto rows = shuffle(share.read_mixed(), (seed * 1'000'003 + start.epoch) * 1'000'003 + index);
     Row row;
     for (uint64_t i = 0; i < start.batch * size && rows->next(row); ++i) {
       if (i % size == 0) beat();

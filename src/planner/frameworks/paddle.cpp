@@ -1,5 +1,7 @@
 // Paddle 2's variables. With only the 1.5 launcher's four, each process would be a lone trainer 0.
 
+#include <set>
+
 #include "planner/frameworks/paddle_collective.hpp"
 
 namespace psrun {
@@ -81,6 +83,14 @@ std::string why_no_lone_restart(const JobSpec& spec, const Environment& inherite
   return with_gloo(spec, inherited) == "0" ? "" : "Paddle's processes meet over gloo only once";
 }
 
+bool names_other_hosts(std::string_view variable, const std::string& value) {
+  if (variable == "PADDLE_NNODES") return value != "1" && value != "1:1";
+  if (variable != "PADDLE_IPS" && !variable.ends_with("_ENDPOINTS")) return false;
+  std::set<std::string> hosts;
+  for (const std::string& endpoint : split_list(value)) hosts.insert(split(endpoint, ':').front());
+  return hosts.size() > 1;
+}
+
 Strings warnings(const Review& job) {
   if (!job.chosen) return {};
   Strings found = paddle_collective::warnings(job);
@@ -94,7 +104,11 @@ Strings warnings(const Review& job) {
   if (inherited.contains("PSRUN_NAME")) return found;
   for (const auto& [variable, flag] : kLauncherVariables) {
     if (value_or(inherited, variable).empty() || job.settings.has(flag)) continue;
-    found.push_back(cat("psrun takes no setting from ", variable, "; give it as --", flag));
+    const std::string advice =
+        cat("psrun takes no setting from ", variable, "; give it as --", flag);
+    if (job.spec.cluster.alone() && names_other_hosts(variable, inherited.at(variable)))
+      throw usage_error(advice + ", or unset it. Without it each host would train alone");
+    found.push_back(advice);
   }
   return found;
 }

@@ -285,16 +285,26 @@ class Elastic:
             return
         if self._progress != Progress(self.steps_done):
             return
-        is_first = distributed.get_rank() == 0
-        dumped = self._state.dump(self.steps_done) if is_first else b""
         if self._client:
+            dumped = self._state.dump(self.steps_done) if distributed.get_rank() == 0 else b""
             self._client.save(self._checkpoint, dumped, incremental=True)
-        elif is_first:
-            _state.write(self._checkpoint, dumped)
-        if not self._client:
-            distributed.barrier(_ranks.side_group())
+        else:
+            self._write_on_every_disk(self._checkpoint)
         self._saved_at = self.steps_done
         print(f"saved step {self.steps_done}", flush=True)
+
+    def _write_on_every_disk(self, folder: Path) -> None:
+        """Any host may go. Ranks take turns, since they cannot know who shares a disk."""
+        writer, has_it = 0, False
+        while True:
+            if distributed.get_rank() == writer:
+                _state.write(folder, self._state.dump(self.steps_done))
+                has_it = True
+            distributed.barrier(_ranks.side_group())
+            has_it = has_it or _state.steps_in(folder) == self.steps_done
+            if all(seen := _gather(has_it)):
+                return
+            writer = seen.index(False)
 
     def _end_if_node_leaves(self) -> None:
         """The others then have the state, and go on without a save."""
