@@ -104,6 +104,17 @@ def test_killed_open_mpi_ranks_leave_no_shared_memory(cluster, lab):
     assert not Path(re.search(r"/dev/shm/\S+", run.out)[0]).exists()
 
 
+@pytest.mark.slow
+def test_killed_mpich_5_ranks_leave_no_shared_memory(cluster, lab):
+    (host,) = cluster.hosts(1)
+    host.run("mount", "-t", "tmpfs", "tmpfs", "/dev/shm")
+    host.run("touch", "/dev/shm/mpich_shm_1_0")
+    script = f"{Conda('mpich=5').build(lab, 'mpi_fault')} crash; ls /dev/shm; exit 1"
+    (run,) = cluster.run(1, *MPI, "sh", "-c", script, status=1)
+    assert len(set(re.findall(r"mpich_shm_\S+", run.out))) == 2
+    assert lab.spawn(*host.via, "ls", "/dev/shm").expect(0).out == "mpich_shm_1_0\n"
+
+
 def test_the_job_ends_if_its_pmix_server_dies(lab):
     run = lab.psrun(*MPI, "sh", "-c", "echo up; exec sleep 600").wait_for("] up")
     pgrep = ["pgrep", "-P", run.supervisor, "psrun-pmix"]

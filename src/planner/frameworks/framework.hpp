@@ -86,6 +86,9 @@ struct Framework {
 
   /// `folder` holds the programs of src/sidecars.
   SidecarSpec (*sidecar)(const AttemptContext&, const std::string& folder) = nullptr;
+
+  /// How the names begin of what this attempt's processes leave in /dev/shm if they are killed.
+  Strings (*shared_memory)(const AttemptContext&) = [](const AttemptContext&) { return Strings(); };
 };
 
 const std::vector<Framework>& frameworks();

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <set>
+#include <sstream>
 
 #include "planner/frameworks/framework.hpp"
 
@@ -73,6 +74,15 @@ void add_process_variables(const AttemptContext& context, const PlannedProcess& 
       cat(process.local_world_rank);
 }
 
+/// MPICH 5 names its segments by the 32-bit FNV-1a hash of the world's name.
+Strings shared_memory(const AttemptContext& context) {
+  std::uint32_t hash = 2166136261;
+  for (const unsigned char c : context.attempt_name) hash = (hash ^ c) * 16777619;
+  std::ostringstream digits;
+  digits << std::hex << hash;
+  return {cat("mpich_shm_", digits.str(), "_"), cat("mpich_vci_", digits.str(), "_")};
+}
+
 bool uses_mpi(const Strings& command, const Review& review) {
   if (command.empty()) return false;
   const std::string program = review.head_of(command.front());
@@ -132,6 +142,7 @@ Framework mpi_framework() {
       .add_shared_variables = add_shared_variables,
       .add_process_variables = add_process_variables,
       .sidecar = pmix_server,
+      .shared_memory = shared_memory,
   };
 }
 

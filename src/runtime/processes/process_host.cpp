@@ -30,6 +30,14 @@ void write_server_key(const AttemptContext& context, const std::string& key) {
   if (!file || write_all(file.get(), key) != key.size()) throw system_error("write " + path);
 }
 
+void remove_shared_memory(const AttemptContext& context) {
+  for (const std::string& prefix : context.spec.framework->shared_memory(context)) {
+    for (const std::string& name : list_folder("/dev/shm")) {
+      if (name.starts_with(prefix)) ::unlink(cat("/dev/shm/", name).c_str());
+    }
+  }
+}
+
 }  // namespace
 
 ProcessHost::ProcessHost(const LaunchConfig& launch, Poller& poller, LogWriter& writer,
@@ -258,6 +266,7 @@ event::Swept ProcessHost::sweep() {
   for (const pid_t pid : swept.survivors) {
     log::warning(cat("pid ", pid, " outlives SIGKILL; leaving it behind"));
   }
+  if (context_) remove_shared_memory(*context_);
   streams_.close_all();
   children_.clear();
   running_.clear();
