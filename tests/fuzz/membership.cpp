@@ -68,7 +68,7 @@ class Cluster {
       events_.pop_front();
       if (!hosts_.at(host).launcher) continue;
       for (const Action& action : hosts_[host].launcher->step(now_, event))
-        std::visit([this, from = host](const auto& request) { act(from, request); }, action);
+        std::visit([this, from = host](const auto& request) { this->act(from, request); }, action);
       if (hosts_[host].launcher->finished()) remove(host);
     }
   }

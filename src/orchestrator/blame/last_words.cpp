@@ -241,7 +241,7 @@ Strings tail_of(std::string_view output) {
     if (!is_clutter(line)) lines.push_back(std::move(line));
   }
   look_behind_child_failure(lines);
-  const auto [traceback, exception, crash] = find_landmarks(lines);
+  auto [traceback, exception, crash] = find_landmarks(lines);
   // Of a dump of many threads only the end is kept: the main thread comes last.
   if (const std::size_t end = end_of_dump(lines, crash); end > crash + kMaxCrashLines) {
     lines.erase(lines.begin() + crash + 1, lines.begin() + (end - kMaxCrashLines + 1));
@@ -249,6 +249,7 @@ Strings tail_of(std::string_view output) {
   if (crash == lines.size() && exception + kMaxErrorTextLines < crash) {
     const auto cut = lines.begin() + exception + kMaxErrorTextLines / 2;
     *lines.erase(cut, lines.end() - kMaxErrorTextLines / 2) = "[...]";
+    crash = lines.size();
   }
   std::size_t first = lines.size() - std::min(lines.size(), kPlainTailLines);
   first = std::min({first, traceback, start_of_plain_error(lines, crash)});
