@@ -28,10 +28,12 @@ void keep_freed_frames() {
   std::free(block);
 }
 
+// ZeroMQ's thread calls it once the frame is sent.
+void let_go_of_frame(void* /*bytes*/, void* copy) { delete static_cast<Frame*>(copy); }
+
 zmq::message_t message_of(const Frame& frame) {
   if (frame.size() < kWorthSharing) return {frame.bytes().data(), frame.size()};
-  const auto let_go = [](void*, void* copy) { delete static_cast<Frame*>(copy); };
-  return {frame.at<std::byte>(0), frame.size(), let_go, new Frame(frame)};
+  return {frame.at<std::byte>(0), frame.size(), let_go_of_frame, new Frame(frame)};
 }
 
 // ZeroMQ leaves a small frame where it arrived in its buffer, at any address.
