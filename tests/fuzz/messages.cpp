@@ -4,6 +4,7 @@
 #include "fuzz/targets.hpp"
 #include "logging/line_tagger.hpp"
 #include "orchestrator/blame/last_words.hpp"
+#include "orchestrator/invariant.hpp"
 #include "orchestrator/launcher.hpp"
 #include "orchestrator/protocol/wire.hpp"
 #include "planner/frameworks/framework.hpp"
@@ -79,7 +80,7 @@ class Follower {
 
 }  // namespace
 
-bool reports(std::string_view input) {
+bool reports(std::string_view input) try {
   const JobSpec spec = job_on_two_nodes();
   Actions out;
   Coordinator coordinator(spec, {.id = 1}, "job", {}, out);
@@ -107,6 +108,8 @@ bool reports(std::string_view input) {
     }
   }
   return coordinator.finished();
+} catch (const BrokenInvariant&) {
+  return false;  // The reports contradict each other, and the launcher ends the job.
 }
 
 bool directives(std::string_view input) {

@@ -135,7 +135,9 @@ void Sessions::answer_once(Trainer& trainer, uint64_t sequence, const Answer& fi
 // What has kept a barrier from completing may not hold any more when the request is repeated.
 void Sessions::release(Trainer& trainer, const Answer& outcome) {
   const uint64_t sequence = std::exchange(trainer.wait, std::nullopt)->sequence;
-  if (!completes_barrier(outcome.status)) return answer_once(trainer, sequence, outcome);
+  // A faulty client may have gone on without waiting, and must not bring the server down.
+  if (!completes_barrier(outcome.status) && sequence > trainer.done)
+    return answer_once(trainer, sequence, outcome);
   answer(trainer, sequence, outcome);
 }
 

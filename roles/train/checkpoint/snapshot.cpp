@@ -2,6 +2,7 @@
 
 #include <zlib.h>
 
+#include <cmath>
 #include <fstream>
 #include <psrun/sdk.hpp>
 #include <system_error>
@@ -156,6 +157,8 @@ void Snapshot::load_into(const Model& model) const {
     const auto keys = input.array<ps::Key>(piece.rows);
     auto rows = input.array<float>(piece.rows * width);
     if (header_.rule != table.spec.optimizer.rule) rows = without_state(rows, width, table.spec);
+    input.require(std::ranges::all_of(rows, [](float value) { return std::isfinite(value); }),
+                  "a number in it is not finite");
     model.client().assign(table, keys, rows);
   }
 }

@@ -1,5 +1,6 @@
 #include "orchestrator/leader/survival/view_keeper.hpp"
 
+#include "orchestrator/invariant.hpp"
 #include "orchestrator/leader/survival/slot_placement.hpp"
 
 namespace psrun {
@@ -29,7 +30,10 @@ void ViewKeeper::index_members() {
   members_.assign(job_.record.plan->processes.size(), nullptr);
   for (auto* members : {&view_.trainers, &view_.servers}) {
     for (Member& member : *members) {
-      if (job_.record.plan->has(member.process)) members_[member.process] = &member;
+      // An inherited view comes from another node.
+      invariant(job_.record.plan->has(member.process) && members_[member.process] == nullptr,
+                "a view's members are distinct processes of its plan");
+      members_[member.process] = &member;
     }
   }
 }
