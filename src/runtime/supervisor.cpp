@@ -41,7 +41,7 @@ Ending take_part(LaunchConfig& launch, LauncherResources& resources) {
   const Time start = monotonic_now();
   Cause cause;
   try {
-    // Otherwise the folder is opened at once.
+    // Imports take seconds, so a bad log folder is reported before them.
     if (spec.cluster.alone() && !spec.preload.empty()) resources.recorder.check_folder();
     check_descriptors(spec, spec.cluster.position(spec.cluster.alone() ? 0 : -1), launch.machine,
                       raise_descriptor_limit());
