@@ -122,13 +122,32 @@ struct Landmarks {
   std::size_t crash;      ///< Where Python's dump on a fatal signal begins.
 };
 
+bool starts_thread(std::string_view line) { return contains(line, "(most recent call first)"); }
+
 /// The position after the threads and frames that follow a "Fatal Python error" line.
 std::size_t end_of_dump(const Strings& lines, std::size_t crash) {
   const auto in_dump = [](std::string_view line) {
-    return line.starts_with("  ") || contains(line, "(most recent call first)");
+    return line.starts_with("  ") || starts_thread(line);
   };
   if (crash == lines.size()) return crash;
   return std::find_if_not(lines.begin() + crash + 1, lines.end(), in_dump) - lines.begin();
+}
+
+/// Of a long dump, this leaves the innermost frames of the thread that crashed. If that is none of
+/// Python's, it leaves those of the main thread, which comes last.
+void shorten_dump(Strings& lines, std::size_t crash) {
+  const std::size_t end = end_of_dump(lines, crash);
+  if (end <= crash + kMaxCrashLines) return;
+  Strings thread;
+  for (std::size_t i = crash + 1; i < end; ++i) {
+    if (starts_thread(lines[i]) && !thread.empty()) {
+      if (thread.front().starts_with("Current thread")) break;
+      thread.clear();
+    }
+    if (thread.size() < kMaxCrashLines) thread.push_back(lines[i]);
+  }
+  const auto after = lines.erase(lines.begin() + crash + 1, lines.begin() + end);
+  lines.insert(after, thread.begin(), thread.end());
 }
 
 Landmarks find_landmarks(const Strings& lines) {
@@ -242,10 +261,7 @@ Strings tail_of(std::string_view output) {
   }
   look_behind_child_failure(lines);
   auto [traceback, exception, crash] = find_landmarks(lines);
-  // Of a dump of many threads only the end is kept: the main thread comes last.
-  if (const std::size_t end = end_of_dump(lines, crash); end > crash + kMaxCrashLines) {
-    lines.erase(lines.begin() + crash + 1, lines.begin() + (end - kMaxCrashLines + 1));
-  }
+  shorten_dump(lines, crash);
   if (crash == lines.size() && exception + kMaxErrorTextLines < crash) {
     const auto cut = lines.begin() + exception + kMaxErrorTextLines / 2;
     *lines.erase(cut, lines.end() - kMaxErrorTextLines / 2) = "[...]";
@@ -322,7 +338,7 @@ Strings parse_python_stack(std::string_view dump) {
   Strings stack;
   for (const std::string& line : split(dump, '\n')) {
     // The main thread comes last.
-    if (contains(line, "(most recent call first)")) stack.clear();
+    if (starts_thread(line)) stack.clear();
     if (line.starts_with("  File \"") && stack.size() < kMaxStackLines) {
       stack.push_back(printable(compact_frame(line), kMaxLineBytes));
     }

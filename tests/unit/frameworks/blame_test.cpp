@@ -86,6 +86,16 @@ TEST(Blame, TheTailKeepsTheTracebackBeforeAnAbort) {
   EXPECT_TRUE(error_line(tail).starts_with("RuntimeError: EPIPE"));
 }
 
+TEST(Blame, OfALongDumpTheTailKeepsTheThreadThatCrashed) {
+  const auto thread = [](std::string_view title, std::string_view innermost) {
+    return cat(title, " (most recent call first):\n  ", innermost, "\n", repeated("  outer\n", 30));
+  };
+  const std::string start = cat("Fatal Python error: Aborted\n", thread("Thread 0x1", "idle"));
+  const std::string main_thread = thread("Thread 0x3", "main");
+  EXPECT_EQ(tail_of(cat(start, thread("Current thread 0x2", "copy"), main_thread)).at(2), "  copy");
+  EXPECT_EQ(tail_of(cat(start, main_thread)).at(2), "  main");
+}
+
 TEST(Blame, TheTailKeepsAChainOfTracebacksAndTheEndOfAHugeOne) {
   const Strings chain = tail_of(
       cat("step\n", kTraceback, "KeyError: 1\n\nDuring handling of the above exception, another ",
