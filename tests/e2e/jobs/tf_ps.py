@@ -25,9 +25,11 @@ DIM = 20
 with strategy.scope():
     w = tf.Variable(tf.zeros([DIM, 1]))
     b = tf.Variable(0.0)
+    last_loss = tf.Variable(0.0)
 print("placed", w.device, b.device, flush=True)
 
 
+# A step returns nothing: TensorFlow 2.19 can crash when it copies two workers' results at once.
 @tf.function
 def step():
     def replica():
@@ -38,16 +40,21 @@ def step():
         gw, gb = tape.gradient(loss, [w, b])
         w.assign_sub(0.5 * gw)
         b.assign_sub(0.5 * gb)
-        return loss
+        last_loss.assign(loss)
 
-    return strategy.reduce("MEAN", strategy.run(replica), axis=None)
+    strategy.run(replica)
 
 
-first = float(coordinator.schedule(step).fetch())
-for epoch in range(epochs):
-    results = [coordinator.schedule(step) for _ in range(40)]
+def loss_after(steps):
+    for _ in range(steps):
+        coordinator.schedule(step)
     coordinator.join()
-    last = float(results[-1].fetch())
+    return float(last_loss)
+
+
+first = loss_after(1)
+for epoch in range(epochs):
+    last = loss_after(40)
     print(f"epoch {epoch} loss {last:.4f}", flush=True)
 assert last < 0.5 * first, (first, last)
 print(f"OK loss {first:.4f} -> {last:.4f}", flush=True)
