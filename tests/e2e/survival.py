@@ -59,7 +59,9 @@ class Churn:
             self.start(node)
 
     def start(self, node):
-        self.job.start(node, *self.program, env=PYTHON)
+        # Linux shares the processors by session, and each role has one. In the test's own, the
+        # nodes of ten busy jobs would get one share between them, and miss their heartbeats.
+        self.job.start(node, *self.program, env=PYTHON, start_new_session=True)
 
     def status(self, node):
         run = self.lab.psctl("--log_dir", f"logs{node}", "status", "--json")

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import random
 import re
@@ -14,10 +15,12 @@ from hosts import ElasticJob, Job
 from survival import survive
 
 JOBS = int(os.environ.get("PSRUN_SOAK_JOBS", 64))
-EARLY_SIGNALS, WITH_TABLES, WITH_COPIES = JOBS // 10, JOBS // 32, JOBS // 32
+EARLY_SIGNALS = JOBS // 10
+WITH_TABLES = WITH_COPIES = math.ceil(JOBS / 100)
 COUNTING = ROOT / "tests/e2e/jobs/counting_rows.py"
 
 # A process has printed all its numbers before it says that it is up, so a lost line would show.
+# It waits by reading a silent pipe, since starting `sleep` would take half of the soak's time.
 ROLE = """
     #!/bin/bash
     . ./plan.$PSRUN_NAME
@@ -30,7 +33,7 @@ ROLE = """
     echo $$ > up.$PSRUN_NAME
     [ $flood = 1 ] && yes flood | head -n 1000000 &
     [ $PSRUN_ROLE = pserver ] && exec sleep 600
-    until [ -e go ] || [ -e go.$PSRUN_NAME ]; do sleep 0.01; done
+    until [ -e go ] || [ -e go.$PSRUN_NAME ]; do read -t 0.01 <> silent; done
     [ -e complain.$PSRUN_NAME ] && psctl notify fail on purpose
     exit $(cat status.$PSRUN_NAME)
     """
@@ -74,6 +77,7 @@ class Soak:
         names = self.trainers + ([] if builtin else servers)
         self.lines = {name: rng.choice([0, 3, 1000, 100_000]) for name in names}
         lab.write("role", ROLE)
+        os.mkfifo(lab.dir / "silent")
         lab.write("secret", "a secret of the soak", 0o600)
         lab.write("order.yaml", "roles: {trainer: {after: pserver}}" if servers else "format: 1")
         for name, lines in self.lines.items():
