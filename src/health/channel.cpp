@@ -33,7 +33,7 @@ struct Channel::Sockets {
   void check_clients();
   void read_roles(std::vector<Arrival>& arrivals);
   void read_nodes(std::vector<Arrival>& arrivals);
-  void read_dropped_nodes(std::vector<Arrival>& arrivals);
+  void read_connections(std::vector<Arrival>& arrivals);
   void read_leader(std::vector<Arrival>& arrivals);
   void read_calls(std::vector<Arrival>& arrivals);
 
@@ -42,7 +42,7 @@ struct Channel::Sockets {
   ChannelKeys keys{};
   std::string leader_address;
   std::string source;  ///< What ZeroMQ wants before an endpoint, to bind this side.
-  std::unordered_map<int, std::string> route_by_fd;
+  std::unordered_map<int, std::string> route_by_fd;  ///< Open connections. Empty until one speaks.
   bool answered_role = false;
   bool heard_leader = false;
 
@@ -95,9 +95,10 @@ int Channel::listen(const std::string& address, int port) {
     s.zap_handler.bind("inproc://zeromq.zap.01");
   }
   const bool is_first = !s.nodes;
-  if (is_first)
-    s.nodes =
-        std::make_unique<Watched>(s.context, zmq::socket_type::router, ZMQ_EVENT_DISCONNECTED);
+  if (is_first) {
+    s.nodes = std::make_unique<Watched>(s.context, zmq::socket_type::router,
+                                        ZMQ_EVENT_ACCEPTED | ZMQ_EVENT_DISCONNECTED);
+  }
   zmq::socket_t& socket = s.nodes->socket;
   set_key(socket, ZMQ_CURVE_SECRETKEY, s.keys.leader_secret);
   socket.set(zmq::sockopt::curve_server, true);
@@ -217,21 +218,24 @@ void Channel::Sockets::read_nodes(std::vector<Arrival>& arrivals) {
   for (int i = 0; i < kMessagesPerTurn; ++i) {
     auto received = receive_frames(nodes->socket, true, max_from_node);
     // Descriptors are reused, so the end of the last connection must be seen before the next one.
-    read_dropped_nodes(arrivals);
+    read_connections(arrivals);
     if (!received) return;
-    route_by_fd[received->fd] = received->route;
-    arrivals.push_back({Kind::kFromNode, std::move(received->route), std::move(received->bytes),
-                        std::move(received->peer)});
+    arrivals.push_back(
+        {Kind::kFromNode, received->route, std::move(received->bytes), std::move(received->peer)});
+    if (const auto open = route_by_fd.find(received->fd); open != route_by_fd.end()) {
+      open->second = received->route;
+    } else {
+      // The end of its connection overtook this message, which must not pass for a sign of life.
+      arrivals.push_back({Kind::kNodeDropped, received->route});
+    }
   }
 }
 
-void Channel::Sockets::read_dropped_nodes(std::vector<Arrival>& arrivals) {
-  for (int i = 0; i < kMessagesPerTurn; ++i) {
-    const auto event = nodes->next_event();
-    if (!event) return;
-    if (auto entry = route_by_fd.extract(event->fd)) {
-      arrivals.push_back({Kind::kNodeDropped, std::move(entry.mapped())});
-    }
+void Channel::Sockets::read_connections(std::vector<Arrival>& arrivals) {
+  while (const auto event = nodes->next_event()) {
+    const auto ended = route_by_fd.extract(event->fd);
+    if (ended && !ended.mapped().empty()) arrivals.push_back({Kind::kNodeDropped, ended.mapped()});
+    if (event->type == ZMQ_EVENT_ACCEPTED) route_by_fd[event->fd] = "";
   }
 }
 
