@@ -15,15 +15,15 @@ void CloseLog::watch(pid_t pid, const std::string& descriptor, std::uint64_t soc
 
 std::vector<std::uint64_t> CloseLog::take() {
   // A socket has no name, so all events have one size.
-  struct Event {
+  struct Notification {
     int watch;
     std::uint32_t mask, cookie, name_size;
   };
   std::vector<std::uint64_t> closed;
-  std::array<Event, 256> events;
+  std::array<Notification, 256> events;
   for (ssize_t bytes = 0;
        queue_ && (bytes = ::read(queue_.get(), events.data(), sizeof events)) > 0;) {
-    for (std::size_t i = 0; i < bytes / sizeof(Event); ++i) {
+    for (std::size_t i = 0; i < bytes / sizeof(Notification); ++i) {
       if (const auto entry = sockets_.extract(events[i].watch)) closed.push_back(entry.mapped());
     }
   }
