@@ -10,15 +10,23 @@ build:
   # The programs are native, and Python loads the client with ctypes.
   python:
     version_independent: true
-  script: >-
-    $PYTHON -m pip install --no-deps --no-build-isolation
-    --config-settings=cmake.define.PSRUN_LINK=shared .
+  script: |
+    # These libraries are headers, so their code ends up inside the programs.
+    mkdir notices
+    for name in cppzmq fmt libboost-headers nlohmann_json spdlog; do
+      package=$(jq -r .extracted_package_dir "$PREFIX"/conda-meta/$name-[0-9]*.json)
+      cat "$package"/info/licenses/* >notices/$name.txt
+    done
+    $PYTHON -m pip install --no-deps --no-build-isolation \
+      --config-settings=cmake.define.PSRUN_LINK=shared \
+      --config-settings=cmake.define.PSRUN_NOTICES="$PWD/notices" .
 
 requirements:
   build:
     - ${{ compiler('cxx') }}
     - ${{ stdlib('c') }}
     - cmake
+    - jq
     - ninja
     - pkg-config
   host:

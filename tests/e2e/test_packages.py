@@ -301,6 +301,9 @@ def test_conda_package(lab):
     check_job(lab, prefix)
     check_python_package(lab, prefix, prefix / "bin/python")
     check_tables(lab, prefix, prefix / "bin/python")
+    notices = {file.stem: file.read_text() for file in prefix.glob("share/doc/psrun/notices/*")}
+    assert notices.keys() == {"cppzmq", "fmt", "libboost-headers", "nlohmann_json", "spdlog"}
+    assert all("Permission is hereby granted" in text for text in notices.values())
 
 
 def check_build(lab, *options):
