@@ -42,7 +42,8 @@ struct Channel::Sockets {
   ChannelKeys keys{};
   std::string leader_address;
   std::string source;  ///< What ZeroMQ wants before an endpoint, to bind this side.
-  std::unordered_map<int, std::string> route_by_fd;  ///< Open connections. Empty until one speaks.
+  /// Has every open connection. Its route is empty until its first message has been read.
+  std::unordered_map<int, std::string> route_by_fd;
   bool answered_role = false;
   bool heard_leader = false;
 

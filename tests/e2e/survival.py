@@ -59,8 +59,8 @@ class Churn:
             self.start(node)
 
     def start(self, node):
-        # Linux shares the processors by session, and each role has one. In the test's own, the
-        # nodes of ten busy jobs would get one share between them, and miss their heartbeats.
+        # Linux shares the processors by session, and each role has one. So each node gets one too:
+        # in pytest's session, the nodes of ten busy jobs would starve and miss their heartbeats.
         self.job.start(node, *self.program, env=PYTHON, start_new_session=True)
 
     def status(self, node):

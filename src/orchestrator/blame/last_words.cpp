@@ -133,8 +133,8 @@ std::size_t end_of_dump(const Strings& lines, std::size_t crash) {
   return std::find_if_not(lines.begin() + crash + 1, lines.end(), in_dump) - lines.begin();
 }
 
-/// Of a long dump, this leaves the innermost frames of the thread that crashed. If that is none of
-/// Python's, it leaves those of the main thread, which comes last.
+/// Of a long dump, this leaves the innermost frames of the thread that crashed. A thread that runs
+/// no Python is not in the dump. The main thread, which comes last, then takes its place.
 void shorten_dump(Strings& lines, std::size_t crash) {
   const std::size_t end = end_of_dump(lines, crash);
   if (end <= crash + kMaxCrashLines) return;
