@@ -9,6 +9,8 @@ from harness import free_port, wait_until
 
 BLOCK = "echo up; exec sleep 600"
 UNTIL_GO = "echo up; until [ -e go ]; do sleep 0.01; done"
+# A thread of psrun's makes the logs and writes the events, so a role may be ahead of it.
+UNTIL_EVENT = "until grep -qs %s logs/events.jsonl; do sleep 0.01; done"
 SAY = "echo attempt $PSRUN_RESTART_COUNT: $PSRUN_NODE_RANK of $PSRUN_NODE_COUNT"
 WORK = f"{SAY}; until [ -e go ]; do sleep 0.01; done"
 NODES = pytest.mark.parametrize("nodes", [(), ("--local_nodes", 2)], ids=["one node", "two nodes"])

@@ -6,10 +6,12 @@ import subprocess
 
 import pytest
 from harness import PSRUN, state, wait_until
+from hosts import UNTIL_EVENT
 
 # Nobody reads this pipe, so a write to the log never returns, as on a dead network mount.
-DEAD_LOG = """
+DEAD_LOG = f"""
     [ $PSRUN_NAME = trainer.0 ] || exec sleep 600
+    {UNTIL_EVENT % "trainer.0"}
     mkfifo dead; mv dead logs/workerlog.0; seq 1000000; echo "still" "here"; """
 
 

@@ -10,8 +10,10 @@ import sys
 
 import pytest
 from harness import PSRUN, ROOT, read, wait_until
+from hosts import UNTIL_EVENT
 
 ONE = ("--server_num", 0, "--worker_num", 1)
+HAS_ITS_LOG = UNTIL_EVENT % "process_started"
 
 
 def peak_memory_kib(pid):
@@ -26,12 +28,12 @@ def test_the_console_shows_output_and_where_the_logs_are(lab):
 
 
 def test_a_log_that_was_removed_before_the_first_line_is_made_again(lab):
-    lab.psrun(*ONE, "sh", "-c", "rm logs/workerlog.0; echo first").expect(0)
+    lab.psrun(*ONE, "sh", "-c", f"{HAS_ITS_LOG}; rm logs/workerlog.0; echo first").expect(0)
     assert lab.log("workerlog.0") == "first\n"
 
 
 def test_a_role_that_removes_the_log_folder_still_shows_its_last_words(lab):
-    run = lab.psrun(*ONE, "sh", "-c", "rm -r logs; echo last words; exit 3").expect(3)
+    run = lab.psrun(*ONE, "sh", "-c", f"{HAS_ITS_LOG}; rm -r logs; echo last words; exit 3").expect(3)
     assert "No such file or directory; the job goes on" in run.err and "| last words" in run.err
 
 

@@ -8,7 +8,7 @@ import zlib
 import pytest
 from frameworks import require
 from harness import ROOT, wait_until
-from hosts import BLOCK, ElasticJob, Job
+from hosts import BLOCK, UNTIL_EVENT, ElasticJob, Job
 
 CASCADE = ["--server_num", 1, "--worker_num", 1, ROOT / "tests/e2e/jobs/socket_cascade.py", 0.3]
 
@@ -52,8 +52,8 @@ def test_each_cause_has_its_time_and_each_attempt_its_row(lab):
 
 
 def test_the_note_on_an_early_exit_is_there(lab):
-    script = """[ $PSRUN_INDEX = 0 ] && exit
-        until grep -q process_exited logs/events.jsonl; do sleep 0.01; done
+    script = f"""[ $PSRUN_INDEX = 0 ] && exit
+        {UNTIL_EVENT % "process_exited"}
         echo Connection reset by peer; exit 1"""
     lab.psrun("--server_num", 0, "--worker_num", 2, "sh", "-c", script).expect(1)
     assert "trainer.0 exited with status 0 before this, perhaps too early" in page(lab)

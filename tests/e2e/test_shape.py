@@ -6,7 +6,7 @@ import sys
 import pytest
 from frameworks import plan
 from harness import read, wait_until
-from hosts import BLOCK, NODES, Job
+from hosts import BLOCK, NODES, UNTIL_EVENT, Job
 
 COUNTS = ("--server_num", 1, "--worker_num", 3, "--server_wait", 0)
 UNTIL = "until [ -e %s ]; do sleep 0.01; done"
@@ -164,8 +164,8 @@ def test_a_job_ends_with_one_process(lab, nodes):
 
 
 def test_peers_that_lose_that_process_do_not_fail_the_job(lab):
-    follows = "echo connection reset by peer; touch lost; exit 1"
-    command = cases(trainer0=UNTIL % "lost", trainer1=follows)
+    follows = "echo connection reset by peer; exit 1"
+    command = cases(trainer0=UNTIL_EVENT % "process_exited", trainer1=follows)
     run = lab.psrun(*COUNTS, "--settle", 60, "--end_with", "trainer.0", *command).expect(0)
     assert "tolerated the failure of trainer.1" in run.err
 
