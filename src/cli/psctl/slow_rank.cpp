@@ -15,6 +15,27 @@ bool is_library(const std::string& frame) {
          contains(frame, "(<frozen");
 }
 
+/// To the kernel, a wait for a loader's thread looks like one for peers. The stacks tell.
+double waiting_for_loaders_thread(const Sampled& trainer) {
+  if (trainer.stacks == 0) return 0;
+  const double explained = trainer.share_of("waiting_for_input") + trainer.share_of("sleeping") +
+                           trainer.share_of("on_disk") + trainer.share_of("computing");
+  return std::max(static_cast<double>(trainer.stacks_in_loader) / trainer.stacks - explained, 0.0);
+}
+
+double waiting_for_input(const Sampled& trainer) {
+  return trainer.share_of("waiting_for_input") + waiting_for_loaders_thread(trainer);
+}
+
+/// Loaders work ahead, so a trainer with time to spare finds its batch ready. If the typical one
+/// does not, its loader is no faster than the suspect's, and has only started earlier.
+bool loaders_are_even(const Sampled& suspect, const Sampled& typical, double gap) {
+  const double suspects = waiting_for_input(suspect);
+  const double usual = waiting_for_input(typical);
+  const bool gap_is_in_input = suspects - usual > gap / 2;
+  return gap_is_in_input && usual > suspects / 4;
+}
+
 }  // namespace
 
 void Sampled::add_stacks(std::string_view text) {
@@ -46,18 +67,15 @@ double Sampled::share_of(const std::string& activity) const {
   return found == activities.end() ? 0 : static_cast<double>(found->second) / samples();
 }
 
-/// Stacks mend two errors of the kernel's view. A wait for a loader's thread looks like one for
-/// peers, and a collective that spins looks like computing.
+/// To the kernel, a collective that spins looks like computing. The stacks tell.
 double Sampled::waiting() const {
   const double by_kernel = share_of("waiting_for_peers");
   if (stacks == 0) return by_kernel;
-  const double elsewhere = share_of("waiting_for_input") + share_of("sleeping") +
-                           share_of("on_disk") + share_of("computing");
-  const double for_loader =
-      std::max(static_cast<double>(stacks_in_loader) / stacks - elsewhere, 0.0);
   const double spinning = static_cast<double>(stacks_in_collective) / stacks;
   // Stacks are fewer, so they count only where they differ by much.
-  return spinning > by_kernel + 2 * kLeastGap ? spinning : std::max(by_kernel - for_loader, 0.0);
+  return spinning > by_kernel + 2 * kLeastGap
+             ? spinning
+             : std::max(by_kernel - waiting_for_loaders_thread(*this), 0.0);
 }
 
 const Sampled* find_slowest(const std::vector<Sampled>& trainers) {
@@ -74,7 +92,8 @@ const Sampled* find_slowest(const std::vector<Sampled>& trainers) {
   };
   const double noise = std::sqrt(variance(least) + variance(typical));
   const double gap = typical.waiting() - least.waiting();
-  return gap > kLeastGap && gap > kStandardErrors * noise ? &least : nullptr;
+  const bool is_clear = gap > kLeastGap && gap > kStandardErrors * noise;
+  return is_clear && !loaders_are_even(least, typical, gap) ? &least : nullptr;
 }
 
 }  // namespace psrun

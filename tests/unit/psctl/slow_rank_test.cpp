@@ -26,6 +26,29 @@ TEST(SlowRank, IsNobodyAmongEqualsOrBesideOneThatIsFastOrOnFewSamples) {
   EXPECT_EQ(slowest_of({0}), "nobody");
 }
 
+/// Each trainer's percentages of waiting for peers and for input.
+std::string slowest_with_loaders(const std::vector<std::pair<int, int>>& shares) {
+  std::vector<Sampled> trainers;
+  for (const auto& [peers, input] : shares) {
+    trainers.push_back({cat(trainers.size()),
+                        {{"waiting_for_peers", 5 * peers},
+                         {"waiting_for_input", 5 * input},
+                         {"computing", 5 * (100 - peers - input)}}});
+  }
+  const Sampled* slowest = find_slowest(trainers);
+  return slowest != nullptr ? slowest->name : "nobody";
+}
+
+TEST(SlowRank, IsNobodyIfEveryLoaderIsTooSlowThoughOneIsBehind) {
+  EXPECT_EQ(slowest_with_loaders({{60, 33}, {6, 88}, {60, 35}}), "nobody");
+  EXPECT_EQ(slowest_with_loaders({{7, 88}, {32, 59}, {31, 60}}), "nobody");
+}
+
+TEST(SlowRank, IsNamedThoughAllWaitForInputNowAndThen) {
+  EXPECT_EQ(slowest_with_loaders({{84, 10}, {9, 85}, {85, 10}}), "1");
+  EXPECT_EQ(slowest_with_loaders({{20, 10}, {3, 10}, {19, 10}}), "1");
+}
+
 TEST(SlowRank, StacksTellALoadersThreadFromAPeerAndNameTheUsersOwnLine) {
   Sampled trainer{"0", {{"waiting_for_peers", 100}}};
   trainer.add_stacks(
