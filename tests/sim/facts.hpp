@@ -63,6 +63,7 @@ struct Facts {
   int newest_attempt = -1;
   Time attempt_began_at{};
   bool any_struck = false;
+  bool any_finished = false;  ///< A trainer of this attempt has done all the work.
   Strings complaints;
 };
 

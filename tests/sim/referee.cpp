@@ -3,6 +3,7 @@
 #include <csignal>
 
 #include "report/report.hpp"
+#include "sim/verdict_checks.hpp"
 
 namespace psrun::sim {
 namespace {
@@ -82,7 +83,7 @@ void Referee::begin_attempt(int attempt, const Plan& plan) {
   seen_.expect(!outcome_announced_ || attempt < attempts_announced_,
                "an announced outcome survives its leader");
   undisturbed_ = true;
-  any_finished_ = false;
+  seen_.any_finished = false;
   seen_.newest_attempt = attempt;
   seen_.attempt_began_at = seen_.now;
   seen_.runs.clear();
@@ -194,7 +195,7 @@ void Referee::exited(int host, ProcessId id, ExitStatus status) {
   if (seen_.outdated(host)) return;
   Facts::Run& run = seen_.runs[id];
   run.exit = status;
-  any_finished_ |= run.trainer && status.ok() && seen_.now >= seen_.scenario.work_ends;
+  seen_.any_finished |= run.trainer && status.ok() && seen_.now >= seen_.scenario.work_ends;
   failed_saves_ += seen_.elastic() && !hit_hard_ && run.signalled && status.code == 1;
   const JobSpec& spec = seen_.scenario.spec;
   seen_.hosts[host].did_its_work &= status.ok() && !run.signalled;
@@ -234,23 +235,8 @@ void Referee::dispatched(int host, const Directive& directive) {
   } else if (directive.cause && !directive.restarting) {
     final_cause_ = directive.cause;
     narrate(seen_.now, host, cat("announces: ", final_cause_->name, " ", reason_of(*final_cause_)));
-    check_cause(*final_cause_);
+    check_cause(seen_, *final_cause_);
   }
-}
-
-void Referee::check_cause(const Cause& cause) {
-  if (cause.kind != Cause::Kind::kFailure && cause.kind != Cause::Kind::kVictim) return;
-  if (std::holds_alternative<reason::Absent>(cause.reason))
-    return expect(seen_.scenario.cascade == Scenario::Cascade::kTimeout,
-                  "a rank is absent only if its peers have timed out");
-  const Facts::Run& run = seen_.runs[cause.process];
-  if (run.complained || (run.saving && std::holds_alternative<reason::CutShort>(cause.reason)))
-    return;
-  seen_.expect(run.exit && !run.exit->ok(), "the cause has really failed");
-  // Only a bad status while shutting down after success can be held against a stopped process.
-  seen_.expect(!run.signalled || (cause.exit && cause.exit->signal == 0 &&
-                                  (!run.trainer || !seen_.scenario.spec.end_with.empty())),
-               "the cause is never a process that psrun stopped");
 }
 
 void Referee::struck(const Fault& fault) {
@@ -311,12 +297,12 @@ void Referee::finished(int host, const action::Finish& finish) {
     return seen_.expect(same, "connected nodes agree on the verdict", host);
   }
   verdict_ = outcome;
-  check_story(outcome);
+  check_story(seen_, outcome);
   if (seen_.elastic()) elastic_.check_restarts(outcome);
   // A server that is lost while it may be saving fails the job, as in a fixed job.
   const bool work_was_done = outcome.cause && outcome.cause->kind == Cause::Kind::kNodeLost;
   if (elastic_.must_go_on() && !seen_.scenario.survives)
-    work_was_done ? check_success(outcome) : elastic_.check_survival(outcome);
+    work_was_done ? check_success(seen_, outcome) : elastic_.check_survival(outcome);
   using enum Milestone::Kind;
   seen_.expect(elastic_.term() > 1 ? std::ssize(outcome.history) > seen_.newest_attempt
                                    : std::ssize(outcome.history) == milestones_[kAttemptEnded],
@@ -325,57 +311,7 @@ void Referee::finished(int host, const action::Finish& finish) {
     seen_.expect(milestones_[kProcessStarted] == starts_ && milestones_[kProcessExited] == starts_,
                  "the leader records each start and each exit once");
   }
-  if (!outcome.cause) check_success(outcome);
-}
-
-void Referee::check_success(const Outcome& outcome) {
-  const JobSpec& spec = seen_.scenario.spec;
-  const auto succeeded = [](const Facts::Run& run) {
-    return run.trainer && !run.signalled && !run.complained && run.exit == ExitStatus();
-  };
-  if (seen_.scenario.survives)
-    return seen_.expect(any_finished_, "success means that some trainer has done all the work");
-  int failed = seen_.planned(1);
-  for (const auto& [id, run] : seen_.runs) {
-    seen_.expect(!run.cut_short, "no success if a server was killed while it saved");
-    failed -= succeeded(run) ? 1 : 0;
-  }
-  if (!spec.end_with.empty())
-    return seen_.expect(succeeded(seen_.runs[seen_.planned(0) + 1]),
-                        "success means that --end_with exited 0");
-  seen_.expect(failed <= spec.recovery.tolerated && failed < seen_.planned(1),
-               "success means that every trainer exited 0, but for those that are tolerated");
-  if (seen_.scenario.story != Story::kChaos) {
-    seen_.expect(failed == std::ranges::count_if(outcome.records, &ProcessRecord::tolerated),
-                 "a tolerated failure is recorded");
-  }
-}
-
-void Referee::check_story(const Outcome& outcome) {
-  const int named = outcome.cause ? outcome.cause->process : kNoProcess;
-  switch (seen_.scenario.story) {
-    case Story::kHarmless:
-      return seen_.expect(!outcome.cause, "a short outage does not end the job");
-    case Story::kRecovery: return seen_.expect(!outcome.cause, "restarts cure what they can");
-    case Story::kCascade:
-      seen_.expect(named == seen_.scenario.culprit, "the culprit is named, not a victim");
-      return seen_.expect(outcome.cause && outcome.cause->candidates.empty(),
-                          "clear evidence leaves no doubt");
-    case Story::kStop:
-      return seen_.expect(outcome.exit_code() == 128 + SIGTERM, "a stop request is the cause");
-    case Story::kHang:
-      seen_.expect(
-          outcome.cause && seen_.scenario.stuck_on_disk ==
-                               std::holds_alternative<reason::StuckOnDisk>(outcome.cause->reason),
-          "a disk is blamed if, and only if, it is at fault");
-      return seen_.expect(named == seen_.scenario.culprit && outcome.exit_code() == kExitTimedOut,
-                          "the process that the others wait for is named");
-    case Story::kSurvival:
-      return seen_.expect(!outcome.cause && outcome.attempts == 1, "survivors need no new attempt");
-    case Story::kChaos:
-    case Story::kResize:
-    case Story::kFailover: return;
-  }
+  if (!outcome.cause) check_success(seen_, outcome);
 }
 
 void Referee::ended(int host) {

@@ -64,10 +64,7 @@ class Referee {
 
  private:
   void begin_attempt(int attempt, const Plan& plan);
-  void check_cause(const Cause& cause);
   void check_order(int host, const RoleSpec& role);
-  void check_success(const Outcome& outcome);
-  void check_story(const Outcome& outcome);
   Duration ending_bound() const;
 
   Facts seen_;
@@ -84,7 +81,6 @@ class Referee {
   int trainers_alive_ = 0;
   bool hit_hard_ = false;     ///< By more than a notice.
   bool undisturbed_ = false;  ///< No fault or order to stop has come in this attempt.
-  bool any_finished_ = false;
   bool outcome_announced_ = false;
   int attempts_announced_ = 0;
   Time doomed_at_ = kNever;
