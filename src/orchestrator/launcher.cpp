@@ -18,6 +18,8 @@ Launcher::Launcher(const JobSpec& spec, const NodeIdentity& identity, const std:
 }
 
 Actions Launcher::step(Time now, const Event& event) {
+  // Not even its own last report: the next leader records that this one has left.
+  if (std::holds_alternative<event::Reported>(event) && finished()) return {};
   now_ = now;
   try {
     if (elects()) election_->watch(now, node_.link().dead_at());

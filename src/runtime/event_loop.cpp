@@ -170,8 +170,7 @@ class EventLoop {
       for (const Cause& failure : *failures) log::debug(evidence_in_words(failure));
     }
     if (!own_route_) return channel_.send_to_leader(encode(report));
-    // The next leader records that this one has left.
-    if (!launcher_.finished()) deliver(event::Reported{*own_route_, std::move(report)});
+    deliver(event::Reported{*own_route_, std::move(report)});
   }
 
   void act(const action::SendToNode& send) {
