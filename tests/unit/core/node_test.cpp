@@ -250,14 +250,15 @@ TEST(Launcher, AnswersItsOwnQuestionsAndPassesOthersOn) {
 TEST(Launcher, HearsNoReportOnceItHasFinished) {
   const JobSpec spec = job_of(1, 1, 2);
   Launcher launcher(spec, {.id = 1, .rank = 0, .leads = true}, "job", 0s);
+  const Actions joining = launcher.step(0s, event::Tick{});
+  const auto first = std::get<Report>(std::get<action::SendToLeader>(joining.back()).message);
   launcher.step(0s, event::Abandoned{});
   for (Time now = 0s; now < 10min && !launcher.finished(); now += 1s) {
     launcher.step(now, event::Tick{});
     launcher.step(now, event::Swept{});
   }
   ASSERT_TRUE(launcher.finished());
-  const event::Reported stranger{"route", {.protocol = kProtocolVersion - 1}};
-  EXPECT_TRUE(launcher.step(10min, stranger).empty());
+  EXPECT_TRUE(launcher.step(10min, event::Reported{"own", first}).empty());
 }
 
 TEST(Launcher, IsHurriedByASecondRequest) {
