@@ -143,7 +143,7 @@ def test_a_killed_server_is_the_cause(lab, number):
     run = lab.psrun(BUILTIN, "--settle=60", "sh", "-c", script).wait_for("] up", 2)
     (server,) = ready_servers(lab, 1)
     lab.write("go", "")
-    run.wait_for("is gone", 2)
+    wait_until(lambda: lab.log("events.jsonl").count("process_exited") == 2)
     os.kill(server, number)
     assert run.process.wait(60) != 0
     assert lab.result()["cause"]["process"] == "pserver.0"

@@ -4,7 +4,7 @@ import os
 import signal
 
 from harness import read, wait_until
-from hosts import SAY, WORK, ElasticJob
+from hosts import BLOCK, SAY, WORK, ElasticJob
 
 
 def test_the_last_leader_runs_the_hook_without_its_quorum(lab):
@@ -48,9 +48,8 @@ def test_a_node_that_has_finished_may_go_without_a_restart(lab):
 
 
 def test_a_fan_outs_result_names_the_node_that_was_killed(lab):
-    script = "echo $PPID > tmp.$$; mv tmp.$$ psrun.$CURRENT_ID; exec sleep 600"
-    run = lab.psrun("--local_nodes=3", "--server_num=0", "sh", "-c", script)
-    wait_until(lambda: len(list(lab.dir.glob("psrun.?"))) == 3)
+    script = f"echo $PPID > psrun.$CURRENT_ID; {BLOCK}"
+    run = lab.psrun("--local_nodes=3", "--server_num=0", "sh", "-c", script).wait_for("] up", 3)
     supervisor = int(read(lab.dir / "psrun.2"))
     guardian = int(read(f"/proc/{supervisor}/stat").rsplit(")", 1)[1].split()[1])
     for number in (signal.SIGSTOP, signal.SIGKILL):

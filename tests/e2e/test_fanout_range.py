@@ -1,6 +1,7 @@
 """--hostfile and --local_nodes with --nnodes MIN:MAX: one psrun starts nodes that may be lost."""
 
 import os
+import re
 import signal
 
 import platform_roles as roles
@@ -51,20 +52,24 @@ def finish(lab, run, status=0):
 @pytest.mark.parametrize("status", [0, 7])
 def test_local_nodes_go_on_after_a_loss_and_a_notice(lab, status):
     run = lab.psrun("--local_nodes=4", "--nnodes=2:3", *JOB)
-    await_attempt(run, 0, *LOCAL[:3])
+    run.wait_for("attempt 0: ", 3)
+    # The fourth node gets a seat if another is slow to answer the leader.
+    seats = dict(re.findall(r"attempt 0: (\d) of 3, (\S+):", run.out))
+    leader, killed, leaving = (seats[rank] for rank in "012")
+    (spare,) = set(LOCAL) - set(seats.values())
     await_joined(lab, 4)
-    os.kill(started_for(run, LOCAL[1]), signal.SIGKILL)
-    run.wait_for(f": 0 of 3, {LOCAL[0]}:", 2)
-    run.wait_for(f": 1 of 3, {LOCAL[2]}:")
-    run.wait_for(f": 2 of 3, {LOCAL[3]}:")
-    os.kill(started_for(run, LOCAL[2]), signal.SIGTERM)
-    run.wait_for(f": 1 of 2, {LOCAL[3]}:")
-    run.wait_for(f": 0 of 2, {LOCAL[0]}:")
+    os.kill(started_for(run, killed), signal.SIGKILL)
+    run.wait_for(f": 0 of 3, {leader}:", 2)
+    run.wait_for(f": 1 of 3, {leaving}:")
+    run.wait_for(f": 2 of 3, {spare}:")
+    os.kill(started_for(run, leaving), signal.SIGTERM)
+    run.wait_for(f": 1 of 2, {spare}:")
+    run.wait_for(f": 0 of 2, {leader}:")
     # A spare that has joined, but has yet to answer the leader, is seated one resize later.
     sizes = finish(lab, run, status)
     assert sizes in ([3, 3, 2], [3, 2, 3, 2])
-    await_attempt(run, len(sizes) - 2, LOCAL[0], *LOCAL[2:])
-    await_attempt(run, len(sizes) - 1, LOCAL[0], LOCAL[3])
+    await_attempt(run, len(sizes) - 2, leader, leaving, spare)
+    await_attempt(run, len(sizes) - 1, leader, spare)
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
