@@ -7,11 +7,12 @@ import itertools
 import os
 import re
 import signal
+import statistics
 import subprocess
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Callable, Sequence
+from typing import Callable
 
 from stage import Stage, descendants, fresh_stage, read
 
@@ -79,6 +80,16 @@ class Cluster:
         notes = [line.split() for line in read(self.stage.folder / name).splitlines()]
         return [float(at) for at, world, _ in notes if float(at) > since and int(world) == size]
 
+    def mean_step(self) -> float:
+        """Without the standstills: across each of those, the process or the job's size changes."""
+        notes = [line.split() for line in read(self.stage.folder / "stepped").splitlines()]
+        by_process = sorted((pid, float(at), world) for at, world, pid in notes)
+        steps: list[float] = []
+        for _, stretch in itertools.groupby(by_process, lambda note: (note[0], note[2])):
+            times = [at for _, at, _ in stretch]
+            steps += [later - earlier for earlier, later in zip(times, times[1:])]
+        return statistics.mean(steps)
+
     def notify(self, n: int) -> None:
         self.nodes[n].terminate()
 
@@ -123,20 +134,16 @@ def arrival(cluster: Cluster) -> str:
 
 
 def goodput(cluster: Cluster, minutes: int) -> str:
-    """In each minute the third node has a notice or is killed, and comes back 20 s later."""
-
-    def steps_a_second(plan: Sequence[tuple[Callable[[int], object], int]]) -> float:
-        first = int(read(cluster.stage.folder / "saved"))
-        for event, seconds in plan:
-            event(2)
-            time.sleep(seconds)
-        return (int(read(cluster.stage.folder / "saved")) - first) / sum(each for _, each in plan)
-
+    """In each minute the third node is killed or has a notice, and comes back 20 s later."""
     time.sleep(cluster.launcher.settling)
-    undisturbed = steps_a_second([(int, 120)])
-    losses = itertools.islice(itertools.cycle([cluster.kill, cluster.notify]), minutes)
-    plan = [each for loss in losses for each in ((loss, 20), (cluster.come_back, 40))]
-    return f"{steps_a_second(plan) / undisturbed:.1%}"
+    first = int(read(cluster.stage.folder / "saved"))
+    for lose in itertools.islice(itertools.cycle([cluster.kill, cluster.notify]), minutes):
+        lose(2)
+        time.sleep(20)
+        cluster.come_back(2)
+        time.sleep(40)
+    saved = int(read(cluster.stage.folder / "saved")) - first
+    return f"{saved * cluster.mean_step() / (60 * minutes):.0%}"
 
 
 def main() -> None:
@@ -145,7 +152,7 @@ def main() -> None:
         parser.add_argument(f"--{name}", required=True)
     parser.add_argument("--rows", default="")
     parser.add_argument("--launchers", default="")
-    parser.add_argument("--minutes", type=int, default=4)
+    parser.add_argument("--minutes", type=int, default=2)
     flags = parser.parse_args()
     os.environ.update(GLOO_SOCKET_IFNAME="eth0", OMP_NUM_THREADS="1")
     rows: dict[str, Callable[[Cluster], str]] = {
