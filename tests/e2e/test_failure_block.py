@@ -62,7 +62,8 @@ def test_a_process_that_has_printed_its_error_is_waited_for(lab, nodes):
             wait_for(pathlib.Path("raised").exists)
             raise ConnectionResetError("Connection reset by peer")
         events = pathlib.Path("logs/events.jsonl")
-        atexit.register(wait_for, lambda: events.exists() and "exited" in events.read_text())
+        wait_for(events.exists)
+        atexit.register(wait_for, lambda: "process_exited" in events.read_text())
         atexit.register(pathlib.Path("raised").touch)
         raise ValueError("bad gradient")
         """

@@ -33,9 +33,8 @@ def test_a_log_that_was_removed_before_the_first_line_is_made_again(lab):
 
 
 def test_a_role_that_removes_the_log_folder_still_shows_its_last_words(lab):
-    run = lab.psrun(*ONE, "sh", "-c", f"{HAS_ITS_LOG}; rm -r logs; echo last words; exit 3").expect(
-        3
-    )
+    script = f"{HAS_ITS_LOG}; rm -r logs; echo last words; exit 3"
+    run = lab.psrun(*ONE, "sh", "-c", script).expect(3)
     assert "No such file or directory; the job goes on" in run.err and "| last words" in run.err
 
 
