@@ -1,7 +1,6 @@
 """--hostfile and --local_nodes with --nnodes MIN:MAX: one psrun starts nodes that may be lost."""
 
 import os
-import re
 import signal
 
 import platform_roles as roles
@@ -52,26 +51,20 @@ def finish(lab, run, status=0):
 @pytest.mark.parametrize("status", [0, 7])
 def test_local_nodes_go_on_after_a_loss_and_a_notice(lab, status):
     run = lab.psrun("--local_nodes=4", "--nnodes=2:3", *JOB)
-    run.wait_for("attempt 0: ", 3)
-    # The fourth node gets a seat if another is slow to answer the leader.
-    seats = dict(re.findall(r"attempt 0: (\d) of 3, (\S+):", run.out))
-    leader, killed, leaving = (seats[rank] for rank in "012")
-    assert leader == LOCAL[0] and killed < leaving
-    (spare,) = set(LOCAL) - set(seats.values())
+    await_attempt(run, 0, *LOCAL[:3])
     await_joined(lab, 4)
-    os.kill(started_for(run, killed), signal.SIGKILL)
-    run.wait_for(f": 0 of 3, {leader}:", 2)
-    second, third = sorted((leaving, spare))
-    run.wait_for(f": 1 of 3, {second}:")
-    run.wait_for(f": 2 of 3, {third}:", 2 if third == leaving else 1)
-    os.kill(started_for(run, leaving), signal.SIGTERM)
-    run.wait_for(f": 1 of 2, {spare}:")
-    run.wait_for(f": 0 of 2, {leader}:")
+    os.kill(started_for(run, LOCAL[1]), signal.SIGKILL)
+    run.wait_for(f": 0 of 3, {LOCAL[0]}:", 2)
+    run.wait_for(f": 1 of 3, {LOCAL[2]}:")
+    run.wait_for(f": 2 of 3, {LOCAL[3]}:")
+    os.kill(started_for(run, LOCAL[2]), signal.SIGTERM)
+    run.wait_for(f": 1 of 2, {LOCAL[3]}:")
+    run.wait_for(f": 0 of 2, {LOCAL[0]}:")
     # A spare that has joined, but has yet to answer the leader, is seated one resize later.
     sizes = finish(lab, run, status)
     assert sizes in ([3, 3, 2], [3, 2, 3, 2])
-    await_attempt(run, len(sizes) - 2, leader, second, third)
-    await_attempt(run, len(sizes) - 1, leader, spare)
+    await_attempt(run, len(sizes) - 2, LOCAL[0], *LOCAL[2:])
+    await_attempt(run, len(sizes) - 1, LOCAL[0], LOCAL[3])
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])

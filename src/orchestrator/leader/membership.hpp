@@ -25,6 +25,7 @@ struct NodeRecord {
   std::string endpoint;
   int wanted_rank = kMaxNodes;
   Time awaited_until = kNever;  ///< It served the last leader, and has yet to answer this one.
+  Time place_kept_until{};      ///< Till then, no later node passes it for want of an answer.
   Time aside_until{};
   bool said_aside = false;
   bool is_inherited = false;  ///< It runs the last leader's attempt, and has yet to report on it.

@@ -134,7 +134,7 @@ class SeatingTest : public testing::Test {
   }
   NodeRecord& add(int host, std::optional<int> rank = std::nullopt) {
     const Hello hello{describe_job(spec_), rank, cat("10.0.0.", host), cat(host)};
-    return seating_.enlist(next_id_++, hello);
+    return seating_.enlist(next_id_++, hello, 0s);
   }
   std::string seat(Time now = 0s) {
     const std::vector<NodeRecord*> line = seating_.line_up(now);
@@ -159,6 +159,25 @@ TEST_F(SeatingTest, AReplacementThatClaimsARankGoesInBetween) {
   EXPECT_EQ(seat(), "932");
   middle.present = false;
   EXPECT_EQ(seat(), "942");
+}
+
+TEST_F(SeatingTest, NoSparePassesANodeThatIsAboutToAnswer) {
+  add(1, 0);
+  NodeRecord& slow = add(2, 1);
+  add(3, 2);
+  add(4, 3);
+  slow.cut_off = true;
+  EXPECT_EQ(seating_.line_up(2s).size(), 2U);
+  slow.cut_off = false;
+  EXPECT_EQ(seat(2s), "123");
+}
+
+TEST_F(SeatingTest, ANodeThatNeverAnswersGivesWayToASpare) {
+  add(1, 0);
+  add(2, 1).cut_off = true;
+  add(3, 2);
+  add(4, 3);
+  EXPECT_EQ(seat(3s), "134");
 }
 
 TEST_F(SeatingTest, AHostIsSetAsideUntilItsStrikesHaveAged) {

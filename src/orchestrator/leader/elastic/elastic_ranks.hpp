@@ -16,7 +16,7 @@ class ElasticRanks final : public RankPolicy {
   JobRecord take_over(const NodeIdentity& self, const LastTerm& last_term);
 
   std::variant<NodeRecord*, Reason> admit(const Report& report) override {
-    return &seating_.enlist(report.node, *report.hello);
+    return &seating_.enlist(report.node, *report.hello, job_.now);
   }
   bool takes_nodes_back() const override { return !job_.record.outcome; }
   bool has_answered(NodeRecord& node, const Report& report) override;

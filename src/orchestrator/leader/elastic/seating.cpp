@@ -2,23 +2,28 @@
 
 namespace psrun {
 
-NodeRecord& Seating::enlist(NodeId id, const Hello& hello) {
+/// A newcomer is cut off until it has answered the leader. One that hears nothing never does.
+constexpr Duration kFirstAnswerWait = 3s;
+
+NodeRecord& Seating::enlist(NodeId id, const Hello& hello, Time now) {
   return nodes_.add({.id = id,
                      .address = hello.address,
                      .name = hello.name,
                      .spare = true,
                      .endpoint = hello.endpoint,
                      .wanted_rank = hello.rank.value_or(kMaxNodes),
+                     .place_kept_until = now + kFirstAnswerWait,
                      .aside_until = aside_until(hello.address)});
 }
 
 NodeRecord* Seating::keep_seat(const Voter& voter, Time now, Time until) {
   if (nodes_.find(voter.id) != nullptr) return nullptr;
-  NodeRecord& node =
-      enlist(voter.id, {.rank = voter.wanted_rank,
-                        .address = voter.endpoint.substr(0, voter.endpoint.find(':')),
-                        .name = voter.name,
-                        .endpoint = voter.endpoint});
+  NodeRecord& node = enlist(voter.id,
+                            {.rank = voter.wanted_rank,
+                             .address = voter.endpoint.substr(0, voter.endpoint.find(':')),
+                             .name = voter.name,
+                             .endpoint = voter.endpoint},
+                            now);
   node.rank = nodes_.size();
   node.heard_at = now;
   nodes_.seats().push_back(&node);
@@ -32,9 +37,12 @@ std::vector<NodeRecord*> Seating::line_up(Time now) const {
   if (std::ssize(line) > cluster_.node_count) line.resize(cluster_.node_count);
   // Those that have waited longest get the free seats. The leader came first.
   std::vector<NodeRecord*> newcomers;
+  auto free_seats = cluster_.node_count - std::ssize(line);
   for (NodeRecord& node : nodes_.records()) {
-    if (std::ssize(line) + std::ssize(newcomers) == cluster_.node_count) break;
-    if (!node.rank && node.usable(now) && node.dropped_at == kNever) newcomers.push_back(&node);
+    if (free_seats == 0) break;
+    if (node.rank || !node.present || node.dropped_at != kNever) continue;
+    if (node.usable(now)) newcomers.push_back(&node);
+    if (node.usable(now) || (node.cut_off && now < node.place_kept_until)) --free_seats;
   }
   std::ranges::stable_sort(newcomers, {},
                            [](const NodeRecord* node) { return address_order(node->address); });

@@ -11,7 +11,7 @@ class Seating {
   Seating(const ClusterSpec& cluster, NodeId leader, Membership& nodes)
       : cluster_(cluster), leader_(leader), nodes_(nodes) {}
 
-  NodeRecord& enlist(NodeId id, const Hello& hello);
+  NodeRecord& enlist(NodeId id, const Hello& hello, Time now);
 
   /// Keeps a seat for a node of the last leader's, after those that have one. Null if it has.
   NodeRecord* keep_seat(const Voter& voter, Time now, Time until);
