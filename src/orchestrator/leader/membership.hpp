@@ -25,7 +25,7 @@ struct NodeRecord {
   std::string endpoint;
   int wanted_rank = kMaxNodes;
   Time awaited_until = kNever;  ///< It served the last leader, and has yet to answer this one.
-  Time place_kept_until{};      ///< Till then, no later node passes it for want of an answer.
+  Time place_kept_until{};      ///< While it has yet to answer, no later node may pass it.
   Time aside_until{};
   bool said_aside = false;
   bool is_inherited = false;  ///< It runs the last leader's attempt, and has yet to report on it.
@@ -70,8 +70,8 @@ struct Loss {
   NodeRecord* node;
   Cause cause;
   bool had_work;
-  bool fell_silent =
-      false;  ///< So it may still run its processes. Otherwise its connection closed.
+  /// So it may still run its processes. Otherwise its connection closed.
+  bool fell_silent = false;
 };
 
 /// Sorts numeric addresses as numbers.
