@@ -26,27 +26,34 @@ def test_every_view_has_the_same_victims_and_words(lab):
     assert re.findall(r'class="(\w+)"[^>]*title="(?:pserver|trainer)', page) == ["failed", "victim"]
 
 
-def test_a_culprit_behind_a_unix_socket_is_named(lab):
-    """Its victim says nothing, and exits first."""
+@pytest.mark.parametrize("late", ["nothing", "listen", "accept"])
+def test_a_culprit_behind_a_unix_socket_is_named(lab, late):
+    """Its victim says nothing, and exits first. psrun may see the victim's end long before."""
     script = """
         import os, socket, sys, time
+        def maybe_delay(call):
+            time.sleep(0.3 * (call == sys.argv[1]))
+        def until_psrun_watches(end):
+            watch = f"ino:{os.fstat(end.fileno()).st_ino:x} "
+            while watch not in os.popen(f"cat /proc/{os.getppid()}/fdinfo/* 2>&1").read():
+                print("psrun has yet to see this end")
         own = socket.socket(socket.AF_UNIX)
         if os.environ["PSRUN_INDEX"] == "0":
             while own.connect_ex("socket"):
                 time.sleep(0.01)
+            until_psrun_watches(own)
+            own.send(b"!")
             sys.exit(len(own.recv(1)) + 1)
-        own.bind("socket"), own.listen()
+        maybe_delay("listen"), own.bind("socket"), own.listen(), maybe_delay("accept")
         with own.accept()[0] as peer:
-            watch = f"ino:{os.fstat(peer.fileno()).st_ino:x} "
-            infos = f"/proc/{os.getppid()}/fdinfo"
-            while watch not in os.popen(f"cat {infos}/* 2>&1").read():
-                print("psrun has yet to see the connection")
+            until_psrun_watches(peer)
+            peer.recv(1)  # The order of closing is known only once it watches both ends.
         while "process_exited" not in open("logs/events.jsonl").read():
             time.sleep(0.01)
         sys.exit(3)
         """
     flags = ["--server_num", 0, "--worker_num", 2, "--settle", 60]
-    block = block_of(lab.psrun(*flags, lab.write("job.py", script)).expect(3))
+    block = block_of(lab.psrun(*flags, lab.write("job.py", script), late).expect(3))
     assert "job failed: trainer.1" in block and "victims   trainer.0" in block
 
 

@@ -167,6 +167,12 @@ bool ConnectionWatch::classify_new_sockets() {
   std::map<std::string, TcpSocket> table;
   for (const TcpSocket& row : all_sockets()) table[row.file] = row;
   lock.lock();
+  // One end of a Unix socket may have been passed over when it had no known peer.
+  for (const auto& [file, socket] : sockets_) {
+    const auto peer = sockets_.find(table[file].remote);
+    if (socket.is_new && peer != sockets_.end() && !std::exchange(peer->second.is_new, true))
+      peer->second.known_since = socket.known_since;
+  }
   for (auto& [file, socket] : sockets_) {
     if (!socket.is_new) continue;
     const TcpSocket& row = table[file];
