@@ -20,6 +20,10 @@ constexpr Duration kFirstListing = 100ms;
 /// One hang-up is followed by others within microseconds, too soon to sleep or look around between.
 constexpr Duration kCascade = 2ms;
 
+/// Reading the kernel's table takes some 10 ms, and a process may keep an unconnected socket for
+/// good.
+constexpr Duration kUnconnectedPause = 500ms;
+
 using TcpState = ConnectionLedger::TcpState;
 
 TcpState state_from(int state) {
@@ -137,7 +141,8 @@ void ConnectionWatch::list_sockets() {
         const std::string file = open_file(pid, descriptor);
         if (!file.starts_with("socket:")) continue;
         const std::lock_guard lock(mutex_);
-        found_new |= sockets_.try_emplace(file, Socket{process, pid, descriptor, started}).second;
+        const Socket socket{process, pid, descriptor, started, started + kLastingConnection};
+        found_new |= sockets_.try_emplace(file, socket).second;
       }
     }
   }
@@ -145,8 +150,9 @@ void ConnectionWatch::list_sockets() {
   list_at_ = kNever;
   // An idle job is left alone until it prints again.
   if (busy || cpu - std::exchange(cpu_nanoseconds_, cpu) > 5'000'000 || found_new) note_activity();
-  if (found_new && (!confirming || changed_at_ == listed_at_))
-    list_at_ = started + kLastingConnection;
+  if (confirming && changed_at_ != listed_at_) return;
+  const std::lock_guard lock(mutex_);
+  for (const auto& [file, socket] : sockets_) list_at_ = std::min(list_at_, socket.classify_at);
 }
 
 bool ConnectionWatch::is_within_job(const Socket& socket, const std::string& remote) const {
@@ -156,13 +162,13 @@ bool ConnectionWatch::is_within_job(const Socket& socket, const std::string& rem
          (is_loopback(remote) || has(addresses_, split(remote, ':').front()));
 }
 
-/// Says whether there were any.
+/// Says whether any were due.
 bool ConnectionWatch::classify_new_sockets() {
   std::unique_lock lock(mutex_);
-  const auto is_new = [](const auto& entry) { return entry.second.is_new; };
-  const bool any = std::ranges::any_of(sockets_, is_new);
+  const auto is_due = [this](const auto& entry) { return entry.second.classify_at <= listed_at_; };
+  const bool any = std::ranges::any_of(sockets_, is_due);
   note_closures();
-  if (std::ranges::none_of(sockets_, is_new)) return any;
+  if (std::ranges::none_of(sockets_, is_due)) return any;
   lock.unlock();
   std::map<std::string, TcpSocket> table;
   for (const TcpSocket& row : all_sockets()) table[row.file] = row;
@@ -170,19 +176,21 @@ bool ConnectionWatch::classify_new_sockets() {
   // One end of a Unix socket may have been passed over when it had no known peer.
   for (const auto& [file, socket] : sockets_) {
     const auto peer = sockets_.find(table[file].remote);
-    if (socket.is_new && peer != sockets_.end() && !std::exchange(peer->second.is_new, true))
+    if (socket.classify_at == kNever || peer == sockets_.end()) continue;
+    if (std::exchange(peer->second.classify_at, listed_at_) == kNever)
       peer->second.known_since = socket.known_since;
   }
   for (auto& [file, socket] : sockets_) {
-    if (!socket.is_new) continue;
+    if (socket.classify_at == kNever) continue;
     const TcpSocket& row = table[file];
     // It stays new until it has connected or listens.
     if ((row.state == 0 || row.state == TCP_SYN_SENT) &&
         is_tcp_socket(socket.pid, socket.descriptor)) {
       socket.known_since = listed_at_;
+      socket.classify_at = listed_at_ + kUnconnectedPause;
       continue;
     }
-    socket.is_new = false;
+    socket.classify_at = kNever;
     const bool listens = row.state == TCP_LISTEN;
     if (!listens && (row.state != TCP_ESTABLISHED || !is_within_job(socket, row.remote))) continue;
     if (!ledger_.add(inode_of(file), socket.process, {row.local, row.remote}, listens,

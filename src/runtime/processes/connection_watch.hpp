@@ -44,7 +44,7 @@ class ConnectionWatch {
     pid_t pid;
     std::string descriptor;
     Time known_since;
-    bool is_new = true;
+    Time classify_at;  ///< At the latest. kNever once that is done.
   };
   using Hangups = std::vector<ConnectionLedger::Hangup>;
 
