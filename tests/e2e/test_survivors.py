@@ -92,6 +92,7 @@ def test_members_outlive_their_leader(lab, member, loss):
     for node in job.nodes.values():
         node.wait_for("life 0, epoch 1: 2 trainers")
     assert job.finish() == [2]
+    assert job.events("leader_changed", "attempt") == [(0,)]
 
 
 def test_members_wait_in_place_while_the_job_has_too_few_nodes(lab, member):

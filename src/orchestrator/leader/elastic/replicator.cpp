@@ -4,19 +4,21 @@ namespace psrun {
 
 JobRecord Replicator::take_over(const NodeIdentity& self, const LastTerm& last_term) {
   keep_seats(self, last_term);
-  if (last_term.leader != self.id) {
-    using enum Milestone::Kind;
-    if (job_.nodes.find(last_term.leader) == nullptr)
-      job_.note(last_term.cause.kind == Cause::Kind::kResize ? kNodeLeft : kNodeLost,
-                last_term.cause.host);
-    job_.note(kLeaderChanged, self.name);
-    job_.out.emplace_back(job_event::NewLeader{});
-  }
   JobRecord record = quorum_.replicated()->record;
   const History& early = *last_term.early_history;
   const auto lacking =
       std::min<std::ptrdiff_t>(std::ssize(early), std::exchange(record.history_from, 0));
   record.history.insert(record.history.begin(), early.begin(), early.begin() + lacking);
+  const bool attempt_runs = std::ssize(record.history) < record.attempts_begun;
+  if (last_term.leader != self.id) {
+    using enum Milestone::Kind;
+    const int attempt = record.attempts_begun - (attempt_runs ? 1 : 0);
+    const auto end = last_term.cause.kind == Cause::Kind::kResize ? kNodeLeft : kNodeLost;
+    if (job_.nodes.find(last_term.leader) == nullptr)
+      job_.out.emplace_back(Milestone{end, attempt, last_term.cause.host});
+    job_.out.emplace_back(Milestone{kLeaderChanged, attempt, self.name});
+    job_.out.emplace_back(job_event::NewLeader{});
+  }
   // Those that have left may yet have to be named as missing.
   const std::size_t planned = record.plan ? record.plan->roster.size() : 0;
   for (std::size_t rank = 0; rank < std::min(record.planned_nodes.size(), planned); ++rank) {
@@ -26,7 +28,7 @@ JobRecord Replicator::take_over(const NodeIdentity& self, const LastTerm& last_t
   }
   const bool goes_on = record.view && record.view->outlives_its_nodes() && record.plan &&
                        planned == record.planned_nodes.size() && !record.work_done &&
-                       !record.final_cause && std::ssize(record.history) < record.attempts_begun;
+                       !record.final_cause && attempt_runs;
   if (record.outcome) return record;
   if (goes_on) {
     seating_.inherit(record.planned_nodes, last_term.leader == self.id ? 0 : last_term.leader);
