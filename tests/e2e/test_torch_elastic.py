@@ -62,6 +62,19 @@ def test_it_saves_when_the_job_is_stopped_and_resumes_with_other_ranks_or_withou
     assert weights(resumed).expected == weights(alone(lab, "plain", **steps))
 
 
+@pytest.mark.parametrize("ending", ["plain", "error", "destroyed", "own group"])
+def test_no_thread_of_gloos_outlives_the_program(lab, ending):
+    run = subprocess.run(
+        ["python3", JOBS / "torch_exit.py", ending],
+        env={**lab.env, "PYTHONPATH": f"{BUILD}/python"},
+        cwd=lab.dir,
+        capture_output=True,
+        text=True,
+    )
+    assert "0 threads are left" in run.stdout.splitlines(), run
+    assert run.returncode == (ending == "error") and "atexit" not in run.stderr, run
+
+
 def test_a_stored_checkpoint_resumes(lab):
     shutil.copytree(ROOT / "tests/fixtures/elastic/format-2", lab.dir / "state")
     resumed = alone(lab, "checkpoint")

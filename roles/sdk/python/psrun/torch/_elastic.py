@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import os
 import re
 import signal
 import threading
 import time
+import weakref
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -80,7 +82,7 @@ class Elastic:
             )
         if save_every is not None and (checkpoint is None or save_every < 1):
             raise ValueError("save_every must be 1 or more, and needs a checkpoint folder")
-        self.model: Any = None
+        self.model: Any = object.__new__(nn.parallel.DistributedDataParallel)
         self._comm_hooks: list[Any] = []
         self._module, self._optimizer, self._ddp_options = model, optimizer, ddp_options
         self._state = State(model, optimizer, [*([scheduler] if scheduler else []), *others])
@@ -92,6 +94,7 @@ class Elastic:
         self._is_stopping = self._all_must_save = self._is_broken = False
         uses_gpu = any(each.is_cuda for each in model.parameters())
         self._group = Group(backend or ("cpu:gloo,cuda:nccl" if uses_gpu else "gloo"), timeout)
+        atexit.register(_end_group, self._group, weakref.ref(self.model), os.getpid())
         optimizer.register_step_pre_hook(self._guard_update)
         optimizer.register_step_post_hook(self._count_update)
         self._regroup()
@@ -251,11 +254,10 @@ class Elastic:
 
     def _wrap(self) -> None:
         """The object stays, since the program may have kept it."""
-        if self.model is None:
-            self.model = object.__new__(nn.parallel.DistributedDataParallel)
-        elif hasattr(self.model, "reducer"):
+        if "reducer" in vars(self.model):
             self._comm_hooks = self.model._comm_hooks
             self.model._remove_autograd_hooks()
+        _release_group(self.model)
         vars(self.model).clear()
         self.model.__init__(self._module, **self._ddp_options)
         for hook, state in self._comm_hooks:
@@ -328,6 +330,21 @@ class Elastic:
         finally:
             if handles:
                 signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def _end_group(group: Group, model: weakref.ref[Any], pid: int) -> None:
+    """A thread of gloo's that frees a tensor while Python shuts down aborts the process."""
+    if os.getpid() != pid:  # A fork would cut its parent's connections.
+        return
+    group.leave()
+    if ddp := model():
+        _release_group(ddp)
+
+
+def _release_group(ddp: Any) -> None:
+    """In this order, since only the group's own object lets go of the GIL to join its threads."""
+    for name in ("logger", "reducer", "process_group"):
+        vars(ddp).pop(name, None)
 
 
 def _is_a_peers(error: BaseException) -> bool:

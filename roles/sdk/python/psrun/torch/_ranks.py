@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import threading
+import weakref
 from concurrent.futures import Future
 from datetime import timedelta
 from typing import Any
@@ -15,7 +16,8 @@ from torch.distributed.algorithms.join import Joinable, JoinHook
 from .. import ps
 from .._native import result
 
-_side_groups: dict[object, Any] = {}  # That of the present default group.
+# By default group. Weak, so that destroy_process_group ends the threads of both.
+_side_groups: weakref.WeakValueDictionary[object, Any] = weakref.WeakValueDictionary()
 
 
 class Act(enum.IntEnum):
@@ -61,7 +63,6 @@ def side_group(timeout: timedelta | None = None) -> Any:
     """Our collectives have no fixed order among DDP's, so they need a group of their own."""
     world = distributed.group.WORLD
     if world not in _side_groups:
-        _side_groups.clear()
         _side_groups[world] = distributed.new_group(backend="gloo", timeout=timeout)
     return _side_groups[world]
 
